@@ -47,5 +47,5 @@ $(VENV)/.demo: pyproject.toml | $(BIN)/python
 	touch $@
 
 $(VENV)/.dev: pyproject.toml | $(BIN)/python
-	$(BIN)/pip install --quiet $(TORCH) --editable '.[hf,gpu,inspect,lm-eval,dev]'
+	$(BIN)/pip install --quiet $(TORCH) --editable '.[hf,gpu,inspect,lm-eval,syft,dev]'
 	touch $@ $(VENV)/.demo
