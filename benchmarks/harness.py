@@ -1,0 +1,107 @@
+"""Takes measurements in turn, and states each result against its baseline."""
+
+import contextlib
+import statistics
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Samples:
+    name: str
+    values: tuple[float, ...]
+
+    @property
+    def median(self) -> float:
+        return statistics.median(self.values)
+
+    def converted(self, convert: Callable[[float], float]) -> "Samples":
+        return Samples(self.name, tuple(map(convert, self.values)))
+
+    def describe(self, unit: str) -> str:
+        low, middle, high = map(_figure, (min(self.values), self.median, max(self.values)))
+        spread = f" ({low} to {high})" if low != high else ""
+        return f"{self.name}: {middle} {unit}{spread}"
+
+
+@dataclass(frozen=True)
+class Row:
+    """With a baseline, the bounds are on the ratio of the medians. Without, on our median."""
+
+    work: str
+    unit: str
+    ours: Samples
+    baseline: Samples | None = None
+    at_least: float | None = None
+    at_most: float | None = None
+
+    @property
+    def figure(self) -> float:
+        return self.ours.median / (self.baseline.median if self.baseline else 1)
+
+    @property
+    def met(self) -> bool:
+        high_enough = self.at_least is None or self.figure >= self.at_least
+        return high_enough and (self.at_most is None or self.figure <= self.at_most)
+
+    def cells(self) -> list[str]:
+        bounds = [("≥", self.at_least), ("≤", self.at_most)]
+        unit = "" if self.baseline else f" {self.unit}"
+        goal = ", ".join(f"{sign} {bound:,}{unit}" for sign, bound in bounds if bound is not None)
+        return [
+            self.work,
+            self.ours.describe(self.unit),
+            self.baseline.describe(self.unit) if self.baseline else "",
+            f"{self.figure:.2f}" if self.baseline else "",
+            goal and f"{goal}: {'met' if self.met else '**missed**'}",
+        ]
+
+
+@dataclass(frozen=True)
+class Bench:
+    """What each benchmark's `measure` is given. `scale` below 1 shrinks its work."""
+
+    repeats: int
+    scale: float
+    storage: Path
+
+    def scaled(self, amount: int) -> int:
+        return max(1, round(amount * self.scale))
+
+    def in_turn(self, contenders: Mapping[str, Callable[[], float]]) -> list[Samples]:
+        """Each goes once in every round, so a machine that drifts treats all of them alike."""
+        values: dict[str, list[float]] = {name: [] for name in contenders}
+        for _ in range(self.repeats):
+            for name, measure in contenders.items():
+                values[name].append(measure())
+                note(f"{name}: {_figure(values[name][-1])}")
+        return [Samples(name, tuple(each)) for name, each in values.items()]
+
+    @contextlib.contextmanager
+    def folder(self) -> Iterator[Path]:
+        with tempfile.TemporaryDirectory(prefix="blindeval-bench-", dir=self.storage) as name:
+            yield Path(name)
+
+
+def seconds(work: Callable[[], object]) -> float:
+    started = time.perf_counter()
+    work()
+    return time.perf_counter() - started
+
+
+def require(condition: bool, expectation: str) -> None:
+    """A time counts only if the work was really done."""
+    if not condition:
+        raise SystemExit(f"The benchmark is void: expected {expectation}.")
+
+
+def note(line: str) -> None:
+    print(f"  {line}", file=sys.stderr, flush=True)
+
+
+def _figure(value: float) -> str:
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"

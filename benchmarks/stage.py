@@ -1,0 +1,79 @@
+"""Sets up one evaluation through the commands that users run."""
+
+import contextlib
+import json
+import subprocess
+import sys
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+from orchestrator import launch, stop
+from orchestrator.protocol.roles import Role
+
+ROOT = Path(__file__).resolve().parent.parent
+TINY = ROOT / "examples" / "tiny"
+
+_MODULES = {None: "orchestrator", Role.OWNER: "owner_client", Role.EVALUATOR: "evaluator_client"}
+
+
+def command_line(role: Role | None, *words: object) -> list[str]:
+    """A party's command, or `blindeval` itself for None."""
+    return [sys.executable, "-P", "-m", _MODULES[role], *map(str, words)]
+
+
+def ask(role: Role | None, *words: object) -> dict[str, Any]:
+    done = subprocess.run(command_line(role, *words, "--json"), capture_output=True, text=True)
+    if done.returncode:
+        raise SystemExit(f"`{words[0]}` failed: {done.stderr}")
+    fields: dict[str, Any] = json.loads(done.stdout)
+    return fields
+
+
+class Stage:
+    """Keys, a plan from `plan init`, and a workspace for each party, all in one folder."""
+
+    def __init__(self, folder: Path, *plan_options: object) -> None:
+        self.folder = folder
+        self.plan = folder / "plan.toml"
+        self.state = folder / "enclave.workspace"
+        keys = [f"--{role}={ask(None, 'keygen', folder / role)['public_key']}" for role in Role]
+        ask(None, "plan", "init", *keys, "--out", self.plan, *plan_options)
+
+    def workspace(self, role: Role) -> Path:
+        return self.folder / f"{role}.workspace"
+
+    def words(self, role: Role, *words: object) -> list[object]:
+        return [*words, "--workspace", self.workspace(role)]
+
+    def ask(self, role: Role, *words: object) -> dict[str, Any]:
+        return ask(role, *self.words(role, *words))
+
+    def bring(self, role: Role, asset: Path, code: Path | None = None) -> None:
+        """The party's `check`, which comes before launch."""
+        inputs = ["--plan", self.plan, "--key", self.folder / f"{role}.key", "--allow-simulated"]
+        self.ask(role, "check", asset, *inputs, *(["--code", code] if code else []))
+
+    @contextlib.contextmanager
+    def enclave(self) -> Iterator[tuple[str, int]]:
+        """Its address and its process id."""
+        launched = launch(self.plan, self.state)
+        try:
+            yield launched.address, launched.pid
+        finally:
+            stop(self.state, force=True)
+
+    def launch_to_verified_receipt(self) -> dict[str, Any]:
+        """`launch`, each party's `run` and `verify`. Returns the evaluator's metrics."""
+        address = ask(None, "launch", "--plan", self.plan, "--state", self.state)["address"]
+        words = ["run", "--enclave", address, "--skip-rehearsal", "--yes"]
+        with contextlib.ExitStack() as stack:
+            pool = stack.enter_context(ThreadPoolExecutor())
+            stack.callback(stop, self.state, force=True)
+            list(pool.map(lambda role: self.ask(role, *words), Role))
+            home = self.workspace(Role.EVALUATOR)
+            verify = ["verify", home / "receipt.json", "--plan", self.plan, "--allow-simulated"]
+            verified = ask(None, *verify, "--view", home / "evaluator.json")
+        metrics: dict[str, Any] = verified["views"][Role.EVALUATOR]
+        return metrics
