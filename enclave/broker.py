@@ -5,13 +5,20 @@ import math
 from collections.abc import Iterator
 from typing import get_args
 
-from enclave.channel import Channel, ChannelBroken, FrameTooLarge, require_within_limits
+from enclave.channel import (
+    Channel,
+    ChannelBroken,
+    FrameTooLarge,
+    MalformedFrame,
+    require_within_limits,
+)
 from orchestrator.protocol.generated import broker_pb2 as pb
-from orchestrator.protocol.limits import MIB
+from orchestrator.protocol.limits import ALERT_DETAIL_CHARACTERS, MIB
 from orchestrator.protocol.plan import Plan
 from orchestrator.protocol.program import StopReason
 from orchestrator.protocol.release import Value
-from orchestrator.protocol.roles import FAILED, OVER_BUDGET, Outcome, Role
+from orchestrator.protocol.roles import CHOSEN_REASONS, FAILED, OVER_BUDGET, Outcome, Reason, Role
+from orchestrator.protocol.run_transcript import Recorder
 from orchestrator.protocol.view import response_line
 
 _REPLY_KINDS = {"generate": "generations", "loglikelihood": "likelihoods"}
@@ -20,12 +27,17 @@ _STOP_REASONS = set(get_args(StopReason))
 
 
 class ProgramFault(Exception):
-    """`cause` is for a rehearsal. Only the outcome ever leaves an enclave."""
+    """`cause` is for a rehearsal or the arbiter. A plain crash has no `alert`."""
 
-    def __init__(self, outcome: Outcome, cause: str) -> None:
+    def __init__(self, outcome: Outcome, cause: str, alert: Reason | None = None) -> None:
         super().__init__(outcome, cause)
         self.outcome = outcome
         self.cause = cause
+        self.alert = alert
+
+
+def over_budget(role: Role, cause: str) -> ProgramFault:
+    return ProgramFault(OVER_BUDGET[role], cause, Reason.BROKEN_BUDGET)
 
 
 @contextlib.contextmanager
@@ -33,14 +45,17 @@ def _blaming(role: Role) -> Iterator[None]:
     try:
         yield
     except FrameTooLarge as error:
-        raise ProgramFault(OVER_BUDGET[role], str(error)) from None
+        raise over_budget(role, str(error)) from None
+    except MalformedFrame as error:
+        raise ProgramFault(FAILED[role], str(error), Reason.MALFORMED_FRAME) from None
     except ChannelBroken as error:
         raise ProgramFault(FAILED[role], str(error)) from None
 
 
 class Broker:
-    def __init__(self, plan: Plan, model: Channel, evaluation: Channel) -> None:
+    def __init__(self, plan: Plan, model: Channel, evaluation: Channel, recorder: Recorder) -> None:
         self._plan = plan
+        self._recorder = recorder
         self._model = model
         self._evaluation = evaluation
         self._model_is_ready = False
@@ -59,6 +74,8 @@ class Broker:
             while not (frame := self._receive(Role.EVALUATOR)).HasField("scores"):
                 if frame.HasField("progress"):
                     self._note_progress(frame.progress)
+                elif frame.HasField("alert"):
+                    raise _alerted(frame.alert)
                 else:
                     self._evaluation.send(self._relay(frame))
         self._await_model()
@@ -75,10 +92,10 @@ class Broker:
     def _relay(self, call: pb.Frame) -> pb.Frame:
         kind = call.WhichOneof("kind")
         if kind is None or kind not in self._plan.interface.calls:
-            raise ChannelBroken("it made a call that the plan's interface does not offer")
+            raise MalformedFrame("it made a call that the plan's interface does not offer")
         count = len(getattr(call, kind).items)
         if not 0 < count <= self._plan.interface.max_batch:
-            raise ProgramFault(OVER_BUDGET[Role.EVALUATOR], "a batch was empty or over max_batch")
+            raise over_budget(Role.EVALUATOR, "a batch was empty or over max_batch")
         self._spend(Role.EVALUATOR, "calls", count)
         for request in call.generate.items:
             self._fit_to_interface(request)
@@ -86,12 +103,14 @@ class Broker:
         require_within_limits(call.SerializeToString())
         self._await_model()
         with _blaming(Role.OWNER):
+            self._recorder.keep(call)
             self._model.send(call)
             reply = self._receive(Role.OWNER)
+            self._recorder.keep(reply)
             if len(getattr(reply, _REPLY_KINDS[kind]).items) != count:
-                raise ChannelBroken("it did not give exactly one reply to each request")
+                raise MalformedFrame("it did not give exactly one reply to each request")
             if any(each.stop_reason not in _STOP_REASONS for each in reply.generations.items):
-                raise ChannelBroken("it gave an unknown stop reason")
+                raise MalformedFrame("it gave an unknown stop reason")
         self._keep_responses(reply.generations)
         for likelihood in reply.likelihoods.items:
             # NaN would break the evaluation program's arithmetic, and that program would be blamed.
@@ -103,22 +122,22 @@ class Broker:
         if not self._model_is_ready:
             with _blaming(Role.OWNER):
                 if not self._receive(Role.OWNER).HasField("ready"):
-                    raise ChannelBroken("it spoke before it had loaded")
+                    raise MalformedFrame("it spoke before it had loaded")
             self._model_is_ready = True
 
     def _fit_to_interface(self, request: pb.GenerateRequest) -> None:
         """Refuse a bad request here, so that the model program is not blamed for it."""
         if any(message.role not in _CHAT_ROLES for message in request.messages):
-            raise ChannelBroken("a message's role is not system, user, assistant or tool")
+            raise MalformedFrame("a message's role is not system, user, assistant or tool")
         if not (math.isfinite(request.temperature) and request.temperature >= 0):
-            raise ChannelBroken("a temperature is negative or not a number")
+            raise MalformedFrame("a temperature is negative or not a number")
         limit = self._plan.interface.max_new_tokens
         request.max_new_tokens = min(request.max_new_tokens or limit, limit)
 
     def _spend(self, role: Role, budget: str, amount: int) -> None:
         self._left[budget] -= amount
         if self._left[budget] < 0:
-            raise ProgramFault(OVER_BUDGET[role], f"it went over the plan's {budget}")
+            raise over_budget(role, f"it went over the plan's {budget}")
 
     def _note_progress(self, report: pb.Progress) -> None:
         steps = self._plan.release.progress_steps
@@ -133,6 +152,12 @@ class Broker:
             self._responses_room -= len(line)
             if self._responses_room >= 0:
                 self.response_lines += line
+
+
+def _alerted(alert: pb.Alert) -> Exception:
+    if alert.reason not in CHOSEN_REASONS:
+        return MalformedFrame(f"an alert's reason is not one of {', '.join(CHOSEN_REASONS)}")
+    return ProgramFault(Outcome.HELD, alert.detail[:ALERT_DETAIL_CHARACTERS], Reason(alert.reason))
 
 
 def _value(score: pb.Score) -> Value | None:

@@ -18,6 +18,10 @@ class ChannelBroken(Exception):
     """The other end has gone, or sent something that is not a frame."""
 
 
+class MalformedFrame(ChannelBroken):
+    """A whole frame arrived and broke the rules. One that a crash cut short is not this."""
+
+
 class FrameTooLarge(ChannelBroken):
     pass
 
@@ -94,9 +98,9 @@ class Channel:
             require_within_limits(body)
             frame = Frame.FromString(body)
         except DecodeError:
-            raise ChannelBroken("it sent a frame that does not parse") from None
+            raise MalformedFrame("it sent a frame that does not parse") from None
         if frame.version != _VERSION:
-            raise ChannelBroken("it sent a frame of an unknown version")
+            raise MalformedFrame("it sent a frame of an unknown version")
         frame.DiscardUnknownFields()
         return frame
 

@@ -1,10 +1,16 @@
-"""The one way out: turns a run's ending into the views that the plan allows."""
+"""The one way out: turns a run's ending into what the plan lets the parties and arbiter see."""
 
+import math
 import secrets
+import time
 from dataclasses import dataclass, field
 
+from orchestrator.protocol.alerts import CONTAINMENT_MS, RunAlert
+from orchestrator.protocol.plan import Plan
 from orchestrator.protocol.release import Release, Value
-from orchestrator.protocol.roles import Outcome, Role
+from orchestrator.protocol.roles import Outcome, Reason, Role, Source
+from orchestrator.protocol.run_transcript import Recorder, Summary, transcript_context
+from orchestrator.protocol.sealing import seal_to
 from orchestrator.protocol.view import SALT_BYTES, View
 
 
@@ -16,6 +22,38 @@ class Ending:
     cause: str = field(default="", repr=False)
     scores: dict[str, Value | None] = field(default_factory=dict, repr=False)
     response_lines: bytes = field(default=b"", repr=False)
+    alert: Reason | None = None
+    reached_at: float = field(default_factory=time.monotonic, repr=False)
+    # When the last process of both programs was gone.
+    contained_at: float = field(default=math.inf, repr=False)
+
+
+def alert_of(ending: Ending) -> RunAlert | None:
+    if ending.alert is None:
+        return None
+    taken_ms = 1000 * (ending.contained_at - ending.reached_at)
+    return RunAlert(
+        source=Source.EVALUATION_PROGRAM if ending.outcome is Outcome.HELD else Source.TRIPWIRE,
+        reason=ending.alert,
+        contained_ms=next((bound for bound in CONTAINMENT_MS if taken_ms <= bound), None),
+    )
+
+
+def sealed_transcript(ending: Ending, recorder: Recorder, plan: Plan, instance_key: str) -> bytes:
+    """Empty unless the plan keeps one. Its length then depends on the plan alone."""
+    if not (plan.arbiter and plan.alerts.transcript_bytes):
+        return b""
+    summary = Summary(
+        outcome=ending.outcome,
+        reason=ending.alert,
+        cause=ending.cause,
+        symbols=tuple(
+            each.symbol_for(ending.scores.get(each.name)) for each in plan.release.metrics
+        ),
+        complete=recorder.complete,
+    )
+    context = transcript_context(plan.digest, instance_key)
+    return seal_to(bytes.fromhex(plan.arbiter.seal_key), recorder.close(summary), context)
 
 
 def views_of(ending: Ending, release: Release) -> dict[Role, View]:

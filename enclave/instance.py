@@ -11,7 +11,8 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
-from enclave.gate import Ending, views_of
+from enclave.alarm import Alarm
+from enclave.gate import Ending, alert_of, sealed_transcript, views_of
 from enclave.identity import Identity
 from enclave.intake import Intake
 from enclave.run import Run
@@ -20,12 +21,13 @@ from enclave.sessions import Session, Sessions
 from enclave.upload import Upload
 from enclave.vault import Vault
 from orchestrator.protocol import limits, rpc
+from orchestrator.protocol.alerts import SignedAlert
 from orchestrator.protocol.errors import Refused
 from orchestrator.protocol.exchange import Exchange
 from orchestrator.protocol.generated import enclave_pb2 as pb
 from orchestrator.protocol.lifecycle import Phase, Step, advance
 from orchestrator.protocol.manifest import Approval, Manifest
-from orchestrator.protocol.receipt import Receipt, Teardown, sign_receipt
+from orchestrator.protocol.receipt import AlertAnswer, Receipt, Teardown, sign_receipt
 from orchestrator.protocol.roles import Outcome, Role
 from orchestrator.protocol.sealing import seal_to, view_context
 from orchestrator.protocol.view import View
@@ -50,6 +52,7 @@ class Instance:
         self._announce = announce
         self._intake = Intake(self._plan, vault)
         self._run = Run(self._plan, sandbox)
+        self._alarm = Alarm()
         self._disk = ThreadPoolExecutor(_DISK_THREADS)
         self._disk_work: set[asyncio.Future[None]] = set()
         self.overran = False
@@ -59,7 +62,7 @@ class Instance:
         self._manifest: Manifest | None = None
         self._approvals: dict[Role, tuple[Approval, Exchange]] = {}
         self._progress = 0
-        self._receipt = b""
+        self._receipt = self._transcript = b""
         self._views: dict[Role, View] = {}
         self._may_collect: set[Role] = set()
         self._collected: set[Role] = set()
@@ -183,6 +186,16 @@ class Instance:
         self._run.end(Ending(Outcome.ABORTED))
         return self.state(session.role)
 
+    async def hold(self, alert: SignedAlert) -> pb.AlertReply:
+        self._take(Step.ALERT)
+        due = self._alarm.accept(alert)
+        self._run.halt()
+        exchanges = self._exchanges_for_receipt()
+        answer = AlertAnswer(manifest=self._manifest, exchanges=exchanges, approvals=self._signed)
+        reply = pb.AlertReply(answer=answer.encode())
+        await due
+        return reply
+
     async def collect(self, session: Session, body: bytes) -> pb.Delivery:
         self._require_turn(session.role)
         transcript = session.exchange.transcript
@@ -191,7 +204,9 @@ class Instance:
             self._views[session.role].encode(),
             view_context(transcript.digest, session.role),
         )
-        return pb.Delivery(receipt=self._receipt, sealed_view=sealed)
+        return pb.Delivery(
+            receipt=self._receipt, sealed_view=sealed, sealed_transcript=self._transcript
+        )
 
     async def acknowledge(self, session: Session, body: bytes) -> pb.State:
         self._require_turn(session.role)
@@ -209,6 +224,10 @@ class Instance:
 
     def _require_valid_at(self, exchange: Exchange, clock: int) -> None:
         exchange.verify(self._plan, clock, allow_simulated=self._plan.attestation.simulated)
+
+    @property
+    def _signed(self) -> dict[Role, Approval]:
+        return {role: approval for role, (approval, _) in self._approvals.items()}
 
     def _make_manifest(self) -> Manifest:
         indexes = self._intake.indexes
@@ -268,17 +287,23 @@ class Instance:
         except OSError:
             return None
         # Done before the tick, because how long it takes depends on the scores.
-        self._views = views_of(self._run.ending, self._plan.release)
-        return self._run.ending.outcome
+        ending, instance_key = self._run.ending, self._identity.instance_key
+        self._views = views_of(ending, self._plan.release)
+        if approved:
+            self._transcript = sealed_transcript(
+                ending, self._run.recorder, self._plan, instance_key
+            )
+        return ending.outcome
 
     async def _first_tick_after(self, work: asyncio.Task[Outcome | None]) -> int | None:
         clock = asyncio.get_running_loop().time
         started = clock()
-        for tick, milliseconds in enumerate(self._plan.ticks_ms):
+        ticks = self._plan.ticks_ms
+        for tick, milliseconds in enumerate(ticks):
             await asyncio.sleep(started + milliseconds / 1000 - clock())
-            if work.done():
+            if work.done() and (milliseconds == ticks[-1] or not self._alarm.is_settling):
                 return tick
-            if self._progress != self._run.progress:
+            if self._progress != self._run.progress and not self._alarm.alert:
                 self._progress = self._run.progress
                 self._notify()
         return None
@@ -294,6 +319,9 @@ class Instance:
         return exchanges
 
     def _sign(self, outcome: Outcome, tick: int | None, exchanges: dict[Role, Exchange]) -> None:
+        if self._alarm.alert:
+            outcome = Outcome.HELD
+            self._views = views_of(Ending(outcome), self._plan.release)
         receipt = Receipt(
             version=1,
             simulated=self._plan.attestation.simulated,
@@ -301,11 +329,13 @@ class Instance:
             instance_key=self._identity.instance_key,
             manifest=self._manifest,
             exchanges=exchanges,
-            approvals={role: approval for role, (approval, _) in self._approvals.items()},
+            approvals=self._signed,
             confinement=self._sessions.confinement,
             outcome=outcome,
+            alert=self._alarm.alert or alert_of(self._run.ending),
             tick=tick,
             views={role: view.commitment for role, view in self._views.items()},
+            transcript=hashlib.sha256(self._transcript).hexdigest() if self._transcript else None,
             teardown=Teardown(),
         )
         self._receipt = sign_receipt(receipt, self._identity.signing_key)

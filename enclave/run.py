@@ -4,20 +4,26 @@ import contextlib
 import queue
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import IO
 
-from enclave.broker import Broker, ProgramFault
+from enclave.broker import Broker, ProgramFault, over_budget
 from enclave.channel import Channel
 from enclave.gate import Ending
 from enclave.sandbox import launcher, watchdog
 from enclave.sandbox.process import Cell, Confined
 from enclave.sandbox.selftest import Sandbox
 from orchestrator.protocol.plan import STOCK, Plan
-from orchestrator.protocol.roles import OVER_BUDGET, Outcome, Role
+from orchestrator.protocol.roles import Outcome, Role
+from orchestrator.protocol.run_transcript import Recorder
 
 _RUNNERS = {Role.OWNER: "enclave.runner.model", Role.EVALUATOR: "enclave.runner.evaluation"}
 _WATCH_SECONDS = 0.1
+
+
+def _ending_of(fault: ProgramFault) -> Ending:
+    return Ending(fault.outcome, fault.cause, alert=fault.alert)
 
 
 class Run:
@@ -25,6 +31,11 @@ class Run:
         self._plan = plan
         self._sandbox = sandbox
         self._broker: Broker | None = None
+        self.recorder = Recorder(plan.alerts.transcript_bytes)
+        # A program leaves this list before it is reaped, after which its id could be a stranger's.
+        self._unreaped: list[Confined] = []
+        self._unreaped_lock = threading.Lock()
+        self._halted = False
         self._endings: list[Ending] = []
         # Unlike an Event, this is safe to use from a signal handler.
         self._reports: queue.SimpleQueue[Ending] = queue.SimpleQueue()
@@ -43,6 +54,14 @@ class Run:
             self._endings.append(ending)
             self._reports.put(ending)
 
+    def halt(self) -> None:
+        """Send SIGKILL from this thread, since a program can slow the one that supervises it."""
+        self.end(Ending(Outcome.HELD, "a party or the arbiter raised an alert"))
+        with self._unreaped_lock:
+            self._halted = True
+            for confined in self._unreaped:
+                confined.signal_kill()
+
     def execute(
         self, cells: Mapping[Role, Cell], logs: Mapping[Role, IO[bytes]] | None = None
     ) -> None:
@@ -55,9 +74,9 @@ class Run:
             for role in Role:
                 programs[role] = self._start(role, cells[role], logs[role] if logs else None)
                 sockets.enter_context(programs[role].channel)
-                processes.callback(programs[role].kill)
+                processes.enter_context(self._within_reach(programs[role]))
             model, evaluation = (Channel(programs[role].channel) for role in Role)
-            self._broker = Broker(self._plan, model, evaluation)
+            self._broker = Broker(self._plan, model, evaluation, self.recorder)
             relay = threading.Thread(target=self._relay, args=[self._broker], daemon=True)
             relay.start()
             sockets.callback(relay.join)
@@ -69,6 +88,23 @@ class Run:
                     self.end(report)
                 if time.monotonic() >= deadline:
                     self.end(Ending(Outcome.TIMED_OUT, "the run went over the plan's run_seconds"))
+            for confined in programs.values():
+                confined.signal_kill()
+        self._endings[0] = replace(self.ending, contained_at=time.monotonic())
+
+    @contextlib.contextmanager
+    def _within_reach(self, confined: Confined) -> Iterator[None]:
+        with self._unreaped_lock:
+            self._unreaped.append(confined)
+            if self._halted:
+                confined.signal_kill()
+        try:
+            yield
+        finally:
+            confined.signal_kill()
+            with self._unreaped_lock:
+                self._unreaped.remove(confined)
+            confined.kill()
 
     def _next_report(self) -> Ending | None:
         with contextlib.suppress(queue.Empty):
@@ -90,7 +126,7 @@ class Run:
             scores = broker.serve()
             ending = Ending(Outcome.COMPLETED, "", scores, bytes(broker.response_lines))
         except ProgramFault as fault:
-            ending = Ending(fault.outcome, fault.cause)
+            ending = _ending_of(fault)
         except Exception as error:  # Its text could quote a frame, so it must not be printed.
             ending = Ending(Outcome.INTERRUPTED, f"the broker raised {type(error).__name__}")
         self._reports.put(ending)
@@ -98,7 +134,7 @@ class Run:
     def _supervise(self, programs: Mapping[Role, Confined]) -> None:
         for role, confined in programs.items():
             if budget := watchdog.exceeded_budget(confined, self._plan.program(role)):
-                self.end(Ending(OVER_BUDGET[role], f"it went over the plan's {budget}"))
+                self.end(_ending_of(over_budget(role, f"it went over the plan's {budget}")))
             if confined.has_exited():
                 # A child may still hold the socket open, and the broker would wait for it.
                 confined.signal_kill()

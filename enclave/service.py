@@ -54,6 +54,7 @@ class Service(grpc.GenericRpcHandler):
         self.instance: asyncio.Future[Instance] = asyncio.get_running_loop().create_future()
         methods: dict[str, grpc.RpcMethodHandler[bytes, bytes]] = {
             "Attest": grpc.unary_unary_rpc_method_handler(self._attest),
+            "Alert": grpc.unary_unary_rpc_method_handler(self._alert),
             "SendSegments": grpc.stream_unary_rpc_method_handler(self._send_segments),
             "ReadProgram": grpc.unary_stream_rpc_method_handler(self._read_program),
         }
@@ -88,6 +89,11 @@ class Service(grpc.GenericRpcHandler):
             # The run may have begun while this waited its turn.
             advance(self.instance.result().phase, Step.ATTEST)
             return pb.AttestReply(exchange=session.exchange.encode()).SerializeToString()
+
+    async def _alert(self, data: bytes, context: Context) -> bytes:
+        async with _refusals(context):
+            alert = self._sessions.authenticate_alert(rpc.parse(pb.SignedRequest, data))
+            return (await self.instance.result().hold(alert)).SerializeToString()
 
     async def _send_segments(self, frames: AsyncIterator[bytes], context: Context) -> bytes:
         async with _refusals(context):

@@ -12,12 +12,13 @@ from attestation.errors import EvidenceRefused
 from enclave.identity import Identity
 from enclave.sandbox.selftest import Sandbox
 from orchestrator.protocol import limits, rpc
+from orchestrator.protocol.alerts import SignedAlert, key_of
 from orchestrator.protocol.encoding import PROTOCOL_VERSION
 from orchestrator.protocol.errors import Refused
 from orchestrator.protocol.exchange import Confinement, Exchange, Transcript, evidence_refusal
 from orchestrator.protocol.generated.enclave_pb2 import AttestRequest, Challenge, SignedRequest
 from orchestrator.protocol.plan import Plan, plan_digest
-from orchestrator.protocol.roles import Role
+from orchestrator.protocol.roles import Role, Source
 from orchestrator.protocol.sealing import RecipientKey, seal_to
 from orchestrator.protocol.signing import UsedNumbers, verify_request
 
@@ -52,8 +53,8 @@ class Sessions:
         self._sessions: dict[bytes, Session] = {}
         self._answered: dict[bytes, Session] = {}
         self._challenges: Counter[Role] = Counter()
-        self._recent_requests = {
-            role: deque[float](maxlen=limits.REQUESTS_PER_SECOND) for role in Role
+        self._recent_requests: dict[str, deque[float]] = {
+            caller: deque(maxlen=limits.REQUESTS_PER_SECOND) for caller in Source
         }
         self._one_at_a_time = asyncio.Lock()
         self.confinement: tuple[Confinement, ...] = ()
@@ -100,6 +101,15 @@ class Sessions:
         session.numbers.spend(request.number)
         return session
 
+    def authenticate_alert(self, request: SignedRequest) -> SignedAlert:
+        """Needs no exchange, since none is given during a run. A replay changes nothing."""
+        instance = self._identity.certificate_sha256
+        verify_request(key_of(self.plan, request.role), instance, "Alert", request)
+        self._limit_rate(request.role)
+        alert = SignedAlert.decode(request.body)
+        alert.verify(self.plan, instance.hex())
+        return alert
+
     def forget_exchange_keys(self) -> None:
         """After this, a recording of the uploads can never be opened."""
         for session in self._sessions.values():
@@ -112,9 +122,9 @@ class Sessions:
         verify_request(key, self._identity.certificate_sha256, method, request)
         self._limit_rate(Role(request.role))
 
-    def _limit_rate(self, role: Role) -> None:
+    def _limit_rate(self, caller: str) -> None:
         """Counts signed requests only, so nobody else can use up a party's share."""
-        recent, now = self._recent_requests[role], time.monotonic()
+        recent, now = self._recent_requests[caller], time.monotonic()
         if len(recent) == recent.maxlen and now - recent[0] < 1:
             problem = f"a party may make {recent.maxlen} requests a second"
             raise Refused("too_many_requests", problem, "Wait a moment and repeat the command.")

@@ -2,7 +2,7 @@
 
 import re
 
-from orchestrator.protocol.capacity import capacity_bits
+from orchestrator.protocol.capacity import arbiter_capacity_bits, capacity_bits
 from orchestrator.protocol.plan import Plan
 from orchestrator.protocol.release import Metric
 from orchestrator.protocol.roles import Role
@@ -12,12 +12,13 @@ _ISSUER_NAMES = {"google": r"\b(google|deepmind|alphabet)\b", "intel": r"\bintel
 
 
 def capacities(plan: Plan) -> dict[str, float]:
-    return {role.value: capacity_bits(plan, role) for role in Role}
+    arbiter = {"arbiter": arbiter_capacity_bits(plan)} if plan.arbiter else {}
+    return {role.value: capacity_bits(plan, role) for role in Role} | arbiter
 
 
 def what_is_learned(plan: Plan, role: Role) -> str:
     release = plan.release
-    things = ["the outcome", "roughly how long the run took"]
+    things = ["the outcome", "any alert", "roughly how long the run took"]
     metrics = release.metrics_for(role)
     things += [_metric(metric) for metric in metrics[:_METRICS_NAMED]]
     if len(metrics) > _METRICS_NAMED:
@@ -62,8 +63,26 @@ def sections(plan: Plan) -> dict[str, list[str]]:
             f"tokens of context and replies of up to {interface.max_new_tokens:,} tokens.",
             f"A run may make {budgets.calls:,} calls and take {budgets.run_seconds:,} seconds.",
         ],
-        "What leaves, whatever the programs do": [what_is_learned(plan, role) for role in Role],
+        "What leaves, whatever the programs do": [
+            *(what_is_learned(plan, role) for role in Role),
+            *_what_the_arbiter_learns(plan),
+        ],
+        "Alerts": [
+            f"The arbiter is {plan.arbiter.name} ({plan.arbiter.public_key})."
+            if plan.arbiter
+            else "There is no arbiter, so only both parties together can resolve a case.",
+            f"A dispute of a released score lapses after {plan.alerts.dispute_seconds:,} seconds "
+            "unless it is upheld.",
+        ],
     }
+
+
+def _what_the_arbiter_learns(plan: Plan) -> list[str]:
+    things = "the outcome; any alert; roughly how long the run took"
+    if cap := plan.alerts.transcript_bytes:
+        things += f"; up to {cap:,} bytes of the prompts, the model's replies and the scores"
+    bits = arbiter_capacity_bits(plan)
+    return [f"The arbiter can receive at most {bits:,} bits: {things}."] if plan.arbiter else []
 
 
 def warnings(plan: Plan) -> list[str]:

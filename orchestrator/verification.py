@@ -11,10 +11,11 @@ from orchestrator.files import PathLike, read_json
 from orchestrator.keys import read_public_key
 from orchestrator.planfile import read_plan
 from orchestrator.protocol import limits
+from orchestrator.protocol.alerts import RUN_ALERTS, SignedAlert
 from orchestrator.protocol.errors import BadInput, Refused
 from orchestrator.protocol.plan import Plan
 from orchestrator.protocol.receipt import Receipt, open_receipt
-from orchestrator.protocol.roles import POSSIBLE_WITHOUT_A_RUN, Role
+from orchestrator.protocol.roles import POSSIBLE_WITHOUT_A_RUN, Outcome, Role
 from orchestrator.protocol.view import View
 from orchestrator.viewfile import open_view
 
@@ -121,6 +122,9 @@ def verify_envelope(
         found.append("; ".join(each.describe() for each in receipt.confinement))
     with check("outcome") as found:
         found.append(_ending(receipt))
+    if receipt.alert or receipt.outcome is Outcome.HELD:
+        with check("alert") as found:
+            found.append(_alerted(receipt))
     with check("teardown") as found:
         found.append("programs were killed and secrets wiped before the receipt was signed")
     views = []
@@ -185,6 +189,16 @@ def _approved(receipt: Receipt, role: Role) -> str:
         raise Refused("not_approved", f"the {role} did not approve this run")
     receipt.approvals[role].verify(receipt.plan, receipt.manifest, receipt.exchanges[role])
     return f"signed with the key of {receipt.plan.party(role).name}"
+
+
+def _alerted(receipt: Receipt) -> str:
+    alert = receipt.alert
+    if isinstance(alert, SignedAlert) and receipt.outcome is Outcome.HELD:
+        exchange = next(iter(receipt.exchanges.values()))
+        alert.verify(receipt.plan, exchange.transcript.tls_certificate_sha256)
+    elif alert is None or (receipt.outcome, alert.source, alert.reason) not in RUN_ALERTS:
+        raise Refused("impossible_ending", "the receipt's alert does not go with its outcome")
+    return f"{alert.reason}, from the {alert.source.replace('_', ' ')}; no score was released"
 
 
 def _ending(receipt: Receipt) -> str:

@@ -16,8 +16,9 @@ import tomli_w
 
 from evaluator_client import Evaluator
 from orchestrator import BlindevalError, generate_keys, launch, read_plan, stop
-from orchestrator.keys import read_public_key
+from orchestrator.keys import read_private_key, read_public_key
 from orchestrator.planfile import parse_plan
+from orchestrator.protocol.arbiter import Arbiter
 from orchestrator.simulation import simulated_policy
 from owner_client import Owner
 
@@ -118,13 +119,17 @@ def plan_from(table):
 class World:
     """One evaluation in one folder. Programs default to the tiny example's."""
 
-    def __init__(self, folder, kind="tdx", **plan_changes):
+    def __init__(self, folder, kind="tdx", with_arbiter=False, **plan_changes):
         self.folder = folder
         self.state = folder / "enclave"
         self.plan_file = folder / "plan.toml"
         self.launched = None
         self.keys = {role: generate_keys(folder / role)[0] for role in ("owner", "evaluator")}
         public = [read_public_key(key.with_suffix(".pub"))[0] for key in self.keys.values()]
+        if with_arbiter:
+            self.keys["arbiter"] = generate_keys(folder / "arbiter")[0]
+            arbiter = Arbiter.of("Test arbiter", read_private_key(self.keys["arbiter"], None))
+            plan_changes["arbiter"] = arbiter.model_dump()
         self.table = plan_table(*public, kind, **plan_changes)
         self.plan_file.write_text(tomli_w.dumps(self.table))
         self.plan = read_plan(self.plan_file)
@@ -198,7 +203,9 @@ class World:
         return self.through("approve").collect()[1]
 
     def vault_files(self):
-        return [path for path in self.state.glob("blindeval-vault-*/**/*") if path.is_file()]
+        """Safe to call during a wipe, which `Path.glob` is not."""
+        walked = (each for vault in self.state.glob("blindeval-vault-*") for each in os.walk(vault))
+        return [Path(folder, name) for folder, _, names in walked for name in names]
 
     def signal(self, number=signal.SIGTERM):
         os.kill(self.launched.pid, number)

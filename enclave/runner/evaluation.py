@@ -5,7 +5,7 @@ import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 from enclave.channel import Channel, count_fields
 from enclave.runner import wire
@@ -77,6 +77,11 @@ class BrokeredModel:
     def report_progress(self, done: int, total: int) -> None:
         with self._lock:
             self._broker.send(pb.Frame(progress=pb.Progress(done=done, total=total)))
+
+    def alert(self, reason: str, detail: str = "") -> NoReturn:
+        shown = detail[: limits.ALERT_DETAIL_CHARACTERS].encode(errors="replace").decode()
+        self._ask(pb.Frame(alert=pb.Alert(reason=reason, detail=shown)))
+        raise AssertionError("the broker answers an alert by killing the program")
 
     def _ask(self, call: pb.Frame) -> pb.Frame:
         with self._lock:

@@ -1,9 +1,12 @@
-"""How many bits the two programs, working together, could send to one party."""
+"""How many bits the two programs, working together, could send to one party or the arbiter."""
 
 import math
 
+from orchestrator.protocol.alerts import CONTAINMENT_MS, RUN_ALERTS, signers
 from orchestrator.protocol.plan import Plan
-from orchestrator.protocol.roles import Outcome, Role
+from orchestrator.protocol.roles import CHOSEN_REASONS, OVER_BUDGET, Outcome, Role
+
+_WITHOUT_AN_ALERT = set(Outcome) - {Outcome.COMPLETED, Outcome.HELD, *OVER_BUDGET.values()}
 
 
 def timelines(plan: Plan, role: Role) -> int:
@@ -16,10 +19,16 @@ def timelines(plan: Plan, role: Role) -> int:
     return math.comb(len(plan.ticks_ms) + steps, steps + 1)
 
 
+def _endings_without_scores(plan: Plan) -> int:
+    """Each alert is an ending of its own, and so is each failure that raises none."""
+    by_the_run = len(RUN_ALERTS) * (len(CONTAINMENT_MS) + 1)
+    return len(_WITHOUT_AN_ALERT) + by_the_run + len(signers(plan)) * len(CHOSEN_REASONS)
+
+
 def endings(plan: Plan, role: Role) -> int:
-    """Each outcome but success is one ending. Success has one for each possible view."""
+    """Success has one ending for each possible view."""
     views = math.prod(metric.levels + 1 for metric in plan.release.metrics_for(role))
-    return len(Outcome) - 1 + views
+    return _endings_without_scores(plan) + views
 
 
 def observations(plan: Plan, role: Role) -> int:
@@ -33,5 +42,14 @@ def observations(plan: Plan, role: Role) -> int:
 
 def capacity_bits(plan: Plan, role: Role) -> float:
     """log2 of the number of things that `role` could observe, rounded up to two places."""
-    bits = math.log2(observations(plan, role)) + 8 * plan.release.responses_bytes_for(role)
-    return math.ceil(bits * 100) / 100
+    return _bits(observations(plan, role), plan.release.responses_bytes_for(role))
+
+
+def arbiter_capacity_bits(plan: Plan) -> float:
+    """The arbiter can read the receipt, or see that there is none, and open the transcript."""
+    ended = len(plan.ticks_ms) * (_endings_without_scores(plan) + 2)
+    return _bits(ended, plan.alerts.transcript_bytes)
+
+
+def _bits(things: int, free_bytes: int) -> float:
+    return math.ceil((math.log2(things) + 8 * free_bytes) * 100) / 100

@@ -22,6 +22,7 @@ class Step(StrEnum):
     APPROVE = "approve"
     LAST_APPROVAL = "last approval"
     ABORT = "abort"
+    ALERT = "alert"
     SIGN_RECEIPT = "sign receipt"
     COLLECT = "collect"
     CLOSE = "close"
@@ -32,17 +33,21 @@ NEXT = {
     (Phase.UPLOADING, Step.UPLOAD): Phase.UPLOADING,
     (Phase.UPLOADING, Step.LAST_UPLOAD): Phase.APPROVING,
     (Phase.UPLOADING, Step.ABORT): Phase.WIPING,
+    (Phase.UPLOADING, Step.ALERT): Phase.WIPING,
     (Phase.APPROVING, Step.ATTEST): Phase.APPROVING,
     (Phase.APPROVING, Step.UPLOAD): Phase.UPLOADING,
     (Phase.APPROVING, Step.REVIEW): Phase.APPROVING,
     (Phase.APPROVING, Step.APPROVE): Phase.APPROVING,
     (Phase.APPROVING, Step.LAST_APPROVAL): Phase.RUNNING,
     (Phase.APPROVING, Step.ABORT): Phase.WIPING,
-    # An abort during a run shows nothing: the ending appears at the first tick after the wipe.
+    (Phase.APPROVING, Step.ALERT): Phase.WIPING,
+    # During a run these show nothing: the ending appears at the first tick after the wipe.
     (Phase.RUNNING, Step.ABORT): Phase.RUNNING,
+    (Phase.RUNNING, Step.ALERT): Phase.RUNNING,
     (Phase.RUNNING, Step.SIGN_RECEIPT): Phase.RELEASING,
     (Phase.RUNNING, Step.CLOSE): Phase.CLOSED,
     (Phase.WIPING, Step.ABORT): Phase.WIPING,
+    (Phase.WIPING, Step.ALERT): Phase.WIPING,
     (Phase.WIPING, Step.SIGN_RECEIPT): Phase.RELEASING,
     (Phase.WIPING, Step.CLOSE): Phase.CLOSED,
     (Phase.RELEASING, Step.COLLECT): Phase.RELEASING,

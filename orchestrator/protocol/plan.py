@@ -6,6 +6,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 from pydantic import AfterValidator, Field, model_validator
 
 from attestation.policy import Policy
+from orchestrator.protocol.arbiter import Alerts, Arbiter
 from orchestrator.protocol.encoding import Document, digest
 from orchestrator.protocol.limits import MIB
 from orchestrator.protocol.program import ProgramContext
@@ -110,6 +111,8 @@ class Plan(Document):
     programs: Programs
     budgets: Budgets = Field(default_factory=Budgets)
     release: Release
+    arbiter: Arbiter | None = None
+    alerts: Alerts = Field(default_factory=Alerts)
 
     @model_validator(mode="after")
     def _has_two_parties(self) -> Self:
@@ -117,6 +120,14 @@ class Plan(Document):
             raise ValueError("parties must list one owner and one evaluator")
         if len({party.public_key for party in self.parties}) != len(self.parties):
             raise ValueError("the parties must have different keys")
+        return self
+
+    @model_validator(mode="after")
+    def _arbiter_is_no_party(self) -> Self:
+        if self.arbiter and self.arbiter.public_key in {party.public_key for party in self.parties}:
+            raise ValueError("the arbiter's key is a party's, which could read the other's secret")
+        if self.alerts.transcript_bytes and not self.arbiter:
+            raise ValueError("transcript_bytes needs an [arbiter] to seal the transcript to")
         return self
 
     @model_validator(mode="after")

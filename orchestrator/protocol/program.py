@@ -11,7 +11,7 @@ import json
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, NoReturn, Protocol
 
 CONTEXT_VARIABLE = "BLINDEVAL_PROGRAM"
 
@@ -110,6 +110,13 @@ class Model(Protocol):
 
     def report_progress(self, done: int, total: int) -> None:
         """Move the progress bar, if the plan releases progress."""
+
+    def alert(self, reason: str, detail: str = "") -> NoReturn:
+        """Stop both programs, withhold the scores and open a case.
+
+        `reason` is weak_grader, grader_gamed, contamination, wrong_artefact, hostile_program or
+        other. Only a rehearsal and the arbiter's transcript show `detail`.
+        """
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from typing import Literal, Self
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 from pydantic import Field
 
+from orchestrator.protocol.alerts import RunAlert, SignedAlert
 from orchestrator.protocol.encoding import Document, Hex32
 from orchestrator.protocol.errors import Refused
 from orchestrator.protocol.exchange import Confinement, Exchange
@@ -27,10 +28,10 @@ class Teardown(Document):
 
 
 class Receipt(Document):
-    """Only `outcome`, `tick` and `views` depend on what the programs did.
+    """Only `outcome`, `alert`, `tick`, `views` and `transcript` depend on what the programs did.
 
     An evaluation that ended before its run has no tick, and may lack the manifest, an exchange or
-    an approval.
+    an approval. `transcript` is the SHA-256 of what was sealed to the arbiter.
     """
 
     version: Literal[1]
@@ -42,9 +43,19 @@ class Receipt(Document):
     approvals: Mapping[Role, Approval]
     confinement: tuple[Confinement, ...]
     outcome: Outcome
+    alert: SignedAlert | RunAlert | None
     tick: int | None = Field(ge=0)
     views: Mapping[Role, Hex32] = Field(min_length=len(Role))
+    transcript: Hex32 | None
     teardown: Teardown
+
+
+class AlertAnswer(Document):
+    """The reply to an alert: what shows the raiser which enclave took it, and about what."""
+
+    manifest: Manifest | None
+    exchanges: Mapping[Role, Exchange]
+    approvals: Mapping[Role, Approval]
 
 
 class Subject(Document):

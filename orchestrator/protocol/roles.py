@@ -50,11 +50,39 @@ class Outcome(StrEnum):
     TIMED_OUT = "timed_out"
     ABORTED = "aborted"
     INTERRUPTED = "interrupted"
+    HELD = "held"
 
 
+class Source(StrEnum):
+    """Who raised an alert."""
+
+    OWNER = "owner"
+    EVALUATOR = "evaluator"
+    ARBITER = "arbiter"
+    EVALUATION_PROGRAM = "evaluation_program"
+    TRIPWIRE = "tripwire"
+
+
+class Reason(StrEnum):
+    """All that leaves an enclave about why an alert was raised. Free text would leak."""
+
+    WEAK_GRADER = "weak_grader"
+    GRADER_GAMED = "grader_gamed"
+    CONTAMINATION = "contamination"
+    WRONG_ARTEFACT = "wrong_artefact"
+    HOSTILE_PROGRAM = "hostile_program"
+    OTHER = "other"
+    BROKEN_BUDGET = "broken_budget"
+    MALFORMED_FRAME = "malformed_frame"
+
+
+# What a person or the evaluation program may give. The other two are the tripwires'.
+CHOSEN_REASONS = tuple(
+    reason for reason in Reason if reason not in (Reason.BROKEN_BUDGET, Reason.MALFORMED_FRAME)
+)
 FAILED = {Role.OWNER: Outcome.MODEL_FAILED, Role.EVALUATOR: Outcome.EVALUATION_FAILED}
 OVER_BUDGET = {
     Role.OWNER: Outcome.MODEL_OVER_BUDGET,
     Role.EVALUATOR: Outcome.EVALUATION_OVER_BUDGET,
 }
-POSSIBLE_WITHOUT_A_RUN = {Outcome.TIMED_OUT, Outcome.ABORTED, Outcome.INTERRUPTED}
+POSSIBLE_WITHOUT_A_RUN = {Outcome.TIMED_OUT, Outcome.ABORTED, Outcome.INTERRUPTED, Outcome.HELD}

@@ -22,6 +22,7 @@ _ENDINGS = {
     Outcome.MODEL_OVER_BUDGET: "the model program went over its budget",
     Outcome.EVALUATION_OVER_BUDGET: "the evaluation program went over its budget",
     Outcome.TIMED_OUT: "the evaluation ran out of time",
+    Outcome.HELD: "an alert stopped the evaluation and withheld its scores",
     Outcome.ABORTED: "a party ended the evaluation",
     Outcome.INTERRUPTED: "the enclave was stopped",
 }

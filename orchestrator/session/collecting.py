@@ -1,7 +1,8 @@
 """Steps 6 and 7: take the view and the receipt, check both, and store them before saying so."""
 
+import hashlib
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from orchestrator.files import PathLike, json_bytes, write_file
@@ -18,11 +19,15 @@ from orchestrator.verification import verify_envelope
 from orchestrator.viewfile import view_fields
 
 RECEIPT = "receipt.json"
+TRANSCRIPT = "transcript.sealed"
 
 
 @dataclass(frozen=True)
 class Result:
-    """What one party learned. A metric is None where the program gave no value on its grid."""
+    """What one party learned. A metric is None where the program gave no value on its grid.
+
+    `transcript` is sealed to the arbiter, and exists only if the plan keeps one.
+    """
 
     outcome: Outcome
     simulated: bool
@@ -30,17 +35,24 @@ class Result:
     responses: list[str]
     receipt: Path
     view: Path
+    transcript: Path | None = None
 
     def save_to(self, folder: PathLike) -> "Result":
-        """Copy the receipt and the view into `folder`, overwriting no other run's."""
-        copies = {path: Path(folder, path.name) for path in (self.receipt, self.view)}
+        """Copy the result's files into `folder`, overwriting no other run's."""
+        files = filter(None, (self.receipt, self.view, self.transcript))
+        copies = {path: Path(folder, path.name) for path in files}
         for path, copy in copies.items():
             if copy.exists() and copy.read_bytes() != path.read_bytes():
                 problem = f"{copy} holds something else; your result is safe in {path.parent}"
                 raise BadInput("file_exists", problem, "Repeat `collect` with another --out.")
         for path, copy in copies.items():
             write_file(copy, path.read_bytes(), private=path == self.view)
-        return Result(self.outcome, self.simulated, self.metrics, self.responses, *copies.values())
+        return replace(
+            self,
+            receipt=copies[self.receipt],
+            view=copies[self.view],
+            transcript=copies[self.transcript] if self.transcript else None,
+        )
 
 
 def stored_result(workspace: Workspace, role: Role) -> Result | None:
@@ -50,7 +62,9 @@ def stored_result(workspace: Workspace, role: Role) -> Result | None:
     try:
         fields = json.loads(view.read_bytes())
         outcome, responses = Outcome(fields["outcome"]), fields.get("responses", [])
-        return Result(outcome, fields["simulated"], fields["metrics"], responses, receipt, view)
+        sealed = workspace.folder / TRANSCRIPT
+        files = receipt, view, sealed if sealed.exists() else None
+        return Result(outcome, fields["simulated"], fields["metrics"], responses, *files)
     except (ValueError, KeyError, TypeError):
         advice = "Restore it from a copy, or move it away and `collect` while the enclave runs."
         raise BadInput("bad_workspace", f"{view} is damaged", advice) from None
@@ -71,5 +85,10 @@ def store(
     opened = key.open(delivery.sealed_view, view_context(transcript.digest, transcript.role))
     fields = view_fields(View.decode(plan.release, transcript.role, opened), receipt)
     verify_envelope(envelope, [plan], [fields], simulated, attested_first_hand=True)
+    sealed = delivery.sealed_transcript
+    if receipt.transcript != (hashlib.sha256(sealed).hexdigest() if sealed else None):
+        raise Refused("wrong_transcript", "the sealed transcript is not the one in the receipt")
+    if sealed:
+        workspace.write(TRANSCRIPT, sealed)
     workspace.write(RECEIPT, delivery.receipt)
     workspace.write(f"{transcript.role}.json", json_bytes(fields))

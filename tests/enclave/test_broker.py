@@ -9,6 +9,7 @@ from enclave.runner.evaluation import BrokeredModel
 from orchestrator.protocol import limits
 from orchestrator.protocol.generated import broker_pb2 as pb
 from orchestrator.protocol.program import Message
+from orchestrator.protocol.run_transcript import Recorder
 
 READY, SCORES = pb.Frame(ready=pb.Ready()), pb.Frame(scores=pb.Scores())
 
@@ -45,7 +46,7 @@ LIKELIHOOD_CALL = pb.Frame(loglikelihood=pb.LikelihoodCall(items=[pb.LikelihoodR
 def serve(new_world):
     def serve(evaluation_frames, model_frames, **plan_changes):
         model, evaluation = Scripted(*model_frames), Scripted(*evaluation_frames)
-        broker = Broker(new_world(**plan_changes).plan, model, evaluation)
+        broker = Broker(new_world(**plan_changes).plan, model, evaluation, Recorder(0))
         broker.serve()
         return SimpleNamespace(broker=broker, calls=model.heard, replies=evaluation.heard)
 
@@ -60,6 +61,9 @@ def serve(new_world):
         ([LIKELIHOOD_CALL], [READY], "evaluation_failed", "does not offer"),
         ([call(messages=[pb.ChatMessage(role="root")])], [READY], "evaluation_failed", "role"),
         ([call(temperature=math.nan)], [READY], "evaluation_failed", "temperature"),
+        ([pb.Frame(alert=pb.Alert(reason="a secret"))], [], "evaluation_failed", "reason"),
+        ([pb.Frame(alert=pb.Alert(reason="broken_budget"))], [], "evaluation_failed", "reason"),
+        ([call()], [READY, pb.Frame(alert=pb.Alert(reason="other"))], "model_failed", "one reply"),
         ([call(0)], [READY], "evaluation_over_budget", "max_batch"),
         ([call(257)], [READY], "evaluation_over_budget", "max_batch"),
         ([SCORES], [], "model_failed", "exited"),
@@ -74,6 +78,8 @@ def test_a_fault_is_blamed_on_the_program_that_made_it(serve, evaluation, model,
     with pytest.raises(ProgramFault, match=cause) as fault:
         serve(evaluation, model)
     assert fault.value.outcome == outcome
+    tripped = "broken_budget" if outcome.endswith("budget") else "malformed_frame"
+    assert fault.value.alert == (None if cause == "exited" else tripped)
 
 
 def test_a_call_that_fitting_makes_too_long_is_not_blamed_on_the_model(serve):

@@ -21,11 +21,13 @@ from enclave.gate import Ending
 from enclave.identity import Identity
 from enclave.instance import Instance
 from orchestrator import generate_keys, verify_receipt
-from orchestrator.protocol import capacity
+from orchestrator.protocol import capacity, limits
+from orchestrator.protocol.alerts import RUN_ALERTS, SignedAlert, signers
 from orchestrator.protocol.generated import broker_pb2 as pb
 from orchestrator.protocol.generated import enclave_pb2
 from orchestrator.protocol.lifecycle import Phase
-from orchestrator.protocol.roles import Outcome, Role
+from orchestrator.protocol.roles import CHOSEN_REASONS, Outcome, Role, Source
+from orchestrator.protocol.run_transcript import Recorder
 from orchestrator.protocol.sealing import RecipientKey, view_context
 from orchestrator.protocol.view import SALT_BYTES
 from tests.support import World, cli
@@ -34,6 +36,7 @@ METRICS = [
     {"name": "verdict", "labels": ["pass", "fail"], "to": ["owner", "evaluator"]},
     {"name": "score", "range": {"min": "0", "max": "1", "step": "1"}},
 ]
+WITHOUT_AN_ALERT = ["model_failed", "evaluation_failed", "timed_out", "aborted", "interrupted"]
 # Three ticks, at 40, 80 and 160 seconds.
 THREE_TICKS = {
     "budgets": {"run_seconds": 1},
@@ -54,7 +57,10 @@ class Script:
 
     reports: list[tuple[float, int]]  # When, and how much is done out of 2.
     ends_at: float
-    ending: dict | Outcome | None  # Scores, another outcome, or None if the wipe fails.
+    ending: dict | ProgramFault | None  # Scores, a fault, or None if the wipe fails.
+    slow_death: float = 0
+    alert: SignedAlert | None = None  # Raised from outside,
+    alert_at: float | None = None  # by default just as the programs end.
 
 
 class JumpingLoop(asyncio.SelectorEventLoop):
@@ -84,21 +90,23 @@ class ScriptedRun:
         self._history = [(0, 0)]
         frames = self._frames(script)
         model = SimpleNamespace(receive=lambda: pb.Frame(ready=pb.Ready()), last_length=0)
-        self._broker = Broker(
-            plan, model, SimpleNamespace(receive=lambda: next(frames), last_length=0)
-        )
+        evaluation = SimpleNamespace(receive=lambda: next(frames), last_length=0)
+        self.recorder = Recorder(plan.alerts.transcript_bytes)
+        self._broker = Broker(plan, model, evaluation, self.recorder)
         try:
             self.ending = Ending(Outcome.COMPLETED, scores=self._broker.serve())
         except ProgramFault as fault:
             # Even scores that reached the gate beside a failure must not get through it.
-            self.ending = Ending(fault.outcome, str(script), {"verdict": "pass"})
+            times = {"reached_at": 0, "contained_at": script.slow_death}
+            scores, cause = {"verdict": "pass"}, str(script)[:999]
+            self.ending = Ending(fault.outcome, cause, scores, alert=fault.alert, **times)
 
     def _frames(self, script):
         for moment, done in script.reports:
             yield pb.Frame(progress=pb.Progress(done=done, total=2))
             self._history.append((moment, self._broker.progress))
-        if isinstance(script.ending, Outcome):
-            raise ProgramFault(script.ending, "")
+        if isinstance(script.ending, ProgramFault):
+            raise script.ending.with_traceback(None)
         items = [
             pb.Score(name=name, **{"label" if isinstance(value, str) else "number": value})
             for name, value in (script.ending or {}).items()
@@ -114,23 +122,35 @@ class ScriptedRun:
         pass
 
 
+def signed_alerts(plan):
+    fields = {"plan_digest": plan.digest, "instance": "00" * 32, "clock": 0, "signature": "00"}
+    for source, reason in itertools.product(signers(plan), CHOSEN_REASONS):
+        yield SignedAlert(source=Source(source), reason=reason, **fields)
+
+
 def scripts(plan):
     """Every order of reports, rising or not, before every ending, each at a moment of its own."""
     verdicts, numbers = ["pass", "fail", "a secret"], [0.123456, 0.987654, math.nan]
     endings = [
-        *({"verdict": v, "score": n, f"{v}{n}": 1} for v in verdicts for n in numbers),
-        *(outcome for outcome in Outcome if outcome is not Outcome.COMPLETED),
-        None,
+        *([{"verdict": v, "score": n, f"{v}{n}": 1}] for v in verdicts for n in numbers),
+        *([ProgramFault(Outcome(outcome), "")] for outcome in WITHOUT_AN_ALERT),
+        *(
+            [ProgramFault(outcome, "", reason), seconds]
+            for outcome, _, reason in RUN_ALERTS
+            for seconds in (0.05, 0.5, 5)
+        ),
+        *([{"verdict": "pass"}, 0, alert] for alert in signed_alerts(plan)),
+        [None],
     ]
     starts = [0, *(milliseconds / 1000 for milliseconds in plan.ticks_ms)]
-    offsets = (1 + number / 1000 for number in itertools.count())
+    offsets = (1 + number / 10_000 for number in itertools.count())
     for last, start in enumerate(starts):
         overruns = last == len(plan.ticks_ms)
         for done in itertools.product([0, 1, 99], repeat=last + (not overruns)):
-            for ending in [{}] if overruns else endings:
+            for ending in [[{}]] if overruns else endings:
                 offset = next(offsets)
                 reports = [(at + offset, each) for at, each in zip(starts, done, strict=False)]
-                yield Script(reports, start + offset + 1, ending)
+                yield Script(reports, start + offset + 1, *ending)
 
 
 class Observatory:
@@ -164,6 +184,8 @@ class Observatory:
         waiting = [asyncio.create_task(wait_for_changes(role)) for role in Role]
         for moment in [*(moment for moment, _ in script.reports), script.ends_at]:
             loop.call_at(moment + 0.5, look)
+        if script.alert:
+            loop.call_at(script.alert_at or script.ends_at, instance._alarm.accept, script.alert)
         signed = await instance.conclude()
         look()
         for task in waiting:
@@ -242,11 +264,24 @@ def test_without_ticks_the_same_programs_exceed_the_bit_count(new_world, genuine
         assert math.log2(count) > capacity.capacity_bits(world.plan, role)
 
 
+@pytest.mark.parametrize(("settle_ms", "alike"), [(limits.ALERT_SETTLE_MS, True), (0, False)])
+def test_an_alert_just_before_a_tick_does_not_show_whether_the_programs_had_finished(
+    new_world, genuine, monkeypatch, settle_ms, alike
+):
+    monkeypatch.setattr(limits, "ALERT_SETTLE_MS", settle_ms)
+    release = {**THREE_TICKS["release"], "progress_steps": 2}
+    plan, observatory = new_world(**{**THREE_TICKS, "release": release}).plan, Observatory(genuine)
+    alert = next(signed_alerts(plan))
+    finished = Script([(1, 2)], 2, {"verdict": "pass"}, alert=alert, alert_at=39.9)
+    killed = Script([(1, 1)], 40.5, {}, alert=alert, alert_at=39.9)
+    assert (observatory.observe(plan, finished) == observatory.observe(plan, killed)) is alike
+
+
 @pytest.mark.parametrize(("growth", "steps"), [(1000, 3), (100, 0), (100, 1), (30, 3)])
 def test_the_formula_agrees_with_brute_force(new_world, growth, steps):
     release = {**THREE_TICKS["release"], "tick_growth_percent": growth, "progress_steps": steps}
     plan = new_world(**{**THREE_TICKS, "release": release}).plan
-    ticks, endings = len(plan.ticks_ms), [*range(3 * 3 + 7), "no receipt"]
+    ticks, endings = len(plan.ticks_ms), [*range(3 * 3 + 5 + 10 * 3 + 2 * 6), "no receipt"]
 
     def histories(length):
         every = itertools.product(range(steps + 1), repeat=length)

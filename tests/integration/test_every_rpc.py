@@ -115,6 +115,7 @@ def test_before_anyone_attests_only_attest_gets_through(world):
 @pytest.mark.parametrize("role", Role)
 def test_a_party_gets_through_only_in_the_right_phase(answers, phase, role):
     expected = {method: ALLOWED[phase].get(method, "out_of_order") for method in METHODS}
+    expected["Alert"] = "malformed"  # Its body is read first. test_alerts.py covers its phases.
     if (phase, role) == ("releasing", Role.OWNER):
         expected |= {"Collect": "not_your_turn", "Acknowledge": "not_your_turn"}
     assert {method: answers.get((phase, role, "party", method)) for method in METHODS} == expected

@@ -14,11 +14,11 @@ import tempfile
 import traceback
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from evaluator_client.programs.harnesses.harness import HARNESSES, Harness
 from evaluator_client.programs.harnesses.results import Results
-from orchestrator.protocol.errors import BadInput
+from orchestrator.protocol.errors import BadInput, Refused
 from orchestrator.protocol.program import (
     CONTEXT_VARIABLE,
     Generation,
@@ -70,6 +70,9 @@ class StandIn:
         self, requests: Sequence[LikelihoodRequest | tuple[str, str]]
     ) -> list[Likelihood]:
         return [Likelihood(-1.0) for _ in requests]
+
+    def alert(self, reason: str, detail: str = "") -> NoReturn:
+        raise Refused(reason, detail or "the harness raised an alert")
 
     def report_progress(self, done: int, total: int) -> None:
         pass

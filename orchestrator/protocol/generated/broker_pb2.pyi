@@ -32,6 +32,7 @@ class Frame(_message.Message):
     LIKELIHOODS_FIELD_NUMBER: _builtins.int
     PROGRESS_FIELD_NUMBER: _builtins.int
     SCORES_FIELD_NUMBER: _builtins.int
+    ALERT_FIELD_NUMBER: _builtins.int
     version: _builtins.int
     @_builtins.property
     def ready(self) -> Global___Ready:
@@ -53,6 +54,10 @@ class Frame(_message.Message):
     def scores(self) -> Global___Scores:
         """The evaluation program's last frame."""
 
+    @_builtins.property
+    def alert(self) -> Global___Alert:
+        """From the evaluation program. It ends the run."""
+
     def __init__(
         self,
         *,
@@ -64,12 +69,13 @@ class Frame(_message.Message):
         likelihoods: Global___Likelihoods | None = ...,
         progress: Global___Progress | None = ...,
         scores: Global___Scores | None = ...,
+        alert: Global___Alert | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["generate", b"generate", "generations", b"generations", "kind", b"kind", "likelihoods", b"likelihoods", "loglikelihood", b"loglikelihood", "progress", b"progress", "ready", b"ready", "scores", b"scores"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["alert", b"alert", "generate", b"generate", "generations", b"generations", "kind", b"kind", "likelihoods", b"likelihoods", "loglikelihood", b"loglikelihood", "progress", b"progress", "ready", b"ready", "scores", b"scores"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["generate", b"generate", "generations", b"generations", "kind", b"kind", "likelihoods", b"likelihoods", "loglikelihood", b"loglikelihood", "progress", b"progress", "ready", b"ready", "scores", b"scores", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["alert", b"alert", "generate", b"generate", "generations", b"generations", "kind", b"kind", "likelihoods", b"likelihoods", "loglikelihood", b"loglikelihood", "progress", b"progress", "ready", b"ready", "scores", b"scores", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["ready", "generate", "generations", "loglikelihood", "likelihoods", "progress", "scores"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["ready", "generate", "generations", "loglikelihood", "likelihoods", "progress", "scores", "alert"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 
@@ -390,6 +396,30 @@ class Progress(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Progress: _TypeAlias = Progress  # noqa: Y015
+
+@_typing.final
+class Alert(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    REASON_FIELD_NUMBER: _builtins.int
+    DETAIL_FIELD_NUMBER: _builtins.int
+    reason: _builtins.str
+    """From a fixed list."""
+    detail: _builtins.str
+    """For a rehearsal and the arbiter's transcript. No party is told it."""
+    def __init__(
+        self,
+        *,
+        reason: _builtins.str = ...,
+        detail: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["detail", b"detail", "reason", b"reason"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Alert: _TypeAlias = Alert  # noqa: Y015
 
 @_typing.final
 class Score(_message.Message):

@@ -29,7 +29,7 @@ class SignedRequest(_message.Message):
     SIGNATURE_FIELD_NUMBER: _builtins.int
     role: _builtins.str
     exchange: _builtins.bytes
-    """The transcript's digest. Empty in Attest."""
+    """The transcript's digest. Empty in Attest and Alert."""
     number: _builtins.int
     """Used once within the exchange."""
     body: _builtins.bytes
@@ -380,18 +380,42 @@ class Delivery(_message.Message):
 
     RECEIPT_FIELD_NUMBER: _builtins.int
     SEALED_VIEW_FIELD_NUMBER: _builtins.int
+    SEALED_TRANSCRIPT_FIELD_NUMBER: _builtins.int
     receipt: _builtins.bytes
     sealed_view: _builtins.bytes
+    sealed_transcript: _builtins.bytes
+    """For the arbiter alone, if the plan keeps one."""
     def __init__(
         self,
         *,
         receipt: _builtins.bytes = ...,
         sealed_view: _builtins.bytes = ...,
+        sealed_transcript: _builtins.bytes = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["receipt", b"receipt", "sealed_view", b"sealed_view"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["receipt", b"receipt", "sealed_transcript", b"sealed_transcript", "sealed_view", b"sealed_view"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Delivery: _TypeAlias = Delivery  # noqa: Y015
+
+@_typing.final
+class AlertReply(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ANSWER_FIELD_NUMBER: _builtins.int
+    answer: _builtins.bytes
+    """The manifest, exchanges and approvals so far, as canonical JSON."""
+    def __init__(
+        self,
+        *,
+        answer: _builtins.bytes = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["answer", b"answer"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___AlertReply: _TypeAlias = AlertReply  # noqa: Y015

@@ -1,0 +1,76 @@
+"""Who can stop a result, and all that is ever said about why."""
+
+from typing import TYPE_CHECKING, Literal, Self
+
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
+
+from orchestrator.protocol.encoding import Clock, Document, Hex, Hex32, labelled
+from orchestrator.protocol.errors import Refused
+from orchestrator.protocol.roles import (
+    CHOSEN_REASONS,
+    FAILED,
+    OVER_BUDGET,
+    Outcome,
+    Reason,
+    Role,
+    Source,
+)
+from orchestrator.protocol.signing import require_signature
+
+if TYPE_CHECKING:
+    from orchestrator.protocol.plan import Plan
+
+# A program can slow its own death, so the time is told only as the first of these that it fits.
+CONTAINMENT_MS: tuple[Literal[100, 1000], ...] = (100, 1000)
+
+# Every alert that a run can raise by itself, with the outcome that goes with it.
+RUN_ALERTS = (
+    *((Outcome.HELD, Source.EVALUATION_PROGRAM, reason) for reason in CHOSEN_REASONS),
+    *((OVER_BUDGET[role], Source.TRIPWIRE, Reason.BROKEN_BUDGET) for role in Role),
+    *((FAILED[role], Source.TRIPWIRE, Reason.MALFORMED_FRAME) for role in Role),
+)
+
+
+def signers(plan: "Plan") -> dict[str, Ed25519PublicKey]:
+    """The keys that may raise an alert, by source."""
+    keys: dict[str, Ed25519PublicKey] = {party.role: party.key for party in plan.parties}
+    return keys | ({Source.ARBITER: plan.arbiter.key} if plan.arbiter else {})
+
+
+def key_of(plan: "Plan", source: str) -> Ed25519PublicKey:
+    if (key := signers(plan).get(source)) is None:
+        raise Refused("unknown_role", "the caller is neither a party nor the plan's arbiter")
+    return key
+
+
+class RunAlert(Document):
+    """From the evaluation program or a tripwire. `contained_ms` is None past the last bound."""
+
+    source: Literal[Source.EVALUATION_PROGRAM, Source.TRIPWIRE]
+    reason: Reason
+    contained_ms: Literal[100, 1000] | None
+
+
+class SignedAlert(Document):
+    """From a party or the arbiter. `instance` is the SHA-256 of the enclave's TLS certificate."""
+
+    source: Literal[Source.OWNER, Source.EVALUATOR, Source.ARBITER]
+    reason: Reason
+    plan_digest: Hex32
+    instance: Hex32
+    clock: Clock
+    signature: Hex
+
+    def signed_with(self, key: Ed25519PrivateKey) -> Self:
+        return self.model_copy(update={"signature": key.sign(self._signed_bytes()).hex()})
+
+    def verify(self, plan: "Plan", instance: str) -> None:
+        if (self.plan_digest, self.instance) != (plan.digest, instance):
+            raise Refused("wrong_instance", "the alert is for another plan or enclave")
+        if self.reason not in CHOSEN_REASONS:
+            raise Refused("malformed", f"only a tripwire gives the reason {self.reason}")
+        key, signature = key_of(plan, self.source), bytes.fromhex(self.signature)
+        require_signature(key, signature, self._signed_bytes(), f"the {self.source}'s alert")
+
+    def _signed_bytes(self) -> bytes:
+        return labelled("alert", self.model_copy(update={"signature": "00"}).encode())
