@@ -38,7 +38,7 @@ Hex = Annotated[str, Field(max_length=MAX_COLLATERAL_ITEM, pattern="^([0-9a-fA-F
 
 
 class _Part(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
 
 class Collateral(_Part):

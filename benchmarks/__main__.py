@@ -1,5 +1,6 @@
 """`python -m benchmarks [NAME...]`. Each is a module whose `measure(bench)` yields rows."""
 
+import compileall
 import importlib
 import os
 import platform
@@ -10,9 +11,12 @@ from pathlib import Path
 import click
 
 from benchmarks.harness import Bench
+from benchmarks.stage import ROOT
+from orchestrator.protocol.stock import PACKAGES
 
 BENCHMARKS = [
     "startup",
+    "demo",
 ]
 
 
@@ -33,6 +37,8 @@ BENCHMARKS = [
 )
 def main(names: tuple[str, ...], repeats: int, scale: float, storage: Path) -> None:
     """Measure blindeval and each baseline in turn. Prints medians and ratios as Markdown."""
+    for package in PACKAGES:  # As an installation does, and as the baselines' have.
+        compileall.compile_dir(ROOT / package, quiet=1)
     bench = Bench(repeats, scale, storage)
     print(
         f"SIMULATED enclave on {os.cpu_count()} cores ({platform.machine()}), Python "

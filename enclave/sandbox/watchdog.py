@@ -37,10 +37,14 @@ def _live_status(pid: int) -> Status:
     return status
 
 
-def _statuses(group: int | None = None) -> Iterator[tuple[int, Status]]:
-    for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
+def _pids() -> Iterator[int]:
+    return map(int, filter(str.isdigit, os.listdir("/proc")))
+
+
+def _statuses(group: int) -> Iterator[tuple[int, Status]]:
+    for pid in _pids():
         with contextlib.suppress(OSError):
-            if group is None or os.getpgid(pid) == group:
+            if os.getpgid(pid) == group:
                 yield pid, _live_status(pid)
 
 
@@ -49,7 +53,12 @@ def _number(status: Status, name: str) -> int:
 
 
 def threads_of_user(uid: int) -> int:
-    return sum(_number(each, "Threads") for _, each in _statuses() if _number(each, "Uid") == uid)
+    threads = 0
+    for pid in _pids():
+        with contextlib.suppress(OSError), open(f"/proc/{pid}/status", "rb", buffering=0) as file:
+            if b"\nUid:\t%d\t" % uid in file.read():
+                threads += _number(_read_status(f"/proc/{pid}"), "Threads")
+    return threads
 
 
 def _handles(threads: list[int]) -> Iterator[str]:

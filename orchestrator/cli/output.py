@@ -104,6 +104,8 @@ class Verbs(click.Group):
         return list(self.commands)
 
     def invoke(self, ctx: click.Context) -> Any:
+        # A plugin would be shown every record that we parse, keys included, and is slow to find.
+        os.environ["PYDANTIC_DISABLE_PLUGINS"] = "__all__"
         wants_json = "--json" in ctx.args
         try:
             return super().invoke(ctx)

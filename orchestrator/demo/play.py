@@ -5,10 +5,9 @@ import json
 import re
 import shlex
 import signal
-import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,14 +16,25 @@ from attestation.simulator.catalog import FAULTS
 from orchestrator import simulation
 from orchestrator.cli.output import Output
 from orchestrator.demo.cast import Brings, calls_made_by, context_tokens
-from orchestrator.demo.commands import ask, cancel_all, for_both, started
+from orchestrator.demo.commands import (
+    STOP_SIGNALS,
+    Answer,
+    ask,
+    asking,
+    asking_both,
+    lines_of_both,
+    preload,
+)
 from orchestrator.files import write_file
 from orchestrator.plan_summary import capacities
 from orchestrator.planfile import read_plan
 from orchestrator.protocol.errors import BadInput, Refused
+from orchestrator.protocol.exchange import Exchange
+from orchestrator.protocol.plan import Plan
+from orchestrator.protocol.receipt import Statement
 from orchestrator.protocol.roles import Outcome, Role
+from orchestrator.session.workspace import Attested, Setup
 
-_STOP_SIGNALS = [each for each in signal.Signals if each.name in ("SIGINT", "SIGTERM", "SIGHUP")]
 _LOG_LINES_SHOWN = 40
 _RESULTS = ("plan.toml", "receipt.json", "evaluator.json", "owner.json")
 _NAMES = {Role.OWNER: "Demo model owner", Role.EVALUATOR: "Demo evaluator"}
@@ -58,7 +68,7 @@ def play(output: Output, script: Script) -> None:
     simulation.require_linux("the demo")
     _require_free(script.out)
     script.out.mkdir(parents=True, exist_ok=True)
-    for number in _STOP_SIGNALS:
+    for number in STOP_SIGNALS:
         signal.signal(number, _leave)
     output.label_simulated(True)
     with tempfile.TemporaryDirectory(prefix="blindeval-demo-") as folder:
@@ -75,9 +85,8 @@ def play(output: Output, script: Script) -> None:
 
 def _leave(number: int, frame: object) -> None:
     """An exit, unlike a signal's default, stops the enclave and removes the keys on its way out."""
-    for each in _STOP_SIGNALS:
+    for each in STOP_SIGNALS:
         signal.signal(each, lambda *_: None)
-    cancel_all()
     sys.exit(1)
 
 
@@ -99,9 +108,10 @@ class _Stage:
 
     def agree(self) -> None:
         script = self._script
-        keys = for_both(
-            lambda role: ask(None, "keygen", self._folder / role, "--name", _NAMES[role])
-        )
+        preload("orchestrator.cli.main", "orchestrator.keys")
+        keys = {
+            role: ask(None, "keygen", self._folder / role, "--name", _NAMES[role]) for role in Role
+        }
         owner, evaluator = (script.parties[role] for role in Role)
         options = {
             **{f"--{role}": keys[role]["public_key"] for role in Role},
@@ -119,12 +129,19 @@ class _Stage:
         ]
         words += [f"--model-setting={setting}" for setting in script.model_settings]
         words += [f"--eval-setting={setting}" for setting in script.eval_settings]
-        digest = ask(None, "plan", "init", *words)["digest"]
+        with asking(None, "plan", "init", *words) as answer:
+            preload("orchestrator.cli.party", "orchestrator.cli.narrator")
+            Plan.model_rebuild()
+            digest = answer.fields()["digest"]
         self._say("both", f"{'':<11}Made their keys and agreed on plan {digest[:16]}.")
 
     def rehearse(self) -> None:
-        mocks = for_both(lambda role: ask(role, "mock", *self._inputs(role))["mock"])
-        reports = for_both(lambda role: self._rehearse(role, mocks[role.other]))
+        with asking_both({role: ["mock", *self._inputs(role)] for role in Role}) as answers:
+            mocks = {role: answers[role].fields()["mock"] for role in Role}
+        with asking_both(
+            {role: ["rehearse", "--mock", mocks[role.other], *self._inputs(role)] for role in Role}
+        ) as answers:
+            reports = {role: self._rehearsal_report(role, answers[role]) for role in Role}
         for role, (outcome, *details) in reports.items():
             self._say(
                 role, f"{'1 mock':<11}Published a mock and rehearsed on the other's: {outcome}"
@@ -132,9 +149,9 @@ class _Stage:
             for line in details:
                 self._say(role, f"{'':<11}{line}")
 
-    def _rehearse(self, role: Role, mock: str) -> list[str]:
+    def _rehearsal_report(self, role: Role, answer: Answer) -> list[str]:
         try:
-            warnings = ask(role, "rehearse", "--mock", mock, *self._inputs(role))["warnings"]
+            warnings = answer.fields()["warnings"]
             lines = ["completed.", *warnings]
             if warnings and role is Role.EVALUATOR:
                 lines.append("Name your program's own metrics with --metric.")
@@ -152,7 +169,10 @@ class _Stage:
         """Returns the reason with which each party stopped, or "" where it succeeded."""
         with self._enclave() as address:
             self._say("host", f"{'':<11}Launched a simulated enclave on {address}.")
-            return for_both(lambda role: self._run(role, address))
+            flags = ["--enclave", address, "--allow-simulated", "--skip-rehearsal", "--yes"]
+            lines = lines_of_both({role: ["run", *self._inputs(role), *flags] for role in Role})
+            with contextlib.closing(lines):
+                return self._narrate(lines)
 
     def keep_results(self) -> None:
         owner, evaluator = (self._workspace(role) for role in Role)
@@ -168,31 +188,42 @@ class _Stage:
     def _enclave(self) -> Iterator[str]:
         fault = [f"--fault={self._script.fault}"] if self._script.fault else []
         try:
-            yield ask(None, "launch", "--plan", self._plan, "--state", self._state, *fault)[
-                "address"
-            ]
+            with asking(
+                None, "launch", "--plan", self._plan, "--state", self._state, *fault
+            ) as answer:
+                preload("attestation.tdx.verify", "orchestrator.cli.verify")
+                for document in (Exchange, Setup, Attested, Statement):
+                    document.model_rebuild()
+                address = answer.fields()["address"]
+            yield address
         finally:
             with contextlib.suppress(BadInput):  # It never started.
                 simulation.stop(self._state, force=True)
 
-    def _run(self, role: Role, address: str) -> str:
-        words = ["run", *self._inputs(role), "--enclave", address]
-        words += ["--allow-simulated", "--skip-rehearsal", "--yes"]
-        reason = ""
-        with started(role, words, subprocess.STDOUT) as process:
-            assert process.stdout is not None
-            for line in process.stdout:
-                if named := re.match(r"Error \[(\w+)\]", line):
-                    reason = named[1]
-                if not _PASSING_LINES.match(line):
-                    self._say(role, line.rstrip())
-        workspace = self._workspace(role)
-        if (workspace / "attested.json").exists() and not (workspace / "receipt.json").exists():
-            # The other party would otherwise wait for this one until the plan's deadline.
-            for verb in (["abort"], ["collect", "--wait"]):
+    def _narrate(self, lines: Iterable[tuple[Role, str | None]]) -> dict[Role, str]:
+        reasons = dict.fromkeys(Role, "")
+        with contextlib.ExitStack() as stack:
+            collections = []
+            for role, line in lines:
+                if line is not None:
+                    if named := re.match(r"Error \[(\w+)\]", line):
+                        reasons[role] = named[1]
+                    if not _PASSING_LINES.match(line):
+                        self._say(role, line.rstrip())
+                elif self._has_left_early(role):
+                    # The other party would otherwise wait for this one until the plan's deadline.
+                    with contextlib.suppress(Refused):
+                        ask(role, "abort", *self._inputs(role))
+                    collecting = asking(role, "collect", "--wait", *self._inputs(role))
+                    collections.append(stack.enter_context(collecting))
+            for answer in collections:
                 with contextlib.suppress(Refused):
-                    ask(role, *verb, *self._inputs(role))
-        return reason
+                    answer.fields()
+        return reasons
+
+    def _has_left_early(self, role: Role) -> bool:
+        workspace = self._workspace(role)
+        return (workspace / "attested.json").exists() and not (workspace / "receipt.json").exists()
 
     def _inputs(self, role: Role) -> list[object]:
         brings = self._script.parties[role]

@@ -1,0 +1,47 @@
+"""The whole demo on the tiny model, beside syft-enclave's in-memory job."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from benchmarks.harness import Bench, Row, require
+from benchmarks.stage import ROOT, ask
+
+
+def _demo(bench: Bench) -> float:
+    with bench.folder() as folder:
+        started = time.perf_counter()
+        outcome = ask(None, "demo", "--out", folder)["outcome"]
+        elapsed = time.perf_counter() - started
+    require(outcome == "completed", "the demo to complete")
+    return elapsed
+
+
+def _peer(bench: Bench) -> float:
+    # Each of its jobs makes a Python 3.12 environment with uv, which lies beside our interpreter.
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    with bench.folder() as folder:
+        command = [sys.executable, "-m", "benchmarks.syft_enclave_job", str(folder)]
+        started = time.perf_counter()
+        done = subprocess.run(
+            command, cwd=ROOT, env=os.environ | {"PATH": path}, capture_output=True, text=True
+        )
+        elapsed = time.perf_counter() - started
+        for record in folder.glob("boxes.json"):
+            for box in json.loads(record.read_text()):
+                for suffix in ("", "-events", "-event-messages"):
+                    shutil.rmtree(box + suffix, ignore_errors=True)
+    require(done.stdout.split()[-1:] == ["2"], f"syft-enclave's job to finish:\n{done.stderr}")
+    return elapsed
+
+
+def measure(bench: Bench) -> Iterator[Row]:
+    contenders = {"`blindeval demo`": lambda: _demo(bench), "syft-enclave": lambda: _peer(bench)}
+    for warm_up in contenders.values():  # Or the baseline would be charged for its downloads.
+        warm_up()
+    yield Row("A two-party job on a tiny model", "s", *bench.in_turn(contenders), at_most=0.25)
