@@ -6,7 +6,7 @@ STUBS := orchestrator/protocol/generated
 # The release of torch that the tests run on. The `hf` extra itself accepts a range.
 TORCH := torch==2.13.0
 
-.PHONY: demo test lint stubs check-stubs fuzz
+.PHONY: demo test lint stubs check-stubs fuzz bench
 
 demo: $(VENV)/.demo
 	$(BIN)/blindeval demo --model HuggingFaceTB/SmolLM2-135M-Instruct \
@@ -20,6 +20,11 @@ lint: check-stubs
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
+
+# For example: make bench BENCH="upload --repeats 5"
+bench: $(VENV)/.dev
+	$(BIN)/pip install --quiet --editable '.[bench]'
+	$(BIN)/python -m benchmarks $(BENCH)
 
 FUZZ_SECONDS ?= 30
 

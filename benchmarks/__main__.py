@@ -17,6 +17,7 @@ from orchestrator.protocol.stock import PACKAGES
 BENCHMARKS = [
     "startup",
     "demo",
+    "upload",
 ]
 
 

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 from benchmarks.harness import Bench, Row, require
@@ -41,7 +42,7 @@ def _peer(bench: Bench) -> float:
 
 
 def measure(bench: Bench) -> Iterator[Row]:
-    contenders = {"`blindeval demo`": lambda: _demo(bench), "syft-enclave": lambda: _peer(bench)}
+    contenders = {"`blindeval demo`": partial(_demo, bench), "syft-enclave": partial(_peer, bench)}
     for warm_up in contenders.values():  # Or the baseline would be charged for its downloads.
         warm_up()
     yield Row("A two-party job on a tiny model", "s", *bench.in_turn(contenders), at_most=0.25)

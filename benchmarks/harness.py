@@ -6,7 +6,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 
 
@@ -36,6 +36,7 @@ class Row:
     unit: str
     ours: Samples
     baseline: Samples | None = None
+    _: KW_ONLY
     at_least: float | None = None
     at_most: float | None = None
 

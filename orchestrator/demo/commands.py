@@ -14,7 +14,7 @@ import selectors
 import signal
 import sys
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Generator, Iterable, Iterator, Mapping
 from typing import IO, Any, NoReturn
 
 from orchestrator.protocol.errors import BadInput, BlindevalError, Refused
@@ -122,7 +122,7 @@ def asking_both(words: Mapping[Role, Iterable[object]]) -> Iterator[dict[Role, A
         yield {role: stack.enter_context(asking(role, *each)) for role, each in words.items()}
 
 
-def lines_of_both(words: Mapping[Role, Iterable[object]]) -> Iterator[tuple[Role, str | None]]:
+def lines_of_both(words: Mapping[Role, Iterable[object]]) -> Generator[tuple[Role, str | None]]:
     """Each line that either party prints, as it comes, and None once its command has ended."""
     with contextlib.ExitStack() as stack, selectors.DefaultSelector() as selector:
         for role, each in words.items():

@@ -1,0 +1,93 @@
+"""Weights into the enclave, beside `age` over TCP and a bare gRPC stream.
+
+Each time is that of the sending command, start-up included, with the receiver already listening.
+"""
+
+import os
+import shutil
+import socket
+import subprocess
+import sys
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+
+from benchmarks.harness import Bench, Row, require, seconds
+from benchmarks.stage import ROOT, TINY, Stage
+from orchestrator.protocol.limits import MIB
+from orchestrator.protocol.roles import Role
+from orchestrator.protocol.rpc import TLS_NAME
+
+_MEBIBYTES = 2048
+_SHA256 = ["openssl", "dgst", "-sha256", "-r"]
+
+
+def _ours(folder: Path, weights: Path, seal_first: bool = False) -> float:
+    stage = Stage(folder, "--model-code=own")
+    stage.bring(Role.OWNER, weights, TINY / "model.py")
+    if seal_first:
+        stage.ask(Role.OWNER, "seal")
+    with stage.enclave() as (address, _):
+        stage.ask(Role.OWNER, "attest", "--enclave", address)
+        os.sync()
+        return seconds(lambda: stage.ask(Role.OWNER, "upload"))
+
+
+def _age(folder: Path, weights: Path) -> float:
+    key, pipe = folder / "age.key", subprocess.PIPE
+    subprocess.run(["age-keygen", "-o", key], check=True, capture_output=True)
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        near = socket.create_connection(listener.getsockname())
+        far = listener.accept()[0]
+    with far:
+        opened = subprocess.Popen(["age", "-d", "-i", key], stdin=far.fileno(), stdout=pipe)
+    stored = subprocess.Popen(["tee", folder / "received"], stdin=opened.stdout, stdout=pipe)
+    hashed = subprocess.Popen(_SHA256, stdin=stored.stdout, stdout=pipe)
+
+    def send() -> None:
+        at_home = subprocess.Popen([*_SHA256, weights], stdout=pipe)
+        with near:
+            subprocess.run(["age", "-e", "-i", key, weights], stdout=near.fileno(), check=True)
+        digests = {each.communicate()[0].split()[0] for each in (at_home, hashed)}
+        require(len(digests) == 1, "age to deliver what it was given")
+
+    with opened, stored:
+        return seconds(send)
+
+
+def _bare_grpc(folder: Path, weights: Path) -> float:
+    module, pipe = [sys.executable, "-m", "benchmarks.bare_grpc"], subprocess.PIPE
+    serve = [*module, "serve", str(folder)]
+    with subprocess.Popen(serve, cwd=ROOT, stdin=pipe, stdout=pipe, text=True) as server:
+        assert server.stdout
+        send = [*module, "send", str(folder), server.stdout.readline().strip(), TLS_NAME]
+        elapsed = seconds(lambda: subprocess.run([*send, weights], cwd=ROOT, check=True))
+    require((folder / "received").stat().st_size == weights.stat().st_size, "the whole stream")
+    return elapsed
+
+
+def _speed(bench: Bench, transfer: Callable[[Path, Path], float], weights: Path) -> float:
+    os.sync()  # Or one contender would pay for writing out the last one's file.
+    with bench.folder() as folder:
+        return weights.stat().st_size / 1e6 / transfer(folder, weights)
+
+
+def measure(bench: Bench) -> Iterator[Row]:
+    require(all(map(shutil.which, ("age", "openssl"))), "age and openssl to be installed")
+    transfers: dict[str, Callable[[Path, Path], float]] = {
+        "`upload`": _ours,
+        "`upload` after `seal`": partial(_ours, seal_first=True),
+        "`age` over TCP": _age,
+        "bare grpcio with TLS": _bare_grpc,
+    }
+    with bench.folder() as folder:
+        weights, size = folder / "weights.bin", bench.scaled(_MEBIBYTES)
+        with weights.open("wb") as file:
+            file.writelines(os.urandom(MIB) for _ in range(size))
+        contenders = {k: partial(_speed, bench, each, weights) for k, each in transfers.items()}
+        whole, presealed, age, bare = bench.in_turn(contenders)
+    work = f"Upload {size:,} MiB, sealed, and hashed at both ends"
+    yield Row(work, "MB/s", whole, age, at_least=2)
+    yield Row("The same", "MB/s", whole, bare, at_least=0.75)
+    yield Row("The same, sealed and hashed before launch", "MB/s", presealed, age)
+    yield Row("The same", "MB/s", presealed, bare)
