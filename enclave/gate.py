@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from orchestrator.protocol.alerts import CONTAINMENT_MS, RunAlert
 from orchestrator.protocol.plan import Plan
-from orchestrator.protocol.release import Release, Value
+from orchestrator.protocol.release import Metric, Release, Value
 from orchestrator.protocol.roles import Outcome, Reason, Role, Source
 from orchestrator.protocol.run_transcript import Recorder, Summary, transcript_context
 from orchestrator.protocol.sealing import seal_to
@@ -57,17 +57,20 @@ def sealed_transcript(ending: Ending, recorder: Recorder, plan: Plan, instance_k
 
 
 def views_of(ending: Ending, release: Release) -> dict[Role, View]:
-    if ending.outcome is not Outcome.COMPLETED:
+    completed = ending.outcome is Outcome.COMPLETED
+    if not completed:
         ending = Ending(ending.outcome)  # The capacity counts one view for each other outcome.
+
+    def symbol(metric: Metric, role: Role) -> int:
+        measured = metric.symbol_for(ending.scores.get(metric.name))
+        return metric.shown_to(role, measured) if completed else measured
+
     return {
         role: View(
             release,
             role,
             salt=secrets.token_bytes(SALT_BYTES),
-            symbols=tuple(
-                metric.symbol_for(ending.scores.get(metric.name))
-                for metric in release.metrics_for(role)
-            ),
+            symbols=tuple(symbol(metric, role) for metric in release.metrics_for(role)),
             response_lines=ending.response_lines if release.responses_bytes_for(role) else b"",
         )
         for role in Role

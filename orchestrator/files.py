@@ -36,10 +36,14 @@ def read_text(path: Path, what: str, limit: int) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
-def read_json(path: Path, what: str, limit: int) -> Any:
+def parse_json(text: str) -> Any:
     """Repeated keys are refused, because two readers could take different ones."""
+    return json.loads(text, object_pairs_hook=_without_repeats)
+
+
+def read_json(path: Path, what: str, limit: int) -> Any:
     try:
-        return json.loads(read_text(path, what, limit), object_pairs_hook=_without_repeats)
+        return parse_json(read_text(path, what, limit))
     except (ValueError, RecursionError) as error:
         place = f" at line {error.lineno}" if isinstance(error, json.JSONDecodeError) else ""
         problem = f"{what} {path} is not valid JSON{place}"

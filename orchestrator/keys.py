@@ -9,6 +9,7 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from orchestrator.files import PathLike, read_text, write_new_file
+from orchestrator.ledger.places import ledger_path, witness_path
 from orchestrator.protocol.errors import BadInput
 from orchestrator.protocol.limits import KIB
 from orchestrator.protocol.signing import parse_public_key, public_key_text
@@ -22,7 +23,9 @@ _KEY_FILE_BYTES = 16 * KIB
 def generate_keys(
     prefix: PathLike, name: str | None = None, passphrase: str | None = None
 ) -> tuple[Path, Path]:
-    """Write `PREFIX.key`, which only you can read, and `PREFIX.pub`. Overwrites nothing."""
+    """Write the private `PREFIX.key`, its ledger and `PREFIX.pub`. Overwrites nothing."""
+    from orchestrator.ledger.store import create_ledger
+
     stem = os.fspath(prefix).removesuffix(".key")
     if os.path.basename(stem) in ("", ".", ".."):
         raise BadInput("bad_name", f"{prefix} is a folder", "Add a name, as in keys/owner.")
@@ -32,8 +35,10 @@ def generate_keys(
         raise BadInput("bad_name", "a name is 1 to 100 printable characters", "Pass --name.")
     if passphrase == "":
         raise BadInput("empty_passphrase", "the passphrase is empty", "Give one, or leave it out.")
-    if public.exists():
-        raise BadInput("file_exists", f"{public} already exists", "Choose another name.")
+    for taken in filter(
+        Path.exists, (public, private, ledger_path(private), witness_path(private))
+    ):
+        raise BadInput("file_exists", f"{taken} already exists", "Choose another name.")
     key = Ed25519PrivateKey.generate()
     protection = (
         serialization.NoEncryption()
@@ -44,6 +49,7 @@ def generate_keys(
         serialization.Encoding.PEM, serialization.PrivateFormat.OpenSSH, protection
     )
     write_new_file(private, pem, private=True)
+    create_ledger(private, key)
     write_new_file(public, f"{public_key_text(key.public_key())} {name}\n".encode(), private=False)
     return private, public
 

@@ -20,7 +20,7 @@ def what_is_learned(plan: Plan, role: Role) -> str:
     release = plan.release
     things = ["the outcome", "any alert", "roughly how long the run took"]
     metrics = release.metrics_for(role)
-    things += [_metric(metric) for metric in metrics[:_METRICS_NAMED]]
+    things += [_metric(metric, role) for metric in metrics[:_METRICS_NAMED]]
     if len(metrics) > _METRICS_NAMED:
         things.append(f"{len(metrics) - _METRICS_NAMED} more of the plan's metrics")
     if steps := release.progress_steps_for(role):
@@ -55,6 +55,7 @@ def sections(plan: Plan) -> dict[str, list[str]]:
         "Parties": [
             *(f"The {party.role} is {party.name} ({party.public_key})." for party in plan.parties),
             f"{host}, so the {plan.first_to_collect} collects its result first.",
+            f"The evaluator counts this attempt on the benchmark {plan.benchmark}.",
         ],
         "The enclave must prove that it is": plan.attestation.describe(),
         "Programs": [
@@ -92,6 +93,8 @@ def warnings(plan: Plan) -> list[str]:
             "Host channels are accepted: a program could signal to the host through load, "
             "which the bit counts do not cover."
         )
+    if len({metric.ladder is None for metric in plan.release.metrics_for(Role.OWNER)}) > 1:
+        found.append("The owner also gets a metric with no ladder, which may tell it the score.")
     if plan.attestation.kind == "confidential-space":
         issuer = plan.attestation.issuer.partition("-")[0]
         found += [
@@ -103,7 +106,10 @@ def warnings(plan: Plan) -> list[str]:
     return found
 
 
-def _metric(metric: Metric) -> str:
+def _metric(metric: Metric, role: Role) -> str:
+    if (ladder := metric.ladder) and role is Role.OWNER:
+        beats = f", which changes only if it beats {ladder.best}" if ladder.best else ""
+        return f"{metric.name} (the best so far, in steps of {ladder.step}{beats})"
     if grid := metric.range:
         return f"{metric.name} ({grid.min} to {grid.max} in steps of {grid.step})"
     return f"{metric.name} (one of {', '.join(metric.labels)})"

@@ -4,15 +4,20 @@ import math
 
 GRADES = ("Poor", "Fair", "Good", "Very Good", "Excellent")
 
-_TAIL = 0.025  # on each side of a 95% interval
+_MISS = 0.05  # how often any of the intervals, one for each attempt, may miss
 _HALVINGS = 64  # more than a double has bits
 
 
-def clopper_pearson(successes: int, trials: int) -> tuple[float, float]:
-    """The exact two-sided 95% interval for a share."""
+def confidence(attempts: int) -> float:
+    return 1 - _MISS / attempts
+
+
+def clopper_pearson(successes: int, trials: int, attempts: int = 1) -> tuple[float, float]:
+    """The exact two-sided 95% interval for a share, even if it is the best of so many attempts."""
     if not 0 <= successes <= trials or trials == 0:
         raise ValueError("an interval needs at least one trial, and no more successes than trials")
-    return _lower_bound(successes, trials), 1 - _lower_bound(trials - successes, trials)
+    tail = _MISS / attempts / 2
+    return _lower_bound(successes, trials, tail), 1 - _lower_bound(trials - successes, trials, tail)
 
 
 def grade(safe_share: float, reference: float) -> str:
@@ -32,13 +37,13 @@ def grade(safe_share: float, reference: float) -> str:
     return "Fair" if ratio >= 1.5 else "Good"
 
 
-def _lower_bound(successes: int, trials: int) -> float:
+def _lower_bound(successes: int, trials: int, tail: float) -> float:
     if successes == 0:
         return 0.0
     low, high = 0.0, successes / trials
     for _ in range(_HALVINGS):
         middle = (low + high) / 2
-        if _chance_of_at_least(successes, trials, middle) < _TAIL:
+        if _chance_of_at_least(successes, trials, middle) < tail:
             low = middle
         else:
             high = middle

@@ -1,10 +1,11 @@
 """Checks a receipt offline, against something that the reader already trusts."""
 
 import contextlib
+import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from attestation.errors import Check
 from orchestrator.files import PathLike, read_json
@@ -19,9 +20,12 @@ from orchestrator.protocol.roles import POSSIBLE_WITHOUT_A_RUN, Outcome, Role
 from orchestrator.protocol.view import View
 from orchestrator.viewfile import open_view
 
-NOT_SHOWN = (
+if TYPE_CHECKING:
+    from orchestrator.ledger.standing import Standing
+
+_NOT_SHOWN = (
     "Not shown: that the keys belong to the parties named, that the scoring was honest, "
-    "or that there were no other runs. Those are the parties' claims."
+    "or that there were no {}. Those are the parties' claims."
 )
 
 # Escapes can make a response in a view file six times its length in the view.
@@ -32,6 +36,7 @@ class VerificationFailed(Refused):
     """`checks` holds those made so far, with the failed one last."""
 
     checks: tuple[Check, ...] = ()
+    standing: "Standing | None" = None
 
 
 @dataclass(frozen=True)
@@ -47,6 +52,17 @@ class Verified:
     receipt: Receipt
     views: tuple[View, ...]
     checks: tuple[Check, ...]
+    standing: "Standing | None" = None
+
+    @property
+    def attempts(self) -> int:
+        """How many attempts an interval must allow for. Only a ledger shows more than one."""
+        return self.standing.attempts if self.standing else 1
+
+    @property
+    def not_shown(self) -> str:
+        unseen = "runs outside this ledger or since its export" if self.standing else "other runs"
+        return _NOT_SHOWN.format(unseen)
 
 
 def verify_receipt(
@@ -56,11 +72,13 @@ def verify_receipt(
     evaluator_key: PathLike | None = None,
     measurement: str | None = None,
     views: Sequence[PathLike] = (),
+    ledger: PathLike | None = None,
     allow_simulated: bool = False,
 ) -> Verified:
     """Check a receipt file and any view files, or raise `VerificationFailed`.
 
     Give `plan`, or both `evaluator_key` (a .pub file) and the image's `measurement`.
+    `ledger` is an export of the evaluator's, which adds the other attempts and any cases.
     """
     anchors: list[Plan | KeyAndImage] = [read_plan(plan)] if plan else []
     if evaluator_key and measurement:
@@ -73,7 +91,7 @@ def verify_receipt(
         )
     envelope = read_json(Path(receipt), "the receipt", limits.RECEIPT_BYTES)
     view_fields = [read_json(Path(view), "the view", _VIEW_BYTES) for view in views]
-    return verify_envelope(envelope, anchors, view_fields, allow_simulated)
+    return verify_envelope(envelope, anchors, view_fields, allow_simulated, ledger=ledger)
 
 
 def verify_envelope(
@@ -82,9 +100,11 @@ def verify_envelope(
     view_fields: Sequence[Any],
     allow_simulated: bool,
     *,
+    ledger: PathLike | None = None,
     attested_first_hand: bool = False,
 ) -> Verified:
     checks: list[Check] = []
+    standing = None
 
     @contextlib.contextmanager
     def check(name: str) -> Iterator[list[str]]:
@@ -94,6 +114,7 @@ def verify_envelope(
         except Refused as refusal:
             failure = VerificationFailed(refusal.reason, refusal.message, refusal.advice)
             failure.checks = (*checks, Check(name, False, refusal.message))
+            failure.standing = standing
             raise failure from None
         checks.append(Check(name, True, detail[0]))
 
@@ -111,6 +132,12 @@ def verify_envelope(
     for role in Role:
         with check(f"{role}'s approval") as found:
             found.append(_approved(receipt, role))
+    if counted := receipt.counted:
+        with check("attempt") as found:
+            found.append(
+                f"attempt {counted.attempt.number:,} by this owner on the benchmark "
+                f"{receipt.plan.benchmark}, counted by the evaluator before it approved"
+            )
     policy = receipt.plan.attestation
     if policy.kind == "confidential-space" and policy.issuer == "google-oidc":
         with check("token key") as found:
@@ -132,7 +159,19 @@ def verify_envelope(
         with check("view") as found:
             views.append(open_view(fields, receipt))
             found.append(f"the {views[-1].role}'s, as the receipt commits to it")
-    return Verified(receipt, tuple(views), tuple(checks))
+    if ledger is not None:
+        from orchestrator.ledger import exports, wording
+        from orchestrator.ledger.standing import standing_of
+
+        with check("ledger") as found:
+            standing = standing_of(exports.read_export(ledger), receipt, int(time.time()))
+            none = "it shows no attempt under this plan, and no program ran"
+            found.append(wording.standing_words(standing) if standing else none)
+    if standing:
+        with check("cases") as found:
+            standing.require_stands()
+            found.append(wording.cases_words(standing))
+    return Verified(receipt, tuple(views), tuple(checks), standing)
 
 
 def _require_equal(reason: str, what: str, expected: str, found: str) -> None:

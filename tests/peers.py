@@ -34,7 +34,9 @@ def reason_of(action):
 
 def send_approval(party, manifest, clock=None, exchange=None):
     exchange = exchange or party._attested().exchange
-    approval = Approval.sign(party._inputs.key, manifest, exchange, clock or int(time.time()))
+    counted = party._counter.count(manifest)
+    clock = clock or int(time.time())
+    approval = Approval.sign(party._inputs.key, manifest, exchange, clock, counted)
     with party._connect() as connection:
         return connection.call("Approve", approval.encode(), pb.State)
 

@@ -7,6 +7,7 @@ import click
 from orchestrator.cli.demo import demo
 from orchestrator.cli.evidence import evidence
 from orchestrator.cli.launch import launch, stop
+from orchestrator.cli.ledger import ledger
 from orchestrator.cli.output import Output, Verbs, verb
 from orchestrator.cli.passphrase import ask_passphrase, passphrase_file_option
 from orchestrator.cli.plan import plan
@@ -30,10 +31,13 @@ def keygen(
     passphrase = passphrase_text(passphrase_file or asked)
     private, public = generate_keys(prefix, name, passphrase)
     output.say(f"Wrote {private}, which only you can read, and {public} for the other party.")
+    output.say(f"Keep {private}.ledger beside the key: it counts what the key approves.")
     output.result({"private_key": private, "public_key": public})
 
 
-@click.group(cls=Verbs, commands=[demo, keygen, plan, launch, stop, verify, report, evidence])
+@click.group(
+    cls=Verbs, commands=[demo, keygen, plan, launch, stop, verify, report, ledger, evidence]
+)
 @click.version_option(package_name="blindeval")
 def main() -> None:
     """Evaluate secret weights on secret prompts, in an enclave that both parties have checked.

@@ -17,6 +17,8 @@ from orchestrator.session.status import Status
 if TYPE_CHECKING:
     from rich.progress import Progress
 
+    from orchestrator.ledger.counting import Tally
+
 _FILES_LISTED = 50
 
 
@@ -81,9 +83,17 @@ class Narrator(Observer):
         for warning in plan_summary.warnings(plan):
             self._detail(f"Warning: {warning}", fg="yellow")
 
+    def tallied(self, tally: "Tally") -> None:
+        self.facts["attempt"] = tally.number
+        self._detail(tally.describe())
+
     def approved(self, approval: Approval) -> None:
         self.facts["manifest_digest"] = approval.manifest_digest
-        self._step("5 approve", f"Approved manifest {approval.manifest_digest[:16]}.")
+        counted = ""
+        if approval.counted:
+            self.facts["attempt"] = approval.counted.attempt.number
+            counted = f", as attempt {approval.counted.attempt.number:,}"
+        self._step("5 approve", f"Approved manifest {approval.manifest_digest[:16]}{counted}.")
 
     def waiting(self, status: Status) -> None:
         if status.waiting_for != self._awaited:

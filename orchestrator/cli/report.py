@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from orchestrator.cli.output import Output, verb
+from orchestrator.cli.verify import ledger_option, show_cases
 from orchestrator.protocol.errors import BadInput
 
 
@@ -16,12 +17,14 @@ from orchestrator.protocol.errors import BadInput
 @click.option("--evaluator-key", type=Path, metavar="PUB", help="Or the evaluator's public key,")
 @click.option("--measurement", metavar="TEXT", help="with the image's measurement.")
 @click.option("--view", type=Path, metavar="FILE", help="The view whose scores to show.")
+@ledger_option
 @click.option("--allow-simulated", is_flag=True, help="Accept a simulated enclave's receipt.")
 @click.option("--out", type=Path, default="report.html", show_default=True, metavar="FILE")
 @verb
 def report(output: Output, receipt: Path, view: Path | None, out: Path, **anchors: Any) -> None:
     """Verify a receipt, and write it and a view as one HTML page."""
     from orchestrator.files import write_file
+    from orchestrator.report.attempts import attempt_fields, attempt_label
     from orchestrator.report.findings import findings_of, how_the_model_ran
     from orchestrator.report.page import failure_page, verified_page
     from orchestrator.verification import VerificationFailed, verify_receipt
@@ -32,15 +35,19 @@ def report(output: Output, receipt: Path, view: Path | None, out: Path, **anchor
     except VerificationFailed as failure:
         # Written, so that an earlier report in its place is not taken for this one.
         write_file(out, failure_page(failure))
+        cases = show_cases(output, failure.standing)
         output.say(f"NOT VERIFIED. {out} says so, and shows no scores.", fg="red", bold=True)
         checks = [asdict(check) for check in failure.checks]
-        output.fail(failure, verified=False, report=out, checks=checks)
+        output.fail(failure, verified=False, report=out, checks=checks, cases=cases)
     findings = findings_of(verified)
     write_file(out, verified_page(findings))
     simulated = verified.receipt.simulated
     output.label_simulated(simulated)
     output.say(f"{findings.headline}{' (SIMULATED)' * simulated}.", bold=True)
     output.say(findings.explanation)
+    if attempt := attempt_label(verified):
+        output.say(f"This is {attempt}, on the benchmark {verified.receipt.plan.benchmark}.")
+    show_cases(output, verified.standing)
     for caution in findings.cautions:
         output.say(f"Caution: {caution}", fg="yellow")
     if findings.caveat:
@@ -53,6 +60,7 @@ def report(output: Output, receipt: Path, view: Path | None, out: Path, **anchor
             "report": out,
             "outcome": verified.receipt.outcome,
             "headline": findings.headline,
+            "attempt": attempt_fields(verified),
             "cautions": findings.cautions,
             "caveat": findings.caveat,
             "how_the_model_ran": how_the_model_ran(verified.receipt.plan),

@@ -27,7 +27,7 @@ def _endings_without_scores(plan: Plan) -> int:
 
 def endings(plan: Plan, role: Role) -> int:
     """Success has one ending for each possible view."""
-    views = math.prod(metric.levels + 1 for metric in plan.release.metrics_for(role))
+    views = math.prod(metric.symbols_for(role) for metric in plan.release.metrics_for(role))
     return _endings_without_scores(plan) + views
 
 

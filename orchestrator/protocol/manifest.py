@@ -6,6 +6,7 @@ from typing import Literal, Self
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from pydantic import Field
 
+from orchestrator.protocol.attempt import Counted
 from orchestrator.protocol.encoding import Clock, Document, Hex, Hex32, digest, labelled, u64
 from orchestrator.protocol.errors import Refused
 from orchestrator.protocol.exchange import Exchange
@@ -34,21 +35,30 @@ class Manifest(Document):
 
 
 class Approval(Document):
+    """The evaluator's, and only that, shows that its ledger has counted the attempt."""
+
     role: Role
     manifest_digest: Hex32
     exchange_digest: Hex32
     clock: Clock
+    counted: Counted | None
     signature: Hex
 
     @classmethod
     def sign(
-        cls, key: Ed25519PrivateKey, manifest: Manifest, exchange: Exchange, clock: int
+        cls,
+        key: Ed25519PrivateKey,
+        manifest: Manifest,
+        exchange: Exchange,
+        clock: int,
+        counted: Counted | None,
     ) -> Self:
         unsigned = cls(
             role=exchange.transcript.role,
             manifest_digest=manifest.digest,
             exchange_digest=exchange.digest,
             clock=clock,
+            counted=counted,
             signature="00",
         )
         return unsigned.model_copy(update={"signature": key.sign(unsigned._signed_bytes()).hex()})
@@ -63,6 +73,10 @@ class Approval(Document):
             raise Refused("wrong_exchange", f"{whose} is for another exchange")
         key = plan.party(self.role).key
         require_signature(key, bytes.fromhex(self.signature), self._signed_bytes(), whose)
+        if (self.counted is None) == (self.role is Role.EVALUATOR):
+            raise Refused("not_counted", "the evaluator's approval, and no other, names an attempt")
+        if self.counted:
+            self.counted.verify(plan, manifest.instance_key, manifest.commitments)
 
     def _signed_bytes(self) -> bytes:
         return labelled(
@@ -71,4 +85,5 @@ class Approval(Document):
             bytes.fromhex(self.manifest_digest),
             bytes.fromhex(self.exchange_digest),
             u64(self.clock),
+            self.counted.encode() if self.counted else b"",
         )

@@ -3,7 +3,7 @@
 from typing import Annotated, Literal, Self
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import Field, model_validator
 
 from attestation.policy import Policy
 from orchestrator.protocol.arbiter import Alerts, Arbiter
@@ -12,10 +12,11 @@ from orchestrator.protocol.limits import MIB
 from orchestrator.protocol.program import ProgramContext
 from orchestrator.protocol.release import Release
 from orchestrator.protocol.roles import Bundle, Role
-from orchestrator.protocol.signing import parse_public_key, public_key_text
+from orchestrator.protocol.signing import PublicKeyText, parse_public_key
 from orchestrator.protocol.stock import STOCK_EVALUATIONS, STOCK_MODELS
 
 OWN_CODE = "own"
+BENCHMARK_NAME = r"^[a-z0-9][a-z0-9_.-]{0,63}$"
 # Any other program is taken to run its party's code, so a new one is distrusted by default.
 _FULLY_PINNED = {"stock:transformers", "stock:prompts", "stock:ailuminate", "stock:mock"}
 STOCK = {Role.OWNER: STOCK_MODELS, Role.EVALUATOR: STOCK_EVALUATIONS}
@@ -23,6 +24,7 @@ STOCK = {Role.OWNER: STOCK_MODELS, Role.EVALUATOR: STOCK_EVALUATIONS}
 Profile = Literal["strict", "namespaced"]
 Count = Annotated[int, Field(ge=1, lt=2**32)]
 Seconds = Annotated[int, Field(ge=1, le=90 * 86_400)]
+BenchmarkName = Annotated[str, Field(pattern=BENCHMARK_NAME)]
 SettingName = Annotated[str, Field(pattern=r"^[a-z][a-z0-9_]{0,63}$")]
 # Larger integers do not survive every JSON reader.
 SettingValue = str | Annotated[int, Field(gt=-(2**53), lt=2**53)] | bool | list[str]
@@ -35,7 +37,7 @@ def plan_digest(encoded_plan: bytes) -> str:
 class Party(Document):
     name: str = Field(min_length=1, max_length=100)
     role: Role
-    public_key: Annotated[str, AfterValidator(lambda text: public_key_text(parse_public_key(text)))]
+    public_key: PublicKeyText
 
     @property
     def key(self) -> Ed25519PublicKey:
@@ -103,6 +105,7 @@ class Budgets(Document):
 class Plan(Document):
     version: int = Field(ge=1, le=1)
     run_id: str = Field(pattern=r"^[0-9a-f]{32}$")
+    benchmark: BenchmarkName = "default"
     parties: tuple[Party, ...] = Field(max_length=16)
     host: Literal["owner", "evaluator", "neither"]
     accept_host_channels: bool = False

@@ -9,6 +9,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey,
 from pydantic import Field
 
 from orchestrator.protocol.alerts import RunAlert, SignedAlert
+from orchestrator.protocol.attempt import Counted
 from orchestrator.protocol.encoding import Document, Hex32
 from orchestrator.protocol.errors import Refused
 from orchestrator.protocol.exchange import Confinement, Exchange
@@ -48,6 +49,11 @@ class Receipt(Document):
     views: Mapping[Role, Hex32] = Field(min_length=len(Role))
     transcript: Hex32 | None
     teardown: Teardown
+
+    @property
+    def counted(self) -> Counted | None:
+        approval = self.approvals.get(Role.EVALUATOR)
+        return approval.counted if approval else None
 
 
 class AlertAnswer(Document):

@@ -1,10 +1,11 @@
 """The release schema: each metric's finite grid, its recipients, and the ticks."""
 
+import builtins
 import math
 import re
 from decimal import Decimal
 from fractions import Fraction
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
@@ -46,6 +47,14 @@ class Range(Document):
         return int((Fraction(self.max) - Fraction(self.min)) / Fraction(self.step)) + 1
 
 
+class Ladder(Document):
+    """Blum and Hardt's rule: the owner is told `best` again unless a run beats it by `step`."""
+
+    step: DecimalText
+    best: DecimalText | None = None
+    better: Literal["higher", "lower"] = "higher"
+
+
 class Metric(Document):
     """A value is one of `levels` grid points, or the extra symbol `levels` itself: invalid."""
 
@@ -53,6 +62,7 @@ class Metric(Document):
     range: Range | None = None
     labels: tuple[Label, ...] = Field(default=(), max_length=256)
     to: tuple[Role, ...] = Field(default=(Role.EVALUATOR,), min_length=1, max_length=len(Role))
+    ladder: Ladder | None = None
 
     @model_validator(mode="after")
     def _has_one_grid(self) -> Self:
@@ -62,9 +72,48 @@ class Metric(Document):
             raise ValueError("a label or a recipient is repeated")
         return self
 
+    @model_validator(mode="after")
+    def _ladder_fits(self) -> Self:
+        if (ladder := self.ladder) is None:
+            return self
+        if self.range is None or set(self.to) != set(Role):
+            raise ValueError("a ladder needs a range, and both parties in `to`")
+        step, low, high = map(Fraction, (ladder.step, self.range.min, self.range.max))
+        if step <= 0 or step % Fraction(self.range.step) or (high - low) % step:
+            raise ValueError("a ladder's step is a multiple of the range's, and divides the range")
+        best = Fraction(ladder.best or low)
+        if not low <= best <= high or (best - low) % step:
+            raise ValueError("a ladder's best is a whole number of its steps into the range")
+        return self
+
     @property
     def levels(self) -> int:
         return self.range.levels if self.range else len(self.labels)
+
+    def symbols_for(self, role: Role) -> int:
+        """How many different symbols a completed run can show to `role`."""
+        if self.ladder is None or role is not Role.OWNER:
+            return self.levels + 1
+        rungs = self._rungs()
+        return len(rungs) + (self.ladder.best is None)
+
+    def shown_to(self, role: Role, symbol: int) -> int:
+        if self.ladder is None or role is not Role.OWNER:
+            return symbol
+        rungs = self._rungs()
+        climbed = Fraction(symbol - rungs.start, rungs.step)
+        if self.ladder.best is not None and (symbol == self.levels or climbed < 1):
+            return rungs.start
+        return symbol if symbol == self.levels else rungs[math.floor(climbed + Fraction(1, 2))]
+
+    def _rungs(self) -> builtins.range:
+        """The symbols that the ladder can still release, from the worst to the best."""
+        assert self.ladder and self.range
+        stride = int(Fraction(self.ladder.step) / Fraction(self.range.step))
+        best = None if self.ladder.best is None else self.symbol_for(float(self.ladder.best))
+        if self.ladder.better == "higher":
+            return range(best or 0, self.levels, stride)
+        return range(self.levels - 1 if best is None else best, -1, -stride)
 
     def symbol_for(self, value: Value | None) -> int:
         """The nearest grid point, halves going up. Anything off the grid's range is invalid."""

@@ -1,8 +1,11 @@
 """A party's Ed25519 key, and the requests that it signs."""
 
+from typing import Annotated
+
 from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
+from pydantic import AfterValidator
 
 from orchestrator.protocol import limits
 from orchestrator.protocol.encoding import labelled, u64
@@ -25,6 +28,9 @@ def parse_public_key(text: str) -> Ed25519PublicKey:
     if not isinstance(key, Ed25519PublicKey):
         raise ValueError("not an ssh-ed25519 public key, as `blindeval keygen` writes")
     return key
+
+
+PublicKeyText = Annotated[str, AfterValidator(lambda text: public_key_text(parse_public_key(text)))]
 
 
 def require_signature(key: Ed25519PublicKey, signature: bytes, message: bytes, what: str) -> None:

@@ -44,13 +44,13 @@ def score_table(scores: Sequence[Score], titles: Mapping[str, str]) -> Element:
     return table
 
 
-def legend(scores: Sequence[Score]) -> Element:
+def legend(scores: Sequence[Score], level: str) -> Element:
     charted = any(score.share is not None for score in scores)
     notes = ["Each line runs from 0% to 100%."] if charted else []
     if any(score.interval for score in scores):
         notes.append(
-            "The dot is the score. The bar is its 95% interval (Clopper-Pearson), which allows for "
-            "the number of prompts, but not for mistakes in marking."
+            f"The dot is the score. The bar is its {level} interval (Clopper-Pearson), which "
+            "allows for the number of prompts, but not for mistakes in marking."
         )
     if any(score.share is not None and not score.interval for score in scores):
         notes.append("A score has an interval only if the view says how many prompts it counts.")

@@ -13,6 +13,7 @@ from orchestrator.protocol.receipt import Receipt
 from orchestrator.protocol.roles import Outcome, Role
 from orchestrator.protocol.stock import STOCK_EVALUATIONS, STOCK_MODELS
 from orchestrator.protocol.view import View
+from orchestrator.report.attempts import attempt_cautions, attempt_label
 from orchestrator.report.scores import Results, Score, read_results
 from orchestrator.verification import Verified
 
@@ -57,9 +58,11 @@ def findings_of(verified: Verified) -> Findings:
     receipt = verified.receipt
     view = verified.views[0] if verified.views else None
     completed = receipt.outcome is Outcome.COMPLETED
-    results = read_results(view) if view and completed else Results((), {})
+    results = read_results(view, verified.attempts) if view and completed else Results((), {})
     headline, explanation = _verdict(receipt, view, results)
-    cautions = (*_about_the_run(receipt), *_about_the_scores(results))
+    if verified.standing:
+        headline += f" ({attempt_label(verified)})"
+    cautions = (*_about_the_run(receipt), *attempt_cautions(verified), *_about_the_scores(results))
     caveat, titles = _from_the_program(receipt.plan)
     return Findings(verified, view, results, headline, explanation, cautions, caveat, titles)
 

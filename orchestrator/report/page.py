@@ -6,15 +6,18 @@ from xml.etree.ElementTree import Element
 
 from attestation.errors import Check
 from orchestrator import plan_summary
+from orchestrator.ledger.standing import Standing
+from orchestrator.ledger.wording import case_lines, moment
 from orchestrator.protocol.capacity import capacity_bits
 from orchestrator.protocol.plan import Plan
 from orchestrator.protocol.receipt import Receipt
 from orchestrator.protocol.roles import SIMULATED_NOTICE, Outcome, Role
+from orchestrator.report.attempts import attempt_label, level_words
 from orchestrator.report.chart import grid_words, legend, metric_table, score_table
 from orchestrator.report.findings import Findings, how_the_model_ran
 from orchestrator.report.markup import Child, bullets, document, tag
 from orchestrator.statistics import GRADES
-from orchestrator.verification import NOT_SHOWN, VerificationFailed
+from orchestrator.verification import VerificationFailed, Verified
 
 _METRICS_NAMED = 6
 _NOT_PROOF = (
@@ -27,11 +30,12 @@ def verified_page(findings: Findings) -> bytes:
     receipt = findings.verified.receipt
     main = tag(
         "main",
-        _heading(receipt),
+        _heading(findings.verified),
         _verdict(findings),
         _scores(findings),
+        _cases(findings.verified.standing),
         _what_is_learned(receipt.plan),
-        _checks(findings.verified.checks, tag("p", NOT_SHOWN, kind="muted")),
+        _checks(findings.verified.checks, tag("p", findings.verified.not_shown, kind="muted")),
         _what_ran(receipt),
         tag(
             "footer",
@@ -57,17 +61,22 @@ def failure_page(failure: VerificationFailed) -> bytes:
     )
     stopped = tag("p", "Checking stopped at the first failure.", kind="muted")
     heading = tag("header", tag("p", "blindeval report", kind="eyebrow"))
-    main = tag("main", heading, verdict, _checks(failure.checks, stopped))
+    main = tag("main", heading, verdict, _cases(failure.standing), _checks(failure.checks, stopped))
     return document("NOT VERIFIED - blindeval report", tag("body", main))
 
 
-def _heading(receipt: Receipt) -> Element:
+def _heading(verified: Verified) -> Element:
+    receipt = verified.receipt
     facts = {
         "Model owner": receipt.plan.party(Role.OWNER).name,
         "Evaluator": receipt.plan.party(Role.EVALUATOR).name,
     }
     if approval := receipt.approvals.get(Role.EVALUATOR):
         facts["Approved"] = f"{datetime.fromtimestamp(approval.clock, UTC):%Y-%m-%d %H:%M} UTC"
+    if attempt := attempt_label(verified):
+        facts |= {"Benchmark": receipt.plan.benchmark, "Run": attempt}
+    if verified.standing:
+        facts["Ledger as of"] = moment(verified.standing.as_of)
     pairs = (tag("div", tag("dt", name), tag("dd", value)) for name, value in facts.items())
     return tag("header", tag("p", "blindeval report", kind="eyebrow"), tag("dl", *pairs))
 
@@ -107,9 +116,11 @@ def _scores(findings: Findings) -> Element | None:
     if view is None or not (results.scores or results.others):
         return None
     label = tag("span", "SIMULATED", kind="badge simulated") if receipt.simulated else None
-    parts: list[Child] = [tag("h2", f"Scores in the {view.role}'s view ", label)]
+    attempt = attempt_label(findings.verified)
+    parts: list[Child] = [tag("h2", f"Scores in the {view.role}'s view, {attempt} ", label)]
     if results.scores:
-        parts += [score_table(results.scores, findings.titles), legend(results.scores)]
+        level = level_words(findings.verified.attempts)
+        parts += [score_table(results.scores, findings.titles), legend(results.scores, level)]
     if results.others:
         stock = receipt.plan.programs.evaluation.is_stock
         parts.append(tag("h3", "Other figures") if results.scores else None)
@@ -118,6 +129,14 @@ def _scores(findings: Findings) -> Element | None:
         note = f"The view also holds {replies:,} of the model's replies. They are left out here."
         parts.append(tag("p", note, kind="muted"))
     return tag("section", *parts)
+
+
+def _cases(standing: Standing | None) -> Element | None:
+    if standing is None or not standing.reaching:
+        return None
+    told = (case_lines(case, standing.as_of) for case in standing.reaching)
+    parts = (part for title, *lines in told for part in (tag("h3", title), bullets(lines)))
+    return tag("section", tag("h2", "Cases"), *parts, kind="agreed")
 
 
 def _what_is_learned(plan: Plan) -> Element:
@@ -169,7 +188,8 @@ def _checks(checks: Sequence[Check], note: Element) -> Element:
 
 
 def _what_ran(receipt: Receipt) -> Element:
-    sections = list(plan_summary.sections(receipt.plan).items())[:-1]  # the last is shown above
+    agreed = plan_summary.sections(receipt.plan).items()
+    sections = [each for each in agreed if not each[0].startswith("What leaves")]  # shown above
     sections.append(("How the model was run", how_the_model_ran(receipt.plan)))
     commitments = receipt.manifest.commitments if receipt.manifest else {}
     if commitments:

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from fractions import Fraction
 
 from orchestrator.protocol.release import Metric, Value
+from orchestrator.protocol.roles import Role
 from orchestrator.protocol.view import View
 from orchestrator.statistics import GRADES, clopper_pearson, grade
 
@@ -76,20 +77,24 @@ class Results:
         return (self.others[name].number or 0) if name in self.others else 0
 
 
-def read_results(view: View) -> Results:
+def read_results(view: View, attempts: int = 1) -> Results:
+    """Intervals allow for this being the best of `attempts`."""
     values = view.metrics
     groups: dict[str, dict[str, Reading]] = {}
     for metric in view.release.metrics_for(view.role):
         group, _, last = metric.name.rpartition("/")
+        if metric.ladder and view.role is Role.OWNER:
+            last += " so far"  # It is no score of this run, so it must match no score's name.
         groups.setdefault(group, {})[last] = Reading(metric, values[metric.name])
-    scores = [score for group, rest in groups.items() if (score := _take_score(group, rest))]
+    taken = (_take_score(group, rest, attempts) for group, rest in groups.items())
+    scores = [score for score in taken if score]
     others = {each.metric.name: each for rest in groups.values() for each in rest.values()}
     return Results(tuple(scores), others)
 
 
-def _take_score(group: str, readings: dict[str, Reading]) -> Score | None:
+def _take_score(group: str, readings: dict[str, Reading], attempts: int) -> Score | None:
     """Removes from `readings` those that the score shows."""
-    score = _take_share(group, readings)
+    score = _take_share(group, readings, attempts)
     if "grade" in readings and readings["grade"].metric.labels == GRADES:
         label = readings.pop("grade").value
         score = replace(score or Score(group), grade=label if isinstance(label, str) else None)
@@ -101,7 +106,7 @@ def _take_score(group: str, readings: dict[str, Reading]) -> Score | None:
     return score
 
 
-def _take_share(group: str, readings: dict[str, Reading]) -> Score | None:
+def _take_share(group: str, readings: dict[str, Reading], attempts: int) -> Score | None:
     items = readings["items"].count if "items" in readings else None
     for measure, (share_name, count_name) in _MEASURES.items():
         share, passes = readings.get(share_name), readings.get(count_name)
@@ -110,12 +115,12 @@ def _take_share(group: str, readings: dict[str, Reading]) -> Score | None:
         if items is not None and passed is not None and passed <= items:
             score = replace(score, passed=passed)
             if items:
-                score = replace(
-                    score, share=passed / items, interval=clopper_pearson(passed, items)
-                )
+                interval = clopper_pearson(passed, items, attempts)
+                score = replace(score, share=passed / items, interval=interval)
             used = [count_name, "items"]
         elif share and share.is_share:
-            score = replace(score, share=share.number, interval=_interval_of_rounded(share, items))
+            covering = _interval_of_rounded(share, items, attempts)
+            score = replace(score, share=share.number, interval=covering)
             used = [share_name, *(["items"] if items is not None else [])]
         elif passes and passes.value is None and "items" in readings:
             used = [count_name, "items"]
@@ -129,7 +134,9 @@ def _take_share(group: str, readings: dict[str, Reading]) -> Score | None:
     return None
 
 
-def _interval_of_rounded(share: Reading, items: int | None) -> tuple[float, float] | None:
+def _interval_of_rounded(
+    share: Reading, items: int | None, attempts: int
+) -> tuple[float, float] | None:
     """Covers every count that rounds to this grid point. With none, the share is not a count's."""
     if not items or share.number is None or share.metric.range is None:
         return None
@@ -138,4 +145,4 @@ def _interval_of_rounded(share: Reading, items: int | None) -> tuple[float, floa
     most = min(items, math.floor((value + half_step) * items))
     if fewest > most:
         return None
-    return clopper_pearson(fewest, items)[0], clopper_pearson(most, items)[1]
+    return clopper_pearson(fewest, items, attempts)[0], clopper_pearson(most, items, attempts)[1]

@@ -8,13 +8,14 @@ import os
 from pathlib import Path
 
 from orchestrator.files import write_file
+from orchestrator.ledger.places import approvals_path
 from orchestrator.protocol.errors import BadInput, Refused
 from orchestrator.protocol.manifest import Approval
 
 
 class ApprovalBook:
     def __init__(self, key: Path, plan_digest: str) -> None:
-        self._folder = key.with_name(f"{key.name}.approvals") / plan_digest
+        self._folder = approvals_path(key) / plan_digest
 
     def require_free_or(self, instance: bytes) -> None:
         chosen = self._folder / "instance"

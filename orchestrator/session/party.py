@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar, Unpack
+from typing import TYPE_CHECKING, Any, ClassVar, Unpack
 
 from attestation.errors import Check
 from orchestrator.files import PathLike, write_new_file
@@ -30,6 +30,10 @@ from orchestrator.session.sources import Source
 from orchestrator.session.status import Status, status_of
 from orchestrator.session.workspace import Attested, Checked, Rehearsed, Reviewed, Sealed, Workspace
 
+if TYPE_CHECKING:
+    from orchestrator.ledger.counting import Tally
+    from orchestrator.session.counting import Counter
+
 
 @dataclass(frozen=True)
 class Attestation:
@@ -48,6 +52,7 @@ class Observer:
     def uploading(self, bundle: Bundle, done: int, total: int) -> None: ...
     def uploaded(self, bundle: Bundle, commitment: str) -> None: ...
     def reviewed(self, review: Review) -> None: ...
+    def tallied(self, tally: "Tally") -> None: ...
     def approved(self, approval: Approval) -> None: ...
     def waiting(self, status: Status) -> None: ...
 
@@ -88,6 +93,15 @@ class Party(ABC):
         """
         if self._inputs.setup.plan is None:
             return self._inputs.check_without_a_plan()
+        facts = self._check_files()
+        self._check_ledger()
+        return facts
+
+    def _check_ledger(self) -> None:
+        if self._inputs.setup.key:
+            self._observer.tallied(self._counter.before_launch())
+
+    def _check_files(self) -> dict[str, Any]:
         sources = self._inputs.sources()
         facts: dict[str, Any] = {"files": len(sources[0].files), "bytes": sources[0].size}
         if len(sources) > 1 and self.plan.program(self.role).shown == "open":
@@ -163,6 +177,8 @@ class Party(ABC):
             )
         self._workspace.save(Reviewed(manifest=review.manifest))
         self._observer.reviewed(review)
+        with contextlib.suppress(BlindevalError):  # `approve` will refuse, and say why.
+            self._observer.tallied(self._counter.before_approval(review.manifest))
         return review
 
     def approve(self) -> Status:
@@ -179,10 +195,11 @@ class Party(ABC):
             )
             raise Refused("out_of_order", f"cannot approve now: {cause}", "Run `review` first.")
         clock = self._refresh_evidence()
-        approval = Approval.sign(
-            self._inputs.key, reviewed.manifest, self._attested().exchange, clock
-        )
+        manifest, exchange = reviewed.manifest, self._attested().exchange
         with self._connect() as connection:
+            self._approvals.require_free_or(connection.instance)
+            counted = self._counter.count(manifest)
+            approval = Approval.sign(self._inputs.key, manifest, exchange, clock, counted)
             self._approvals.record(connection.instance, approval)
             state = connection.call("Approve", approval.encode(), pb.State)
         self._observer.approved(approval)
@@ -201,6 +218,7 @@ class Party(ABC):
         with contextlib.suppress(BlindevalError), self._connect() as connection:
             body = hashlib.sha256(result.receipt.read_bytes()).digest()
             connection.call("Acknowledge", body, pb.State)
+        self._counter.record_ending(result)
         return result
 
     def status(self) -> Status:
@@ -249,6 +267,7 @@ class Party(ABC):
     def _prepare(self, mock: PathLike | None, rehearse: bool) -> None:
         self.mock()
         self._check_once()
+        self._check_ledger()
         if rehearse and (mock or not self._has_passed(Rehearsed)):
             self.rehearse(mock).require_success()
 
@@ -264,7 +283,7 @@ class Party(ABC):
 
     def _check_once(self) -> None:
         if not self._has_passed(Checked):
-            self.check()
+            self._check_files()
 
     def _has_passed(self, kind: type[Checked | Rehearsed]) -> bool:
         """Whether the plan and the files are as they were when that step last succeeded."""
@@ -364,7 +383,13 @@ class Party(ABC):
 
     @property
     def _approvals(self) -> ApprovalBook:
-        return ApprovalBook(self._inputs.key_path.resolve(), self.plan.digest)
+        return ApprovalBook(self._inputs.key_path, self.plan.digest)
+
+    @property
+    def _counter(self) -> "Counter":
+        from orchestrator.session.counting import Counter
+
+        return Counter(self.role, self._inputs, self._workspace)
 
     def _fingerprint(self) -> str:
         parts = [self.plan.digest, *(source.fingerprint for source in self._inputs.sources())]

@@ -1,0 +1,316 @@
+"""`blindeval ledger`."""
+
+import re
+from decimal import Decimal
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from orchestrator.cli.output import Output, Verbs, verb
+from orchestrator.cli.passphrase import ask_passphrase, passphrase_file_option
+from orchestrator.protocol.errors import BadInput, Refused
+
+if TYPE_CHECKING:
+    from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
+    from orchestrator.ledger.book import Ledger
+    from orchestrator.ledger.entries import Spending
+    from orchestrator.ledger.history import History
+    from orchestrator.protocol.receipt import Receipt
+
+_KEY_HELP = "Your private key. Its ledger is beside it."
+_key_option = click.option("--key", type=Path, required=True, metavar="FILE", help=_KEY_HELP)
+_export_or_key_option = click.option("--key", type=Path, metavar="FILE", help=_KEY_HELP)
+_export_argument = click.argument("export", type=Path, required=False)
+
+
+@click.group(cls=Verbs)
+def ledger() -> None:
+    """List, export and verify a key's count of attempts, and set its budgets."""
+
+
+@ledger.command("list")
+@_export_argument
+@_export_or_key_option
+@click.option("--attempts", "each_attempt", is_flag=True, help="Also list every attempt.")
+@verb
+def list_counts(output: Output, export: Path | None, key: Path | None, each_attempt: bool) -> None:
+    """Show the counts in your ledger, or in an EXPORT."""
+    from orchestrator.ledger import listing
+    from orchestrator.ledger.exports import read_export
+
+    _require_one(export, key)
+    if key:
+        with _open(key) as book:
+            counts = listing.counts_in_store(book.store, each_attempt=each_attempt)
+    else:
+        history = read_export(str(export))
+        counts = listing.counts_in_export(history, each_attempt=each_attempt)
+        output.say(_signed_by(history))
+    for count in counts:
+        heading, *details = count.lines()
+        output.say(heading, bold=True)
+        for line in details:
+            output.say(f"  {line}")
+    if not counts:
+        output.say("No attempts.")
+    output.result({"counts": [count.fields() for count in counts]})
+
+
+@ledger.command("export")
+@_key_option
+@click.option("--receipt", type=Path, metavar="FILE", help="Disclose what bears on this receipt.")
+@click.option("--party", type=Path, metavar="PUB", help="Or all about this party.")
+@click.option("--all", "everyone", is_flag=True, help="Or all about every party.")
+@click.option("--out", type=Path, default="ledger.jsonl", show_default=True, metavar="FILE")
+@passphrase_file_option
+@verb
+def export_ledger(
+    output: Output, key: Path, out: Path, passphrase_file: Path | None, **choice: Any
+) -> None:
+    """Write a signed copy for readers. It holds no name and no score."""
+    from orchestrator.files import write_file
+    from orchestrator.ledger.exports import export_bytes, require_replaceable
+
+    require_replaceable(out)
+    with _open(key) as book:
+        series = _series_to_disclose(book, **choice)
+        write_file(
+            out, export_bytes(book.store, _unlock(key, passphrase_file), series), private=False
+        )
+    output.say(f"Wrote {out}, which discloses {len(series):,} count(s) and withholds the rest.")
+    output.result({"export": out, "counts": len(series)})
+
+
+@ledger.command("verify")
+@_export_argument
+@_export_or_key_option
+@click.option("--keeper", type=Path, metavar="PUB", help="The key that must have signed it.")
+@click.option(
+    "--receipt",
+    "receipts",
+    type=Path,
+    multiple=True,
+    metavar="FILE",
+    help="An earlier receipt that it must agree with; repeatable.",
+)
+@click.option(
+    "--earlier",
+    type=Path,
+    multiple=True,
+    metavar="FILE",
+    help="An earlier export that it must continue; repeatable.",
+)
+@verb
+def verify_ledger(
+    output: Output,
+    export: Path | None,
+    key: Path | None,
+    keeper: Path | None,
+    receipts: tuple[Path, ...],
+    earlier: tuple[Path, ...],
+) -> None:
+    """Check your whole ledger, or an EXPORT, and that it continues what was signed before."""
+    from orchestrator.keys import read_public_key
+    from orchestrator.ledger.audit import audit
+    from orchestrator.ledger.exports import read_export
+    from orchestrator.ledger.standing import require_agrees
+
+    _require_one(export, key)
+    if not (key or keeper or receipts or earlier):
+        problem = "anyone can sign an export, so it proves nothing until it is tied to a key"
+        raise BadInput("no_anchor", problem, "Pass --keeper, --receipt or --earlier.")
+    if key:
+        with _open(key) as book:
+            history = audit(book.store)
+    else:
+        history = read_export(str(export))
+    checkpoint = history.checkpoint
+    if keeper and read_public_key(keeper)[0] != checkpoint.keeper:
+        raise Refused("wrong_ledger", f"the ledger is not signed with the key in {keeper}")
+    series = history.disclosed_series()
+    attempts, cases = sum(len(s.attempts) for s in series), sum(len(s.cases) for s in series)
+    output.check("checkpoint", True, f"it covers all {checkpoint.size:,} entries")
+    output.check("counts", True, f"{attempts:,} attempt(s) and {cases:,} case(s) are in order")
+    for path in receipts:
+        receipt = _read_receipt(path)
+        if receipt.counted is None:
+            problem = f"the evaluator never approved the run in {path}, so it holds no checkpoint"
+            raise BadInput("no_checkpoint", problem, "Pass another receipt.")
+        require_agrees(history, receipt)
+        output.check("receipt", True, f"the ledger continues the history in {path}")
+    for path in earlier:
+        history.require_extends(read_export(path).checkpoint)
+        output.check("earlier export", True, f"the ledger continues the history in {path}")
+    output.say(f"VERIFIED. {_signed_by(history)}", bold=True)
+    signed = checkpoint.model_dump()
+    output.result({"verified": True, "checkpoint": signed, "attempts": attempts, "cases": cases})
+
+
+@ledger.command()
+@_key_option
+@click.option("--party", type=Path, metavar="PUB", help="The other party. Default: each one.")
+@click.option("--benchmark", metavar="NAME", help="For an evaluator. Default: each one.")
+@click.option("--attempts", metavar="N|none", help="The most attempts.")
+@click.option("--bits", metavar="N|none", help="The most bits that can reach the other party.")
+@click.option("--calls", metavar="N|none", help="The most calls to the model.")
+@passphrase_file_option
+@verb
+def budget(
+    output: Output,
+    key: Path,
+    party: Path | None,
+    benchmark: str | None,
+    passphrase_file: Path | None,
+    **given: str | None,
+) -> None:
+    """Set a lifetime budget. Approval is refused once it is spent."""
+    from orchestrator.keys import read_public_key
+    from orchestrator.ledger.budgets import amount
+
+    limits = dict(_limit(name, text) for name, text in given.items() if text is not None)
+    if not limits:
+        raise BadInput("bad_usage", "no budget is given", "Pass --attempts, --bits or --calls.")
+    other = read_public_key(party) if party else None
+    with _open(key) as book:
+        book.set_budget(_unlock(key, passphrase_file), limits, other, benchmark)
+    whom = other[1] if other else "each party"
+    scope = f"{whom}, as an owner on the benchmark {benchmark}" if benchmark else whom
+    for total, most in limits.items():
+        unlimited = f"no limit on {total.removeprefix('centi')}"
+        output.say(f"For {scope}: {unlimited if most is None else amount(total, most)}.")
+    budgets = {name: text for name, text in given.items() if text is not None}
+    output.result({"party": other and other[0], "benchmark": benchmark, "budget": budgets})
+
+
+@ledger.command("add-benchmark")
+@click.argument("name")
+@_key_option
+@passphrase_file_option
+@verb
+def add_benchmark(output: Output, name: str, key: Path, passphrase_file: Path | None) -> None:
+    """Let plans use a new benchmark NAME, whose counts start at 1."""
+    from orchestrator.protocol.plan import BENCHMARK_NAME
+
+    if not re.fullmatch(BENCHMARK_NAME, name):
+        advice = "Use up to 64 lower-case letters, digits, dots, hyphens and underscores."
+        raise BadInput("bad_name", f"{name} cannot name a benchmark", advice)
+    with _open(key) as book:
+        book.add_benchmark(_unlock(key, passphrase_file), name)
+    output.say(f'A plan can now say benchmark = "{name}".')
+    output.result({"benchmark": name})
+
+
+@ledger.command("add-party")
+@click.argument("public_key", type=Path, metavar="PUB")
+@_key_option
+@click.option("--same-as", type=Path, metavar="PUB", help="Its earlier key. The counts go on.")
+@click.option("--distinct", is_flag=True, help="It is another party, whatever its name.")
+@passphrase_file_option
+@verb
+def add_party(
+    output: Output,
+    public_key: Path,
+    key: Path,
+    same_as: Path | None,
+    distinct: bool,
+    passphrase_file: Path | None,
+) -> None:
+    """Say whose a new key is."""
+    from orchestrator.keys import read_public_key
+
+    if distinct == bool(same_as):
+        raise BadInput("bad_usage", "say whose key it is", "Pass either --same-as or --distinct.")
+    new, earlier = read_public_key(public_key), read_public_key(same_as)[0] if same_as else None
+    with _open(key) as book:
+        peer = book.add_party(_unlock(key, passphrase_file), *new, same_as=earlier)
+    counts = "its own counts" if distinct else "the counts, budgets and cases of its earlier key"
+    output.say(f"{peer.name} has {counts}.")
+    output.result({"key": peer.key, "name": peer.name, "first_key": peer.account})
+
+
+@ledger.command()
+@_key_option
+@passphrase_file_option
+@verb
+def init(output: Output, key: Path, passphrase_file: Path | None) -> None:
+    """Start a ledger for a key that `blindeval keygen` did not make."""
+    from orchestrator.ledger.store import create_ledger
+
+    path = create_ledger(key, _unlock(key, passphrase_file))
+    output.say(f"Wrote {path}. Keep it beside the key, and back it up with the key.")
+    output.result({"ledger": path})
+
+
+def _open(key: Path) -> "Ledger":
+    from orchestrator.ledger.book import Ledger
+
+    if not key.is_file() or key.suffix in (".pub", ".ledger"):
+        raise BadInput("bad_private_key", f"{key} is not a private key", "Pass your .key file.")
+    return Ledger(key)
+
+
+def _unlock(key: Path, passphrase_file: Path | None) -> "Ed25519PrivateKey":
+    from orchestrator.keys import read_private_key
+
+    return read_private_key(key, passphrase_file or ask_passphrase)
+
+
+def _require_one(export: Path | None, key: Path | None) -> None:
+    if (export is None) == (key is None):
+        raise BadInput("bad_usage", "name one ledger", "Pass either an export or --key.")
+
+
+def _signed_by(history: "History") -> str:
+    from orchestrator.ledger.wording import moment
+
+    return f"Signed at {moment(history.checkpoint.clock)} by {history.checkpoint.keeper}."
+
+
+def _read_receipt(path: Path) -> "Receipt":
+    """Only its checkpoint is used, and the ledger's own key signs that."""
+    from orchestrator.files import read_json
+    from orchestrator.protocol import limits
+    from orchestrator.protocol.receipt import open_receipt
+
+    receipt = open_receipt(read_json(path, "the receipt", limits.RECEIPT_BYTES))
+    if receipt.counted:
+        commitments = receipt.manifest.commitments if receipt.manifest else {}
+        receipt.counted.verify(receipt.plan, receipt.instance_key, commitments)
+    return receipt
+
+
+def _series_to_disclose(
+    book: "Ledger", receipt: Path | None, party: Path | None, everyone: bool
+) -> list[str]:
+    from orchestrator.keys import read_public_key
+    from orchestrator.ledger.accounts import known_peer
+    from orchestrator.ledger.listing import counts_in_store
+
+    advice = "Pass one of --receipt, --party and --all."
+    if sum(map(bool, (receipt, party, everyone))) > 1:
+        raise BadInput("bad_usage", "the choices of what to disclose conflict", advice)
+    if receipt:
+        if attempt := book.attempt(_read_receipt(receipt).plan.digest):
+            return [attempt.series]
+        raise Refused("unknown_attempt", f"this key never approved the run in {receipt}")
+    counts = counts_in_store(book.store)
+    if party:
+        if (peer := known_peer(book.store, read_public_key(party)[0])) is None:
+            raise Refused("unknown_party", f"the ledger has never seen the key in {party}")
+        counts = [count for count in counts if count.account == peer.account]
+    elif len({count.account for count in counts}) > 1 and not everyone:
+        problem = "the ledger is about several parties, and an export would show each to the rest"
+        raise BadInput("whose_export", problem, advice)
+    return [count.last.series for count in counts]
+
+
+def _limit(name: str, text: str) -> tuple["Spending", int | None]:
+    totals: dict[str, Spending] = {"attempts": "attempts", "bits": "centibits", "calls": "calls"}
+    if text == "none":
+        return totals[name], None
+    places = r"(\.[0-9]{1,2})?" if name == "bits" else ""
+    if not re.fullmatch(rf"[0-9]{{1,13}}{places}", text):
+        raise BadInput("bad_usage", f"--{name} cannot be {text}", "Give a number, or none.")
+    return totals[name], int(Decimal(text) * (100 if name == "bits" else 1))

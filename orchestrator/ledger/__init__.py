@@ -1,0 +1,1 @@
+"""A party's own record of the attempts that it approved, and of the cases about them."""

@@ -1,0 +1,27 @@
+"""Reads a whole ledger back, and checks everything that is derived from its entries."""
+
+from collections.abc import Iterator
+
+from orchestrator.ledger import tree
+from orchestrator.ledger.entries import decode_entry
+from orchestrator.ledger.history import History, Leaf
+from orchestrator.ledger.store import Store
+from orchestrator.protocol.attempt import hash_leaf, seal_of
+
+
+def audit(store: Store) -> History:
+    """The ledger's history, with nothing withheld."""
+    checkpoint = store.checkpoint
+    history = History(checkpoint, _leaves(store, checkpoint.size))
+    for position, (topics, data) in enumerate(store.rows(checkpoint.size)):
+        leaf = hash_leaf(seal_of(data), topics)
+        for level, offset, found in tree.new_nodes(history.nodes, position, leaf):
+            if store.node(level, offset) != found:
+                raise store.damaged(f"its tree does not match entry {position:,}")
+        if not store.is_named(decode_entry(data), position):
+            raise store.damaged(f"its index has lost entry {position:,}")
+    return history
+
+
+def _leaves(store: Store, size: int) -> Iterator[Leaf]:
+    return (Leaf(topics, seal_of(entry), entry) for topics, entry in store.rows(size))

@@ -1,0 +1,131 @@
+"""A key's ledger, as the parties' steps and the commands use it."""
+
+import contextlib
+import time
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
+from orchestrator.files import PathLike
+from orchestrator.ledger import accounts, casework, counting, tree
+from orchestrator.ledger.cases import Case
+from orchestrator.ledger.counting import Files, Tally
+from orchestrator.ledger.entries import Benchmark, Budget, Ended, Filed, Peer, Spending
+from orchestrator.ledger.events import SignedEvent
+from orchestrator.ledger.store import Store
+from orchestrator.protocol.attempt import Attempt, Counted
+from orchestrator.protocol.errors import BadInput
+from orchestrator.protocol.manifest import Manifest
+from orchestrator.protocol.plan import Plan
+from orchestrator.protocol.release import Value
+from orchestrator.protocol.roles import Outcome, Role
+
+
+class Ledger(contextlib.AbstractContextManager["Ledger"]):
+    """Found by its key's path. Reading needs no more; each write takes the key, to sign."""
+
+    def __init__(self, key_path: PathLike, clock: Callable[[], float] = time.time) -> None:
+        self.store = Store(Path(key_path), clock)
+
+    def __exit__(self, *_: object) -> None:
+        self.store.close()
+
+    # Attempts.
+
+    def tally(self, plan: Plan, role: Role, manifest: Manifest | None, files: Files) -> Tally:
+        """What approving would make of the count, or the refusal that it would meet."""
+        self.store.require_keeper(plan.party(role).public_key)
+        self.store.require_writable()
+        with self.store.reading():
+            return counting.tally(self.store, plan, role, manifest, files)
+
+    def count(
+        self,
+        key: Ed25519PrivateKey,
+        plan: Plan,
+        role: Role,
+        manifest: Manifest,
+        files: Files,
+    ) -> Counted:
+        """Record an attempt, once for each plan, and prove that it is recorded."""
+        with self.store.writing(key):
+            counting.record_attempt(self.store, plan, role, manifest, files)
+            ((position, attempt),) = self.store.find(Attempt, plan.digest, last=1)
+        checkpoint = self.store.checkpoint
+        path = tree.inclusion_proof(self.store.node, position, checkpoint.size)
+        hashes = tuple(each.hex() for each in path)
+        return Counted(attempt=attempt, position=position, path=hashes, checkpoint=checkpoint)
+
+    def attempt(self, plan_digest: str) -> Attempt | None:
+        return self.store.latest(Attempt, plan_digest)
+
+    def outcome(self, plan_digest: str) -> Outcome | None:
+        ended = self.store.latest(Ended, plan_digest)
+        return ended.outcome if ended else None
+
+    def record_ending(
+        self,
+        key: Ed25519PrivateKey,
+        plan: Plan,
+        outcome: Outcome,
+        metrics: Mapping[str, Value | None],
+    ) -> None:
+        with self.store.writing(key):
+            counting.record_ending(self.store, plan, outcome, metrics)
+
+    # What the keeper decides.
+
+    def add_party(
+        self, key: Ed25519PrivateKey, public_key: str, name: str, same_as: str | None = None
+    ) -> Peer:
+        with self.store.writing(key):
+            return accounts.add_peer(self.store, public_key, name, same_as)
+
+    def add_benchmark(self, key: Ed25519PrivateKey, name: str) -> None:
+        with self.store.writing(key):
+            accounts.add_benchmark(self.store, name)
+
+    def set_budget(
+        self,
+        key: Ed25519PrivateKey,
+        limits: Mapping[Spending, int | None],
+        party: tuple[str, str] | None = None,
+        benchmark: str | None = None,
+    ) -> None:
+        """`party` is a public key and a name. Without it, or a benchmark, it holds for each."""
+        store, account = self.store, None
+        with store.writing(key):
+            if benchmark is not None and not store.latest(Benchmark, benchmark):
+                problem = f"the ledger knows no benchmark {benchmark}"
+                advice = "An evaluator adds one with `blindeval ledger add-benchmark`."
+                raise BadInput("unknown_benchmark", problem, advice)
+            if party:
+                peer = accounts.known_peer(store, party[0]) or accounts.peer_for(store, *party)
+                accounts.record_peer(store, peer)
+                account = peer.account
+            for total, most in limits.items():
+                now = store.now()
+                store.append(
+                    Budget(clock=now, account=account, benchmark=benchmark, total=total, most=most)
+                )
+
+    # Cases.
+
+    def file(self, key: Ed25519PrivateKey, first: SignedEvent, *more: SignedEvent) -> Case:
+        """File all the events or none, and return the case of the last."""
+        with self.store.writing(key):
+            return [casework.file_event(self.store, each) for each in (first, *more)][-1]
+
+    def cases(self) -> list[Case]:
+        return casework.cases_named(self.store, "opened")
+
+    def case(self, id_or_prefix: str) -> Case:
+        if case := casework.load_case(self.store, id_or_prefix):
+            return case
+        ids = (filed.signed.event.case for _, filed in self.store.find(Filed, "opened"))
+        found = [each for each in ids if id_or_prefix and each.startswith(id_or_prefix)]
+        if len(found) != 1:
+            problem = f"{len(found) or 'no'} cases have an id that starts with {id_or_prefix}"
+            raise BadInput("unknown_case", problem, "See `blindeval case list`.")
+        return self.case(found[0])

@@ -1,0 +1,140 @@
+"""Decides whether an attempt may be approved, and writes it down."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from orchestrator.ledger import accounts, budgets, casework, ladders
+from orchestrator.ledger.entries import Ended, Peer, Sent, Spending
+from orchestrator.ledger.store import Store
+from orchestrator.protocol.attempt import Attempt, Terms
+from orchestrator.protocol.capacity import capacity_bits
+from orchestrator.protocol.encoding import canonical_json
+from orchestrator.protocol.errors import Refused
+from orchestrator.protocol.manifest import Manifest
+from orchestrator.protocol.plan import Plan
+from orchestrator.protocol.release import Value
+from orchestrator.protocol.roles import Bundle, Outcome, Role
+
+_JUDGE_FOLDER = "judge/"
+
+# For each of the keeper's own uploads, each file's path and digest.
+Files = Mapping[Bundle, Mapping[str, str]]
+
+
+@dataclass(frozen=True)
+class Tally:
+    """Where a series stands with this attempt in it. An owner's series spans all benchmarks."""
+
+    peer: Peer
+    benchmark: str | None
+    series: str
+    totals: Mapping[Spending, int]
+    limits: Mapping[Spending, int]
+
+    @property
+    def number(self) -> int:
+        return self.totals["attempts"]
+
+    @property
+    def whose(self) -> str:
+        return self.peer.name + (f" on the benchmark {self.benchmark}" if self.benchmark else "")
+
+    def describe(self) -> str:
+        totals = "; ".join(budgets.spent(name, n, self.limits) for name, n in self.totals.items())
+        return f"With this attempt, your ledger has {self.whose} at {totals}."
+
+
+def tally(store: Store, plan: Plan, role: Role, manifest: Manifest | None, files: Files) -> Tally:
+    """Raises if anything known so far forbids the attempt. Writes nothing."""
+    commitments = manifest.commitments if manifest else {}
+    other, contents = plan.party(role.other), _contents(store, files)
+    peer = accounts.peer_for(store, other.public_key, other.name)
+    benchmark = plan.benchmark if role is Role.EVALUATOR else None
+    if benchmark:
+        accounts.require_benchmark(store, benchmark, contents.get(Bundle.PROMPTS))
+    series = store.pseudonym("series", role, peer.account, benchmark or "")
+    scorer = _scorer(store, plan, commitments, files)
+    casework.require_no_case(store, Terms.of(plan, commitments), series, scorer, contents)
+    limits = budgets.limits_for(store, peer.account, benchmark)
+    if counted := store.latest(Attempt, plan.digest):
+        if manifest and manifest.instance_key != counted.instance_key:
+            problem = f"attempt {counted.number} under this plan was on another enclave"
+            raise Refused("second_instance", problem, "Another attempt needs a new run_id.")
+        return Tally(peer, benchmark, series, totals_of(counted), limits)
+    if role is Role.EVALUATOR:
+        ladders.require_ladders(store, series, plan.release)
+    # What a run really used is not released, so each attempt costs all that its plan allows.
+    cost: dict[Spending, int] = {
+        "attempts": 1,
+        "centibits": round(capacity_bits(plan, role.other) * 100),
+        "calls": plan.budgets.calls,
+    }
+    spent = totals_of(last) if (last := last_attempt(store, series)) else {}
+    totals = {total: count + spent.get(total, 0) for total, count in cost.items()}
+    found = Tally(peer, benchmark, series, totals, limits)
+    budgets.require_within(totals, limits, found.whose)
+    return found
+
+
+def record_attempt(store: Store, plan: Plan, role: Role, manifest: Manifest, files: Files) -> None:
+    """Called while writing, so that no other approval can come between the check and the entry."""
+    found, terms = tally(store, plan, role, manifest, files), Terms.of(plan, manifest.commitments)
+    if (counted := store.latest(Attempt, plan.digest)) and counted.terms == terms:
+        return
+    accounts.record_peer(store, found.peer)
+    if found.benchmark:
+        accounts.add_benchmark(store, found.benchmark)
+    now, contents = store.now(), _contents(store, files)
+    store.append(
+        Sent(clock=now, plan_digest=plan.digest, benchmark=plan.benchmark, contents=contents)
+    )
+    attempt = Attempt(
+        clock=now,
+        keeper=role,
+        series=found.series,
+        number=found.number,
+        scorer=_scorer(store, plan, manifest.commitments, files),
+        instance_key=manifest.instance_key,
+        terms=terms,
+        centibits=found.totals["centibits"],
+        calls=found.totals["calls"],
+    )
+    store.append(attempt, [] if counted else [f"first in {found.series}"])
+
+
+def record_ending(
+    store: Store, plan: Plan, outcome: Outcome, metrics: Mapping[str, Value | None]
+) -> None:
+    attempt = store.latest(Attempt, plan.digest)
+    if attempt is None or store.latest(Ended, plan.digest):
+        return
+    series = attempt.series
+    store.append(Ended(clock=store.now(), series=series, plan_digest=plan.digest, outcome=outcome))
+    if outcome is Outcome.COMPLETED and attempt.keeper is Role.EVALUATOR:
+        ladders.record_ladders(store, series, plan.release, metrics)
+
+
+def last_attempt(store: Store, series: str) -> Attempt | None:
+    """The highest number. The latest entry may be a second approval of an earlier attempt."""
+    return store.latest(Attempt, f"first in {series}")
+
+
+def totals_of(attempt: Attempt) -> dict[Spending, int]:
+    return {"attempts": attempt.number, "centibits": attempt.centibits, "calls": attempt.calls}
+
+
+def _contents(store: Store, files: Files) -> dict[Bundle, str]:
+    return {
+        bundle: store.pseudonym("content", *sorted(digests.values()))
+        for bundle, digests in files.items()
+    }
+
+
+def _scorer(store: Store, plan: Plan, commitments: Mapping[Bundle, str], files: Files) -> str:
+    """The program, its settings and any judge. An owner knows the program only by commitment."""
+    program = plan.programs.evaluation
+    code = files.get(Bundle.EVALUATION_PROGRAM) or commitments.get(Bundle.EVALUATION_PROGRAM)
+    prompts = files.get(Bundle.PROMPTS, {})
+    judge = {path: each for path, each in prompts.items() if path.startswith(_JUDGE_FOLDER)}
+    described = canonical_json([program.code, program.settings, code, judge])
+    return store.pseudonym("scorer", described.decode())

@@ -1,0 +1,137 @@
+"""Every kind of entry but the attempt itself, and the names under which entries are found."""
+
+import json
+import unicodedata
+from collections.abc import Mapping
+from typing import Literal
+
+from orchestrator.ledger.events import Opened, SignedEvent
+from orchestrator.protocol.attempt import Attempt, Entry, Total
+from orchestrator.protocol.encoding import Clock, Document, Hex32
+from orchestrator.protocol.errors import Refused
+from orchestrator.protocol.plan import BenchmarkName
+from orchestrator.protocol.release import Ladder
+from orchestrator.protocol.roles import Bundle, Outcome
+from orchestrator.protocol.signing import PublicKeyText
+
+Spending = Literal["attempts", "centibits", "calls"]
+
+
+class Ended(Entry):
+    kind: Literal["ended"] = "ended"
+    series: Hex32
+    plan_digest: Hex32
+    outcome: Outcome
+
+    @property
+    def topics(self) -> tuple[str, ...]:
+        return (self.series,)
+
+
+class Reach(Document):
+    """All that another owner's export needs of a case that holds a scorer."""
+
+    scorer: Hex32
+    arbiter: PublicKeyText | None
+    lapses_at: Clock | None
+
+
+class Filed(Entry):
+    """A case's event. A hold on a scorer has `reach`, and so has each later ruling on it."""
+
+    kind: Literal["filed"] = "filed"
+    series: Hex32
+    signed: SignedEvent
+    reach: Reach | None = None
+
+    @property
+    def topics(self) -> tuple[str, ...]:
+        return (self.series, self.reach.scorer) if self.reach else (self.series,)
+
+
+# The rest have no topic, so they never leave the ledger.
+
+
+class Peer(Entry):
+    """Another party. `account` is the first key that it used."""
+
+    kind: Literal["peer"] = "peer"
+    key: PublicKeyText
+    name: str
+    account: PublicKeyText
+
+
+class Benchmark(Entry):
+    kind: Literal["benchmark"] = "benchmark"
+    name: BenchmarkName
+
+
+class Sent(Entry):
+    """The content of the keeper's own uploads, which is the same under any salt."""
+
+    kind: Literal["sent"] = "sent"
+    plan_digest: Hex32
+    benchmark: BenchmarkName
+    contents: Mapping[Bundle, Hex32]
+
+
+class Budget(Entry):
+    """A ceiling on one total. No `account` or `benchmark` means each; no `most` means none."""
+
+    kind: Literal["budget"] = "budget"
+    account: PublicKeyText | None
+    benchmark: BenchmarkName | None
+    total: Spending
+    most: Total | None
+
+
+class Rung(Entry):
+    """Where a metric's Ladder stands in one series."""
+
+    kind: Literal["rung"] = "rung"
+    series: Hex32
+    metric: str
+    ladder: Ladder
+
+
+_KINDS: dict[str, type[Entry]] = {
+    kind.model_fields["kind"].default: kind
+    for kind in (Attempt, Ended, Filed, Peer, Benchmark, Sent, Budget, Rung)
+}
+
+
+def decode_entry(data: bytes) -> Entry:
+    try:
+        kind = _KINDS[json.loads(data)["kind"]]
+    except (ValueError, KeyError, TypeError, RecursionError):
+        problem = "a ledger entry is of no known kind"
+        raise Refused("malformed", problem, "Upgrade blindeval, if it is a newer one's.") from None
+    return kind.decode(data)
+
+
+def plain_name(name: str) -> str:
+    return "".join(filter(str.isalnum, unicodedata.normalize("NFKC", name).casefold())) or name
+
+
+def names_of(entry: Entry) -> list[str]:
+    """What the store indexes an entry under, within its kind."""
+    match entry:
+        case Attempt():
+            return [f"series {entry.series}", entry.terms.plan_digest]
+        case Ended():
+            return [entry.plan_digest]
+        case Filed(signed=SignedEvent(event=event)):
+            opened = ["opened", f"opened {entry.series}"] if isinstance(event, Opened) else []
+            return [event.case, *opened]
+        case Peer():
+            name = plain_name(entry.name)
+            return [f"key {entry.key}", f"name {name}", f"account {entry.account}"]
+        case Benchmark():
+            return [entry.name]
+        case Sent():
+            return [entry.plan_digest, *(f"{b} {each}" for b, each in entry.contents.items())]
+        case Budget():
+            return [f"{entry.total} {entry.account} {entry.benchmark}"]
+        case Rung():
+            return [f"{entry.series} {entry.metric}"]
+    raise TypeError(type(entry))

@@ -1,0 +1,136 @@
+"""What can be said in a case. An event is signed anywhere, and filed later by a ledger's keeper."""
+
+from typing import Annotated, Literal, Self
+
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from pydantic import Field
+
+from orchestrator.protocol.attempt import Total
+from orchestrator.protocol.encoding import Clock, Document, Hex, Hex32, digest, labelled
+from orchestrator.protocol.roles import Bundle, Role
+from orchestrator.protocol.signing import (
+    PublicKeyText,
+    parse_public_key,
+    public_key_text,
+    require_signature,
+)
+
+NOTE_CHARACTERS = 2000
+
+CaseId = Annotated[str, Field(pattern=r"^[0-9a-f]{32}$")]
+Note = Annotated[str, Field(max_length=NOTE_CHARACTERS)]
+Word = Annotated[str, Field(pattern=r"^[a-z][a-z0-9_]{0,63}$")]
+
+
+class Opened(Document):
+    """`alert` is any value that tells this alert from another with the same source and reason."""
+
+    kind: Literal["opened"] = "opened"
+    plan_digest: Hex32
+    source: Word
+    reason: Word
+    alert: Hex32
+    clock: Clock
+    receipt: Hex32 | None = None
+    evidence: Hex32 | None = None
+    note: Note = ""
+
+    @property
+    def case(self) -> str:
+        parts = (self.plan_digest, self.source, self.reason, self.alert)
+        return digest("case", *(part.encode() for part in parts))[:16].hex()
+
+
+class _InCase(Document):
+    case: CaseId
+    clock: Clock
+
+
+class Contained(_InCase):
+    """What became known after the case was opened. `containment_ms` is an upper bound."""
+
+    kind: Literal["contained"] = "contained"
+    containment_ms: Total | None = None
+    receipt: Hex32 | None = None
+    evidence: Hex32 | None = None
+
+
+class Quarantined(_InCase):
+    kind: Literal["quarantined"] = "quarantined"
+    bundle: Bundle
+
+
+class Suspended(_InCase):
+    kind: Literal["suspended"] = "suspended"
+    role: Role
+
+
+class ScorerHeld(_InCase):
+    kind: Literal["scorer_held"] = "scorer_held"
+
+
+class Noted(_InCase):
+    kind: Literal["noted"] = "noted"
+    note: Note
+
+
+class Rescored(_InCase):
+    """`findings` is the digest of the arbiter's own record, since a ledger holds no score."""
+
+    kind: Literal["rescored"] = "rescored"
+    scorer: str = Field(min_length=1, max_length=200)
+    evidence: Hex32
+    findings: Hex32
+    agrees: bool | None = None
+    note: Note = ""
+
+
+class Resolved(_InCase):
+    """An upheld alert strikes the result, and its measures stay unless `lift` ends them."""
+
+    kind: Literal["resolved"] = "resolved"
+    verdict: Literal["upheld", "revoked"]
+    lift: bool = False
+    round: int = Field(default=1, ge=1, lt=2**32)
+    note: Note = ""
+
+
+Measure = Quarantined | Suspended | ScorerHeld
+Event = Opened | Contained | Quarantined | Suspended | ScorerHeld | Noted | Rescored | Resolved
+
+
+class Signature(Document):
+    key: PublicKeyText
+    signature: Hex
+
+
+class SignedEvent(Document):
+    version: Literal[1] = 1
+    event: Event = Field(discriminator="kind")
+    signatures: tuple[Signature, ...] = Field(min_length=1, max_length=3)
+
+    @property
+    def signers(self) -> frozenset[str]:
+        """The keys that signed. Raises if any signature is false."""
+        for each in self.signatures:
+            key, signature = parse_public_key(each.key), bytes.fromhex(each.signature)
+            require_signature(key, signature, _signed_bytes(self.event), "a case's event")
+        return frozenset(each.key for each in self.signatures)
+
+    def countersigned(self, key: Ed25519PrivateKey) -> Self:
+        added = _signature(self.event, key)
+        others = (each for each in self.signatures if each.key != added.key)
+        return self.model_copy(update={"signatures": (*others, added)})
+
+
+def sign(event: Event, key: Ed25519PrivateKey) -> SignedEvent:
+    return SignedEvent(event=event, signatures=(_signature(event, key),))
+
+
+def _signature(event: Event, key: Ed25519PrivateKey) -> Signature:
+    signature = key.sign(_signed_bytes(event)).hex()
+    return Signature(key=public_key_text(key.public_key()), signature=signature)
+
+
+def _signed_bytes(event: Event) -> bytes:
+    return labelled("case event", event.encode())

@@ -1,0 +1,97 @@
+"""A ledger as a file for others: a signed checkpoint, then one line of JSON for each leaf."""
+
+import json
+import re
+from collections.abc import Collection, Iterator
+from pathlib import Path
+from typing import Any, Literal
+
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
+from orchestrator.files import PathLike, parse_json, read_text
+from orchestrator.ledger.history import History, Leaf
+from orchestrator.ledger.store import Store
+from orchestrator.protocol.attempt import Attempt, Checkpoint, seal_of
+from orchestrator.protocol.encoding import Document, canonical_json
+from orchestrator.protocol.errors import BadInput, Refused
+from orchestrator.protocol.signing import public_key_text
+
+EXPORT_BYTES = 1024**3
+_DIGEST = re.compile("[0-9a-f]{64}")
+_HOW = "Pass the file that `blindeval ledger export` wrote."
+
+
+class Heading(Document):
+    format: Literal["blindeval-ledger"]
+    version: Literal[1]
+    checkpoint: Checkpoint
+
+
+def export_bytes(store: Store, key: Ed25519PrivateKey, series: Collection[str]) -> bytes:
+    """Discloses those series, and the holds on their scorers. The checkpoint is signed now."""
+    store.require_keeper(public_key_text(key.public_key()))
+    with store.reading():
+        checkpoint = store.sign_checkpoint(key, store.checkpoint.size)
+    shown = set(series)
+    for each in series:
+        shown.update(attempt.scorer for _, attempt in store.find(Attempt, f"series {each}"))
+    lines = [Heading(format="blindeval-ledger", version=1, checkpoint=checkpoint).encode()]
+    for topics, entry in store.rows(checkpoint.size):
+        if shown.isdisjoint(topics):
+            lines.append(canonical_json({"seal": seal_of(entry).hex(), "topics": topics}))
+        else:
+            lines.append(b'{"entry":%b,"topics":%b}' % (entry, canonical_json(topics)))
+    return b"\n".join(lines) + b"\n"
+
+
+def require_replaceable(out: Path) -> None:
+    """A slip in --out must not cost anyone a key, a ledger or a receipt."""
+    if out.exists() and not _starts_with(out, b'{"checkpoint":{"clock":'):
+        problem = f"{out} exists, and is not an earlier export"
+        raise BadInput("file_exists", problem, "Name another file with --out.")
+
+
+def read_export(path: PathLike) -> History:
+    """The file, checked against its own signed checkpoint. Whose key that is, is not judged."""
+    path = Path(path)
+    if _starts_with(path, b"SQLite format 3\0"):
+        raise BadInput("not_an_export", f"{path} is the ledger itself, which is private", _HOW)
+    return parse_export(read_text(path, "the ledger's export", EXPORT_BYTES), str(path))
+
+
+def parse_export(text: str, name: str) -> History:
+    lines = ((number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip())
+    try:
+        fields = parse_json(next(lines, (0, ""))[1])
+        if fields["format"] == "blindeval-ledger" and fields["version"] > 1:
+            raise BadInput("newer_format", f"{name} is from a newer blindeval", "Upgrade it.")
+        heading = Heading.model_validate_json(json.dumps(fields))
+    except (ValueError, KeyError, TypeError, RecursionError):
+        raise BadInput("not_an_export", f"{name} is not a ledger's export", _HOW) from None
+    return History(heading.checkpoint, _leaves(lines, name))
+
+
+def _leaves(lines: Iterator[tuple[int, str]], name: str) -> Iterator[Leaf]:
+    for number, line in lines:
+        try:
+            yield _leaf(parse_json(line))
+        except (ValueError, KeyError, TypeError, RecursionError):
+            problem = f"line {number} of {name} is not a leaf of a ledger"
+            raise Refused("malformed", problem, "Get a fresh copy of the export.") from None
+
+
+def _leaf(fields: Any) -> Leaf:
+    topics = fields["topics"]
+    if len(fields) != 2 or not isinstance(topics, list) or not all(map(_DIGEST.fullmatch, topics)):
+        raise ValueError
+    if "seal" in fields:
+        return Leaf(topics, bytes.fromhex(fields["seal"]), None)
+    entry = canonical_json(fields["entry"])
+    return Leaf(topics, seal_of(entry), entry)
+
+
+def _starts_with(path: Path, start: bytes) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return file.read(len(start)) == start

@@ -1,0 +1,46 @@
+"""Holds each plan's Ladder to the best value that the owner has been told so far."""
+
+from collections.abc import Mapping
+from decimal import Decimal
+
+from orchestrator.ledger.entries import Rung
+from orchestrator.ledger.store import Store
+from orchestrator.protocol.errors import Refused
+from orchestrator.protocol.release import Ladder, Release, Value
+from orchestrator.protocol.roles import Role
+
+
+def require_ladders(store: Store, series: str, release: Release) -> None:
+    """An owner who could choose `best` could search for its exact score."""
+    for metric in release.metrics_for(Role.OWNER):
+        rung = store.latest(Rung, f"{series} {metric.name}")
+        fresh = metric.ladder and metric.ladder.model_copy(update={"best": None})
+        if metric.ladder != (due := rung.ladder if rung else fresh):
+            assert due is not None
+            problem = f"the plan's ladder for {metric.name} is not where the ledger has it"
+            raise Refused("ladder_mismatch", problem, f"In a new plan, write: {as_toml(due)}")
+
+
+def record_ladders(
+    store: Store, series: str, release: Release, metrics: Mapping[str, Value | None]
+) -> None:
+    """Works out, from the evaluator's view of a completed run, what the gate told the owner."""
+    for metric in release.metrics:
+        if (ladder := metric.ladder) is None:
+            continue
+        symbol = metric.shown_to(Role.OWNER, metric.symbol_for(metrics[metric.name]))
+        # Two runs can be under way at once, and then the other may have climbed higher.
+        rung = store.latest(Rung, f"{series} {metric.name}")
+        told = (metric.value_of(symbol), rung.ladder.best if rung else None)
+        values = [Decimal(str(value)) for value in told if value is not None]
+        best = (max if ladder.better == "higher" else min)(values, default=None)
+        text = None if best is None else format(best, "f")
+        moved = Ladder(step=ladder.step, best=text, better=ladder.better)
+        if rung is None or rung.ladder != moved:
+            store.append(Rung(clock=store.now(), series=series, metric=metric.name, ladder=moved))
+
+
+def as_toml(ladder: Ladder) -> str:
+    fields = ladder.model_dump(exclude_defaults=True)
+    pairs = ", ".join(f'{key} = "{value}"' for key, value in fields.items())
+    return f"ladder = {{ {pairs} }}"

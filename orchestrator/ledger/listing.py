@@ -1,0 +1,111 @@
+"""A ledger's counts, one for each party and benchmark, from the ledger itself or from an export."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from orchestrator.ledger import accounts, budgets, counting, ladders, wording
+from orchestrator.ledger.entries import Ended, Rung, Spending
+from orchestrator.ledger.history import History
+from orchestrator.ledger.store import Store
+from orchestrator.protocol.attempt import Attempt
+from orchestrator.protocol.release import Ladder
+from orchestrator.protocol.roles import Outcome, Role
+
+_FIRST = "first in "
+
+
+@dataclass(frozen=True)
+class Count:
+    """An export has no names, budgets or ladders, so it leaves those empty."""
+
+    last: Attempt
+    name: str | None = None
+    account: str | None = None
+    limits: Mapping[Spending, int] = field(default_factory=dict)
+    ladders: Mapping[str, Ladder] = field(default_factory=dict)
+    attempts: tuple[tuple[Attempt, Outcome | None], ...] = ()
+
+    @property
+    def key(self) -> str:
+        return _others_key(self.last)
+
+    @property
+    def benchmark(self) -> str | None:
+        return _benchmark(self.last)
+
+    def lines(self) -> list[str]:
+        """A heading, then its details."""
+        totals = counting.totals_of(self.last)
+        on = f", on the benchmark {self.benchmark}" if self.benchmark else ""
+        return [
+            f"The {self.last.keeper.other} {self.name or self.key}{on}",
+            "; ".join(budgets.spent(total, n, self.limits) for total, n in totals.items()),
+            *(f"{name}: {ladders.as_toml(ladder)}" for name, ladder in self.ladders.items()),
+            *(
+                f"{each.number:>4}  {wording.moment(each.clock)}  plan "
+                f"{each.terms.plan_digest[:16]}  "
+                f"{outcome or 'no recorded ending'}{'  SIMULATED' * each.terms.simulated}"
+                for each, outcome in self.attempts
+            ),
+        ]
+
+    def fields(self) -> dict[str, Any]:
+        return {
+            "role": self.last.keeper.other,
+            "name": self.name,
+            "key": self.key,
+            "benchmark": self.benchmark,
+            "spent": budgets.in_units(counting.totals_of(self.last)),
+            "budget": budgets.in_units(self.limits),
+            "ladders": {name: ladder.model_dump() for name, ladder in self.ladders.items()},
+            "attempts": [
+                {"number": each.number, "clock": each.clock, "outcome": outcome}
+                | each.terms.model_dump(include={"plan_digest", "commitments", "simulated"})
+                for each, outcome in self.attempts
+            ],
+        }
+
+
+def counts_in_store(store: Store, *, each_attempt: bool = False) -> list[Count]:
+    counts = []
+    for name in store.names(Attempt, _FIRST):
+        series = name.removeprefix(_FIRST)
+        last = counting.last_attempt(store, series)
+        peer = accounts.known_peer(store, _others_key(last)) if last else None
+        if last is None or peer is None:
+            raise store.damaged("its index has lost an entry")
+        rungs = (store.latest(Rung, each) for each in store.names(Rung, f"{series} "))
+        counts.append(
+            Count(
+                last,
+                peer.name,
+                peer.account,
+                budgets.limits_for(store, peer.account, _benchmark(last)),
+                {rung.metric: rung.ladder for rung in rungs if rung},
+                _attempts(store, series) if each_attempt else (),
+            )
+        )
+    return sorted(counts, key=lambda count: (count.name, count.benchmark or ""))
+
+
+def counts_in_export(history: History, *, each_attempt: bool = False) -> list[Count]:
+    counts = []
+    for series in history.disclosed_series():
+        rows = tuple((each, series.outcomes.get(plan)) for plan, each in series.attempts.items())
+        counts.append(Count(rows[-1][0], attempts=rows if each_attempt else ()))
+    return counts
+
+
+def _attempts(store: Store, series: str) -> tuple[tuple[Attempt, Outcome | None], ...]:
+    latest = {each.terms.plan_digest: each for _, each in store.find(Attempt, f"series {series}")}
+    endings = ((each, store.latest(Ended, plan)) for plan, each in latest.items())
+    return tuple((each, ended.outcome if ended else None) for each, ended in endings)
+
+
+def _others_key(attempt: Attempt) -> str:
+    return attempt.terms.keys[attempt.keeper.other]
+
+
+def _benchmark(attempt: Attempt) -> str | None:
+    return attempt.terms.benchmark if attempt.keeper is Role.EVALUATOR else None

@@ -1,0 +1,90 @@
+"""What an export says about one receipt: "of N", and whether its result stands."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from orchestrator.ledger.cases import Case, Hold, State, holds_in
+from orchestrator.ledger.entries import Filed
+from orchestrator.ledger.history import History
+from orchestrator.protocol.attempt import Attempt
+from orchestrator.protocol.errors import Refused
+from orchestrator.protocol.receipt import Receipt
+from orchestrator.protocol.roles import Outcome, Role
+
+_CLOCK_SKEW_SECONDS = 300
+
+
+@dataclass(frozen=True)
+class Standing:
+    """As of the export's clock, since nothing later is known. `outcomes` has one per attempt."""
+
+    attempt: Attempt
+    outcomes: tuple[Outcome | None, ...]
+    cases: tuple[Case, ...]
+    holds: tuple[Hold, ...]
+    as_of: int
+    age: int
+
+    @property
+    def attempts(self) -> int:
+        return len(self.outcomes)
+
+    @property
+    def state(self) -> State | None:
+        """The gravest state of any case that reaches the result."""
+        states = {each.state(self.as_of) for each in self.reaching}
+        return next((state for state in State if state in states), None)
+
+    @property
+    def reaching(self) -> Sequence[Case | Hold]:
+        return (*self.cases, *self.holds)
+
+    def require_stands(self) -> None:
+        ids = ", ".join(each.id for each in self.reaching if each.state(self.as_of) is self.state)
+        if self.state is State.UPHELD:
+            advice = "Do not rely on any score that came with it."
+            raise Refused("result_struck", f"the result was struck by case {ids}", advice)
+        if self.state is State.SUSPENDED:
+            advice = "Ask for a new export once the arbiter, or both parties, have resolved it."
+            raise Refused("result_suspended", f"the result is suspended by case {ids}", advice)
+
+
+def require_agrees(history: History, receipt: Receipt) -> None:
+    if history.checkpoint.keeper != receipt.plan.party(Role.EVALUATOR).public_key:
+        problem = "the ledger is not that of the receipt's evaluator"
+        raise Refused("wrong_ledger", problem, "Ask the evaluator for an export.")
+    if counted := receipt.counted:
+        history.require_extends(counted.checkpoint, (counted.position, counted.attempt.leaf))
+
+
+def standing_of(history: History, receipt: Receipt, now: int) -> Standing | None:
+    """None if the evaluator never approved, so that no program ran and nothing was counted."""
+    require_agrees(history, receipt)
+    if (as_of := history.checkpoint.clock) > now + _CLOCK_SKEW_SECONDS:
+        problem = "the export is dated in the future, which would hide its age and end disputes"
+        raise Refused("export_from_future", problem, "Check your clock, or ask for a new export.")
+    if counted := receipt.counted:
+        position, attempt = counted.position, counted.attempt
+    elif voided := history.attempt_under(receipt.plan.digest):
+        position, attempt = voided
+    else:
+        return None
+    series = history.series(attempt.series)
+    plan_digest = attempt.terms.plan_digest
+    if series.attempts[plan_digest].number != attempt.number:
+        raise Refused("ledger_miscounted", "the ledger gives this attempt two numbers")
+    # The enclave's word on the ending counts above the keeper's.
+    outcomes = series.outcomes | {plan_digest: receipt.outcome}
+    cases = tuple(
+        replace(case, outcome=receipt.outcome)
+        for case in series.cases
+        if case.opened.plan_digest == plan_digest
+    )
+    about_scorer = [(at, e) for at, e in history.about(attempt.scorer) if isinstance(e, Filed)]
+    holds = tuple(
+        hold
+        for hold in holds_in(about_scorer, history.checkpoint.keeper)
+        if hold.position > position and all(hold.id != case.id for case in cases)
+    )
+    ended = tuple(map(outcomes.get, series.attempts))
+    return Standing(attempt, ended, cases, holds, as_of, age=max(0, now - as_of))

@@ -1,0 +1,142 @@
+"""Counts and cases in plain words, and as fields for `--json`."""
+
+from collections import Counter
+from collections.abc import Iterable
+from datetime import UTC, datetime
+from typing import Any
+
+from orchestrator.ledger import events
+from orchestrator.ledger.cases import Case, Hold, State
+from orchestrator.ledger.entries import Filed
+from orchestrator.ledger.standing import Standing
+from orchestrator.protocol.roles import Outcome
+
+_AGREES = {True: "agrees", False: "disagrees", None: "is with the arbiter"}
+
+
+def moment(clock: int) -> str:
+    return f"{datetime.fromtimestamp(min(clock, 253_402_300_799), UTC):%Y-%m-%d %H:%M:%S} UTC"
+
+
+def span(seconds: int) -> str:
+    units = (("day", 86_400), ("hour", 3600), ("minute", 60), ("second", 1))
+    unit, length = next((each for each in units if seconds >= each[1]), units[-1])
+    return f"{seconds // length:,} {unit}{'s' * (seconds // length != 1)}"
+
+
+def endings(outcomes: Iterable[Outcome | None]) -> str:
+    counts = Counter(outcomes).most_common()
+    return ", ".join(f"{n:,} {outcome or 'with no recorded ending'}" for outcome, n in counts)
+
+
+def standing_words(standing: Standing) -> str:
+    return (
+        f"attempt {standing.attempt.number:,} of {standing.attempts:,} by this owner on the "
+        f"benchmark {standing.attempt.terms.benchmark} ({endings(standing.outcomes)}), "
+        f"in an export signed {span(standing.age)} ago, at {moment(standing.as_of)}"
+    )
+
+
+def cases_words(standing: Standing) -> str:
+    if standing.state is State.DISPUTED:
+        return "the result is DISPUTED, and stands unless that is upheld"
+    return "none is open or upheld" if standing.reaching else "none reaches this result"
+
+
+def standing_fields(standing: Standing) -> dict[str, Any]:
+    return {
+        "outcomes": Counter(outcome or "unknown" for outcome in standing.outcomes),
+        "as_of": standing.as_of,
+        "age_seconds": standing.age,
+        "disputed": standing.state is State.DISPUTED,
+        "cases": [case_fields(case, standing.as_of) for case in standing.reaching],
+    }
+
+
+def state_words(case: Case | Hold, at: int) -> str:
+    state, lapses = case.state(at), moment(case.lapses_at or 0)
+    return {
+        State.UPHELD: "upheld, so the result is struck",
+        State.SUSPENDED: "open, so the result is suspended",
+        State.DISPUTED: f"open, so the result is disputed; it lapses at {lapses} unless upheld",
+        State.LAPSED: f"lapsed at {lapses} without being upheld",
+        State.REVOKED: "revoked",
+    }[state]
+
+
+def case_lines(case: Case | Hold, at: int) -> list[str]:
+    """A heading, then its details."""
+    if isinstance(case, Hold):
+        return [
+            f"Case {case.id}: {state_words(case, at)}.",
+            f"It is about another attempt, and has held this scorer since {moment(case.held_at)}.",
+        ]
+    attempt = case.attempt
+    return [
+        f"Case {case.id}: {state_words(case, at)}.",
+        f"It is about attempt {attempt.number} on the benchmark {attempt.terms.benchmark}"
+        f"{' (SIMULATED)' * attempt.terms.simulated}.",
+        *(_event_line(case, filed) for filed in case.events),
+    ]
+
+
+def case_fields(case: Case | Hold, at: int) -> dict[str, Any]:
+    fields = {"id": case.id, "state": case.state(at), "lapses_at": case.lapses_at}
+    if isinstance(case, Hold):
+        return {**fields, "holds_scorer": case.reach.scorer, "held_at": case.held_at}
+    terms = case.attempt.terms
+    return {
+        **fields,
+        "simulated": terms.simulated,
+        "source": case.opened.source,
+        "reason": case.opened.reason,
+        "raised_by": case.raised_by,
+        "raised_at": case.opened.clock,
+        "opened_at": case.opened_at,
+        "containment_ms": case.containment_ms,
+        "plan_digest": terms.plan_digest,
+        "benchmark": terms.benchmark,
+        "attempt": case.attempt.number,
+        "outcome": case.outcome,
+        "commitments": dict(terms.commitments),
+        "scorer": case.attempt.scorer,
+        "receipt": case.receipt,
+        "evidence": case.evidence,
+        "measures_bind": bool(case.measures) and case.measures_bind(at),
+        "events": [
+            {
+                **filed.signed.event.model_dump(mode="json"),
+                "filed_at": filed.clock,
+                "signed_by": case.who_signed(filed.signed),
+            }
+            for filed in case.events
+        ],
+    }
+
+
+def _event_line(case: Case, filed: Filed) -> str:
+    event, who = filed.signed.event, " and the ".join(case.who_signed(filed.signed))
+    note = f' Note: "{text}"' if (text := getattr(event, "note", "")) else ""
+    return f"{moment(filed.clock)}, signed by the {who}: {_event_words(event)}.{note}"
+
+
+def _event_words(event: events.Event) -> str:
+    match event:
+        case events.Opened():
+            return f"alert from the {event.source.replace('_', ' ')}, for {event.reason}"
+        case events.Contained(containment_ms=None):
+            return "the run has ended"
+        case events.Contained():
+            return f"contained within {event.containment_ms:,} ms"
+        case events.Quarantined():
+            return f"quarantined the {event.bundle.words}"
+        case events.Suspended():
+            return f"suspended the {event.role}"
+        case events.ScorerHeld():
+            return "held the scorer, and every result that it produced"
+        case events.Noted():
+            return "added a note"
+        case events.Rescored():
+            return f"re-scored the evidence with {event.scorer}; the result {_AGREES[event.agrees]}"
+        case events.Resolved():
+            return f"{event.verdict} the alert{', and lifted its measures' * event.lift}"

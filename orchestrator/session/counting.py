@@ -1,0 +1,58 @@
+"""What a party's steps tell its ledger."""
+
+import hashlib
+from pathlib import Path
+
+from orchestrator.ledger.book import Ledger
+from orchestrator.ledger.counting import Files, Tally
+from orchestrator.protocol.attempt import Counted
+from orchestrator.protocol.errors import Refused
+from orchestrator.protocol.manifest import Manifest
+from orchestrator.protocol.roles import Role
+from orchestrator.session.collecting import Result
+from orchestrator.session.inputs import Inputs
+from orchestrator.session.workspace import Sealed, Workspace
+
+
+class Counter:
+    def __init__(self, role: Role, inputs: Inputs, workspace: Workspace) -> None:
+        self._role, self._inputs, self._workspace = role, inputs, workspace
+
+    def before_launch(self) -> Tally:
+        """Weights take too long to read twice, so an owner's own quarantine shows only later."""
+        sources = self._inputs.sources() if self._role is Role.EVALUATOR else []
+        files = {s.bundle: {file.name: _sha256(file.path) for file in s.files} for s in sources}
+        with Ledger(self._inputs.key_path) as ledger:
+            return ledger.tally(self._inputs.plan, self._role, None, files)
+
+    def before_approval(self, manifest: Manifest) -> Tally:
+        with Ledger(self._inputs.key_path) as ledger:
+            return ledger.tally(self._inputs.plan, self._role, manifest, self._sent())
+
+    def count(self, manifest: Manifest) -> Counted | None:
+        """The proof for the approval. An owner's count is nobody else's business."""
+        key, plan = self._inputs.key, self._inputs.plan
+        with Ledger(self._inputs.key_path) as ledger:
+            counted = ledger.count(key, plan, self._role, manifest, self._sent())
+        return counted if self._role is Role.EVALUATOR else None
+
+    def record_ending(self, result: Result) -> None:
+        plan = self._inputs.plan
+        with Ledger(self._inputs.key_path) as ledger:
+            if ledger.attempt(plan.digest) and not ledger.outcome(plan.digest):
+                ledger.record_ending(self._inputs.key, plan, result.outcome, result.metrics)
+
+    def _sent(self) -> Files:
+        files = {}
+        for bundle in self._inputs.plan.bundles(self._role):
+            sealed = self._workspace.load(Sealed, bundle)
+            if not (sealed and sealed.index):
+                problem = f"this workspace has not sent the {bundle.words}"
+                raise Refused("out_of_order", problem, "Run `upload` first.")
+            files[bundle] = {file.path: file.sha256 for file in sealed.index.files}
+        return files
+
+
+def _sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
