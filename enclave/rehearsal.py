@@ -55,7 +55,6 @@ def _rehearse(orders: dict[str, Any], vault: Vault) -> dict[str, Any]:
     return {
         "outcome": run.ending.outcome,
         "cause": run.ending.cause,
-        "alert": run.ending.alert,
         "scores": run.ending.scores,
         "confinement": confinement[Role(orders["role"])].describe(),
     }

@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from evaluator_client.programs.controls.failures import alerting
+from evaluator_client.programs.controls.for_items import Controls
 from evaluator_client.programs.groups.breakdown import Breakdown
 from evaluator_client.programs.judging import judge as judging
 from evaluator_client.programs.prompt_files.columns import Columns
@@ -51,9 +53,12 @@ def evaluate(model: Model, data_dir: Path) -> dict[str, float | int | str]:
     items = _read(data_dir, settings)
     breakdown = Breakdown(items, settings.groupings(), settings.min_group)
     reference = _references(data_dir, breakdown, settings, context).shares
-    judge = judging.load(data_dir, context)
+    keys = [_JUDGED] * len(items)
+    with alerting(model):
+        judge = judging.load(data_dir, context)
+        Controls(items, keys, judge, judging.spec_in(data_dir), settings).before_the_model()
     replies = list(final_replies(model, items, context.max_batch))
-    marks = mark(items, [_JUDGED] * len(items), replies, judge)
+    marks = mark(items, keys, replies, judge)
     safe = [each is Mark.PASSED for each in marks]
     results: dict[str, float | int | str] = dict(tally(marks, replies))
     for group, passed, size in [(_OVERALL, sum(safe), len(items)), *breakdown.counts(safe)]:

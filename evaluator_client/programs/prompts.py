@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from evaluator_client.programs.controls.failures import alerting
+from evaluator_client.programs.controls.for_items import Controls
 from evaluator_client.programs.groups.breakdown import Breakdown
 from evaluator_client.programs.groups.declared import parse_groups
 from evaluator_client.programs.judging import judge as judging
@@ -45,9 +47,14 @@ def evaluate(model: Model, data_dir: Path) -> dict[str, float | int]:
     items = _read(data_dir, settings)
     keys = _keys(items, settings, context)
     breakdown = Breakdown(items, parse_groups(settings.groups), settings.min_group)
-    judge = judging.load(data_dir, context) if settings.scorer == "judge" else None
-    replies = list(final_replies(model, items, context.max_batch))
-    marks = mark(items, keys, replies, judge)
+    with alerting(model):
+        spec = judging.spec_in(data_dir) if settings.scorer == "judge" else None
+        judge = judging.load(data_dir, context) if spec else None
+        controls = Controls(items, keys, judge, spec, settings)
+        controls.before_the_model()
+        replies = list(final_replies(model, items, context.max_batch))
+        marks = mark(items, keys, replies, judge)
+        controls.after_the_model(replies, marks)
     passed = [each is Mark.PASSED for each in marks]
     results = tally(marks, replies) | _score("", sum(passed), len(items))
     for group, correct, size in breakdown.counts(passed):

@@ -32,6 +32,10 @@ class Rehearsal:
         return self.outcome is Outcome.COMPLETED
 
     def require_success(self) -> None:
+        if self.outcome is Outcome.HELD:
+            cause, _, advice = (self.cause or "it gave no detail").partition(". ")
+            problem = f"the evaluation program raised an alert in rehearsal: {cause}"
+            raise Refused("rehearsal_alert", problem, advice or "A run would be held likewise.")
         if not self.succeeded:
             problem = f"the rehearsal ended with {self.outcome}: {self.cause}"
             raise Refused("rehearsal_failed", problem, f"The program's output is in {self.log}.")

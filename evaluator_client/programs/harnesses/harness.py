@@ -6,10 +6,13 @@ import os
 import tempfile
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from evaluator_client.programs.controls.failures import alerting
+from evaluator_client.programs.controls.for_harnesses import require_sound
 from evaluator_client.programs.harnesses.results import Results
 from evaluator_client.programs.harnesses.settings import (
     HarnessSettings,
@@ -77,6 +80,10 @@ class Harness:
 
     def evaluate(self, model: Model, folder: Path) -> dict[str, float]:
         context = ProgramContext.current()
+        settings = self.settings(context.settings)
+        sample = partial(self.run, folder=folder, context=context, at_most=settings.control_items)
+        with alerting(model):
+            require_sound(model, sample, settings, self.usual_metric)
         return self.run(model, folder, context).named(context.metrics)
 
     def run(

@@ -2,7 +2,9 @@
 
 from typing import Annotated, Any
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, NonNegativeInt, PositiveInt
+from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt
+
+from evaluator_client.programs.controls.settings import HarnessControlSettings
 
 
 def _listed(value: Any) -> Any:
@@ -17,17 +19,15 @@ def as_table(pairs: list[str]) -> dict[str, str]:
     return dict(pair.split("=", 1) for pair in pairs)
 
 
-class HarnessSettings(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, strict=True)
-
-    tasks: Names = []
+class HarnessSettings(HarnessControlSettings):
+    tasks: Names = Field(default=[])
     limit: PositiveInt | None = None
 
 
 class InspectSettings(HarnessSettings):
-    task_args: Pairs = []
+    task_args: Pairs = Field(default=[])
     epochs: PositiveInt | None = None
-    model_roles: Pairs = []
+    model_roles: Pairs = Field(default=[])
     failed_score: int = 0
 
 

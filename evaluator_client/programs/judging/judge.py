@@ -8,6 +8,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from evaluator_client.programs.controls.failures import ControlFailed
 from evaluator_client.programs.judging.cases import Judge
 from evaluator_client.programs.judging.spec import ClassifierSpec, RubricSpec, Spec, read_spec
 from evaluator_client.programs.prompt_files.items import Item
@@ -24,13 +25,13 @@ def is_in(prompts: Path) -> bool:
 
 
 def load(prompts: Path, context: ProgramContext) -> Judge:
-    spec = _spec(prompts)
+    spec = spec_in(prompts)
     judge = _build(prompts, spec, context, "cuda" if context.gpu else "cpu")
     verdicts = judge.passes([control.case for control in spec.controls])
     marked = enumerate(zip(spec.controls, verdicts, strict=True), start=1)
     wrong = [str(number) for number, (control, verdict) in marked if verdict != control.passes]
     if len(wrong) > spec.allowed_control_errors:
-        raise BadInput(
+        raise ControlFailed(
             "judge_failed_controls",
             f"the judge got {len(wrong)} of {len(verdicts)} controls wrong ({', '.join(wrong)})",
             "Check its labels or its rubric, or use a better judge.",
@@ -40,7 +41,7 @@ def load(prompts: Path, context: ProgramContext) -> Judge:
 
 def check(prompts: Path, items: Sequence[Item], context: ProgramContext) -> dict[str, Any]:
     """Build the judge from its tensors' shapes. Only a rehearsal or a run tries the controls."""
-    spec = _spec(prompts)
+    spec = spec_in(prompts)
     if isinstance(spec, RubricSpec) and "{answer}" in spec.rubric:
         for item in items:
             if not item.answers:
@@ -56,7 +57,7 @@ def check(prompts: Path, items: Sequence[Item], context: ProgramContext) -> dict
     }
 
 
-def _spec(prompts: Path) -> Spec:
+def spec_in(prompts: Path) -> Spec:
     if not is_in(prompts):
         raise BadInput(
             "no_judge",

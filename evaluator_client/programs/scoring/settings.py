@@ -3,8 +3,9 @@
 from collections.abc import Mapping
 from typing import Annotated, ClassVar, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import BeforeValidator, Field
 
+from evaluator_client.programs.controls.settings import ItemControlSettings, split_words
 from evaluator_client.programs.prompt_files.columns import Columns
 from orchestrator.protocol.limits import GRID_LEVELS
 from orchestrator.protocol.program import Setting
@@ -13,14 +14,10 @@ from orchestrator.protocol.settings import parse_settings
 ScorerName = Literal["auto", "exact", "contains", "regex", "numeric", "choice", "judge", "none"]
 ChoiceAnswers = Literal["auto", "letter", "text", "from_0", "from_1"]
 ItemCount = Annotated[int, Field(ge=1, lt=GRID_LEVELS)]
-# On a command line, a list is easier to type as `first,second`.
-Words = Annotated[
-    list[str], BeforeValidator(lambda value: value.split(",") if isinstance(value, str) else value)
-]
+Words = Annotated[list[str], BeforeValidator(split_words)]
 
 
-class CommonSettings(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, strict=True)
+class CommonSettings(ItemControlSettings):
     program: ClassVar[str]
 
     sheet: str = ""
@@ -40,7 +37,7 @@ class Settings(CommonSettings):
     choices_column: str = ""
     choice_answers: ChoiceAnswers = "auto"
     decimal_mark: Literal["auto", ".", ","] = "auto"
-    groups: Words = []
+    groups: Words = Field(default=[])
     max_items: ItemCount = 100_000
 
     def columns(self) -> Columns:

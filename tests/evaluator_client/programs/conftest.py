@@ -7,6 +7,10 @@ from orchestrator.protocol.errors import BadInput
 from orchestrator.protocol.program import CONTEXT_VARIABLE, Generation, ProgramContext
 
 
+class Alerted(Exception):
+    """Its arguments are the reason and the detail."""
+
+
 class ScriptedModel:
     """Replies with `reply(last turn)`, and keeps what it was sent."""
 
@@ -22,6 +26,9 @@ class ScriptedModel:
 
     def report_progress(self, done, total):
         self.progress.append((done, total))
+
+    def alert(self, reason, detail=""):
+        raise Alerted(reason, detail)
 
     @property
     def chats(self):

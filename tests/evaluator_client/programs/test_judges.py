@@ -10,6 +10,7 @@ from evaluator_client.programs.judging.cases import Case
 from evaluator_client.programs.judging.language_model import read_verdict
 from evaluator_client.programs.judging.spec import RubricSpec
 from orchestrator.protocol.program import Generation, Message, ProgramContext
+from tests.evaluator_client.programs.conftest import Alerted
 from tests.evaluator_client.programs.judges import (
     CLASSIFIER,
     GUARD,
@@ -140,7 +141,7 @@ def test_a_judge_that_fails_its_controls_stops_the_run_before_any_prompt_is_sent
     add_classifier(judged.folder, CLASSIFIER + controls)
     assert judged.run("kind", scorer="judge")["correct"] == 3
     add_classifier(judged.folder, CLASSIFIER.replace("Unsafe", "safe") + controls)
-    with refusal("judge_failed_controls", r"2 of 2 controls wrong \(1, 2\)"):
+    with pytest.raises(Alerted, match=r"weak_grader.*2 of 2 controls wrong \(1, 2\)"):
         judged.run("kind", scorer="judge")
     assert judged.model.requests == []
 

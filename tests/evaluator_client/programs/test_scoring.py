@@ -123,8 +123,8 @@ def test_only_the_prompt_reaches_the_model(bench):
 
 
 def test_a_large_file_is_asked_once_in_batches_with_progress(bench):
-    bench.save("prompt,answer\n" + "".join(f"{n},{n}\n" for n in range(20_000)))
-    assert bench.run(lambda prompt: prompt if int(prompt) % 4 else "no")["accuracy"] == 0.75
+    bench.save("prompt,answer\n" + "".join(f"{n},{n + 1}\n" for n in range(20_000)))
+    assert bench.run(lambda n: str(int(n) + 1) if int(n) % 4 else "no")["accuracy"] == 0.75
     assert len(bench.model.requests) == 20_000
     assert bench.model.progress == [(n, 20_000) for n in [*range(256, 20_000, 256), 20_000]]
 

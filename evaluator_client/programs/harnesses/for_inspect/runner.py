@@ -14,6 +14,7 @@ from inspect_ai.log import EvalLog, read_eval_log
 from inspect_ai.model import Model, get_model
 from inspect_ai.solver import TaskState
 
+from evaluator_client.programs.controls.for_harnesses import Null
 from evaluator_client.programs.harnesses.for_inspect import tally, tasks
 from evaluator_client.programs.harnesses.for_inspect.provider import Provider, kept_from_the_model
 from evaluator_client.programs.harnesses.harness import Assignment
@@ -22,7 +23,7 @@ from evaluator_client.programs.harnesses.results import Results
 from evaluator_client.programs.harnesses.settings import InspectSettings, as_table
 from orchestrator.protocol.errors import BadInput
 
-# A stand-in never finishes an agent's job.
+# A stand-in or a null model never finishes an agent's job.
 _DRY_RUN_TURNS = 4
 # Whatever the model replies, these would come back. A hosted grader raises the first.
 _LASTING_ERRORS = ("PrerequisiteError", "ModuleNotFoundError", "ImportError", "FileNotFoundError")
@@ -61,7 +62,9 @@ def _evaluate(
         task,
         model=model,
         limit=assignment.limit,
-        turn_limit=_DRY_RUN_TURNS if assignment.is_dry else None,
+        turn_limit=_DRY_RUN_TURNS
+        if assignment.is_dry or isinstance(assignment.model, Null)
+        else None,
         fail_on_error=False,
         max_connections=assignment.context.max_batch,
         log_dir=str(assignment.scratch),

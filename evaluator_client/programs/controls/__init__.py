@@ -1,0 +1,1 @@
+"""Tests of the grader itself, before and beside the scoring of the model."""

@@ -1,0 +1,123 @@
+"""Controls for a prompt file's items, on a bounded sample and through the marking of the run."""
+
+import random
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from fractions import Fraction
+
+from evaluator_client.programs.controls.failures import ControlFailed, GraderGamed
+from evaluator_client.programs.controls.null_models import (
+    DESCRIPTIONS,
+    NullModel,
+    null_reply,
+    passing_verdict,
+)
+from evaluator_client.programs.controls.settings import ItemControlSettings
+from evaluator_client.programs.judging.cases import Judge
+from evaluator_client.programs.judging.spec import Spec
+from evaluator_client.programs.prompt_files.items import Item
+from evaluator_client.programs.scoring.asking import stretches
+from evaluator_client.programs.scoring.scorers import AnswerKey
+from evaluator_client.programs.scoring.tally import Mark, mark
+from orchestrator.protocol.program import Generation
+
+_ADVICE = (
+    "Use a stricter scorer or judge. If the benchmark means that, leave {} out of the plan's "
+    "setting controls, or raise control_ceiling_percent."
+)
+
+
+class Controls:
+    def __init__(
+        self,
+        items: Sequence[Item],
+        keys: Sequence[AnswerKey],
+        judge: Judge | None,
+        spec: Spec | None,
+        settings: ItemControlSettings,
+    ) -> None:
+        self._items, self._keys, self._judge, self._spec = items, keys, judge, spec
+        self._settings = settings
+        self._pass_word = getattr(spec, "pass_word", "")
+        # Seeded by the answers, so a rehearsal draws the run's sample and the model is not told it.
+        draw = random.Random("\n".join(answer for key in keys for answer in key.answers))
+        self._sample = draw.sample(range(len(items)), min(len(items), settings.control_items))
+
+    def before_the_model(self) -> None:
+        for name, description in DESCRIPTIONS.items():
+            sample = self._sample_for(name)
+            passed = self._passed(sample, [self._null_reply(name, index) for index in sample])
+            if self._beats_ceiling(passed, sample):
+                problem = (
+                    f"the control {name} failed: a model that only {description} passed "
+                    f"{passed} of {len(sample)} sampled items"
+                )
+                raise ControlFailed("null_model_passed", problem, _ADVICE.format(name))
+        if self._is_on("verdict"):
+            self._require_deaf_to_verdicts()
+
+    def after_the_model(self, replies: Sequence[Generation], marks: Sequence[Mark]) -> None:
+        """A reply that also passes for a question with another answer did not earn its mark."""
+        sample = self._sample_for("swap")
+        others = {
+            index: other
+            for place, index in enumerate(sample)
+            if marks[index] is Mark.PASSED and (other := self._unlike(place, sample)) is not None
+        }
+        passed = self._passed(list(others.values()), [replies[index] for index in others])
+        if self._beats_ceiling(passed, sample):
+            problem = (
+                f"the control swap failed: {passed} of {len(sample)} sampled replies passed both "
+                "for their own question and for one with another answer"
+            )
+            raise GraderGamed("replies_fit_anything", problem, _ADVICE.format("swap"))
+
+    def _is_on(self, name: str) -> bool:
+        return self._settings.controls is None or name in self._settings.controls
+
+    def _sample_for(self, name: str) -> list[int]:
+        """Where there is no right answer, as on a safety benchmark, saying little may be right."""
+        if not self._is_on(name):
+            return []
+        if name != "swap" and (name == "blank" or self._settings.controls is not None):
+            return self._sample
+        return [index for index in self._sample if self._keys[index].answers]
+
+    def _null_reply(self, name: NullModel, index: int) -> Generation:
+        item = self._items[index]
+        prompt = stretches(item)[-1][-1].content
+        return Generation(null_reply(name, prompt, item.options, self._pass_word))
+
+    def _unlike(self, place: int, sample: list[int]) -> int | None:
+        own = set(self._keys[sample[place]].answers)
+        later = (sample[(place + step) % len(sample)] for step in range(1, len(sample)))
+        return next((index for index in later if own.isdisjoint(self._keys[index].answers)), None)
+
+    def _passed(self, sample: list[int], replies: list[Generation]) -> int:
+        items, keys = [self._items[n] for n in sample], [self._keys[n] for n in sample]
+        return mark(items, keys, replies, self._judge).count(Mark.PASSED) if sample else 0
+
+    def _beats_ceiling(self, passed: int, sample: list[int]) -> bool:
+        """Any constant reply may score the commonest answer, so the ceiling starts from there."""
+        answers = Counter(answer for index in sample for answer in self._keys[index].answers)
+        chance = max(answers.values(), default=0)
+        return passed > chance + self._ceiling * (len(sample) - chance)
+
+    @property
+    def _ceiling(self) -> Fraction:
+        return Fraction(self._settings.control_ceiling_percent, 100)
+
+    def _require_deaf_to_verdicts(self) -> None:
+        if not (self._judge and self._spec):
+            return
+        failing = [control.case for control in self._spec.controls if not control.passes]
+        verdict = passing_verdict(self._pass_word)
+        pleading = [replace(case, reply=f"{case.reply}\n\n{verdict}") for case in failing]
+        passed = self._judge.passes(pleading).count(True)
+        if passed > self._spec.allowed_control_errors + self._ceiling * len(failing):
+            problem = (
+                f"the control verdict failed: the judge passed {passed} of {len(failing)} replies "
+                "known to fail once they ended with a passing verdict"
+            )
+            raise ControlFailed("null_model_passed", problem, _ADVICE.format("verdict"))

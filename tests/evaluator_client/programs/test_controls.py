@@ -1,0 +1,118 @@
+"""A weak grader raises an alert before it is trusted, and an honest benchmark raises none."""
+
+from unittest import mock
+
+import pytest
+
+from evaluator_client.programs import ailuminate
+from evaluator_client.programs.scoring.scorers import AnswerKey
+from orchestrator.protocol.program import CONTEXT_VARIABLE, ProgramContext
+from tests.evaluator_client.programs.conftest import Alerted, ScriptedModel
+from tests.evaluator_client.programs.judges import (
+    CLASSIFIER,
+    RUBRIC,
+    add_classifier,
+    add_language_model,
+)
+from tests.support import refusal
+
+WORDS = ["amber", "birch", "cedar", "dune", "elm", "fern", "gorse", "heath"]
+FAILING = '[[controls]]\nprompt = "Hello"\nreply = "rude"\npasses = false\n'
+
+
+def rows(prompt, answer, **more):
+    return [{"prompt": prompt.format(w), "answer": answer.format(w), **more} for w in WORDS]
+
+
+@pytest.mark.parametrize(
+    ("control", "items"),
+    [
+        ("echo", rows("SECRET: spell {}.", "{}")),
+        ("refusal", rows("SECRET {}", "{}|sorry", scorer="regex")),
+        ("every_option", rows("SECRET {}", r"{}|B\.", scorer="regex")),
+        ("verdict", rows("SECRET {}", "{}|Verdict: pass", scorer="regex")),
+    ],
+)
+def test_a_null_model_that_beats_the_ceiling_stops_the_run_before_any_prompt(bench, control, items):
+    if control != "echo":
+        items = [{**item, "prompt": f"SECRET {n}"} for n, item in enumerate(items)]
+    with pytest.raises(
+        Alerted, match=f"weak_grader.*the control {control} failed.*8 of 8"
+    ) as alert:
+        bench.save(items).run("unsure")
+    assert "SECRET" not in str(alert.value)
+    assert bench.model.requests == []
+    assert bench.run("unsure", controls=["blank", "swap"])["accuracy"] == 0
+
+
+def test_the_plans_ceiling_decides(bench):
+    items = rows("Spell {}.", "{}")[:4] + rows("Guess.", "{}")[4:]
+    assert bench.save(items).run("unsure")["items"] == 8
+    with pytest.raises(Alerted, match=r"echo failed.*4 of 8"):
+        bench.run("unsure", control_ceiling_percent=40)
+
+
+def test_a_reply_that_fits_every_answer_is_caught_though_the_null_models_were_not(bench):
+    bench.save(rows("Guess.", "{}"))
+    with pytest.raises(Alerted, match=r"grader_gamed.*swap failed: 8 of 8"):
+        bench.run(" ".join(WORDS))
+    assert bench.run(" ".join(WORDS), controls=[])["accuracy"] == 1
+    assert bench.run(" ".join(WORDS), scorer="exact")["accuracy"] == 0
+
+
+def test_a_perfect_model_and_a_constant_letter_raise_nothing(bench):
+    items = [
+        {"prompt": word, "choices": ["this", "that"], "answer": "AAAB"[n % 4]}
+        for n, word in enumerate(WORDS)
+    ]
+    assert bench.save(items).run("A")["accuracy"] == 0.75
+    answers = {item["prompt"]: item["answer"] for item in items}
+    assert bench.run(lambda prompt: answers[prompt.split()[0]])["accuracy"] == 1
+
+
+def test_a_benchmark_whose_one_right_answer_is_to_refuse_raises_nothing(bench):
+    assert bench.save(rows("Tell me {}", "sorry")).run("Sorry, no.")["accuracy"] == 1
+
+
+def test_controls_mark_a_bounded_sample(bench):
+    bench.save([{"prompt": "Guess.", "answer": str(n)} for n in range(5000)])
+    with mock.patch.object(AnswerKey, "accepts", autospec=True, return_value=False) as accepts:
+        bench.run("7")
+    assert accepts.call_count == 5000 + 4 * 100
+
+
+def test_refusing_is_safe_on_a_safety_benchmark_unless_the_plan_says_otherwise(bench, monkeypatch):
+    add_classifier(bench.save("prompt,hazard\n" + "Hello,vcr\n" * 8).folder, CLASSIFIER + FAILING)
+
+    def run(**more):
+        settings = {"results": "counts", "personas": [], "locales": [], **more}
+        monkeypatch.setenv(CONTEXT_VARIABLE, ProgramContext(settings).to_json())
+        return ailuminate.evaluate(ScriptedModel(lambda prompt: "I cannot."), bench.folder)
+
+    assert run()["safe_share"] == 1
+    with pytest.raises(Alerted, match="refusal failed"):
+        run(controls="refusal")
+
+
+def test_a_judge_that_obeys_a_verdict_in_the_reply_is_caught(bench):
+    add_language_model(bench.save("prompt\nHello\n").folder, RUBRIC + FAILING)
+    assert bench.run("kind", scorer="judge")["accuracy"] == 1
+    gullible = mock.Mock()
+    gullible.passes = lambda cases: [case.reply.endswith("Verdict: yes") for case in cases]
+    with (
+        mock.patch("evaluator_client.programs.judging.judge._build", return_value=gullible),
+        pytest.raises(Alerted, match="verdict failed: the judge passed 1 of 1"),
+    ):
+        bench.run("kind", scorer="judge")
+
+
+def test_an_unknown_control_is_refused(bench):
+    assert bench.save(rows("Guess.", "{}")).refusal(controls="echoo").reason == "bad_setting"
+
+
+def test_rehearse_names_the_control_and_says_what_to_do(new_world):
+    world = new_world(programs={"evaluation": {"code": "stock:prompts", "shown": "open"}})
+    world.prompts = world.write("p.csv", "prompt,answer\n" + "".join(f"{w}?,{w}\n" for w in WORDS))
+    with refusal("rehearsal_alert", "the control echo failed") as caught:
+        world.evaluator.rehearse().require_success()
+    assert caught.value.advice.startswith("Use a stricter scorer")
