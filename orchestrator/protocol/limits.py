@@ -28,6 +28,13 @@ PATH_BYTES = 1024
 NAME_BYTES = 255
 PATH_DEPTH = 32
 
+REDACTED_FILES = 500
+REDACTED_BYTES = 2 * MIB
+REDACTION_CHECKS = 32
+REDACTION_SECONDS = 60
+REDACTION_MEMORY_BYTES = 1024 * MIB
+VERDICT_BYTES = 32 * MIB
+
 FRAME_BYTES = 8 * MIB
 # Two bytes of a frame can parse into an object of a hundred, so length alone bounds too little.
 FRAME_FIELDS = 262_144
