@@ -50,7 +50,7 @@ class Instance:
         self._identity = identity
         self._vault = vault
         self._announce = announce
-        self._intake = Intake(self._plan, vault)
+        self._intake = Intake(self._plan, vault, sandbox)
         self._run = Run(self._plan, sandbox)
         self._alarm = Alarm()
         self._disk = ThreadPoolExecutor(_DISK_THREADS)
@@ -154,9 +154,11 @@ class Instance:
     async def finish_upload(self, session: Session, body: bytes) -> pb.State:
         closing = rpc.parse(pb.UploadClosing, body)
         upload = self._upload_named(session, closing.name)
-        bundle, role = upload.cipher.bundle, session.role
-        entry_file = role.entry_file if bundle is role.program else None
-        await self._on_disk(partial(upload.finish, closing.sealed_index, entry_file))
+        role = session.role
+        require_wanted = partial(self._upload_named, session, closing.name)
+        await self._on_disk(
+            partial(self._intake.finish, role, upload, closing.sealed_index, require_wanted)
+        )
         if self.phase is Phase.UPLOADING:
             self._uploaded = sorted(self._intake.indexes)
             if self._intake.is_complete:
@@ -236,6 +238,7 @@ class Instance:
             plan_digest=self._plan.digest,
             instance_key=self._identity.instance_key,
             commitments={bundle: index.commitment(bundle) for bundle, index in indexes.items()},
+            redactions=self._intake.redactions,
         )
 
     # What the instance does by itself.

@@ -1,8 +1,10 @@
 """The uploads that an instance holds: at most one for each bundle."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from enclave.sandbox.process import Cell
+from enclave.sandbox.selftest import Sandbox
+from enclave.screening import RedactedCopy, Screening
 from enclave.sessions import Session
 from enclave.upload import Upload, storage_refusal
 from enclave.vault import Vault
@@ -11,6 +13,7 @@ from orchestrator.protocol.errors import Refused
 from orchestrator.protocol.generated.enclave_pb2 import UploadName, UploadOpening
 from orchestrator.protocol.index import Index
 from orchestrator.protocol.plan import Plan
+from orchestrator.protocol.redaction import Redaction, require_small
 from orchestrator.protocol.roles import Bundle, Role
 from orchestrator.protocol.sealing import (
     DATA_KEY_BYTES,
@@ -21,16 +24,29 @@ from orchestrator.protocol.sealing import (
 
 
 class Intake:
-    def __init__(self, plan: Plan, vault: Vault) -> None:
+    def __init__(self, plan: Plan, vault: Vault, sandbox: Sandbox) -> None:
         self._plan = plan
         self._vault = vault
         self._uploads: dict[Bundle, Upload] = {}
         self._replaced: set[Upload] = set()
+        self._screenings = {
+            role.program: Screening(plan.program(role).allow, vault, sandbox)
+            for role in Role
+            if plan.program(role).shown == "redacted"
+        }
 
     @property
     def indexes(self) -> dict[Bundle, Index]:
-        """Of the uploads that are finished."""
-        return {bundle: each.index for bundle, each in self._uploads.items() if each.index}
+        """Of the uploads that are finished. A redacted program must also have passed its check."""
+        return {
+            bundle: each.index
+            for bundle, each in self._uploads.items()
+            if each.index and (bundle not in self._screenings or self._copy_of(bundle))
+        }
+
+    @property
+    def redactions(self) -> dict[Bundle, Redaction]:
+        return {each: copy.redaction for each in self._screenings if (copy := self._copy_of(each))}
 
     @property
     def is_complete(self) -> bool:
@@ -42,6 +58,8 @@ class Intake:
             raise Refused("too_many_files", f"an upload has 1 to {limits.BUNDLE_FILES:,} files")
         if sum(opening.sizes) > self._plan.budgets.upload_bytes(bundle):
             raise Refused("over_budget", f"the upload is over the plan's budget for {bundle.words}")
+        if bundle in self._screenings:
+            require_small(list(opening.sizes))
         context = data_key_context(session.exchange.transcript.digest, bundle, opening.name.id)
         key = session.key.open(opening.wrapped_key, context) if session.key else b""
         if (len(key), len(opening.name.id)) != (DATA_KEY_BYTES, UPLOAD_ID_BYTES):
@@ -67,8 +85,19 @@ class Intake:
             raise Refused("unknown_upload", "this upload was never begun, or has been replaced")
         return upload
 
+    def finish(
+        self, role: Role, upload: Upload, sealed_index: bytes, require_wanted: Callable[[], object]
+    ) -> None:
+        bundle = upload.cipher.bundle
+        upload.finish(sealed_index, role.entry_file if bundle is role.program else None)
+        if bundle in self._screenings:
+            self._screenings[bundle].check(upload, require_wanted)
+
     def program_of(self, role: Role) -> Iterator[bytes]:
-        """The index and then the files of a program that the plan shows in full."""
+        """The index and then the files of an open program, or of a redacted one's copy."""
+        if copy := self._copy_of(role.program):
+            yield from copy.pieces()
+            return
         upload = self._uploads.get(role.program)
         if self._plan.program(role).shown != "open" or upload is None or upload.index is None:
             raise Refused("not_shown", f"the plan does not show the {role.program.words}")
@@ -94,7 +123,13 @@ class Intake:
         """Drops the data keys and the indexes too. Waits for any write that is under way."""
         self._replaced.update(self._uploads.values())
         self._uploads = {}
+        for screening in self._screenings.values():
+            screening.forget()
         self.discard_replaced()
+
+    def _copy_of(self, bundle: Bundle) -> RedactedCopy | None:
+        screening, upload = self._screenings.get(bundle), self._uploads.get(bundle)
+        return screening.copy_of(upload) if screening and upload else None
 
     def _bundle(self, role: Role, name: UploadName) -> Bundle:
         if name.bundle not in self._plan.bundles(role):

@@ -6,6 +6,7 @@ from orchestrator.protocol.capacity import arbiter_capacity_bits, capacity_bits
 from orchestrator.protocol.plan import Plan
 from orchestrator.protocol.release import Metric
 from orchestrator.protocol.roles import Role
+from orchestrator.redaction.allow_lists import beyond_ready_made
 
 _METRICS_NAMED = 6
 _ISSUER_NAMES = {"google": r"\b(google|deepmind|alphabet)\b", "intel": r"\bintel\b"}
@@ -38,6 +39,13 @@ def describe_program(plan: Plan, role: Role) -> str:
         code = f"{program.code}, which the image pins"
         if program.runs_party_code:
             code += f", but which runs code of the {role}'s that the {role.other} does not see"
+    elif program.shown == "redacted":
+        allow = program.allow
+        code = (
+            f"the {role}'s own code, which the {role.other} sees with some lines hidden. Those may "
+            f"use {len(allow.functions):,} listed functions, and these operators: "
+            f"{', '.join(allow.operators) or 'none'}"
+        )
     else:
         seen = "in full" if program.shown == "open" else "only a commitment to"
         code = f"the {role}'s own code, which the {role.other} sees {seen}"
@@ -95,6 +103,12 @@ def warnings(plan: Plan) -> list[str]:
         )
     if len({metric.ladder is None for metric in plan.release.metrics_for(Role.OWNER)}) > 1:
         found.append("The owner also gets a metric with no ladder, which may tell it the score.")
+    for role in Role:
+        if unvetted := beyond_ready_made(plan.program(role).allow):
+            found.append(
+                f"The {role}'s hidden lines may use functions that are on no ready-made list. Make "
+                f"sure that none does I/O or runs code: {', '.join(unvetted)}."
+            )
     if plan.attestation.kind == "confidential-space":
         issuer = plan.attestation.issuer.partition("-")[0]
         found += [

@@ -4,12 +4,12 @@ import socket
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any, NoReturn, TypeVar
 
 from enclave.channel import Channel, count_fields
 from enclave.runner import wire
 from enclave.runner.entry import load_entry_point
+from enclave.runner.syftbox import open_asset
 from orchestrator.protocol import limits
 from orchestrator.protocol.generated import broker_pb2 as pb
 from orchestrator.protocol.program import (
@@ -114,7 +114,8 @@ def _score(name: str, value: Any) -> pb.Score:
 def run(channel: int, source: str, asset: str) -> None:
     broker = Channel(socket.socket(fileno=channel))
     model = BrokeredModel(broker, ProgramContext.current().max_batch)
-    scores = load_entry_point(source, "evaluate")(model, Path(asset))
+    data_dir = open_asset(asset)
+    scores = load_entry_point(source, "evaluate")(model, data_dir)
     if not isinstance(scores, Mapping):
         raise TypeError("evaluate must return a dict of names and numbers")
     items = [_score(str(name), value) for name, value in scores.items()]

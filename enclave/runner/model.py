@@ -1,17 +1,18 @@
 """Serves the broker's calls from a model program."""
 
 import socket
-from pathlib import Path
 
 from enclave.channel import Channel
 from enclave.runner import wire
 from enclave.runner.entry import load_entry_point
+from enclave.runner.syftbox import open_asset
 from orchestrator.protocol.generated import broker_pb2 as pb
 
 
 def run(channel: int, source: str, asset: str) -> None:
     broker = Channel(socket.socket(fileno=channel))
-    model = load_entry_point(source, "load")(Path(asset))
+    weights_dir = open_asset(asset)
+    model = load_entry_point(source, "load")(weights_dir)
     broker.send(pb.Frame(ready=pb.Ready()))
     while True:
         call = broker.receive()

@@ -6,8 +6,10 @@ from typing import TYPE_CHECKING, Any
 
 from orchestrator import plan_summary
 from orchestrator.cli.output import Output
+from orchestrator.cli.review import listing
 from orchestrator.protocol.manifest import Approval
 from orchestrator.protocol.roles import Bundle, Role
+from orchestrator.review.program import ShownProgram
 from orchestrator.session.collecting import Result
 from orchestrator.session.party import Attestation, Observer
 from orchestrator.session.rehearsing import Rehearsal
@@ -18,8 +20,6 @@ if TYPE_CHECKING:
     from rich.progress import Progress
 
     from orchestrator.ledger.counting import Tally
-
-_FILES_LISTED = 50
 
 
 class Narrator(Observer):
@@ -62,22 +62,17 @@ class Narrator(Observer):
         self._step(step, f"Sealed and sent the {bundle.words}, committed as {commitment[:16]}.")
 
     def reviewed(self, review: Review) -> None:
-        plan, files = review.plan, review.program_files
+        plan = review.plan
         self.facts |= {
             "manifest_digest": review.manifest.digest,
             "manifest": review.manifest.model_dump(mode="json"),
             "capacity_bits": plan_summary.capacities(plan),
-            "program_files": [file.model_dump() for file in files],
-            "program_folder": review.program_folder,
+            "program": None,
         }
         self._step("5 review", f"Manifest {review.manifest.digest[:16]} holds what you sent.")
         self._detail(plan_summary.describe_program(plan, self._role.other))
-        if review.program_folder:
-            self._detail(f"Read its {len(files)} file(s) in {review.program_folder}:")
-        for file in files[:_FILES_LISTED]:
-            self._detail(f"  {file.path} ({file.size:,} bytes)")
-        if len(files) > _FILES_LISTED:
-            self._detail(f"  and {len(files) - _FILES_LISTED:,} more")
+        if review.uploaded_program:
+            self.listed(review.uploaded_program)
         for role in Role:
             self._detail(plan_summary.what_is_learned(plan, role))
         for warning in plan_summary.warnings(plan):
@@ -86,6 +81,11 @@ class Narrator(Observer):
     def tallied(self, tally: "Tally") -> None:
         self.facts["attempt"] = tally.number
         self._detail(tally.describe())
+
+    def listed(self, program: ShownProgram) -> None:
+        self.facts["program"] = program.facts()
+        for line, colour in listing(program):
+            self._detail(line, fg=colour)
 
     def approved(self, approval: Approval) -> None:
         self.facts["manifest_digest"] = approval.manifest_digest

@@ -18,6 +18,7 @@ from orchestrator.protocol.roles import Outcome, Role
 
 if TYPE_CHECKING:
     from orchestrator.cli.narrator import Narrator
+    from orchestrator.review.program import ShownProgram
     from orchestrator.session.collecting import Result
     from orchestrator.session.party import Party
     from orchestrator.session.reviewing import Review
@@ -61,7 +62,7 @@ def _path_option(flag: str, metavar: str, text: str) -> Callable[[_Step], _Step]
 
 
 _out_option = _path_option("--out", "DIR", "Also copy the receipt and your view into DIR.")
-_mock_option = _path_option("--mock", "FILE", "The other party's mock. Default: a built-in one.")
+_mock_option = _path_option("--mock", "PATH", "The other party's mock. Default: a built-in one.")
 _wait_option = click.option("--wait", is_flag=True, help="Wait for the other party if need be.")
 
 
@@ -75,9 +76,21 @@ def check(call: Call) -> None:
     call.output.result(facts)
 
 
-@_path_option("--out", "FILE", "Where to write it. Default: in the workspace.")
-def mock(call: Call, out: Path | None) -> None:
+@_path_option("--out", "PATH", "Where to write it. Default: in the workspace.")
+@_path_option("--dataset", "syft://EMAIL/NAME", "Instead, pair it and your secret as a dataset.")
+@_path_option("--mock-half", "PATH", "With --dataset: your own mock files for it.")
+def mock(call: Call, out: Path | None, dataset: Path | None, mock_half: Path | None) -> None:
     """Step 1: write your public mock for the other party."""
+    if (dataset and out) or (mock_half and not dataset):
+        raise click.UsageError("--mock-half needs --dataset, and --out cannot go with it.")
+    if dataset:
+        path = call.party.write_dataset(dataset, mock_half)
+        call.output.say(f"Wrote the PySyft dataset {path}, shared with nobody yet.")
+        call.output.say(
+            f"Give it as --{call.party.role.asset}, and `mock` publishes its mock half."
+        )
+        call.report(dataset=path)
+        return
     path = call.party.mock(out)
     call.output.say(f"Wrote {path}. It holds no secret: send it to the {call.party.role.other}.")
     call.report(mock=path)
@@ -108,15 +121,49 @@ def upload(call: Call) -> None:
 
 
 @_wait_option
-def review(call: Call, wait: bool) -> None:
-    """Step 5: see what an approval would cover."""
-    call.party.review(wait=wait)
-    call.report_status(call.party.status())
+@_path_option("--ahead", "PATH", "Before launch: read the copy that the other party sent you.")
+@click.option("--full", is_flag=True, help="Print all of the source, and not only what is new.")
+@click.option("--since", metavar="DIGEST", help="Compare with this version. Default: the latest.")
+@_path_option("--export", "DIR", "Also copy the program into a new folder.")
+def review(
+    call: Call, wait: bool, ahead: Path | None, full: bool, since: str | None, export: Path | None
+) -> None:
+    """Step 5: see what an approval would cover, and read the other party's program."""
+    if ahead:
+        program: ShownProgram | None = call.party.review_ahead(ahead, since=since)
+    else:
+        program = call.party.review(wait=wait, since=since).program
+    if program:
+        _read(call, program, full)
+    if export:
+        if program is None:
+            raise BadInput("not_shown", "the program is sealed", "Leave out --export.")
+        call.narrator.facts["exported"] = program.export(export)
+        call.output.say(f"Exported it to {export}.")
+    if ahead:
+        call.output.say("To accept this version, run `approve --ahead`.")
+        call.report()
+    else:
+        call.report_status(call.party.status())
 
 
-def approve(call: Call) -> None:
+def _read(call: Call, program: "ShownProgram", full: bool) -> None:
+    from orchestrator.cli.review import show_text
+
+    if not call.narrator.facts.get("program"):
+        call.narrator.listed(program)
+    call.narrator.facts["program"] |= show_text(call.output, program, full)
+
+
+@click.option("--ahead", is_flag=True, help="Only record the program from `review --ahead`.")
+def approve(call: Call, ahead: bool) -> None:
     """Step 5: sign the manifest that you reviewed."""
-    call.report_status(call.party.approve())
+    if ahead:
+        digest = call.party.approve_ahead()
+        call.output.say(f"Recorded program {digest[:16]} as approved. `review` will know it.")
+        call.report(program_digest=digest)
+    else:
+        call.report_status(call.party.approve())
 
 
 @_wait_option
@@ -137,15 +184,26 @@ def abort(call: Call) -> None:
 
 
 @click.option("--yes", is_flag=True, help="Approve without asking.")
+@click.option("--yes-if-known", is_flag=True, help="The same, for a program approved before.")
 @click.option("--skip-rehearsal", is_flag=True, help="Do not rehearse first.")
 @_mock_option
 @_out_option
-def run(call: Call, yes: bool, skip_rehearsal: bool, mock: Path | None, out: Path | None) -> None:
+def run(
+    call: Call,
+    yes: bool,
+    yes_if_known: bool,
+    skip_rehearsal: bool,
+    mock: Path | None,
+    out: Path | None,
+) -> None:
     """Do every step that is left, asking before it approves."""
 
     def ask(review: "Review") -> bool:
-        if yes:
+        program = review.uploaded_program
+        if yes or (yes_if_known and program and program.approved_before):
             return True
+        if program:
+            _read(call, program, full=False)
         question = f"Approve manifest {review.manifest.digest[:16]}?"
         try:
             return click.confirm(question, err=True)
@@ -178,7 +236,7 @@ def _input_options(role: Role) -> list[Any]:
         _path_option("--workspace", "DIR", f"Your private state. Default: {role}.workspace"),
         _path_option("--plan", "FILE", "The agreed plan."),
         _path_option("--key", "FILE", "Your private key."),
-        _path_option(f"--{role.asset}", "PATH", f"Your {role.asset}: a file or a folder."),
+        _path_option(f"--{role.asset}", "PATH", f"Your {role.asset}: a path or syft://EMAIL/NAME."),
         _path_option(
             "--code", "PATH", f"Your program: a file, or a folder with {role.entry_file}."
         ),

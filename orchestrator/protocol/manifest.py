@@ -11,6 +11,7 @@ from orchestrator.protocol.encoding import Clock, Document, Hex, Hex32, digest, 
 from orchestrator.protocol.errors import Refused
 from orchestrator.protocol.exchange import Exchange
 from orchestrator.protocol.plan import Plan
+from orchestrator.protocol.redaction import Redaction
 from orchestrator.protocol.roles import Bundle, Role
 from orchestrator.protocol.signing import require_signature
 
@@ -22,6 +23,7 @@ class Manifest(Document):
     plan_digest: Hex32
     instance_key: Hex32
     commitments: Mapping[Bundle, Hex32] = Field(min_length=2)
+    redactions: Mapping[Bundle, Redaction] = {}
 
     @property
     def digest(self) -> str:
@@ -32,6 +34,9 @@ class Manifest(Document):
             raise Refused("wrong_manifest", "the manifest is for another plan or instance")
         if set(self.commitments) != {bundle for role in Role for bundle in plan.bundles(role)}:
             raise Refused("wrong_manifest", "the manifest does not list what the plan calls for")
+        redacted = {role.program for role in Role if plan.program(role).shown == "redacted"}
+        if set(self.redactions) != redacted:
+            raise Refused("wrong_manifest", "the manifest's redactions are not those of the plan")
 
 
 class Approval(Document):

@@ -10,6 +10,7 @@ from orchestrator.protocol.arbiter import Alerts, Arbiter
 from orchestrator.protocol.encoding import Document, digest
 from orchestrator.protocol.limits import MIB
 from orchestrator.protocol.program import ProgramContext
+from orchestrator.protocol.redaction import AllowList
 from orchestrator.protocol.release import Release
 from orchestrator.protocol.roles import Bundle, Role
 from orchestrator.protocol.signing import PublicKeyText, parse_public_key
@@ -63,13 +64,22 @@ class Interface(Document):
 
 class Program(Document):
     code: str
-    shown: Literal["open", "sealed"]
+    shown: Literal["open", "redacted", "sealed"]
+    allow: AllowList = Field(default_factory=AllowList)
     sandbox: Profile = "strict"
     gpu: bool = False
     memory_mib: Count = 16_384
     scratch_mib: Count = 4096
     threads: int = Field(default=1024, ge=1, le=32_768)
     settings: dict[SettingName, SettingValue] = Field(default={}, max_length=64)
+
+    @model_validator(mode="after")
+    def _only_own_code_is_redacted(self) -> Self:
+        if self.shown == "redacted" and self.is_stock:
+            raise ValueError("a stock program is public, so it cannot be redacted")
+        if self.shown != "redacted" and (self.allow.functions or self.allow.operators):
+            raise ValueError('an allow-list is enforced only with shown = "redacted"')
+        return self
 
     @property
     def is_stock(self) -> bool:

@@ -163,8 +163,10 @@ def _party_card(plan: Plan, role: Role) -> Element:
         things.append(f"Progress, in {steps} steps")
     if cap := plan.release.responses_bytes_for(role):
         things.append(f"Up to {cap:,} bytes of the model's replies")
-    if plan.program(role.other).shown == "open" and not plan.program(role.other).is_stock:
+    if plan.program(role.other).shown != "sealed" and not plan.program(role.other).is_stock:
         things.append(f"Before the run, and outside this count: the {role.other}'s program")
+        if plan.program(role.other).shown == "redacted":
+            things[-1] = f"{things[-1]}, redacted"
     return tag(
         "div",
         tag("h3", f"The {role}"),

@@ -11,6 +11,8 @@ from typing import Any, TypedDict
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
+from orchestrator.datasets.address import address_of
+from orchestrator.datasets.halves import create_dataset
 from orchestrator.files import PathLike, read_text, write_file
 from orchestrator.keys import Passphrase, read_private_key
 from orchestrator.planfile import read_plan
@@ -20,6 +22,7 @@ from orchestrator.protocol.plan import STOCK, Plan
 from orchestrator.protocol.program import ProgramContext
 from orchestrator.protocol.roles import Role
 from orchestrator.protocol.signing import public_key_text
+from orchestrator.session.datasets import DatasetAsset, others_mock
 from orchestrator.session.sources import Source, find_source, require_apart, require_no_copy
 from orchestrator.session.workspace import Attested, Setup, Workspace
 
@@ -49,8 +52,9 @@ class Inputs:
             problem = f"{workspace.folder} is the {known.role}'s workspace"
             raise BadInput("wrong_workspace", problem, "Each party needs its own --workspace.")
         plan, code = options.get("plan"), options.get("code")
+        dataset = address_of(asset) if asset else None
         paths = {
-            "asset": asset,
+            "asset": dataset.path if dataset else asset,
             "code": code,
             "key": options.get("key"),
             "salt": options.get("salt"),
@@ -96,7 +100,12 @@ class Inputs:
     def asset_path(self) -> Path:
         if self.setup.asset is None:
             raise self._missing(f"your {self._role.asset}", f"--{self._role.asset}")
-        return Path(self.setup.asset)
+        return self.dataset.folder if self.dataset else Path(self.setup.asset)
+
+    @cached_property
+    def dataset(self) -> DatasetAsset | None:
+        address = address_of(self.setup.asset) if self.setup.asset else None
+        return DatasetAsset(address, self._workspace) if address else None
 
     @cached_property
     def key(self) -> Ed25519PrivateKey:
@@ -131,14 +140,51 @@ class Inputs:
         sources = [find_source(plan, role, role.asset, self.asset_path)]
         if code:
             sources.append(find_source(plan, role, role.program, Path(code)))
-            if program.shown == "open":
+            if program.shown != "sealed":
                 require_no_copy(sources[1], sources[0])
+        self._require_no_keys(sources)
+        if self.dataset and program.runs_party_code:
+            sources[0] = self.dataset.described(sources[0])
+        return sources
+
+    def rehearsal_sources(self) -> list[Source]:
+        asset, *code = self.sources()
+        if self.dataset and self.plan.program(self._role).runs_party_code:
+            asset = self.dataset.with_mock_half(asset)
+        return [asset, *code]
+
+    def others_mock(self, given: PathLike) -> Path | None:
+        """Of a dataset, an owner needs the mock prompts, and an evaluator the interface if any."""
+        data, interface = others_mock(Path(given), self._workspace)
+        if data is None:
+            return Path(given)
+        return data if self._role is Role.OWNER else interface
+
+    def publish_dataset(self, written: Path, out: PathLike | None) -> Path:
+        assert self.dataset is not None
+        interface = written if self._role is Role.OWNER else None
+        return self.dataset.publish(self._asset(), interface, Path(out) if out else None)
+
+    def create_dataset(self, name: PathLike, mock: Path) -> Path:
+        if (address := address_of(name)) is None:
+            raise BadInput("bad_dataset", f"{name} names no dataset", "Write syft://EMAIL/NAME.")
+        if not mock.exists():
+            raise BadInput("not_found", f"there is no {mock}", "Check the path.")
+        create_dataset(address, mock, {file.name: file.path for file in self._asset().files})
+        self.remember()
+        return address.path
+
+    def _asset(self) -> Source:
+        source = find_source(self.plan, self._role, self._role.asset, self.asset_path)
+        self._require_no_keys([source])
+        return source
+
+    def _require_no_keys(self, sources: list[Source]) -> None:
         private = [Path(path) for path in (self.setup.key, self.setup.salt) if path]
         private += self._workspace.folder.glob("*.json")
         private += [self._passphrase] if isinstance(self._passphrase, Path) else []
         for source in sources:
             require_apart(source, "your key, passphrase, salt or workspace", private)
-        return sources
 
     def salt(self) -> str | None:
         """The asset's salt, from the party's salt file, which is made on first use."""

@@ -19,13 +19,15 @@ from orchestrator.protocol.lifecycle import Phase, Step, advance
 from orchestrator.protocol.manifest import Approval
 from orchestrator.protocol.plan import Plan
 from orchestrator.protocol.roles import Bundle, Role
-from orchestrator.session import attesting, collecting, rehearsing, reviewing, uploading
+from orchestrator.review.program import ShownProgram
+from orchestrator.session import attesting, collecting, rehearsing, uploading
 from orchestrator.session.approvals import ApprovalBook
 from orchestrator.session.collecting import Result
 from orchestrator.session.connection import Connection, fetch_certificate, instance_of, retrying
 from orchestrator.session.inputs import GivenInputs, Inputs
 from orchestrator.session.rehearsing import Rehearsal
-from orchestrator.session.reviewing import Review
+from orchestrator.session.reviewing import Review, Reviewer
+from orchestrator.session.showing import shown_facts
 from orchestrator.session.sources import Source
 from orchestrator.session.status import Status, status_of
 from orchestrator.session.workspace import Attested, Checked, Rehearsed, Reviewed, Sealed, Workspace
@@ -73,6 +75,7 @@ class Party(ABC):
             raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
         self._workspace = Workspace(Path(workspace or f"{self.role}.workspace").absolute())
         self._inputs = Inputs(self.role, self._workspace, asset, options)
+        self._reviewer = Reviewer(self.role, self._inputs, self._workspace)
         self._observer = options.get("observer") or Observer()
 
     @property
@@ -104,8 +107,8 @@ class Party(ABC):
     def _check_files(self) -> dict[str, Any]:
         sources = self._inputs.sources()
         facts: dict[str, Any] = {"files": len(sources[0].files), "bytes": sources[0].size}
-        if len(sources) > 1 and self.plan.program(self.role).shown == "open":
-            facts["shown_to_other_party"] = [file.name for file in sources[1].files]
+        if len(sources) > 1:
+            facts |= shown_facts(self.plan.program(self.role), sources[1], self._workspace)
         self._check_key()
         if stock := self._inputs.stock_program:
             facts |= stock.check(self._inputs.asset_path, self.plan.program_context(self.role))
@@ -115,21 +118,31 @@ class Party(ABC):
         return facts
 
     def mock(self, out: PathLike | None = None) -> Path:
-        """Step 1: write the public mock that the other party rehearses against."""
+        """Step 1: write the public mock that the other party rehearses against.
+
+        That is a file or, for a PySyft dataset, a folder that holds its mock half.
+        """
         name = "mock-interface.json" if self.role is Role.OWNER else "mock-prompts.jsonl"
         self._check_key()
         draft = self._workspace.write(f".{name}", b"")
         self._write_mock(draft)
         path = draft.replace(draft.with_name(name))
         self._inputs.remember()
+        if self._inputs.dataset:
+            return self._inputs.publish_dataset(path, out)
         if out and not (Path(out).is_file() and Path(out).read_bytes() == path.read_bytes()):
             write_new_file(Path(out), path.read_bytes(), private=False)
         return Path(out or path)
 
+    def write_dataset(self, name: PathLike, mock_half: PathLike | None = None) -> Path:
+        """Pair your asset with a mock, by default `mock`'s, as the dataset `syft://EMAIL/NAME`."""
+        return self._inputs.create_dataset(name, Path(mock_half or self.mock()))
+
     def rehearse(self, mock: PathLike | None = None) -> Rehearsal:
         """Step 1: run your program here, confined and with logs, against the other party's mock."""
         self._check_once()
-        sources = self._inputs.sources() + (self._others_mock(Path(mock)) if mock else [])
+        theirs = self._inputs.others_mock(mock) if mock else None
+        sources = self._inputs.rehearsal_sources() + (self._others_mock(theirs) if theirs else [])
         rehearsal = rehearsing.rehearse(self.plan, self.role, self._workspace, sources)
         if rehearsal.succeeded:
             self._workspace.save(Rehearsed(fingerprint=self._fingerprint()))
@@ -166,15 +179,24 @@ class Party(ABC):
                 self._observer.uploaded(source.bundle, commitments[source.bundle])
         return commitments
 
-    def review(self, *, wait: bool = False) -> Review:
-        """Step 5: check the manifest and fetch the other party's program, if it is open."""
+    def review_ahead(self, program: PathLike, *, since: str | None = None) -> ShownProgram:
+        """Before launch, read the copy of its program that the other party has sent you."""
+        return self._reviewer.review_ahead(Path(program), since)
+
+    def approve_ahead(self) -> str:
+        """Record that copy as approved, so that `review` knows it. Returns its digest."""
+        return self._reviewer.approve_ahead()
+
+    def review(self, *, wait: bool = False, since: str | None = None) -> Review:
+        """Step 5: check the manifest and fetch the other party's program, unless it is sealed.
+
+        `since` is the digest of the approved version to compare it with. Default: the latest.
+        """
         transcript = self._attested().exchange.transcript
         with self._connect() as connection:
             state = self._wait(connection, lambda status: wait and status.next_verb == "review")
             self._require_phase(state, Step.REVIEW)
-            review = reviewing.review(
-                connection, self.plan, transcript, self._workspace, state.manifest
-            )
+            review = self._reviewer.review(connection, transcript, state.manifest, since)
         self._workspace.save(Reviewed(manifest=review.manifest))
         self._observer.reviewed(review)
         with contextlib.suppress(BlindevalError):  # `approve` will refuse, and say why.
@@ -201,6 +223,7 @@ class Party(ABC):
             counted = self._counter.count(manifest)
             approval = Approval.sign(self._inputs.key, manifest, exchange, clock, counted)
             self._approvals.record(connection.instance, approval)
+            self._reviewer.remember_approval(reviewed.manifest)
             state = connection.call("Approve", approval.encode(), pb.State)
         self._observer.approved(approval)
         return self._status_of(state)

@@ -115,11 +115,11 @@ def test_an_open_program_is_shown_in_full_and_a_sealed_one_is_not(new_world):
     world.through("upload")
 
     shown = world.owner.review()
-    names = [file.path for file in shown.program_files]
+    names = [file.name for file in shown.program.files]
     assert names == ["evaluate.py", "helpers/__init__.py", "helpers/scoring.py"]
     for name in names:
-        assert (shown.program_folder / name).read_bytes() == (world.eval_code / name).read_bytes()
-    assert world.evaluator.review().program_folder is None
+        assert (shown.program.folder / name).read_bytes() == (world.eval_code / name).read_bytes()
+    assert world.evaluator.review().program is None
     with refusal("not_shown"), world.evaluator._connect() as connection:
         list(connection.read_program())
     assert world.evaluate().metrics == {"accuracy": DIRECT_ACCURACY}

@@ -355,7 +355,9 @@ Global___UploadClosing: _TypeAlias = UploadClosing  # noqa: Y015
 
 @_typing.final
 class ProgramChunk(_message.Message):
-    """The first chunk is the index as canonical JSON. The files follow in its order."""
+    """The first chunk is the index as canonical JSON. The files follow in its order. For a redacted
+    program, they are the index and the files of the obfuscated copy.
+    """
 
     DESCRIPTOR: _descriptor.Descriptor
 

@@ -1,0 +1,1 @@
+"""PySyft datasets as assets. Their files are copied and linked, and never run."""

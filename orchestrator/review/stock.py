@@ -1,0 +1,41 @@
+"""The stock programs, as this installation holds them."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from orchestrator.protocol.plan import STOCK
+from orchestrator.protocol.roles import Role
+from orchestrator.review.files import ShownFile, indexed
+
+_TOP = Path(__file__).resolve().parents[2]
+
+
+def stock_files(role: Role, code: str) -> tuple[ShownFile, ...]:
+    """Its entry module first, then all that it imports from among the stock programs."""
+    package = STOCK[role][code].rpartition(".")[0]
+    files = [_file(STOCK[role][code])]
+    for file in files:
+        for module in file.imports:
+            if module.startswith(f"{package}."):
+                files += [each for each in _files_of(module) if each not in files]
+    return tuple(files)
+
+
+def recognise(role: Role, files: Sequence[ShownFile]) -> str | None:
+    """The stock program of which this upload is an exact copy. A second file could override it."""
+    if len(files) != 1:
+        return None
+    sha256 = files[0].entry.sha256
+    return next((k for k, name in STOCK[role].items() if _file(name).entry.sha256 == sha256), None)
+
+
+def _files_of(module: str) -> list[ShownFile]:
+    folder = _TOP.joinpath(*module.split("."))
+    if not folder.is_dir():
+        return [_file(module)]
+    return [_file(f"{module}.{path.stem}") for path in sorted(folder.glob("*.py"))]
+
+
+def _file(module: str) -> ShownFile:
+    name = module.replace(".", "/") + ".py"
+    return ShownFile(indexed(name, _TOP / name), _TOP / name)

@@ -1,0 +1,107 @@
+"""A party's PySyft dataset in the seven steps: the mock half goes out, and the other is sealed."""
+
+import filecmp
+import shutil
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+
+from orchestrator.datasets.address import Address, address_of, only_dataset_in
+from orchestrator.datasets.halves import open_dataset
+from orchestrator.files import json_bytes
+from orchestrator.protocol.dataset import DESCRIPTION, MOCK_HALF
+from orchestrator.protocol.errors import BadInput
+from orchestrator.session.folders import replacing
+from orchestrator.session.sources import Source, SourceFile
+from orchestrator.session.workspace import Workspace
+
+# Beside an owner's dataset, in the folder that `mock` writes.
+INTERFACE_FILE = "mock-interface.json"
+
+
+class DatasetAsset:
+    def __init__(self, address: Address, workspace: Workspace) -> None:
+        self._dataset = open_dataset(address)
+        self._workspace = workspace
+
+    @cached_property
+    def folder(self) -> Path:
+        """Links to the private half, without PySyft's own files."""
+        entries, folder = self._dataset.private_entries(), self._description.with_name("dataset")
+        return _linked(folder, entries)
+
+    def described(self, asset: Source) -> Source:
+        """For a program that may ask PySyft for it."""
+        return _with_files(asset, {DESCRIPTION: self._description})
+
+    def with_mock_half(self, asset: Source) -> Source:
+        if not self._dataset.mock_files:
+            problem = f"{self._dataset.address} has no mock files to rehearse on"
+            raise BadInput("bad_dataset", problem, "Create it again with a mock half.")
+        mock = {f"{MOCK_HALF}/{name}": path for name, path in self._dataset.mock_files.items()}
+        return _with_files(asset, mock)
+
+    def publish(self, asset: Source, interface: Path | None, out: Path | None) -> Path:
+        """Writes a box that holds the mock half alone."""
+        self._dataset.require_mock_differs(max(asset.files, key=lambda file: file.size).path)
+        files = self._dataset.public_files() | ({INTERFACE_FILE: interface} if interface else {})
+        folder = out or self._workspace.folder / "mock.syftbox"
+        if _holds_exactly(folder, files):
+            return folder
+        if out and out.exists():
+            raise BadInput("file_exists", f"{out} already exists", "Name a new folder.")
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with replacing(folder) as draft:
+            for name, path in files.items():
+                (draft / name).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(path, draft / name)
+            draft.chmod(0o755)
+        return folder
+
+    @cached_property
+    def _description(self) -> Path:
+        """Rewritten only when it changes, or every step would see a new asset."""
+        address, path = self._dataset.address, self._workspace.folder / DESCRIPTION
+        text = json_bytes({"owner": address.owner, "name": address.name})
+        is_current = path.is_file() and path.read_bytes() == text
+        return path if is_current else self._workspace.write(DESCRIPTION, text)
+
+
+def others_mock(given: Path, workspace: Workspace) -> tuple[Path | None, Path | None]:
+    """The other party's mock data and its interface file, if `given` is a dataset."""
+    address = address_of(given) or (only_dataset_in(given) if given.is_dir() else None)
+    if address is None:
+        return None, None
+    data = _linked(workspace.folder / "others-mock", open_dataset(address).mock_files)
+    interface = given / INTERFACE_FILE
+    return data, interface if interface.is_file() else None
+
+
+def _linked(folder: Path, targets: Mapping[str, Path]) -> Path:
+    held = {
+        path.relative_to(folder).as_posix(): path.readlink()
+        for path in folder.rglob("*")
+        if path.is_symlink()
+    }
+    if held != targets or not folder.is_dir():
+        with replacing(folder) as draft:
+            for name, target in targets.items():
+                (draft / name).parent.mkdir(parents=True, exist_ok=True)
+                (draft / name).symlink_to(target, target.is_dir())
+    return folder
+
+
+def _with_files(source: Source, extra: Mapping[str, Path]) -> Source:
+    files = list(source.files)
+    for name, path in extra.items():
+        facts = path.stat()
+        files.append(SourceFile(name, path, facts.st_size, (facts.st_mtime_ns, facts.st_ctime_ns)))
+    return replace(source, files=tuple(sorted(files, key=lambda file: file.name)))
+
+
+def _holds_exactly(folder: Path, files: Mapping[str, Path]) -> bool:
+    held = {path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file()}
+    return held == files.keys() and all(
+        filecmp.cmp(folder / name, path, shallow=False) for name, path in files.items()
+    )
