@@ -4,7 +4,7 @@ import errno
 import hashlib
 import os
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -23,22 +23,31 @@ class _File:
     hashed: int = 0
     ahead: set[int] = field(default_factory=set)
     sha256: "hashlib._Hash" = field(default_factory=hashlib.sha256)
+    hashing: threading.Lock = field(default_factory=threading.Lock)
 
-    def store(self, offset: int, data: bytes) -> None:
-        # Bytes are never written twice, so the file cannot come to differ from its hash.
-        if offset < self.hashed or offset in self.ahead:
-            return
-        with open(os.open(self.path, os.O_RDWR | os.O_CREAT, 0o600), "r+b") as file:
+    def write(self, offset: int, data: bytes) -> bool:
+        """False for a repeat. No byte is written twice, so the file cannot differ from its hash."""
+        # In this order: `hash_prefix` moves `hashed` past an offset before it forgets the offset.
+        if offset in self.ahead or offset < self.hashed:
+            return False
+        with open(os.open(self.path, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
             file.seek(offset)
             file.write(data)
-            file.flush()
-            self.ahead.add(offset)
-            while self.hashed in self.ahead:
-                self.ahead.remove(self.hashed)
-                if self.hashed != offset:
-                    data = os.pread(file.fileno(), limits.SEGMENT_BYTES, self.hashed)
+        self.ahead.add(offset)
+        return True
+
+    def hash_prefix(self, just_written: Mapping[int, bytes]) -> None:
+        with self.hashing:
+            while (offset := self.hashed) in self.ahead:
+                data = just_written.get(offset) or self._read(offset)
                 self.sha256.update(data)
                 self.hashed += len(data)
+                self.ahead.remove(offset)
+
+    def _read(self, offset: int) -> bytes:
+        with self.path.open("rb") as file:
+            file.seek(offset)
+            return file.read(limits.SEGMENT_BYTES)
 
 
 class Upload:
@@ -67,12 +76,15 @@ class Upload:
         aligned = segment.offset % limits.SEGMENT_BYTES == 0
         if left <= 0 or not aligned or len(data) != min(left, limits.SEGMENT_BYTES):
             raise Refused("bad_segment", "a segment does not fit the declared files")
-        with self._lock:
-            self._require_kept()
-            try:
-                self._files[segment.file].store(segment.offset, data)
-            except OSError as error:
-                raise storage_refusal(error) from None
+        file = self._files[segment.file]
+        try:
+            with self._lock:
+                self._require_kept()
+                is_new = file.write(segment.offset, data)
+            # Outside the lock, so that one stream writes while another hashes.
+            file.hash_prefix({segment.offset: data} if is_new else {})
+        except OSError as error:
+            raise storage_refusal(error) from None
 
     def finish(self, sealed_index: bytes, required_file: str | None) -> None:
         encoded = self.cipher.open_index(sealed_index)

@@ -16,7 +16,7 @@ from enclave.sandbox.selftest import Sandbox, protect_this_process
 from enclave.service import Service
 from enclave.sessions import Sessions
 from enclave.vault import Vault
-from orchestrator.protocol import limits
+from orchestrator.protocol import limits, rpc
 from orchestrator.protocol.errors import Refused
 from orchestrator.protocol.lifecycle import Phase
 
@@ -28,6 +28,10 @@ _SERVER_OPTIONS = [
     # Only identity encoding, so that no small request can inflate into a large one.
     ("grpc.compression_enabled_algorithms_bitset", 1),
     ("grpc.so_reuseport", 0),
+    # A segment fits one frame, and each stream has a fixed window, so memory does not creep up.
+    ("grpc.http2.max_frame_size", 2 * limits.SEGMENT_BYTES),
+    ("grpc.http2.bdp_probe", 0),
+    ("grpc.http2.lookahead_bytes", 4 * limits.SEGMENT_BYTES),
 ]
 _LAST_REPLY_SECONDS = 1
 
@@ -49,6 +53,7 @@ def serve(workload: Workload) -> bool:
     """False if an evaluation began and no receipt could be signed for it."""
     try:
         protect_this_process()
+        rpc.keep_freed_memory()
         workload.sandbox.test("strict")
         return asyncio.run(_serve(workload))
     finally:

@@ -36,7 +36,7 @@ def trap(owner, name, describe):
 
 
 trap(Connection, "send", lambda self, method, *_: method)
-trap(Connection, "send_segments", lambda self, name, _: f"segments of {name.bundle}")
+trap(Connection, "send_segments", lambda self, name, *_: f"segments of {name.bundle}")
 for call in ("replace", "link", "rename"):
     trap(os, call, lambda source, target: f"writing {Path(target).name}")
 

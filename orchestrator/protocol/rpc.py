@@ -16,6 +16,14 @@ TLS_NAME = "enclave.blindeval.invalid"
 _Message = TypeVar("_Message", bound=Message)
 
 
+def keep_freed_memory() -> None:
+    """Spares each segment's buffers their page faults, at both ends of an upload.
+
+    glibc hands large freed blocks back to the kernel, up to the size of the largest yet freed.
+    """
+    bytes(16 * 1024 * 1024)
+
+
 def parse(kind: type[_Message], data: bytes) -> _Message:
     try:
         return kind.FromString(data)

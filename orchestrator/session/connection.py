@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import hashlib
+import queue
 import socket
 import ssl
 import time
@@ -19,6 +20,7 @@ from orchestrator.protocol.errors import BadInput, Refused
 from orchestrator.protocol.generated import enclave_pb2 as pb
 from orchestrator.protocol.roles import Role
 from orchestrator.protocol.signing import sign_request
+from orchestrator.session.segments import Segment
 
 _CONNECT_SECONDS = 15
 _CALL_SECONDS = 300
@@ -81,12 +83,15 @@ class Connection:
         self.address = address
         self.instance = instance_of(certificate)
         self.exchange = b""
-        self._headers = [(rpc.PLAN_HEADER, plan_digest)]
+        self._headers = ((rpc.PLAN_HEADER, plan_digest),)
         self._role = role
         self._key = key
         self._last_number = 0
-        credentials = grpc.ssl_channel_credentials(certificate.encode())
-        self._channel = grpc.secure_channel(f"dns:///{address}", credentials, _OPTIONS)
+        self._credentials = grpc.ssl_channel_credentials(certificate.encode())
+        self._channel = self._open_channel()
+
+    def _open_channel(self) -> grpc.Channel:
+        return grpc.secure_channel(f"dns:///{self.address}", self._credentials, _OPTIONS)
 
     def close(self) -> None:
         self._channel.close()
@@ -113,15 +118,19 @@ class Connection:
     def call_once(self, method: str, body: Message | bytes, reply: type[_Reply]) -> _Reply:
         return self.send(method, self.sign(method, body), reply)
 
-    def send_segments(self, name: pb.UploadName, segments: Iterator[pb.Segment]) -> None:
-        def frames() -> Iterator[bytes]:
-            yield pb.SegmentFrame(request=self.sign("SendSegments", name)).SerializeToString()
-            for segment in segments:
-                yield pb.SegmentFrame(segment=segment).SerializeToString()
-
-        call = self._stub(self._channel.stream_unary, "SendSegments")
-        with self._refusals():
-            call(frames())
+    def send_segments(self, name: pb.UploadName, *streams: Iterator[Segment]) -> None:
+        """Send the streams side by side, each on its own connection. One failure ends them all."""
+        ended: queue.SimpleQueue[grpc.Future[bytes]] = queue.SimpleQueue()
+        with contextlib.ExitStack() as stack, self._refusals():
+            for number, segments in enumerate(streams):
+                channel = stack.enter_context(self._open_channel()) if number else self._channel
+                frames = _frames(self.sign("SendSegments", name), segments)
+                stub: Any = channel.stream_unary(f"/{rpc.SERVICE}/SendSegments")
+                call = stub.future(frames, metadata=self._headers)
+                stack.callback(call.cancel)
+                call.add_done_callback(ended.put)
+            for _ in streams:
+                ended.get().result()
 
     def read_program(self) -> Iterator[bytes]:
         call = self._stub(self._channel.unary_stream, "ReadProgram")
@@ -144,6 +153,16 @@ class Connection:
                 advice = "Check the address. If the enclave was launched again, `attest` again."
                 raise Refused("other_enclave", problem, advice) from None
             raise rpc.decode_refusal(error.details() or "") or _unreachable(self.address) from None
+
+
+def _frames(request: pb.SignedRequest, segments: Iterator[Segment]) -> Iterator[bytes]:
+    yield pb.SegmentFrame(request=request).SerializeToString()
+    for each in segments:
+        frame = pb.SegmentFrame()
+        # Filled in place: a constructor would copy the megabyte once more.
+        frame.segment.file, frame.segment.offset = each.file, each.offset
+        frame.segment.sealed = each.sealed
+        yield frame.SerializeToString()
 
 
 def retrying(attempt: Callable[[], _Result]) -> _Result:

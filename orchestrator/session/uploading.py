@@ -1,15 +1,15 @@
-"""Steps 3 and 4: seal a bundle a segment at a time, resuming wherever the enclave stopped."""
+"""Steps 3 and 4: seal a bundle and send it, resuming wherever the enclave stopped."""
 
-import hashlib
 import secrets
+import threading
 from collections.abc import Callable, Iterator, Sequence
+from typing import Generic, TypeVar
 
-from orchestrator.protocol import limits
-from orchestrator.protocol.errors import BadInput, BlindevalError, Refused
+from orchestrator.protocol import limits, rpc
+from orchestrator.protocol.errors import Refused
 from orchestrator.protocol.exchange import Transcript
 from orchestrator.protocol.generated import enclave_pb2 as pb
-from orchestrator.protocol.index import Index, IndexedFile
-from orchestrator.protocol.roles import Bundle
+from orchestrator.protocol.index import Index
 from orchestrator.protocol.sealing import (
     DATA_KEY_BYTES,
     UPLOAD_ID_BYTES,
@@ -18,53 +18,119 @@ from orchestrator.protocol.sealing import (
     seal_to,
 )
 from orchestrator.session.connection import Connection, retrying
-from orchestrator.session.sources import Source, SourceFile
+from orchestrator.session.sealed_copy import DamagedCopy, SealedCopy, discard_copies
+from orchestrator.session.segments import Progress, Reading, Segment
+from orchestrator.session.sources import Source
 from orchestrator.session.workspace import Sealed, Workspace
 
-UploadProgress = Callable[[Bundle, int, int], None]
+# Each stream has a connection of its own, so neither one core nor one TCP window is the limit.
+_STREAMS = 4
+_BYTES_WORTH_A_STREAM = 16 * limits.MIB
+
+_Item = TypeVar("_Item")
 
 
-def _changed(file: SourceFile) -> BadInput:
-    problem = f"{file.path} changed or became unreadable during the upload"
-    return BadInput("file_changed", problem, "Repeat `upload` once it is at rest.")
+class _Shared(Generic[_Item]):
+    """One sequence that several of gRPC's threads draw from.
 
+    A failure ends it quietly and is kept, because gRPC would log its traceback.
+    """
 
-class _Sealer:
-    """Reads each file once: it hashes all of it, and seals what the enclave lacks."""
+    def __init__(self, items: Iterator[_Item]) -> None:
+        self._items = items
+        self._lock = threading.Lock()
+        self.failure: Exception | None = None
 
-    def __init__(self, source: Source, cipher: UploadCipher, progress: UploadProgress) -> None:
-        self._source = source
-        self._cipher = cipher
-        self._progress = progress
-        self._done = 0
-        self.files: list[IndexedFile] = []
-        self.failure: BlindevalError | None = None
+    def __iter__(self) -> "_Shared[_Item]":
+        return self
 
-    def segments(self, received: Sequence[int]) -> Iterator[pb.Segment]:
-        for number, file in enumerate(self._source.files):
-            # gRPC runs this on a thread of its own, and would log an exception's traceback.
+    def __next__(self) -> _Item:
+        with self._lock:
             try:
-                yield from self._segments_of(number, file, received[number])
-            except (OSError, EOFError):
-                self.failure = _changed(file)
-                return
+                return next(self._items)
+            except StopIteration:
+                raise
+            except Exception as failure:
+                self.failure = failure
+                raise StopIteration from None
 
-    def _segments_of(self, number: int, file: SourceFile, held: int) -> Iterator[pb.Segment]:
-        sha256, total = hashlib.sha256(), self._source.size
-        with file.path.open("rb") as reader:
-            for offset in range(0, file.size, limits.SEGMENT_BYTES):
-                data = reader.read(limits.SEGMENT_BYTES)
-                if len(data) != min(limits.SEGMENT_BYTES, file.size - offset):
-                    raise EOFError
-                sha256.update(data)
-                if offset >= held:
-                    sealed = self._cipher.seal_segment(number, offset, data)
-                    yield pb.Segment(file=number, offset=offset, sealed=sealed)
-                self._done += len(data)
-                self._progress(self._source.bundle, self._done, total)
-        if file.path.stat().st_mtime_ns != file.modified[0]:
-            raise EOFError
-        self.files.append(IndexedFile(path=file.name, size=file.size, sha256=sha256.hexdigest()))
+
+class Outgoing:
+    """One bundle on its way. It keeps its key and its id for as long as its files are unchanged."""
+
+    def __init__(self, workspace: Workspace, source: Source, salt: str | None) -> None:
+        self._workspace = workspace
+        self._source = source
+        self._record = record = _record_for(workspace, source, salt)
+        self._copy = SealedCopy(workspace, source, record.upload_id)
+        upload_id, key = bytes.fromhex(record.upload_id), bytes.fromhex(record.data_key)
+        self._cipher = UploadCipher(source.bundle, upload_id, key)
+        self._name = pb.UploadName(bundle=source.bundle, id=upload_id)
+        rpc.keep_freed_memory()
+
+    def seal(self, progress: Progress) -> str:
+        """Needs no enclave. Returns the bundle's commitment."""
+        index = self._record.index
+        if index is None or not self._copy.exists():
+            reading = Reading(self._source, progress)
+            pieces = reading.pieces([0] * len(self._source.files))
+            self._copy.write(piece.seal(self._cipher) for piece in pieces)
+            index = self._keep_index(reading)
+        return index.commitment(self._source.bundle)
+
+    def upload(self, connection: Connection, transcript: Transcript, progress: Progress) -> str:
+        """Returns the bundle's commitment."""
+        return retrying(lambda: self._upload(connection, transcript, progress))
+
+    def _upload(self, connection: Connection, transcript: Transcript, progress: Progress) -> str:
+        held = connection.call_once("BeginUpload", self._opening(transcript), pb.UploadProgress)
+        index = self._record.index
+        if not (index and (held.finished or self._sent_copy(connection, held.received, progress))):
+            reading = Reading(self._source, progress)
+            pieces = reading.pieces(held.received)
+            self._send(connection, pieces, lambda piece: piece.seal(self._cipher))
+            index = self._keep_index(reading)
+        sealed_index = self._cipher.seal_index(index.encode())
+        closing = pb.UploadClosing(name=self._name, sealed_index=sealed_index)
+        connection.call_once("FinishUpload", closing, pb.State)
+        return index.commitment(self._source.bundle)
+
+    def _opening(self, transcript: Transcript) -> pb.UploadOpening:
+        context = data_key_context(transcript.digest, self._source.bundle, self._name.id)
+        return pb.UploadOpening(
+            name=self._name,
+            wrapped_key=seal_to(bytes.fromhex(transcript.exchange_key), self._cipher.key, context),
+            sizes=[file.size for file in self._source.files],
+        )
+
+    def _sent_copy(self, connection: Connection, held: Sequence[int], progress: Progress) -> bool:
+        """False if there is no sound copy. The party's own files then serve instead."""
+        if not self._copy.exists():
+            return False
+        try:
+            self._send(connection, self._copy.segments(held, progress), lambda segment: segment)
+        except (DamagedCopy, Refused) as error:
+            if isinstance(error, Refused) and error.reason != "bad_seal":
+                raise
+            discard_copies(self._workspace, self._source.bundle)
+            return False
+        return True
+
+    def _send(
+        self, connection: Connection, items: Iterator[_Item], prepare: Callable[[_Item], Segment]
+    ) -> None:
+        """`prepare` runs on all the streams' threads at once."""
+        shared = _Shared(items)
+        count = min(_STREAMS, 1 + self._source.size // _BYTES_WORTH_A_STREAM)
+        connection.send_segments(self._name, *(map(prepare, shared) for _ in range(count)))
+        if shared.failure:
+            raise shared.failure
+
+    def _keep_index(self, reading: Reading) -> Index:
+        index = reading.index(self._record.salt)
+        self._record = self._record.model_copy(update={"index": index})
+        self._workspace.save(self._record, self._source.bundle)
+        return index
 
 
 def _record_for(workspace: Workspace, source: Source, salt: str | None) -> Sealed:
@@ -79,6 +145,7 @@ def _record_for(workspace: Workspace, source: Source, salt: str | None) -> Seale
         salt=salt or (record.salt if record else secrets.token_hex(32)),
     )
     workspace.save(record, source.bundle)
+    discard_copies(workspace, source.bundle)
     return record
 
 
@@ -88,42 +155,6 @@ def upload(
     workspace: Workspace,
     source: Source,
     salt: str | None,
-    progress: UploadProgress,
+    progress: Progress,
 ) -> str:
-    """Returns the bundle's commitment."""
-    record = _record_for(workspace, source, salt)
-    return retrying(lambda: _send(connection, transcript, workspace, source, record, progress))
-
-
-def _send(
-    connection: Connection,
-    transcript: Transcript,
-    workspace: Workspace,
-    source: Source,
-    record: Sealed,
-    progress: UploadProgress,
-) -> str:
-    bundle = source.bundle
-    cipher = UploadCipher(bundle, bytes.fromhex(record.upload_id), bytes.fromhex(record.data_key))
-    name = pb.UploadName(bundle=bundle, id=cipher.upload_id)
-    context = data_key_context(transcript.digest, bundle, cipher.upload_id)
-    opening = pb.UploadOpening(
-        name=name,
-        wrapped_key=seal_to(bytes.fromhex(transcript.exchange_key), cipher.key, context),
-        sizes=[file.size for file in source.files],
-    )
-    held = connection.call_once("BeginUpload", opening, pb.UploadProgress)
-    index = record.index
-    if index is None or not held.finished:
-        sealer = _Sealer(source, cipher, progress)
-        connection.send_segments(name, sealer.segments(held.received))
-        if sealer.failure or len(sealer.files) != len(source.files):
-            raise sealer.failure or Refused("incomplete_upload", "it stopped", "Repeat `upload`.")
-        index = Index(salt=record.salt, files=tuple(sealer.files))
-        workspace.save(record.model_copy(update={"index": index}), bundle)
-    if len(encoded := index.encode()) > limits.INDEX_BYTES:
-        problem = f"the list of files in the {bundle.words} is over {limits.INDEX_BYTES:,} bytes"
-        raise BadInput("too_many_files", problem, "Use fewer files or shorter names.")
-    closing = pb.UploadClosing(name=name, sealed_index=cipher.seal_index(encoded))
-    connection.call_once("FinishUpload", closing, pb.State)
-    return index.commitment(bundle)
+    return Outgoing(workspace, source, salt).upload(connection, transcript, progress)

@@ -1,0 +1,82 @@
+"""A bundle that was sealed before launch, so that its upload only has to carry bytes.
+
+The file holds every segment in order, each after its length as four big-endian bytes. It can be
+made again from the party's own files, and opens only with the key in the workspace's record.
+"""
+
+import os
+import shutil
+from collections.abc import Iterable, Iterator, Sequence
+
+from orchestrator.protocol import limits
+from orchestrator.protocol.errors import BadInput
+from orchestrator.protocol.roles import Bundle
+from orchestrator.session.segments import Progress, Segment, spans
+from orchestrator.session.sources import Source
+from orchestrator.session.workspace import Workspace
+
+_LENGTH_BYTES = 4
+_SUFFIX = ".segments"
+
+
+class DamagedCopy(Exception):
+    pass
+
+
+def discard_copies(workspace: Workspace, bundle: Bundle | None = None) -> None:
+    for path in workspace.folder.glob(f"{bundle or '*'}-*{_SUFFIX}*"):
+        path.unlink(missing_ok=True)
+
+
+class SealedCopy:
+    def __init__(self, workspace: Workspace, source: Source, upload_id: str) -> None:
+        self._workspace = workspace
+        self._source = source
+        self._path = workspace.folder / f"{source.bundle}-{upload_id}{_SUFFIX}"
+
+    def exists(self) -> bool:
+        return self._path.exists()
+
+    def write(self, segments: Iterable[Segment]) -> None:
+        """Whole or not at all."""
+        discard_copies(self._workspace, self._source.bundle)
+        self._require_room()
+        draft = self._workspace.write(f"{self._path.name}.part", b"")
+        try:
+            with draft.open("wb") as file:
+                for segment in segments:
+                    file.write(len(segment.sealed).to_bytes(_LENGTH_BYTES))
+                    file.write(segment.sealed)
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(self._path)
+        finally:
+            draft.unlink(missing_ok=True)
+
+    def segments(self, received: Sequence[int], progress: Progress) -> Iterator[Segment]:
+        """Those that the enclave lacks. It is the enclave that finds a changed byte."""
+        done, total = 0, self._source.size
+        try:
+            with self._path.open("rb", buffering=0) as copy:
+                for number, file in enumerate(self._source.files):
+                    for offset, length in spans(file.size):
+                        stored = int.from_bytes(copy.read(_LENGTH_BYTES))
+                        if not length < stored < 2 * limits.SEGMENT_BYTES:
+                            raise DamagedCopy
+                        if offset < received[number]:
+                            copy.seek(stored, os.SEEK_CUR)
+                        else:
+                            yield Segment(number, offset, copy.read(stored))
+                        done += length
+                        progress(self._source.bundle, done, total)
+        except OSError:
+            raise DamagedCopy from None
+
+    def _require_room(self) -> None:
+        folder, needed = self._workspace.folder, self._source.size
+        if (free := shutil.disk_usage(folder).free) < needed:
+            raise BadInput(
+                "no_room",
+                f"a sealed copy takes about {needed:,} bytes, and {folder} has {free:,} free",
+                "Use a --workspace on a larger disk, or skip `seal`: `upload` seals as it sends.",
+            )
