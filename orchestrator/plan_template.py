@@ -66,7 +66,7 @@ _PROGRAM = """\
 code = {code}  # {choices}
 shown = "{shown}"  # to the other party: "open" (in full) or "sealed" (a commitment only)
 sandbox = {sandbox}  # "strict", or "namespaced" for a program that starts a server
-gpu = false
+gpu = {gpu}
 memory_mib = {defaults[memory_mib].default}
 scratch_mib = {defaults[scratch_mib].default}
 threads = {defaults[threads].default}
@@ -147,7 +147,9 @@ def _inline(fields: Mapping[str, Any]) -> str:
     return f"{{ {', '.join(pairs)} }}" if fields else "{}"
 
 
-def _program(role: Role, code: str, settings: Sequence[str], sandbox: str | None = None) -> str:
+def _program(
+    role: Role, code: str, settings: Sequence[str], sandbox: str | None = None, gpu: bool = False
+) -> str:
     given = _settings(settings)
     # Defaults that can change a reply are written out, so that the receipt records them.
     in_force = _hook(role, code, "settings_in_force", None)
@@ -157,7 +159,8 @@ def _program(role: Role, code: str, settings: Sequence[str], sandbox: str | None
         choices=", ".join(map(_value, [OWN_CODE, *STOCK[role]])),
         shown="sealed" if code == OWN_CODE else "open",
         sandbox=_value(sandbox or _hook(role, code, "SANDBOX", "strict")),
-        settings=_inline(in_force(ProgramContext(given)) if in_force else given),
+        gpu=_value(gpu),
+        settings=_inline(in_force(ProgramContext(given, gpu=gpu)) if in_force else given),
         defaults=Program.model_fields,
     )
 
@@ -190,6 +193,8 @@ def plan_text(choices: PlanChoices) -> str:
     budgets = Budgets().model_dump()
     budgets["run_seconds"] = choices.run_seconds or budgets["run_seconds"]
     calls = choices.calls or _hook(Role.EVALUATOR, choices.eval_code, "CALLS", ["generate"])
+    gpu = choices.policy.requires_gpu and not choices.policy.simulated
+    model = _program(Role.OWNER, choices.model_code, choices.model_settings, choices.sandbox, gpu)
     text = _TEMPLATE.format(
         run_id=secrets.token_hex(16),
         host=_value(choices.host),
@@ -199,9 +204,7 @@ def plan_text(choices: PlanChoices) -> str:
         calls=_value(list(dict.fromkeys(calls))),
         context_tokens=choices.context_tokens,
         max_new_tokens=choices.max_new_tokens,
-        programs=_program(Role.OWNER, choices.model_code, choices.model_settings, choices.sandbox)
-        + "\n"
-        + _program(Role.EVALUATOR, choices.eval_code, choices.eval_settings),
+        programs=f"{model}\n{_program(Role.EVALUATOR, choices.eval_code, choices.eval_settings)}",
         budgets=_keys(budgets),
         release=Release.model_fields,
         metrics="\n".join(map(_metric, _metrics(choices))),

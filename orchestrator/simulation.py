@@ -108,7 +108,8 @@ def _require_simulable(policy: Policy, fault: str | None) -> None:
 
     if not policy.simulated:
         problem = "this plan calls for real hardware, and `launch` starts the simulator"
-        raise BadInput("not_simulated", problem, "Run `blindeval-enclave` on that hardware.")
+        advice = "Pass --platform confidential-space, or run `blindeval-enclave` on that hardware."
+        raise BadInput("not_simulated", problem, advice)
     if fault is not None and (fault not in FAULTS or kind_of(policy) not in FAULTS[fault].kinds):
         known = ", ".join(name for name, each in FAULTS.items() if kind_of(policy) in each.kinds)
         problem = f"the {kind_of(policy)} simulator has no fault named {fault}"

@@ -1,12 +1,19 @@
 """`blindeval launch` and `blindeval stop`."""
 
+import shlex
+from collections.abc import Callable, Collection
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
 from orchestrator.cli.output import Output, verb
+from orchestrator.protocol.errors import BadInput
+
+_SIMULATOR, _CLOUD = "simulator", "confidential-space"
+_SIMULATOR_OPTIONS = ("listen", "fault", "without", "allow_weak_sandbox")
 
 _state_option = click.option(
     "--state",
@@ -14,37 +21,127 @@ _state_option = click.option(
     default="enclave.workspace",
     show_default=True,
     metavar="DIR",
-    help="Where the simulated enclave keeps its files.",
+    help="Where `launch` keeps what `stop` needs.",
 )
 fault_option = click.option(
     "--fault", metavar="NAME", help="Make the simulator misbehave, to see the parties refuse."
 )
 
 
+def _cloud_option(name: str, metavar: str, text: str, **more: Any) -> Callable[..., Any]:
+    return click.option(name, metavar=metavar, help=f"Cloud: {text}", **more)
+
+
 @click.command()
 @click.option("--plan", type=Path, default="plan.toml", show_default=True, metavar="FILE")
+@click.option(
+    "--platform", type=click.Choice([_SIMULATOR, _CLOUD]), default=_SIMULATOR, show_default=True
+)
 @_state_option
-@click.option("--listen", default="127.0.0.1:0", metavar="HOST:PORT", help="Default: a free port.")
+@click.option(
+    "--listen", default="127.0.0.1:0", metavar="HOST:PORT", help="Simulator. Default: a free port."
+)
 @fault_option
 @click.option(
     "--without",
     type=click.Choice(["bubblewrap", "landlock", "seccomp", "uid"]),
     multiple=True,
-    help="Leave a layer out of the sandbox; repeatable.",
+    help="Leave a layer out of the simulator's sandbox; repeatable.",
 )
-@click.option("--allow-weak-sandbox", is_flag=True, help="Go on if the sandbox's self-test fails.")
+@click.option(
+    "--allow-weak-sandbox", is_flag=True, help="Go on if the simulator's sandbox fails its test."
+)
+@_cloud_option("--repository", "NAME", "where the image was pushed, with no tag or digest.")
+@_cloud_option("--service-account", "ADDRESS", "the account that the VM runs as.")
+@_cloud_option(
+    "--allow-from", "CIDR", "who may connect, this machine included; repeatable.", multiple=True
+)
+@_cloud_option("--project", "ID", "needed unless the plan names exactly one.")
+@_cloud_option("--zone", "ZONE", "needed unless the plan names exactly one.")
+@_cloud_option("--network", "NAME", "instead of the network named default.")
+@_cloud_option("--subnet", "NAME", "for a network that has custom subnets.")
+@_cloud_option("--machine-type", "TYPE", "instead of the smallest that holds the plan's budgets.")
+@_cloud_option(
+    "--max-hours", "N", "when Google deletes the VM. Default: by the plan.", type=click.IntRange(1)
+)
+@_cloud_option("--intel-api-key-file", "FILE", "for a plan whose issuer is Intel.", type=Path)
+@_cloud_option("--intel-region", "US|EU", "for a plan whose issuer is Intel.")
+@_cloud_option(
+    "--wait-minutes", "N", "how long the VM may take to start.", type=click.IntRange(0), default=30
+)
+@click.option("--dry-run", is_flag=True, help="Cloud: print the commands, and run none.")
 @verb
-def launch(output: Output, **options: Any) -> None:
-    """Start a simulated enclave for a plan."""
-    from orchestrator import simulation
+def launch(output: Output, plan: Path, platform: str, state: Path, **options: Any) -> None:
+    """Start an enclave for a plan: a simulated one, or a Confidential Space VM."""
+    simulator = {name: options.pop(name) for name in _SIMULATOR_OPTIONS}
+    _refuse_unused(options if platform == _SIMULATOR else simulator, platform)
+    if platform == _SIMULATOR:
+        _launch_simulator(output, plan, state, simulator)
+    else:
+        _launch_vm(output, plan, state, **options)
 
-    launched = simulation.launch(**options)
-    output.label_simulated(True)
-    output.say(f"An enclave for plan {launched.plan_digest[:16]} listens on {launched.address}.")
-    shared = f"--plan PLAN --key KEY --enclave {launched.address} --allow-simulated"
+
+def _refuse_unused(names: Collection[str], platform: str) -> None:
+    source_of = click.get_current_context().get_parameter_source
+    for name in names:
+        if source_of(name) is ParameterSource.COMMANDLINE:
+            problem = f"--{name.replace('_', '-')} does not apply to --platform {platform}"
+            raise BadInput("bad_usage", problem, "Leave it out, or change --platform.")
+
+
+def _say_next_steps(output: Output, digest: str, address: str, flags: str = "") -> None:
+    output.say(f"An enclave for plan {digest[:16]} listens on {address}.")
+    shared = f"--plan PLAN --key KEY --enclave {address}{flags}"
     output.say(f"The owner runs:     blindeval-owner run {shared} --weights DIR")
     output.say(f"The evaluator runs: blindeval-evaluator run {shared} --prompts FILE")
+
+
+def _launch_simulator(output: Output, plan: Path, state: Path, options: dict[str, Any]) -> None:
+    from orchestrator import simulation
+
+    launched = simulation.launch(plan, state, **options)
+    output.label_simulated(True)
+    _say_next_steps(output, launched.plan_digest, launched.address, " --allow-simulated")
     output.result({**asdict(launched), "simulated": True})
+
+
+def _launch_vm(
+    output: Output, plan: Path, state: Path, dry_run: bool, wait_minutes: int, **options: Any
+) -> None:
+    from orchestrator.cloud import launching
+    from orchestrator.cloud.deployment import Choices, warnings
+    from orchestrator.planfile import read_plan
+
+    agreed, choices = read_plan(plan), Choices(**options)
+    deployment = launching.prepare(agreed, choices, state)
+    size = deployment.size
+    commands = [["gcloud", *words] for words in (deployment.create_rule, deployment.create_vm)]
+    output.say(
+        f"The plan needs a {size.machine_type} with a disk of {size.disk_gib:,} GiB. Google "
+        f"deletes it after {size.hours:,} hours."
+    )
+    for warning in warnings(deployment):
+        output.say(f"Warning: {warning}", fg="yellow")
+    facts = {
+        **asdict(deployment.place),
+        **asdict(size),
+        "plan_digest": agreed.digest,
+        "commands": commands,
+        "warnings": warnings(deployment),
+        "simulated": False,
+    }
+    if dry_run:
+        for command in commands:
+            output.say()
+            output.say(shlex.join(command))
+        output.say()
+        output.say("This was a dry run: nothing was created.")
+        output.result({**facts, "address": None})
+        return
+    address = launching.launch(deployment, choices, state, wait_minutes, output.say)
+    _say_next_steps(output, agreed.digest, address)
+    output.say(f"Once both have collected: blindeval stop --state {shlex.quote(str(state))}")
+    output.result({**facts, "address": address})
 
 
 @click.command()
@@ -52,10 +149,30 @@ def launch(output: Output, **options: Any) -> None:
 @click.option("--force", is_flag=True, help="Stop even if a run or its result is lost.")
 @verb
 def stop(output: Output, state: Path, force: bool) -> None:
-    """End a simulated enclave and remove what it held."""
+    """End an enclave and remove what it held, or delete its VM, disk and firewall rule."""
+    from orchestrator.cloud.launching import record_in
+
+    if record_in(state).exists():
+        _stop_vm(output, state, force)
+        return
     from orchestrator import simulation
 
     was_running = simulation.stop(state, force=force)
     fate = "has stopped" if was_running else "had already exited"
     output.say(f"The simulated enclave {fate}. Its vault is gone.")
     output.result({"was_running": was_running, "simulated": True})
+
+
+def _stop_vm(output: Output, state: Path, force: bool) -> None:
+    from orchestrator.cloud import launching
+
+    removal = launching.stop(state, force, output.say)
+    if removal.preempted:
+        output.say(
+            "Google had pre-empted the VM. If a party had approved and not collected, its result "
+            "is lost, and another attempt needs a plan with a new run_id.",
+            fg="yellow",
+        )
+    output.say(f"Google Cloud confirms: no VM, disk or firewall rule {removal.place.name} is left.")
+    fields = asdict(removal)
+    output.result({**fields.pop("place"), **fields, "simulated": False})

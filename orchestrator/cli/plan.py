@@ -1,13 +1,19 @@
 """`blindeval plan`."""
 
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
+from click.core import ParameterSource
 
 from orchestrator.cli.output import Output, verb
 from orchestrator.protocol.errors import BadInput
 from orchestrator.protocol.stock import STOCK_EVALUATIONS, STOCK_MODELS
+
+if TYPE_CHECKING:
+    from attestation.policy import Policy
+
+_IMAGE_OPTIONS = {"gpu": "--gpu", "issuer": "--issuer", "projects": "--project", "zones": "--zone"}
 
 metric_option = click.option(
     "--metric",
@@ -71,30 +77,68 @@ def plan() -> None:
 @eval_setting_option
 @metric_option
 @platform_option
+@click.option("--image", metavar="DIGEST", help="Require this image in Confidential Space instead.")
+@click.option("--gpu", is_flag=True, help="With --image: require an H100, for the model program.")
+@click.option(
+    "--issuer",
+    type=click.Choice(["google-pki", "google-oidc", "intel"]),
+    default="google-pki",
+    help="With --image: who vouches for the VM.",
+)
+@click.option(
+    "--project",
+    "projects",
+    multiple=True,
+    metavar="ID",
+    help="With --image: only there; repeatable.",
+)
+@click.option(
+    "--zone", "zones", multiple=True, metavar="ZONE", help="With --image: only there; repeatable."
+)
 @verb
-def init(output: Output, out: Path, simulate: str, **choices: Any) -> None:
-    """Write a commented plan for a simulated enclave. It works as written."""
-    from attestation.simulator.catalog import KINDS
+def init(output: Output, out: Path, simulate: str, image: str | None, **choices: Any) -> None:
+    """Write a commented plan, for a simulated enclave or a real one. It works as written."""
     from orchestrator.files import write_new_file
     from orchestrator.plan_summary import capacities
     from orchestrator.plan_template import PlanChoices, plan_text
     from orchestrator.planfile import read_plan
+
+    policy = _policy(simulate, image, {name: choices.pop(name) for name in _IMAGE_OPTIONS})
+    text = plan_text(PlanChoices(policy=policy, **choices))
+    write_new_file(out, text.encode(), private=False)
+    written = read_plan(out)
+    bits = capacities(written)
+    enclave = "a SIMULATED enclave" if policy.simulated else "Confidential Space"
+    output.say(f"Wrote {out}, for {enclave}. Its digest is {written.digest}.")
+    output.say(
+        f"With its {len(written.release.metrics)} metrics, the evaluator can receive at most "
+        f"{bits['evaluator']:,} bits and the owner {bits['owner']:,}."
+    )
+    if not policy.simulated and written.programs.model.code == "stock:transformers":
+        output.say("stock:transformers needs the image's gpu variant, with or without a GPU.")
+    output.say("Next: read it with `blindeval plan show`, and give both parties a copy.")
+    facts = {"digest": written.digest, "simulated": policy.simulated, "capacity_bits": bits}
+    output.result({"plan": out, **facts})
+
+
+def _policy(simulate: str, image: str | None, for_image: dict[str, Any]) -> "Policy":
+    source_of = click.get_current_context().get_parameter_source
+    unused = _IMAGE_OPTIONS if image is None else {"simulate": "--simulate"}
+    for name, flag in unused.items():
+        if source_of(name) is ParameterSource.COMMANDLINE:
+            problem = f"{flag} {'needs' if image is None else 'cannot go with'} --image"
+            raise BadInput("bad_usage", problem, "A plan is for the simulator or for an image.")
+    if image is not None:
+        from orchestrator.cloud.policy import production_policy
+
+        return production_policy(image, **for_image)
+    from attestation.simulator.catalog import KINDS
     from orchestrator.simulation import simulated_policy
 
     if simulate not in KINDS:
         problem = f"the simulator does not play {simulate}"
         raise BadInput("unknown_platform", problem, f"Choose from {', '.join(KINDS)}.")
-    text = plan_text(PlanChoices(policy=simulated_policy(simulate), **choices))
-    write_new_file(out, text.encode(), private=False)
-    written = read_plan(out)
-    bits = capacities(written)
-    output.say(f"Wrote {out}, for a SIMULATED enclave. Its digest is {written.digest}.")
-    output.say(
-        f"With its {len(written.release.metrics)} metrics, the evaluator can receive at most "
-        f"{bits['evaluator']:,} bits and the owner {bits['owner']:,}."
-    )
-    output.say("Next: read it with `blindeval plan show`, and give both parties a copy.")
-    output.result({"plan": out, "digest": written.digest, "simulated": True, "capacity_bits": bits})
+    return simulated_policy(simulate)
 
 
 @plan.command()

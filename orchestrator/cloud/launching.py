@@ -1,0 +1,232 @@
+"""A VM's life. A record of it is written before anything is created, and goes after everything."""
+
+import contextlib
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from orchestrator.cloud import resources
+from orchestrator.cloud.deployment import PORT, Choices, Deployment, Place, design
+from orchestrator.cloud.gcloud import gcloud
+from orchestrator.files import json_bytes, read_json, read_text, write_file
+from orchestrator.protocol.errors import BadInput, Refused
+from orchestrator.protocol.plan import Plan
+
+_POLL_SECONDS = 10
+_FILE_BYTES = 4096
+_ALIVE = ("PENDING", "PROVISIONING", "STAGING", "RUNNING")
+_STOP_SIGNALS = [getattr(signal, name, None) for name in ("SIGINT", "SIGTERM", "SIGHUP")]
+
+Say = Callable[[str], None]
+
+
+@dataclass(frozen=True)
+class Removal:
+    place: Place
+    removed: list[str]
+    was_running: bool
+    preempted: bool
+
+
+def record_in(state: Path) -> Path:
+    return state / "confidential-space.json"
+
+
+def prepare(plan: Plan, choices: Choices, state: Path) -> Deployment:
+    """All that can be checked without Google."""
+    deployment = design(plan, choices, _intel_key_copy(state))
+    _intel_key(choices)
+    return deployment
+
+
+def launch(deployment: Deployment, choices: Choices, state: Path, minutes: int, say: Say) -> str:
+    """The enclave's address, once it listens. On any failure, nothing is left behind."""
+    place = deployment.place
+    _require_nothing_there(place, state)
+    with _interruptions(say) as pause:
+        _note(state, place, replace=False)
+        try:
+            say(f"Creating the firewall rule {place.name}.")
+            gcloud(deployment.create_rule)
+            pause(0)
+            say(f"Creating the VM {place.name} in {place.zone}.")
+            instance_id = _create_vm(deployment, choices, state)
+            _note(state, place, instance_id)
+            say("Waiting for the enclave to listen. That takes a few minutes.")
+            return _wait(place, instance_id, minutes, pause)
+        except BaseException as error:
+            raise _undo(error, place, state, say) from None
+
+
+def stop(state: Path, force: bool, say: Say) -> Removal:
+    place, instance_id = _read_record(state)
+    vm = resources.describe(place, "instances")
+    running = vm is not None and vm.get("status") in _ALIVE
+    # An enclave exits once both have collected, and its VM stays on for two minutes more.
+    if (
+        vm
+        and running
+        and not force
+        and resources.port_state(resources.public_address(vm)) != "closed"
+    ):
+        problem = "the enclave has not exited, so it may hold a run or an uncollected result"
+        raise Refused("uncollected", problem, "Let both `collect`, or pass --force to lose it.")
+    preempted = not running and bool(instance_id) and resources.was_preempted(place, instance_id)
+    say(f"Deleting {place.name} from {place.project}.")
+    removed = resources.remove_all(place)
+    _forget(state)
+    return Removal(place, removed, running, preempted)
+
+
+def _require_nothing_there(place: Place, state: Path) -> None:
+    """Cleaning up goes by name, so it must never meet what another launch made."""
+    if record_in(state).exists():
+        raise _already_launched(state)
+    for kind, name in resources.KINDS.items():
+        if resources.describe(place, kind) is not None:
+            problem = f"the {name} {place.name} exists, from another launch of this plan"
+            advice = (
+                "Run `blindeval stop` where it was launched, or else "
+                f"`gcloud {' '.join(place.command(kind, 'delete'))}`."
+            )
+            raise Refused("already_running", problem, advice)
+
+
+def _already_launched(state: Path) -> Refused:
+    advice = "Run `blindeval stop` first, or pass another --state."
+    return Refused("already_running", f"a VM was launched from {state}", advice)
+
+
+def _create_vm(deployment: Deployment, choices: Choices, state: Path) -> str:
+    try:
+        if key := _intel_key(choices):
+            write_file(_intel_key_copy(state), key.encode())
+        (vm,) = gcloud(deployment.create_vm)
+    finally:
+        _intel_key_copy(state).unlink(missing_ok=True)
+    return str(vm["id"])
+
+
+def _wait(place: Place, instance_id: str, minutes: int, pause: Callable[[float], None]) -> str:
+    deadline = time.monotonic() + 60 * minutes
+    while True:
+        vm = resources.describe(place, "instances")
+        if vm is None or vm.get("status") not in _ALIVE:
+            raise _ended_early(place, instance_id)
+        host = resources.public_address(vm)
+        listening = resources.port_state(host) == "open"
+        pause(0 if listening else _POLL_SECONDS)
+        if listening:
+            return f"{host}:{PORT}"
+        if time.monotonic() >= deadline:
+            problem = f"the enclave did not answer on port {PORT} within {minutes} minutes"
+            advice = (
+                "Check that --allow-from covers this machine's public address, and that your "
+                f"network lets it reach port {PORT}. For a slow start, raise --wait-minutes."
+            )
+            raise Refused("launch_timed_out", problem, advice)
+
+
+def _ended_early(place: Place, instance_id: str) -> Refused:
+    if resources.was_preempted(place, instance_id):
+        advice = "Launch again, later or in another zone. The plan is still good."
+        return Refused("preempted", "Google took the Spot VM back before it was ready", advice)
+    advice = (
+        "Check that the plan's digest was pushed to --repository, and that the service account "
+        "has its three roles. The launcher's own log is `confidential-space-launcher` in Cloud "
+        "Logging."
+    )
+    return Refused("vm_stopped", "the VM shut down before the enclave listened", advice)
+
+
+def _undo(error: BaseException, place: Place, state: Path, say: Say) -> BaseException:
+    if isinstance(error, Refused) and error.reason == "already_running":
+        _forget(state)  # Another launch of this plan got there first, and the name is its own.
+        return error
+    _try_to(say, "Removing whatever was created.")
+    try:
+        resources.remove_all(place)
+    except Refused as left:
+        cause = error.message if isinstance(error, Refused) else "the launch failed"
+        return Refused(left.reason, f"{cause}; and {left.message}", left.advice)
+    _forget(state)
+    if isinstance(error, Refused):
+        return Refused(error.reason, error.message, f"{error.advice} Nothing was left behind.")
+    return error
+
+
+def _try_to(say: Say, line: str) -> None:
+    """A terminal that has gone must not stop the clean-up."""
+    with contextlib.suppress(OSError, RuntimeError):
+        say(line)
+
+
+@contextlib.contextmanager
+def _interruptions(say: Say) -> Iterator[Callable[[float], None]]:
+    """Yields a sleep, which is the only place where Ctrl-C, SIGTERM or a hang-up takes effect."""
+    received: list[int] = []
+
+    def note(number: int, _: object) -> None:
+        received.append(number)
+        _try_to(say, "Interrupted. Letting this step finish, so that it can be undone.")
+
+    def pause(seconds: float) -> None:
+        end = time.monotonic() + seconds
+        while not received and time.monotonic() < end:
+            time.sleep(0.05)
+        if received:
+            raise Refused("interrupted", "the launch was interrupted", "Repeat it when you like.")
+
+    with contextlib.ExitStack() as stack:
+        if threading.current_thread() is threading.main_thread():
+            for number in filter(None, _STOP_SIGNALS):
+                if signal.getsignal(number) is not signal.SIG_IGN:  # as under nohup
+                    stack.callback(signal.signal, number, signal.signal(number, note))
+        yield pause
+
+
+def _intel_key_copy(state: Path) -> Path:
+    """gcloud would send a file's line end and byte order mark as part of the key."""
+    return state / "intel-api-key"
+
+
+def _intel_key(choices: Choices) -> str | None:
+    if (file := choices.intel_api_key_file) is None:
+        return None
+    words = read_text(file, "Intel's API key", _FILE_BYTES).split()
+    if len(words) != 1:
+        raise BadInput("bad_option", f"{file} does not hold one API key", "Put only the key in it.")
+    return words[0]
+
+
+def _note(state: Path, place: Place, instance_id: str = "", replace: bool = True) -> None:
+    fields = {**asdict(place), "instance_id": instance_id}
+    try:
+        write_file(record_in(state), json_bytes(fields), replace=replace)
+    except FileExistsError:
+        raise _already_launched(state) from None
+
+
+def _read_record(state: Path) -> tuple[Place, str]:
+    match read_json(record_in(state), "the launch's record", _FILE_BYTES):
+        case {
+            "project": str(project),
+            "zone": str(zone),
+            "name": str(name),
+            "instance_id": str(vm),
+        }:
+            if name.startswith("blindeval-"):
+                return Place(project, zone, name), vm
+    problem = f"{record_in(state)} is not a record that `launch` wrote"
+    advice = (
+        "Delete the VM, disk and firewall rule named blindeval-... with gcloud, then this file."
+    )
+    raise BadInput("bad_record", problem, advice)
+
+
+def _forget(state: Path) -> None:
+    for path in (_intel_key_copy(state), record_in(state)):
+        path.unlink(missing_ok=True)

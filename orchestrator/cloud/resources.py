@@ -1,0 +1,95 @@
+"""Looks at, and deletes, what a launch made."""
+
+import contextlib
+import socket
+import time
+from typing import Any, Literal
+
+from orchestrator.cloud.deployment import PORT, Place
+from orchestrator.cloud.gcloud import gcloud
+from orchestrator.protocol.errors import Refused
+
+# The VM goes first, since it costs the most, and its disk normally goes with it.
+KINDS = {"instances": "VM", "disks": "disk", "firewall-rules": "firewall rule"}
+_RETRY_PAUSES = (5, 15, 30)
+_CONNECT_SECONDS = 5
+
+
+def describe(place: Place, kind: str) -> dict[str, Any] | None:
+    """None only if Google says that this very thing does not exist. `list` hides its failures."""
+    try:
+        found = gcloud(place.command(kind, "describe"))
+    except Refused as refusal:
+        if refusal.reason == "not_found" and refusal.message.endswith(f"/{place.name}"):
+            return None
+        raise
+    if not isinstance(found, dict):
+        problem = f"gcloud did not describe the {KINDS[kind]} {place.name}"
+        raise Refused("cloud_error", problem, "Update gcloud, and repeat the command.")
+    return found
+
+
+def remove_all(place: Place) -> list[str]:
+    """Returns what was there. A failure with one does not spare the others."""
+    removed, failures = [], {}
+    for kind, name in KINDS.items():
+        try:
+            removed += [name] * _remove(place, kind)
+        except Refused as refusal:
+            failures[name] = refusal
+    if failures:
+        cause = next(iter(failures.values()))
+        problem = (
+            f"the {' and '.join(failures)} {place.name} in {place.project} may still exist and "
+            f"cost money, because {cause.message}"
+        )
+        advice = "" if cause.reason == "cloud_error" else f"{cause.advice} "
+        raise Refused("not_removed", problem, f"{advice}Run `blindeval stop` to finish the job.")
+    return removed
+
+
+def _remove(place: Place, kind: str) -> bool:
+    if describe(place, kind) is None:
+        return False
+    for pause in (0, *_RETRY_PAUSES):
+        time.sleep(pause)
+        failure = Refused("cloud_error", "Google Cloud still lists it after its deletion")
+        try:
+            gcloud(place.command(kind, "delete", "--quiet"))
+        except Refused as refusal:
+            failure = refusal
+        if describe(place, kind) is None:
+            return True
+        # Something that is still being created or deleted is "not ready". Other causes last.
+        if failure.reason != "cloud_error":
+            break
+    raise failure
+
+
+def was_preempted(place: Place, instance_id: str) -> bool:
+    """It only explains a VM's end, so a failure to ask must not get in the way."""
+    where = [f"--project={place.project}", f"--zones={place.zone}"]
+    only = "--filter=operationType=compute.instances.preempted"
+    with contextlib.suppress(Refused):
+        operations = gcloud(["compute", "operations", "list", *where, only]) or []
+        return any(operation.get("targetId") == instance_id for operation in operations)
+    return False
+
+
+def public_address(vm: dict[str, Any]) -> str | None:
+    interfaces = vm.get("networkInterfaces", [])
+    configs = (config for each in interfaces for config in each.get("accessConfigs", []))
+    return next((config["natIP"] for config in configs if "natIP" in config), None)
+
+
+def port_state(host: str | None) -> Literal["open", "closed", "unknown"]:
+    """A firewall drops packets, so a refusal comes from the VM itself."""
+    if host is None:
+        return "unknown"
+    try:
+        socket.create_connection((host, PORT), _CONNECT_SECONDS).close()
+    except ConnectionRefusedError:
+        return "closed"
+    except OSError:
+        return "unknown"
+    return "open"
