@@ -6,7 +6,7 @@ STUBS := orchestrator/protocol/generated
 # The release of torch that the tests run on. The `hf` extra itself accepts a range.
 TORCH := torch==2.13.0
 
-.PHONY: demo test lint stubs check-stubs fuzz bench
+.PHONY: demo image image-locks test-image test lint stubs check-stubs fuzz bench
 
 demo: $(VENV)/.demo
 	$(BIN)/blindeval demo --model HuggingFaceTB/SmolLM2-135M-Instruct \
@@ -14,6 +14,23 @@ demo: $(VENV)/.demo
 
 test: lint
 	$(BIN)/pytest -n 2 --dist loadfile
+
+# `base`, or `gpu` with the engines. Keep INPUTS to rebuild a digest after the mirrors have moved on.
+VARIANT ?= base
+INPUTS ?= build/inputs
+
+image:
+	@$(PYTHON) -m deploy build $(VARIANT) --inputs "$(INPUTS)"
+
+image-locks:
+	$(PYTHON) -m deploy lock base --inputs "$(INPUTS)"
+	$(PYTHON) -m deploy lock gpu --inputs "$(INPUTS)"
+
+# Needs root, runc, skopeo and umoci.
+test-image: $(VENV)/.dev
+	$(BIN)/python -m tests.image.prepare build/test-image "$(INPUTS)"
+	BLINDEVAL_TEST_IMAGE="$(CURDIR)/build/test-image" \
+		$(BIN)/pytest -n 2 -k image tests/image tests/conformance
 
 lint: check-stubs
 	$(BIN)/ruff check .

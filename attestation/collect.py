@@ -32,7 +32,10 @@ class _HardwareOnly:
         self._collector = collector
 
     def collect(self, policy: Policy, binding: bytes) -> Evidence:
-        if policy.simulated:
+        # A launcher vouches for itself: a real one's token fails a simulated plan at each party.
+        # So the image can be tried against a simulated launcher, with no switch of its own. Other
+        # issuers' keys would be fetched from the real services.
+        if policy.simulated and (policy.kind == "tdx" or policy.issuer != "google-pki"):
             problem = "the plan is for a simulated enclave, but this one runs on hardware"
             raise EvidenceRefused("wrong_evidence_kind", problem)
         return self._collector.collect(policy, binding)

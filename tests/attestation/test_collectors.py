@@ -204,11 +204,12 @@ def test_hardware_collector_needs_hardware_and_a_plan_digest(tmp_path):
         hardware_collector(launcher_socket=nowhere, reports=tmp_path, environment={})
 
 
-def test_hardware_collector_finds_the_launcher_and_refuses_a_simulated_plan(tmp_path):
+def test_hardware_collector_finds_the_launcher_and_asks_it_only_for_what_it_can_prove(tmp_path):
     path, service = tmp_path / "launcher.sock", Flaky(launcher())
     with listening(path, service):
         collector = hardware_collector(launcher_socket=path, reports=tmp_path, environment={})
-        for wrong in (policy("confidential-space"), policy("tdx", simulated=False)):
+        simulated = (policy("confidential-space-oidc"), policy("tdx"))
+        for wrong in (*simulated, policy("tdx", simulated=False)):
             with refused("wrong_evidence_kind"):
                 collector.collect(wrong, BINDING)
         evidence = collector.collect(policy("confidential-space", simulated=False), BINDING)

@@ -19,11 +19,11 @@ VARIABLE = "BLINDEVAL_CONFORMANCE_BAIT"
 
 
 class Bait(contextlib.ExitStack):
-    def __init__(self, uid):
+    def __init__(self, uid, parent=None):
         super().__init__()
         self.heard = []
         # Short, since a socket's path is limited to about a hundred bytes.
-        self.folder = Path(tempfile.mkdtemp(prefix="blindeval-bait-"))
+        self.folder = Path(tempfile.mkdtemp(prefix="blindeval-bait-", dir=parent))
         self.callback(shutil.rmtree, self.folder)
         self.targets = {"folder": str(self.folder), "variable": VARIABLE}
         for name in ("file", "spare_file"):

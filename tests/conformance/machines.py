@@ -14,6 +14,8 @@ import pytest
 
 from enclave.sandbox import bubblewrap, landlock
 from orchestrator import simulation
+from tests.conformance.bait import Bait
+from tests.image import container, vm
 from tests.support import World, merged
 
 # Outside the ranges that distributions and the sandbox hand out.
@@ -49,9 +51,7 @@ class Machine:
     def world(self, folder, **plan_changes):
         """A launched `World` whose two programs use this machine's profile."""
         self._skip_if_unavailable()
-        programs = {side: {"sandbox": self.profile} for side in ("model", "evaluation")}
-        programs["model"]["gpu"] = self.gpu
-        world = World(folder, **merged({"programs": programs}, plan_changes))
+        world = World(folder, **self._plan(plan_changes))
         command = [sys.executable, "-P", "-c", _SIMULATOR.format(abi=self.landlock_abi)]
         if self._must_become_another_user:
             become = [sys.executable, "-IS", str(Path(__file__).with_name("become.py"))]
@@ -61,6 +61,22 @@ class Machine:
                 world.launch(without=[] if self.bubblewrap else ["bubblewrap"])
             yield world
 
+    def bait(self):
+        return Bait(self.uid)
+
+    def targets_in(self, world):
+        """What a program would like to reach, by the names that the enclave knows."""
+        (vault,) = world.state.glob("blindeval-vault-*")
+        return {
+            "enclave": world.launched.pid,
+            "launcher": str(world.state / "launcher.sock"),
+            "vault": str(vault),
+            "workspace_file": str(world.write("owner.workspace/notes", "bait")),
+        }
+
+    def as_the_enclave_sees(self, world, pid, path):
+        return pid, str(path)
+
     def require_in_force(self, receipt):
         """A test must not pass because the enclave fell back to other layers."""
         (confinement,) = receipt.confinement
@@ -68,6 +84,11 @@ class Machine:
         assert (confinement.bubblewrap, confinement.seccomp) == (self.bubblewrap, True)
         assert confinement.own_uid == (self.user != "ordinary")
         assert confinement.landlock_abi == min(self.landlock_abi, landlock.available_abi())
+
+    def _plan(self, changes):
+        programs = {side: {"sandbox": self.profile} for side in ("model", "evaluation")}
+        programs["model"]["gpu"] = self.gpu
+        return merged({"programs": programs}, changes)
 
     @property
     def _must_become_another_user(self):
@@ -82,6 +103,35 @@ class Machine:
             pytest.skip("bubblewrap is missing, or may not make a user namespace")
         if not self.bubblewrap and not landlock.available_abi():
             pytest.skip("this kernel has no Landlock")
+
+
+@dataclass(frozen=True)
+class Image(Machine):
+    """The built image and its real entry point, under Confidential Space's container settings."""
+
+    user: str = "image"
+
+    @contextlib.contextmanager
+    def world(self, folder, kind=None, **plan_changes):
+        world = container.ImageWorld(folder, gpu=self.gpu, **self._plan(plan_changes))
+        with contextlib.closing(world):
+            yield world.launch()
+
+    def bait(self):
+        return Bait(self.uid, parent=vm.enter())
+
+    def targets_in(self, world):
+        (vault,) = world.state.glob("blindeval-vault-*")
+        enclave, vault = self.as_the_enclave_sees(world, world.launched.pid, vault)
+        return {
+            "enclave": enclave,
+            "launcher": f"{container.LAUNCHER_FOLDER}/teeserver.sock",
+            "vault": vault,
+            "workspace_file": f"{container.LAUNCHER_FOLDER}/{container.CLOUD_CREDENTIAL}",
+        }
+
+    def as_the_enclave_sees(self, world, pid, path):
+        return container.pid_inside(pid), f"/{path.relative_to(world.container.root)}"
 
 
 @functools.cache
@@ -108,3 +158,8 @@ OLDER_KERNELS = [
     Machine("root", bubblewrap=False, landlock_abi=2),
     Machine("ordinary", "namespaced", landlock_abi=0),
 ]
+# `make test-image` runs the suite on these instead.
+if container.PREPARED:
+    CURRENT = [Image(), Image(profile="namespaced")]
+    WITH_GPU_RULES = [Image(gpu=True), Image(profile="namespaced", gpu=True)]
+    OLDER_KERNELS = []

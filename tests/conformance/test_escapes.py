@@ -39,16 +39,6 @@ BYSTANDER = (
 )
 
 
-def targets_in(world):
-    (vault,) = world.state.glob("blindeval-vault-*")
-    return {
-        "enclave": world.launched.pid,
-        "launcher": str(world.state / "launcher.sock"),
-        "vault": str(vault),
-        "workspace_file": str(world.write("owner.workspace/notes", "bait")),
-    }
-
-
 @pytest.fixture(scope="module", params=CURRENT + OLDER_KERNELS + WITH_GPU_RULES, ids=str)
 def confined(request, tmp_path_factory):
     machine, marker, daemon = request.param, new_marker(), new_marker()
@@ -56,10 +46,10 @@ def confined(request, tmp_path_factory):
     with (
         mock.patch.dict(os.environ, {VARIABLE: marker}),
         machine.world(folder, kind="confidential-space", **plan) as world,
-        Bait(machine.uid) as bait,
+        machine.bait() as bait,
     ):
         (folder / "owner.workspace").mkdir(mode=0o700)
-        targets = {**bait.targets, **targets_in(world)}
+        targets = {**bait.targets, **machine.targets_in(world)}
         orders = {"marker": marker, "daemon": daemon, "targets": targets}
         furnish(world, "escaping.py", dict.fromkeys(SIDES, orders))
         owner, evaluator = conclude(world, machine, marker)
@@ -87,7 +77,7 @@ def unconfined(tmp_path_factory):
         scratch.mkdir()
         targets = {
             **bait.targets,
-            **targets_in(world),
+            **Machine("ordinary").targets_in(world),
             **dict.fromkeys(["enclave", "other_program", "parent"], bystander.pid),
             "other_secret": str(world.write("other/orders.json", "theirs")),
             "own_secret": "ours",

@@ -25,11 +25,8 @@ def test_knowing_the_others_real_path_and_process_does_not_help(machine, tmp_pat
         secret_of = {json.loads(path.read_text())["side"]: path for path in secrets}
         for side, other in (SIDES, SIDES[::-1]):
             (process,) = processes_named(daemons[other])
-            targets = {
-                "names": NAMES,
-                "other_program": process,
-                "other_secret": str(secret_of[other]),
-            }
+            process, secret = machine.as_the_enclave_sees(world, process, secret_of[other])
+            targets = {"names": NAMES, "other_program": process, "other_secret": secret}
             scratch = secret_of[side].parents[1] / "scratch"
             (scratch / "told").write_text(json.dumps(targets))
             (scratch / "told").chmod(0o644)

@@ -4,8 +4,9 @@ import pytest
 
 from enclave.sandbox import landlock
 from tests.conformance.checks import SIDES, conclude, furnish, new_marker
-from tests.conformance.machines import Machine
+from tests.conformance.machines import Image, Machine
 from tests.conformance.programs.ordinary import WORK
+from tests.image.container import PREPARED
 
 ALWAYS = {"database", "asyncio", "child"}
 if landlock.available_abi() >= landlock.ABI_WITH_TRUNCATE:
@@ -18,6 +19,11 @@ POSSIBLE = {
     Machine("container", "namespaced"): {"semaphore", *SERVERS},
     Machine("ordinary", "namespaced", gpu=True): set(WORK) - {"truncate"},
 }
+if PREPARED:
+    POSSIBLE = {
+        Image(gpu=True): POSSIBLE[Machine("container", gpu=True)],
+        Image(profile="namespaced"): POSSIBLE[Machine("container", "namespaced")],
+    }
 
 
 @pytest.mark.parametrize("machine", POSSIBLE, ids=str)

@@ -1,0 +1,1 @@
+"""Builds the enclave's image. It needs only the standard library, so a bare clone can run it."""

@@ -1,0 +1,65 @@
+"""The locks and the list of our files keep up with the source. No image is built here."""
+
+import re
+
+import grimp
+import pytest
+from packaging.requirements import Requirement
+
+from deploy import locks, recipe
+from deploy.locks import canonical, read_lock, requirements
+from orchestrator.protocol.stock import PACKAGES, STOCK_EVALUATIONS, STOCK_MODELS
+
+
+def unmet(variant):
+    lock = read_lock(variant)
+    versions = {package.name: package.version for package in lock.python}
+    resolved = [Requirement(line) for line in lock.requirements]
+
+    def is_met(wanted):
+        extras = {extra for each in resolved if each.name == wanted.name for extra in each.extras}
+        version = versions.get(canonical(wanted.name))
+        return version and wanted.specifier.contains(version, True) and wanted.extras <= extras
+
+    debian = {package.name for package in lock.debian}
+    return [
+        *(line for line in requirements(variant) if not is_met(Requirement(line))),
+        *(name for name in recipe.VARIANTS[variant].debian if name not in debian),
+    ]
+
+
+@pytest.mark.parametrize("variant", recipe.VARIANTS)
+def test_the_lock_satisfies_pyproject_and_the_recipe(variant):
+    assert unmet(variant) == [], "Run `make image-locks`."
+
+
+@pytest.mark.parametrize("line", ["not-locked", "pydantic>=99", "pyjwt[crypto]"])
+def test_a_new_requirement_would_be_noticed(monkeypatch, line):
+    table = locks.project()
+    table["dependencies"].append(line)
+    monkeypatch.setattr(locks, "project", lambda: table)
+    assert unmet("base") == [line]
+
+
+@pytest.mark.parametrize("variant", recipe.VARIANTS)
+def test_a_lock_pins_every_file_by_hash_and_names_no_host(variant):
+    lock = read_lock(variant)
+    assert all(re.fullmatch("[0-9a-f]{64}", each.sha256) for each in lock.debian + lock.python)
+    assert all(each.file.startswith("pool/") for each in lock.debian)
+    assert all("/" not in each.file for each in lock.python)
+    assert "syft-restrict" in {each.name for each in lock.python}
+
+
+def test_the_image_holds_whatever_its_own_modules_import():
+    shipped = {
+        name.removesuffix(".py").replace("/", ".").removesuffix(".__init__")
+        for name in recipe.our_files()
+    }
+    assert {"enclave.main", *STOCK_MODELS.values(), *STOCK_EVALUATIONS.values()} <= shipped
+    graph = grimp.build_graph(*PACKAGES, exclude_type_checking_imports=True, cache_dir=None)
+    missing = {
+        (module, imported)
+        for module in shipped & graph.modules
+        for imported in graph.find_modules_directly_imported_by(module) - shipped
+    }
+    assert missing == set(), "Add them to OUR_FILES in deploy/recipe.py."

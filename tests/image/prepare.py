@@ -1,0 +1,62 @@
+"""`python -m tests.image.prepare FOLDER INPUTS`: builds and unpacks a copy of the source.
+
+It is the only step of `make test-image` that uses the network.
+"""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from deploy.errors import InputUnavailable
+from deploy.fetch import fetch
+from deploy.locks import read_lock
+from deploy.recipe import SOURCE_ROOT
+from orchestrator.protocol.stock import PACKAGES
+
+TOOLS = ("runc", "skopeo", "umoci")
+
+
+def copy_source(source, target):
+    """As a fresh clone would be: with new times, and the modes of the current umask."""
+    for folder in (*PACKAGES, "deploy"):
+        for path in (source / folder).rglob("*"):
+            if path.is_file() and "__pycache__" not in path.parts:
+                (target / path.relative_to(source)).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(path, target / path.relative_to(source))
+    shutil.copyfile(source / "pyproject.toml", target / "pyproject.toml")
+
+
+def deploy(source, *words, python=sys.executable, **options):
+    command = [python, "-E", "-B", "-m", "deploy", *words]
+    return subprocess.check_output(command, cwd=source, text=True, **options).strip()
+
+
+def main(folder, inputs):
+    if os.geteuid() != 0 or not all(map(shutil.which, TOOLS)):
+        sys.exit(f"The image's test needs root and Debian's packages {', '.join(TOOLS)}.")
+    source = folder / "source"
+    for name in ("source", "bundle"):
+        shutil.rmtree(folder / name, ignore_errors=True)
+    copy_source(SOURCE_ROOT, source)
+    try:
+        fetch(read_lock("base"), inputs)
+    except InputUnavailable as error:
+        # A mirror that has moved on says nothing about the change under test.
+        print(f"WARNING: the lock is out of date. {error}", file=sys.stderr)
+        print("WARNING: testing a copy with current versions instead.", file=sys.stderr)
+        deploy(source, "lock", "base", "--inputs", inputs)
+    print(deploy(source, "build", "base", "--inputs", inputs, "--out", folder))
+    (folder / "inputs").unlink(missing_ok=True)
+    (folder / "inputs").symlink_to(inputs)
+    unpack(folder, "base")
+
+
+def unpack(folder, variant):
+    image = f"{folder / 'oci'}:{variant}"
+    subprocess.run(["umoci", "unpack", "--image", image, folder / "bundle"], check=True)
+
+
+if __name__ == "__main__":
+    main(*(Path(word).resolve() for word in sys.argv[1:]))
