@@ -4,6 +4,7 @@ from pathlib import Path
 
 import click
 
+from orchestrator.cli.case import case
 from orchestrator.cli.demo import demo
 from orchestrator.cli.evidence import evidence
 from orchestrator.cli.launch import launch, stop
@@ -36,7 +37,7 @@ def keygen(
 
 
 @click.group(
-    cls=Verbs, commands=[demo, keygen, plan, launch, stop, verify, report, ledger, evidence]
+    cls=Verbs, commands=[demo, keygen, plan, launch, stop, verify, report, ledger, case, evidence]
 )
 @click.version_option(package_name="blindeval")
 def main() -> None:

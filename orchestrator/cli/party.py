@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from orchestrator.cli.case_shared import warn_undelivered
 from orchestrator.cli.output import Output, Verbs, verb
 from orchestrator.cli.passphrase import ask_passphrase, passphrase_file_option
 from orchestrator.protocol.errors import BadInput, Refused
@@ -29,6 +30,7 @@ _Step = Callable[..., None]
 _LOG_LINES_SHOWN = 200
 
 _FAILURE_ADVICE = {
+    Outcome.HELD: "An alert withheld the scores.",
     Outcome.ABORTED: "A party ended it.",
     Outcome.INTERRUPTED: "The enclave was stopped, or could not start the programs.",
     Outcome.TIMED_OUT: "Raise run_seconds or setup_seconds in a new plan.",
@@ -218,9 +220,12 @@ def run(
 
 def _conclude(call: Call, result: "Result", out: Path | None) -> None:
     call.narrator.collected(result.save_to(out) if out else result)
+    warn_undelivered(result.undelivered)
     if result.outcome is not Outcome.COMPLETED:
         by_default = "The enclave says no more: that program's author can `rehearse` it."
         advice = _FAILURE_ADVICE.get(result.outcome, by_default)
+        if result.case:
+            advice += f" It opened a case: see `blindeval case show {result.case[:12]} --key KEY`."
         problem = f"the evaluation ended with {result.outcome}"
         call.output.fail(Refused(result.outcome, problem, advice), **call.fields)
     call.report()

@@ -17,9 +17,11 @@ from orchestrator.ledger.events import (
     ScorerHeld,
     SignedEvent,
 )
+from orchestrator.protocol.alerts import SignedAlert
 from orchestrator.protocol.attempt import Attempt
 from orchestrator.protocol.errors import Refused
 from orchestrator.protocol.roles import Outcome, Role
+from orchestrator.protocol.signing import parse_public_key
 
 ARBITER = "arbiter"
 
@@ -134,10 +136,15 @@ class Case:
             raise Refused("unknown_case", "a case must be opened once, before its other events")
         keeper_or_arbiter = {self.attempt.keeper.value, ARBITER}
         match event:
+            case Opened() if event.signed_alert:
+                _require_one_of(keeper_or_arbiter, who, "record the alert in a receipt")
+                self._require_signed_alert(event, event.signed_alert)
             case Opened() if event.source in (*Role, ARBITER):
                 _require_one_of({event.source}, who, f"raise an alert as the {event.source}")
             case Opened():
                 _require_one_of(keeper_or_arbiter, who, "record the enclave's own alert")
+            case Contained(receipt=None, evidence=None):
+                _require_one_of({*keeper_or_arbiter, self.opened.source}, who, "time a containment")
             case Contained():
                 _require_one_of(keeper_or_arbiter, who, "record a containment")
             case Rescored():
@@ -150,6 +157,14 @@ class Case:
                 _require_one_of(keeper_or_arbiter, who, "quarantine, suspend or hold")
                 self._require_may_impose(event, filed.clock)
         return replace(self, events=(*self.events, filed))
+
+    def _require_signed_alert(self, opened: Opened, alert: SignedAlert) -> None:
+        terms = self.attempt.terms
+        key = terms.arbiter if alert.source == ARBITER else terms.keys[Role(alert.source)]
+        stated = (opened.plan_digest, opened.source, opened.reason)
+        if key is None or stated != (alert.plan_digest, alert.source, alert.reason):
+            raise Refused("not_entitled", "the signed alert is not the one that opens this case")
+        alert.require_signed_by(parse_public_key(key))
 
     def _require_may_impose(self, measure: Measure, at: int) -> None:
         if not self.measures_bind(at):

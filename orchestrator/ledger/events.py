@@ -5,6 +5,7 @@ from typing import Annotated, Literal, Self
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from pydantic import Field
 
+from orchestrator.protocol.alerts import SignedAlert
 from orchestrator.protocol.attempt import Total
 from orchestrator.protocol.encoding import Clock, Document, Hex, Hex32, digest, labelled
 from orchestrator.protocol.roles import Bundle, Role
@@ -23,7 +24,10 @@ Word = Annotated[str, Field(pattern=r"^[a-z][a-z0-9_]{0,63}$")]
 
 
 class Opened(Document):
-    """`alert` is any value that tells this alert from another with the same source and reason."""
+    """`alert` is any value that tells this alert from another with the same source and reason.
+
+    `signed_alert`, from a receipt, stands in for the signature of the person who raised it.
+    """
 
     kind: Literal["opened"] = "opened"
     plan_digest: Hex32
@@ -34,6 +38,7 @@ class Opened(Document):
     receipt: Hex32 | None = None
     evidence: Hex32 | None = None
     note: Note = ""
+    signed_alert: SignedAlert | None = None
 
     @property
     def case(self) -> str:

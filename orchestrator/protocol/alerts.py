@@ -69,7 +69,10 @@ class SignedAlert(Document):
             raise Refused("wrong_instance", "the alert is for another plan or enclave")
         if self.reason not in CHOSEN_REASONS:
             raise Refused("malformed", f"only a tripwire gives the reason {self.reason}")
-        key, signature = key_of(plan, self.source), bytes.fromhex(self.signature)
+        self.require_signed_by(key_of(plan, self.source))
+
+    def require_signed_by(self, key: Ed25519PublicKey) -> None:
+        signature = bytes.fromhex(self.signature)
         require_signature(key, signature, self._signed_bytes(), f"the {self.source}'s alert")
 
     def _signed_bytes(self) -> bytes:

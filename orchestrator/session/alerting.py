@@ -33,14 +33,18 @@ def source_of(plan: Plan, key: Ed25519PrivateKey) -> Source:
     raise BadInput("wrong_key", problem, "Check --key and the plan.")
 
 
+def require_accepted(plan: Plan, allow_simulated: bool) -> None:
+    if plan.attestation.simulated and not allow_simulated:
+        problem = "the plan is for a simulated enclave, which protects nothing"
+        raise Refused("simulated_evidence", problem, "Pass --allow-simulated to accept that.")
+
+
 def stop_run(
     plan: Plan, key: Ed25519PrivateKey, address: str, reason: Reason, allow_simulated: bool
 ) -> Containment:
     """An alert holds no secret and fits one enclave alone, so it is sent before that is checked."""
     source = source_of(plan, key)
-    if plan.attestation.simulated and not allow_simulated:
-        problem = "the plan is for a simulated enclave, which protects nothing"
-        raise Refused("simulated", problem, "Pass --allow-simulated to accept that.")
+    require_accepted(plan, allow_simulated)
     started = time.monotonic()
     certificate = retrying(lambda: fetch_certificate(address))
     connection = Connection(address, certificate, plan.digest, cast(Role, source), key)

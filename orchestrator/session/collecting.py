@@ -26,7 +26,8 @@ TRANSCRIPT = "transcript.sealed"
 class Result:
     """What one party learned. A metric is None where the program gave no value on its grid.
 
-    `transcript` is sealed to the arbiter, and exists only if the plan keeps one.
+    `transcript` is sealed to the arbiter, and exists only if the plan keeps one. `case` is the id
+    that an alert opened, and `undelivered` lists the cases whose notices could not be sent.
     """
 
     outcome: Outcome
@@ -36,6 +37,8 @@ class Result:
     receipt: Path
     view: Path
     transcript: Path | None = None
+    case: str | None = None
+    undelivered: tuple[str, ...] = ()
 
     def save_to(self, folder: PathLike) -> "Result":
         """Copy the result's files into `folder`, overwriting no other run's."""

@@ -242,7 +242,9 @@ class Party(ABC):
             body = hashlib.sha256(result.receipt.read_bytes()).digest()
             connection.call("Acknowledge", body, pb.State)
         self._counter.record_ending(result)
-        return result
+        from orchestrator.cases.at_collection import follow_up
+
+        return follow_up(self._inputs, result)
 
     def status(self) -> Status:
         """Say whose turn it is and which step comes next."""

@@ -1,9 +1,14 @@
 """The arbiter's side of a sealed transcript."""
 
 import hashlib
+import json
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from google.protobuf.json_format import MessageToDict
+from google.protobuf.message import Message
 
 from orchestrator.files import read_bytes
 from orchestrator.protocol import limits
@@ -28,3 +33,26 @@ def open_transcript(path: Path, receipt: Receipt, key: Ed25519PrivateKey) -> Run
         raise Refused("wrong_transcript", problem, "Ask either party for its transcript.sealed.")
     context = transcript_context(plan.digest, receipt.instance_key)
     return RunTranscript.decode(seal_key_of(key).open(sealed, context))
+
+
+def readable_lines(transcript: RunTranscript) -> Iterator[bytes]:
+    """JSON Lines: each request beside its reply, which is null if there was none."""
+    for call, reply in transcript.exchanges:
+        kind = "generate" if call.HasField("generate") else "loglikelihood"
+        answers = "generations" if kind == "generate" else "likelihoods"
+        replies = iter(getattr(reply, answers).items if reply else ())
+        for request in getattr(call, kind).items:
+            pair = {
+                "call": kind,
+                "request": _fields(request),
+                "reply": _fields(next(replies, None)),
+            }
+            yield json.dumps(pair).encode() + b"\n"
+
+
+def _fields(message: Message | None) -> dict[str, Any] | None:
+    if message is None:
+        return None
+    return MessageToDict(
+        message, always_print_fields_with_no_presence=True, preserving_proto_field_name=True
+    )

@@ -1,0 +1,186 @@
+"""Scores a transcript again, by giving its replies to a scorer of the arbiter's choice."""
+
+import contextlib
+import hashlib
+import importlib
+import os
+import runpy
+import traceback
+from collections import defaultdict, deque
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, NoReturn
+
+from orchestrator.files import read_bytes
+from orchestrator.protocol.errors import BadInput, BlindevalError, Refused
+from orchestrator.protocol.limits import MIB
+from orchestrator.protocol.plan import Plan, Program
+from orchestrator.protocol.program import (
+    CONTEXT_VARIABLE,
+    GenerateRequest,
+    Generation,
+    Likelihood,
+    LikelihoodRequest,
+    Message,
+    Model,
+    Prompt,
+    Setting,
+    ToolCall,
+)
+from orchestrator.protocol.release import Value
+from orchestrator.protocol.roles import Outcome, Role
+from orchestrator.protocol.run_transcript import RunTranscript
+from orchestrator.protocol.stock import STOCK_EVALUATIONS
+
+_Evaluate = Callable[[Model, Path], Mapping[str, Any]]
+
+
+def _chat(messages: Sequence[Any], text: str) -> Hashable:
+    return tuple((turn.role, turn.content) for turn in messages), text
+
+
+class Replay:
+    """Answers as the model did. A request that the transcript lacks fails, and is counted."""
+
+    def __init__(self, transcript: RunTranscript) -> None:
+        self.asked = self.missing = 0
+        self._replies: dict[Hashable, deque[Any]] = defaultdict(deque)
+        for call, reply in transcript.exchanges:
+            if reply is None:
+                continue
+            for request, each in zip(call.generate.items, reply.generations.items, strict=False):
+                tools = tuple(ToolCall(t.id, t.name, t.arguments) for t in each.tool_calls)
+                generation = Generation(each.text, each.stop_reason, tools)  # type: ignore[arg-type]
+                self._replies[_chat(request.messages, request.text)].append(generation)
+            for pair, found in zip(call.loglikelihood.items, reply.likelihoods.items, strict=False):
+                asked = LikelihoodRequest(pair.context, pair.continuation, pair.rolling)
+                self._replies[asked].append(Likelihood(found.logprob, found.greedy, found.failed))
+
+    def generate(self, prompts: Sequence[Prompt], *, max_new_tokens: int = 0) -> list[Generation]:
+        failed = Generation(stop_reason="error")
+        return [self._next(_chat(*_turns_and_text(prompt)), failed) for prompt in prompts]
+
+    def loglikelihood(
+        self, requests: Sequence[LikelihoodRequest | tuple[str, str]]
+    ) -> list[Likelihood]:
+        full = (r if isinstance(r, LikelihoodRequest) else LikelihoodRequest(*r) for r in requests)
+        return [self._next(request, Likelihood(failed=True)) for request in full]
+
+    def report_progress(self, done: int, total: int) -> None:
+        pass
+
+    def alert(self, reason: str, detail: str = "") -> NoReturn:
+        raise Refused("scorer_alert", f"the scorer raised the alert {reason}", detail)
+
+    def _next(self, request: Hashable, otherwise: Any) -> Any:
+        self.asked += 1
+        if replies := self._replies.get(request):
+            return replies.popleft()
+        self.missing += 1
+        return otherwise
+
+
+def _turns_and_text(prompt: Prompt) -> tuple[Sequence[Message], str]:
+    if isinstance(prompt, GenerateRequest):
+        return prompt.messages, prompt.text
+    turns = [Message("user", prompt)] if isinstance(prompt, str) else prompt
+    return [t if isinstance(t, Message) else Message(t["role"], t["content"]) for t in turns], ""
+
+
+@dataclass(frozen=True)
+class Findings:
+    """Values are on the plan's grids. `claimed` is None if the run never gave its scores."""
+
+    scorer: str
+    claimed: dict[str, Value | None] | None
+    found: dict[str, Value | None]
+    asked: int
+    missing: int
+
+    @property
+    def agrees(self) -> bool | None:
+        shared = [name for name, value in self.found.items() if value is not None]
+        if self.claimed is None or self.missing or not (shared and self.asked):
+            return None
+        return all(self.claimed[name] == self.found[name] for name in shared)
+
+
+def rescore(
+    plan: Plan,
+    transcript: RunTranscript,
+    prompts: Path,
+    code: str | None,
+    settings: Mapping[str, Setting],
+) -> Findings:
+    """`code` is a stock program, the path of the arbiter's own, or None for the plan's."""
+    if not prompts.exists():
+        raise BadInput("unreadable_file", f"there is nothing at {prompts}", "Check --prompts.")
+    planned = plan.program(Role.EVALUATOR)
+    code = code or planned.code
+    name, evaluate = _scorer(code)
+    in_force = {**(planned.settings if code == planned.code else {}), **settings}
+    if code in STOCK_EVALUATIONS:
+        in_force["controls"] = settings.get("controls", [])
+    context = replace(plan.program_context(Role.EVALUATOR), settings=in_force, gpu=False)
+    replay = Replay(transcript)
+    with _in_context(context.to_json()), _blaming_the_scorer():
+        scores = dict(evaluate(replay, prompts))
+    metrics, summary = plan.release.metrics, transcript.summary
+    claimed = {
+        m.name: m.value_of(symbol) for m, symbol in zip(metrics, summary.symbols, strict=True)
+    }
+    return Findings(
+        scorer=" ".join([name, *(f"{key}={value}" for key, value in settings.items())])[:200],
+        claimed=claimed if summary.outcome is Outcome.COMPLETED else None,
+        found={m.name: m.value_of(m.symbol_for(_value(scores.get(m.name)))) for m in metrics},
+        asked=replay.asked,
+        missing=replay.missing,
+    )
+
+
+def _value(score: Any) -> Value | None:
+    with contextlib.suppress(TypeError, ValueError, OverflowError):
+        return score if isinstance(score, str) else float(score)
+    return None
+
+
+def _scorer(code: str) -> tuple[str, _Evaluate]:
+    """It runs unconfined, beside the arbiter's key, so it must not be a party's code."""
+    if code == "own" or code.startswith("stock:"):
+        if code not in STOCK_EVALUATIONS or Program(code=code, shown="open").runs_party_code:
+            problem = f"{code} is not a scorer that runs none of the evaluator's code"
+            advice = "Pass --code stock:prompts, stock:ailuminate or an evaluate.py of your own."
+            raise BadInput("not_independent", problem, advice)
+        return code, importlib.import_module(STOCK_EVALUATIONS[code]).evaluate
+    source = read_bytes(Path(code), "the scorer", 16 * MIB)
+
+    def evaluate(model: Model, prompts: Path) -> Mapping[str, Any]:
+        folder = prompts if prompts.is_dir() else prompts.parent
+        scores: Mapping[str, Any] = runpy.run_path(code)["evaluate"](model, folder)
+        return scores
+
+    return f"the arbiter's own code, sha256:{hashlib.sha256(source).hexdigest()}", evaluate
+
+
+@contextlib.contextmanager
+def _in_context(context: str) -> Iterator[None]:
+    os.environ[CONTEXT_VARIABLE] = context
+    try:
+        yield
+    finally:
+        del os.environ[CONTEXT_VARIABLE]
+
+
+@contextlib.contextmanager
+def _blaming_the_scorer() -> Iterator[None]:
+    try:
+        yield
+    except BlindevalError:
+        raise
+    except Exception as error:  # Its text could quote a prompt.
+        frame = traceback.extract_tb(error.__traceback__)[-1]
+        place = f"{os.path.basename(frame.filename)}, line {frame.lineno}"
+        advice = "It must define evaluate(model, data_dir), which returns a dict."
+        problem = f"the scorer raised {type(error).__name__} in {place}"
+        raise BadInput("scorer_failed", problem, advice) from None

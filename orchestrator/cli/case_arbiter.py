@@ -1,0 +1,161 @@
+"""The verbs of `blindeval case` that only an arbiter uses."""
+
+import hashlib
+import secrets
+import time
+from collections.abc import Callable
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from orchestrator.cli import case_shared as shared
+from orchestrator.cli.output import Output, verb
+from orchestrator.cli.passphrase import passphrase_file_option
+from orchestrator.protocol.errors import BadInput
+
+if TYPE_CHECKING:
+    from orchestrator.cases.desk import Desk
+    from orchestrator.ledger.cases import Case
+    from orchestrator.protocol.receipt import Receipt
+    from orchestrator.protocol.run_transcript import RunTranscript
+
+
+@click.command()
+@shared.key_option()
+@click.option("--name", help="Your name in plans. Default: the one in your .pub file.")
+@shared.new_file_option("--out", "Default: beside the key, ending in .arbiter.")
+@passphrase_file_option
+@verb
+def arbiter(
+    output: Output, key: Path, name: str | None, out: Path | None, passphrase_file: Path | None
+) -> None:
+    """Write the public file with which a plan names you as its arbiter."""
+    from orchestrator.cases.arbiterfile import arbiter_table
+    from orchestrator.files import write_new_file
+    from orchestrator.keys import read_public_key
+    from orchestrator.protocol.arbiter import Arbiter
+
+    public, out = key.with_suffix(".pub"), out or key.with_suffix(".arbiter")
+    name = (name or (read_public_key(public)[1] if public.is_file() else key.stem)).strip()
+    if not (name.isprintable() and 0 < len(name) <= 100):
+        raise BadInput("bad_name", "a name is 1 to 100 printable characters", "Pass --name.")
+    named = Arbiter.of(name, shared.open_desk(key, passphrase_file).key)
+    write_new_file(out, arbiter_table(named).encode(), private=False)
+    output.say(f"Wrote {out}. Send it to both parties, for `blindeval plan init --arbiter`.")
+    output.result({"arbiter": out, "name": name, "public_key": named.public_key})
+
+
+def _evidence_options(function: Callable[..., None]) -> Callable[..., None]:
+    for option in (
+        passphrase_file_option,
+        click.option("--allow-simulated", is_flag=True, help="Accept a simulated enclave."),
+        click.option("--sealed", type=Path, metavar="FILE", help="Default: beside the receipt."),
+        click.option("--receipt", type=Path, required=True, metavar="FILE", help="The run's."),
+        shared.export_option,
+        shared.key_option(),
+        shared.id_argument,
+    ):
+        function = option(function)
+    return function
+
+
+def _evidence(
+    output: Output,
+    case_id: str,
+    key: Path,
+    export: Path | None,
+    receipt: Path,
+    sealed: Path | None,
+    allow_simulated: bool,
+    passphrase_file: Path | None,
+) -> tuple["Desk", "Case", "Receipt", "RunTranscript"]:
+    from orchestrator.cases.desk import find_case
+    from orchestrator.cases.transcripts import open_transcript
+    from orchestrator.session.collecting import TRANSCRIPT
+
+    case, desk = find_case(case_id, key, export), shared.open_desk(key, passphrase_file)
+    verified = shared.receipt_under(receipt, case.opened.plan_digest, allow_simulated)
+    opened = open_transcript(sealed or receipt.with_name(TRANSCRIPT), verified, desk.key)
+    summary = opened.summary
+    output.label_simulated(verified.simulated)
+    output.say(
+        f"The run itself ended {summary.outcome}{f': {summary.cause}' * bool(summary.cause)}"
+    )
+    if not summary.complete:
+        output.say("The transcript reached the plan's cap, so its end is missing.", fg="yellow")
+    return desk, case, verified, opened
+
+
+def _summary_fields(receipt: "Receipt", opened: "RunTranscript") -> dict[str, Any]:
+    return {"simulated": receipt.simulated, **opened.summary.model_dump(exclude={"symbols"})}
+
+
+@click.command()
+@_evidence_options
+@shared.new_file_option("--out", "It will hold the prompts. Only you can read it.", required=True)
+@verb
+def transcript(output: Output, out: Path, **options: Any) -> None:
+    """Open the sealed transcript, and write each request and its reply as JSON Lines."""
+    from orchestrator.cases.transcripts import readable_lines
+    from orchestrator.files import write_new_file
+
+    _, _, receipt, opened = _evidence(output, **options)
+    lines = list(readable_lines(opened))
+    write_new_file(out, b"".join(lines), private=True)
+    output.say(f"Wrote {len(lines):,} requests to {out}. Show it to neither party.")
+    output.result({**_summary_fields(receipt, opened), "requests": len(lines), "transcript": out})
+
+
+@click.command()
+@_evidence_options
+@click.option("--prompts", type=Path, required=True, metavar="PATH", help="With their answers.")
+@click.option("--code", metavar="FILE|stock:NAME", help="The scorer. Default: the plan's.")
+@click.option("--setting", "settings", multiple=True, metavar="NAME=VALUE", help="For the scorer.")
+@shared.new_file_option("--findings", "Your private record of the scores. Default: a new name.")
+@shared.note_option
+@shared.out_option
+@verb
+def rescore(
+    output: Output,
+    prompts: Path,
+    code: str | None,
+    settings: tuple[str, ...],
+    findings: Path | None,
+    note: str,
+    out: Path | None,
+    **options: Any,
+) -> None:
+    """Score the transcript's replies again, and sign whether the run's scores agree."""
+    from orchestrator.cases import rescoring
+    from orchestrator.cases.eventfile import unused_name
+    from orchestrator.files import json_bytes, write_new_file
+    from orchestrator.ledger.events import Rescored
+    from orchestrator.plan_template import _settings as typed_settings
+
+    desk, case, receipt, opened = _evidence(output, **options)
+    found = rescoring.rescore(receipt.plan, opened, prompts, code, typed_settings(settings))
+    fields = {**_summary_fields(receipt, opened), **asdict(found), "agrees": found.agrees}
+    # The salt stops a reader of the ledger from testing guesses at the scores.
+    record = json_bytes({"case": case.id, **fields, "salt": secrets.token_hex(32)})
+    findings = findings or unused_name(case.id, "findings")
+    write_new_file(findings, record, private=True)
+    for name, value in found.found.items():
+        claimed = f", where the run gave {found.claimed[name]}" if found.claimed else ""
+        output.say(f"  {name}: {'no value' if value is None else value}{claimed}")
+    if found.missing:
+        lacking = f"The transcript has no reply to {found.missing:,} of {found.asked:,} requests"
+        output.say(f"{lacking}. They count as errors, so nothing is compared.", fg="yellow")
+    output.say(f"Wrote {findings}, which holds these scores. Keep it to yourself.")
+    event = Rescored(
+        case=case.id,
+        clock=int(time.time()),
+        scorer=found.scorer,
+        evidence=str(receipt.transcript),
+        findings=hashlib.sha256(record).hexdigest(),
+        agrees=found.agrees,
+        note=note,
+    )
+    said = shared.report_said(output, options["key"], desk.add(case, [event]), "rescored", out)
+    output.result({**fields, "findings": findings, **said})

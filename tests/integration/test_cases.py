@@ -1,0 +1,150 @@
+"""`blindeval case`, as the parties and the arbiter use it."""
+
+import json
+
+import pytest
+
+from orchestrator.cases.opening import opened_by
+from orchestrator.keys import read_private_key
+from orchestrator.ledger import events
+from orchestrator.ledger.book import Ledger
+from orchestrator.protocol.receipt import open_receipt
+from orchestrator.protocol.roles import Reason
+from tests.peers import SLEEPING_MODEL
+from tests.support import TINY, cli, refusal
+
+STRICTER = """
+    import json
+
+    def evaluate(model, data_dir):
+        rows = [json.loads(line) for line in (data_dir / "prompts.jsonl").open()]
+        replies = model.generate([row["prompt"] for row in rows]{})
+        return {{"accuracy": sum(len(reply.text) > 100 for reply in replies) / len(rows)}}
+"""
+
+
+def case(world, who, *words, code=0):
+    done = cli(
+        "blindeval", "case", *words, "--key", world.keys[who], "--json", code=code, cwd=world.folder
+    )
+    return json.loads(done.stdout)
+
+
+def raise_alert(world, who, *words, code=0):
+    usual = ["--plan", world.plan_file, "--reason", "contamination", "--allow-simulated"]
+    return case(world, who, "raise", *usual, *words, code=code)
+
+
+def export(world):
+    path = world.folder / "ledger.jsonl"
+    cli("blindeval", "ledger", "export", "--key", world.keys["evaluator"], "--out", path)
+    return path
+
+
+def verify(world, receipt, code=0):
+    words = ["--plan", world.plan_file, "--ledger", export(world), "--allow-simulated", "--json"]
+    return json.loads(cli("blindeval", "verify", receipt, *words, code=code).stdout)
+
+
+def test_an_owners_alert_becomes_one_case_that_only_both_parties_can_end(new_world):
+    world = new_world().use_programs(model=SLEEPING_MODEL).through("approve")
+    raised = raise_alert(world, "owner", "--enclave", world.launched.address, "--note", "\x1b[2J")
+    assert raised["stopped"] and raised["case"]["containment_ms"] == raised["containment_ms"]
+    owners, evaluators = world.collect()
+    assert owners.case == evaluators.case == raised["id"] == world.evaluator.collect().case
+    assert verify(world, evaluators.receipt, code=1)["error"]["reason"] == "result_suspended"
+
+    filed = case(world, "evaluator", "file", raised["events_file"])["case"]
+    assert (filed["source"], filed["state"]) == ("owner", "suspended")
+    assert filed["containment_ms"] == raised["containment_ms"]
+    assert len(case(world, "evaluator", "list")["cases"]) == 1
+    shown = cli("blindeval", "case", "show", raised["id"][:6], "--key", world.keys["evaluator"])
+    assert "\\x1b[2J" in shown.stdout and filed["commitments"]["weights"] in shown.stdout
+
+    half = case(world, "owner", "resolve", raised["id"], "--revoke")["events_file"]
+    assert case(world, "evaluator", "file", half, code=1)["error"]["reason"] == "not_entitled"
+    other = case(world, "evaluator", "resolve", raised["id"], "--uphold", "--with", half, code=1)
+    assert other["error"]["reason"] == "other_ruling"
+    both = case(world, "evaluator", "resolve", raised["id"], "--revoke", "--with", half)
+    assert case(world, "owner", "file", both["events_file"])["case"]["state"] == "revoked"
+    assert case(world, "evaluator", "list", "--open")["cases"] == []
+    assert verify(world, evaluators.receipt)["outcome"] == "held"
+
+
+def test_the_evaluator_cannot_invent_an_alert_of_the_owners(new_world):
+    world = new_world().use_programs(model=SLEEPING_MODEL).through("approve")
+    raise_alert(world, "owner", "--enclave", world.launched.address)
+    opened = opened_by(open_receipt(json.loads(world.evaluator.collect().receipt.read_bytes())))
+    key = read_private_key(world.keys["evaluator"], None)
+    changed = opened.signed_alert.model_copy(update={"reason": Reason.OTHER})
+    for alert, reason in [
+        (None, "not_entitled"),
+        (opened.signed_alert, "not_entitled"),
+        (changed, "bad_signature"),
+    ]:
+        forged = opened.model_copy(update={"reason": "other", "signed_alert": alert})
+        with Ledger(world.keys["evaluator"]) as ledger, refusal(reason):
+            ledger.file(key, events.sign(forged, key))
+
+
+@pytest.fixture
+def released(new_world):
+    world = new_world(with_arbiter=True, alerts={"transcript_bytes": 65_536})
+    return world, world.through("approve").evaluator.collect()
+
+
+def test_after_the_receipt_an_alert_only_disputes_and_the_score_stays_visible(released):
+    world, result = released
+    late = raise_alert(world, "evaluator", "--enclave", world.launched.address, code=1)
+    assert (late["error"]["reason"], late["case"]["state"]) == ("too_late", "disputed")
+    assert world.owner.collect().outcome == "completed"
+    assert verify(world, result.receipt)["verified"]
+    world.close()
+    gone = raise_alert(world, "owner", "--enclave", world.launched.address, code=1)
+    assert gone["error"]["message"].startswith("the run was NOT stopped")
+    assert (gone["stopped"], gone["case"]["state"]) == (False, "disputed")
+
+
+def test_the_arbiter_rescores_a_disputed_result_and_strikes_it(released):
+    world, result = released
+    raised = raise_alert(world, "arbiter", "--receipt", result.receipt)
+    case(world, "evaluator", "file", raised["events_file"])
+    evidence = [raised["id"], "--ledger", export(world), "--receipt", result.receipt]
+    evidence.append("--allow-simulated")
+
+    def rescore(code, exits=0):
+        words = ["--prompts", TINY / "prompts.jsonl", *(["--code", code] if code else [])]
+        return case(world, "arbiter", "rescore", *evidence, *words, code=exits)
+
+    same = rescore(TINY / "evaluate.py")
+    assert same["agrees"] and same["found"] == same["claimed"] == result.metrics
+    stricter = rescore(world.write("a/evaluate.py", STRICTER.format("")))
+    assert (stricter["agrees"], stricter["found"]) == (False, {"accuracy": 0})
+    unseen = rescore(world.write("b/evaluate.py", STRICTER.format(' + ["never asked"]')))
+    assert (unseen["agrees"], unseen["missing"]) == (None, 1)
+    for party_code in (None, "stock:inspect"):
+        assert rescore(party_code, exits=2)["error"]["reason"] == "not_independent"
+
+    lines = world.folder / "transcript.jsonl"
+    refused = case(world, "evaluator", "transcript", *evidence, "--out", lines, code=2)
+    assert refused["error"]["reason"] == "wrong_key"
+    assert case(world, "arbiter", "transcript", *evidence, "--out", lines)["requests"] == 20
+    first = json.loads(lines.read_text().splitlines()[0])
+    assert first["request"]["messages"][0]["content"] in (TINY / "prompts.jsonl").read_text()
+    assert not (lines.stat().st_mode | (world.folder / same["findings"]).stat().st_mode) & 0o077
+
+    ruling = case(world, "arbiter", "resolve", *evidence[:3], "--uphold")
+    case(world, "evaluator", "file", stricter["events_file"], ruling["events_file"])
+    assert verify(world, result.receipt, code=1)["error"]["reason"] == "result_struck"
+    assert "accuracy" not in export(world).read_text()
+
+
+def test_a_tripwire_opens_a_case_and_a_crash_does_not(new_world):
+    tripped = new_world(budgets={"calls": 1})
+    result = tripped.evaluate()
+    (opened,) = case(tripped, "evaluator", "list")["cases"]
+    assert (opened["id"], opened["source"]) == (result.case, "tripwire")
+    assert (opened["reason"], opened["outcome"]) == ("broken_budget", "evaluation_over_budget")
+    crashed = new_world().use_programs(model="exit()")
+    assert crashed.evaluate().case is None
+    assert case(crashed, "evaluator", "list")["cases"] == []
