@@ -28,7 +28,7 @@ image-locks:
 
 # Needs root, runc, skopeo and umoci.
 test-image: $(VENV)/.dev
-	$(BIN)/python -m tests.image.prepare build/test-image "$(INPUTS)"
+	$(BIN)/python -m tests.image.prepare $(VARIANT) build/test-image "$(INPUTS)"
 	BLINDEVAL_TEST_IMAGE="$(CURDIR)/build/test-image" \
 		$(BIN)/pytest -n 2 -k image tests/image tests/conformance
 

@@ -59,6 +59,7 @@ OUR_FILES = (
     "orchestrator/lazy.py",
     "orchestrator/statistics.py",
     "orchestrator/protocol/**/*.py",
+    "orchestrator/redaction/**/*.py",
     "owner_client/__init__.py",
     "owner_client/programs/**/*.py",
     "evaluator_client/__init__.py",

@@ -117,6 +117,13 @@ def warnings(plan: Plan) -> list[str]:
             for party in plan.parties
             if re.search(_ISSUER_NAMES[issuer], party.name, re.IGNORECASE)
         ]
+        found += [
+            f"The {role} brings code of its own, which could write to the VM's serial console by "
+            f"crashing. The bit counts hold only if the {role} cannot read that console, as the "
+            "host can."
+            for role in Role
+            if plan.program(role).runs_party_code and not plan.attestation.simulated
+        ]
     return found
 
 

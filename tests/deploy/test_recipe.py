@@ -57,9 +57,18 @@ def test_the_image_holds_whatever_its_own_modules_import():
     }
     assert {"enclave.main", *STOCK_MODELS.values(), *STOCK_EVALUATIONS.values()} <= shipped
     graph = grimp.build_graph(*PACKAGES, exclude_type_checking_imports=True, cache_dir=None)
-    missing = {
-        (module, imported)
-        for module in shipped & graph.modules
-        for imported in graph.find_modules_directly_imported_by(module) - shipped
-    }
-    assert missing == set(), "Add them to OUR_FILES in deploy/recipe.py."
+    imported = set().union(*map(graph.find_modules_directly_imported_by, shipped & graph.modules))
+    # The enclave starts a confined job by its module's name.
+    trusted = (name for name in recipe.our_files() if name.startswith("enclave/"))
+    text = "".join((recipe.SOURCE_ROOT / name).read_text() for name in trusted)
+    started = set(re.findall(r'"(\w+\.[\w.]+)"', text)) & graph.modules
+    assert "enclave.runner.model" in started
+    assert (imported | started) - shipped == set(), "Add them to OUR_FILES in deploy/recipe.py."
+
+
+def test_docker_runs_the_same_command_on_all_that_it_needs():
+    folder = recipe.SOURCE_ROOT / "deploy"
+    (step,) = re.findall(r"^RUN (.*)", (folder / "Dockerfile").read_text(), re.MULTILINE)
+    assert step.startswith("python3 -m deploy build ")
+    sent = re.findall(r"^!(.*)", (folder / "Dockerfile.dockerignore").read_text(), re.MULTILINE)
+    assert {name.split("/")[0] for name in recipe.our_files()} | {"deploy"} <= set(sent)

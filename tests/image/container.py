@@ -43,6 +43,11 @@ def image_digest():
     return (PREPARED / "digest").read_text().strip()
 
 
+def variant():
+    (entry,) = json.loads((PREPARED / "oci" / "index.json").read_text())["manifests"]
+    return entry["annotations"]["org.opencontainers.image.ref.name"]
+
+
 def pid_inside(pid):
     """The container's name for one of its processes."""
     status = Path(f"/proc/{pid}/status").read_text()

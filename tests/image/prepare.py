@@ -1,4 +1,4 @@
-"""`python -m tests.image.prepare FOLDER INPUTS`: builds and unpacks a copy of the source.
+"""`python -m tests.image.prepare VARIANT FOLDER INPUTS`: builds and unpacks an image.
 
 It is the only step of `make test-image` that uses the network.
 """
@@ -33,7 +33,7 @@ def deploy(source, *words, python=sys.executable, **options):
     return subprocess.check_output(command, cwd=source, text=True, **options).strip()
 
 
-def main(folder, inputs):
+def main(variant, folder, inputs):
     if os.geteuid() != 0 or not all(map(shutil.which, TOOLS)):
         sys.exit(f"The image's test needs root and Debian's packages {', '.join(TOOLS)}.")
     source = folder / "source"
@@ -41,22 +41,31 @@ def main(folder, inputs):
         shutil.rmtree(folder / name, ignore_errors=True)
     copy_source(SOURCE_ROOT, source)
     try:
-        fetch(read_lock("base"), inputs)
+        fetch(read_lock(variant), inputs)
     except InputUnavailable as error:
         # A mirror that has moved on says nothing about the change under test.
         print(f"WARNING: the lock is out of date. {error}", file=sys.stderr)
         print("WARNING: testing a copy with current versions instead.", file=sys.stderr)
-        deploy(source, "lock", "base", "--inputs", inputs)
-    print(deploy(source, "build", "base", "--inputs", inputs, "--out", folder))
+        deploy(source, "lock", variant, "--inputs", inputs)
+    print(deploy(source, "build", variant, "--inputs", inputs, "--out", folder))
     (folder / "inputs").unlink(missing_ok=True)
     (folder / "inputs").symlink_to(inputs)
-    unpack(folder, "base")
-
-
-def unpack(folder, variant):
     image = f"{folder / 'oci'}:{variant}"
     subprocess.run(["umoci", "unpack", "--image", image, folder / "bundle"], check=True)
+    if variant == "gpu":
+        small_model(local_files_only=False)
+
+
+def small_model(local_files_only=True):
+    from huggingface_hub import snapshot_download
+
+    return snapshot_download(
+        "HuggingFaceTB/SmolLM2-135M-Instruct",
+        allow_patterns=["*.json", "*.safetensors"],
+        ignore_patterns=["*/*"],
+        local_files_only=local_files_only,
+    )
 
 
 if __name__ == "__main__":
-    main(*(Path(word).resolve() for word in sys.argv[1:]))
+    main(sys.argv[1], *(Path(word).resolve() for word in sys.argv[2:]))

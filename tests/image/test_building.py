@@ -1,5 +1,6 @@
 """What the built image holds, as tools other than its builder read it."""
 
+import importlib.metadata
 import importlib.util
 import json
 import os
@@ -14,12 +15,13 @@ from cyclonedx.validation.json import JsonStrictValidator
 
 from attestation.binding import LAUNCH_VARIABLE
 from deploy import recipe
+from deploy.locks import canonical
 from orchestrator.cloud.deployment import PORT
 from tests.image import vm
-from tests.image.container import PREPARED, image_digest
+from tests.image.container import PREPARED, image_digest, variant
 from tests.image.prepare import copy_source, deploy
 
-IMAGE = f"oci:{PREPARED}/oci:base"
+IMAGE = f"oci:{PREPARED}/oci:{variant()}"
 ROOTFS = PREPARED / "bundle" / "rootfs"
 
 
@@ -35,7 +37,7 @@ def test_a_later_build_in_another_folder_gives_the_same_digest(tmp_path):
         copy_source(PREPARED / "source", source)
         digest = deploy(
             source,
-            *("build", "base", "--inputs", PREPARED / "inputs"),
+            *("build", variant(), "--inputs", PREPARED / "inputs"),
             python=other_python(),
             env={"TZ": "Asia/Tokyo", "LC_ALL": "POSIX", "SOURCE_DATE_EPOCH": "1"},
             preexec_fn=lambda: os.sched_setaffinity(0, [min(os.sched_getaffinity(0))]),
@@ -43,7 +45,7 @@ def test_a_later_build_in_another_folder_gives_the_same_digest(tmp_path):
     finally:
         os.umask(previous)
     assert digest == image_digest()
-    again = source / "build" / "image" / "base"
+    again = source / "build" / "image" / variant()
     assert (again / "sbom.cdx.json").read_bytes() == (PREPARED / "sbom.cdx.json").read_bytes()
 
 
@@ -119,10 +121,8 @@ def test_the_sbom_is_valid_and_lists_what_is_installed():
     bill = json.loads(text)
     assert bill["metadata"]["component"]["version"] == image_digest()
     listed = {each.get("purl", "").partition("?")[0] for each in bill["components"]}
-    installed = {
-        "pkg:pypi/{}@{}".format(*(part.lower().replace("_", "-") for part in path.stem.split("-")))
-        for path in (ROOTFS / recipe.SITE).glob("*.dist-info")
-    }
+    found = importlib.metadata.distributions(path=[str(ROOTFS / recipe.SITE)])
+    installed = {f"pkg:pypi/{canonical(each.name)}@{each.version}" for each in found}
     assert {purl for purl in listed if purl.startswith("pkg:pypi/")} == installed
     documented = {
         path.name for path in (ROOTFS / "usr/share/doc").glob("*/") if any(path.iterdir())

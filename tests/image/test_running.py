@@ -15,6 +15,7 @@ from tests.conformance.programs.attempts import SUCCEEDED
 from tests.conformance.test_escapes import OPTIONAL_FEATURES
 from tests.image import container, vm
 from tests.image.container import Container, ImageWorld, image_digest
+from tests.integration import test_redaction
 from tests.support import cli, eventually, refusal
 
 ROLES = ("owner", "evaluator")
@@ -179,6 +180,11 @@ def test_only_the_named_program_gets_the_gpu_and_neither_gets_a_log(image_world,
     assert json.loads(unconfined) == dict.fromkeys(PATHS, 1)
     opened = {name for name, value in world.evaluate().metrics.items() if value}
     assert opened == {f"{named}/{name}" for name in ("gpu", "gpu_control", "gpu_memory", "driver")}
+
+
+def test_a_redacted_program_is_checked_and_run(image_world):
+    world = image_world(programs=test_redaction.REDACTED).use_programs(model=test_redaction.MODEL)
+    assert world.evaluate().outcome == "completed"
 
 
 def test_process_1_reaps_orphans(image_world):

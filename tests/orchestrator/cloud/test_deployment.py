@@ -74,6 +74,14 @@ def test_plan_init_refuses_what_pins_nothing(cloud, init, words, reason):
     assert not (cloud.folder / "plan.toml").exists()
 
 
+def test_plan_show_warns_of_the_console_only_where_a_party_brings_code(cloud, init):
+    init(f"--image={IMAGE}")
+    assert cloud.run("plan", "show")["warnings"] == []
+    init(f"--image={IMAGE}", "--model-code=own")
+    (warning,) = cloud.run("plan", "show")["warnings"]
+    assert warning.startswith("The owner brings code") and "serial console" in warning
+
+
 def test_a_dry_run_prints_exactly_what_a_launch_runs(cloud):
     printed = cli("blindeval", "launch", *cloud.flags(), "--dry-run").stdout
     assert cloud["calls"] == [] and not (cloud.folder / "enclave.workspace").exists()
