@@ -41,7 +41,12 @@ def open_asset(asset: str) -> Path:
 
 
 def _link(source: Path, target: Path) -> None:
+    """File by file, since a walk of the tree would not follow a link to a folder."""
     target.mkdir(parents=True)
     for entry in source.iterdir() if source.is_dir() else ():
-        if entry.name not in (DESCRIPTION, MOCK_HALF):
+        if entry.name in (DESCRIPTION, MOCK_HALF):
+            continue
+        if entry.is_dir():
+            _link(entry, target / entry.name)
+        else:
             (target / entry.name).symlink_to(entry)

@@ -25,9 +25,12 @@ class Dataset:
     readme: Path | None
 
     def private_entries(self) -> dict[str, Path]:
-        """What lies at the top of the private half."""
-        found = self.private_dir.iterdir() if self.private_dir.is_dir() else ()
-        entries = {each.name: each for each in found if each.name not in _BOOKKEEPING}
+        """The private half's files and links, by their paths in it."""
+        found = (
+            path for path in self.private_dir.rglob("*") if path.is_symlink() or path.is_file()
+        )
+        named = {path.relative_to(self.private_dir).as_posix(): path for path in found}
+        entries = {name: path for name, path in named.items() if name not in _BOOKKEEPING}
         if not entries:
             problem = f"this machine has no private half of {self.address}"
             advice = "Name a dataset of your own. The other party's goes to --mock."

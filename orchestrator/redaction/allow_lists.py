@@ -73,5 +73,9 @@ def allow_list(words: Iterable[str]) -> AllowList:
         raise BadInput("bad_allow_list", f"in the allow-list, {cause}", advice) from None
 
 
+def is_ready_made(name: str) -> bool:
+    return any(name in names for names in READY_MADE.values())
+
+
 def beyond_ready_made(allow: AllowList) -> list[str]:
-    return sorted(set(allow.functions).difference(*READY_MADE.values()))
+    return [name for name in allow.functions if not is_ready_made(name)]

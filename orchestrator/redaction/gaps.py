@@ -13,6 +13,7 @@ from syft_restrict.astutil import dotted_name
 from syft_restrict.policy import BANNED_NAMES, SAFE_BUILTIN_CALLS
 
 from orchestrator.protocol.redaction import AllowList
+from orchestrator.redaction.allow_lists import is_ready_made
 from orchestrator.redaction.findings import Finding
 from orchestrator.redaction.regions import MarkedFile
 
@@ -135,6 +136,9 @@ class _Rules:
             yield Finding(root.lineno, "rebound-name", f"hidden code may not replace {name!r}")
         elif name not in self._allowed:
             yield Finding(root.lineno, "not-allowed", f"{name!r} is not on the plan's allow-list")
+        elif isinstance(self._parent[whole], ast.ClassDef) and is_ready_made(name):
+            # A subclass of numpy.float32 would inherit `tofile`.
+            yield Finding(root.lineno, "class-base", f"{name!r} is not allowed as a base class")
 
     def _is_called(self, node: ast.Name) -> bool:
         parent = self._parent[node]
@@ -145,7 +149,9 @@ class _Rules:
         while not isinstance(scope, ast.Module):
             if isinstance(scope, _FUNCTIONS) and name.id in names_bound(scope.args):
                 is_plain = isinstance(scope, ast.FunctionDef) and not scope.decorator_list
-                return is_plain and isinstance(self._parent[scope], ast.ClassDef)
+                first = [each.arg for each in (*scope.args.posonlyargs, *scope.args.args)][:1]
+                is_in_a_class = isinstance(self._parent[scope], ast.ClassDef)
+                return is_plain and is_in_a_class and first == [name.id]
             scope = self._scope_of(scope)
         return False
 

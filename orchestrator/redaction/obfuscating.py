@@ -61,7 +61,9 @@ def _scrubbed(file: MarkedFile, visible_names: set[str]) -> str:
         new = None
         if token.type == tokenize.STRING:
             indent = re.split(r"\S", token.line, maxsplit=1)[0]
-            new = '""' + f' \\\n{indent}""' * (last - first)
+            # Two that touch would open a triple quote.
+            gap = " " if starts[first - 1] + column == copied_to > 0 else ""
+            new = f'{gap}""' + f' \\\n{indent}""' * (last - first)
         elif word in _CONSTANTS:
             new = '""' if word == "..." else "0"
         elif token.type == tokenize.NAME and before[1] == ".":

@@ -8,6 +8,7 @@ from orchestrator.extras import require_extra
 from orchestrator.protocol.errors import BadInput, Refused
 from orchestrator.protocol.plan import Program
 from orchestrator.protocol.redaction import Violation, redacted_copy, require_small
+from orchestrator.redaction.files import LIKE_A_MARKER
 from orchestrator.review.book import program_digest
 from orchestrator.review.files import indexed
 from orchestrator.session.folders import replacing
@@ -36,6 +37,11 @@ def shown_facts(program: Program, code: Source, workspace: Workspace) -> dict[st
         return _redact(program, code, workspace)
     if program.shown == "sealed":
         return {}
+    for file in code.files:
+        if file.name.endswith(".py") and LIKE_A_MARKER.search(file.path.read_text("latin-1")):
+            problem = f"{file.name} marks lines as hidden, but the plan shows all of the program"
+            advice = 'Agree on shown = "redacted", or remove the markers.'
+            raise BadInput("markers_in_open_program", problem, advice)
     return {
         "shown_to_other_party": [file.name for file in code.files],
         "program_digest": program_digest([indexed(file.name, file.path) for file in code.files]),

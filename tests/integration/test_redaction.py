@@ -106,6 +106,25 @@ def test_check_finds_a_hidden_save_at_home(world):
     assert "model.py:6: 'numpy.save' is not on the plan's allow-list" in said
 
 
+def test_markers_under_an_open_plan_stop_the_upload(new_world):
+    world = new_world(programs={"model": {"shown": "open"}})
+    assert world.use_programs(model=MODEL.replace("syft-restrict", "")).owner.check()
+    with refusal("markers_in_open_program"):
+        world.use_programs(model=MODEL).owner.check()
+
+
+def test_an_evaluation_program_can_be_redacted_too(new_world):
+    evaluation = """
+        def evaluate(model, data_dir):
+            zebra_share = 0.25  # syft-restrict: hide
+            return {"accuracy": 0.5}
+        """
+    world = new_world(programs={"evaluation": {"shown": "redacted"}})
+    world.use_programs(evaluation=evaluation).through("upload")
+    assert world.owner.review().program.files[0].lines[2] == "    ■■■■■■■■"
+    assert world.evaluate().metrics == {"accuracy": 0.5}
+
+
 def test_a_hidden_save_is_refused_before_approval_and_only_its_author_is_told(world):
     world.through("review").evaluator.approve()
     first = world.evaluator.review().manifest

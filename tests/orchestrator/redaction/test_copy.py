@@ -21,7 +21,7 @@ class ZebraBlock:  # zebra comment
     over zebra lines.
     """
     def zebra_method(self, zebra_arg=True, *zebra_rest, match=None, **zebra_options):
-        self.zebra_attr = np.sum(zebra_arg, zebra_keyword=0x7777, other=b"zebra")
+        self.zebra_attr = np.sum(zebra_arg, zebra_keyword=0x7777, other=b"zebra"b'zebra')
         self.tanh = np.tanh(7777.5e-3)[..., 7777j]
         # syft-restrict: hide-start
         zebra_hidden = 7777

@@ -87,6 +87,14 @@ GAPS = {
         "forged-self",
         "def f(self):\n    return self.gi_frame  # syft-restrict: hide\n",
     ),
+    "a method inherited from a listed type": (
+        "class-base",
+        marked("class A(np.float32):\n    def __call__(self): self.tofile('loot')"),
+    ),
+    "self in second place": (
+        "forged-self",
+        "class A:\n    def f(a, self):\n        return self.gi_frame  # syft-restrict: hide\n",
+    ),
     "a method under a condition": (
         "class-body",
         marked("class A:\n    if 1:\n        def m(self): return self.gi_frame"),
