@@ -4,6 +4,7 @@ import importlib
 import json
 import re
 import secrets
+import textwrap
 import tomllib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -18,6 +19,7 @@ from orchestrator.protocol.plan import OWN_CODE, STOCK, Budgets, Program
 from orchestrator.protocol.program import ProgramContext, Setting
 from orchestrator.protocol.release import Release
 from orchestrator.protocol.roles import Role
+from orchestrator.redaction.allow_lists import allow_list
 
 _DEFAULT_METRICS = ("accuracy:0:1:0.001", "unanswered:0:1:0.01")
 
@@ -64,13 +66,21 @@ responses_bytes = 0  # the model's replies, for the evaluator alone
 _PROGRAM = """\
 [programs.{table}]
 code = {code}  # {choices}
-shown = "{shown}"  # to the other party: "open" (in full) or "sealed" (a commitment only)
+shown = "{shown}"  # to the other party: "open", "redacted" or "sealed" (a commitment only)
 sandbox = {sandbox}  # "strict", or "namespaced" for a program that starts a server
 gpu = {gpu}
 memory_mib = {defaults[memory_mib].default}
 scratch_mib = {defaults[scratch_mib].default}
 threads = {defaults[threads].default}
 settings = {settings}  # public options for the program
+{allow}"""
+
+_ALLOW = """\
+# All that the hidden lines may use.
+allow.operators = {operators}
+allow.functions = [
+{functions}
+]
 """
 
 
@@ -91,6 +101,10 @@ class PlanChoices:
     max_new_tokens: int
     run_seconds: int | None
     metrics: Sequence[str]
+    model_shown: str | None = None
+    eval_shown: str | None = None
+    model_allow: Sequence[str] = ()
+    eval_allow: Sequence[str] = ()
 
 
 def _value(value: Any) -> str:
@@ -147,17 +161,30 @@ def _inline(fields: Mapping[str, Any]) -> str:
     return f"{{ {', '.join(pairs)} }}" if fields else "{}"
 
 
-def _program(
-    role: Role, code: str, settings: Sequence[str], sandbox: str | None = None, gpu: bool = False
-) -> str:
-    given = _settings(settings)
+def _allow(words: Sequence[str]) -> str:
+    allow = allow_list(words)
+    names = " ".join(f"{_value(name)}," for name in allow.functions)
+    lines = textwrap.indent(textwrap.fill(names, 96, break_long_words=False), "    ")
+    return _ALLOW.format(operators=_value(allow.operators), functions=lines)
+
+
+def _program(role: Role, choices: PlanChoices) -> str:
+    if role is Role.OWNER:
+        code, shown, allow = choices.model_code, choices.model_shown, choices.model_allow
+        given, sandbox = _settings(choices.model_settings), choices.sandbox
+        gpu = choices.policy.requires_gpu and not choices.policy.simulated
+    else:
+        code, shown, allow = choices.eval_code, choices.eval_shown, choices.eval_allow
+        given, sandbox, gpu = _settings(choices.eval_settings), None, False
+    shown = shown or ("redacted" if allow else "sealed" if code == OWN_CODE else "open")
     # Defaults that can change a reply are written out, so that the receipt records them.
     in_force = _hook(role, code, "settings_in_force", None)
     return _PROGRAM.format(
         table="model" if role is Role.OWNER else "evaluation",
         code=_value(code),
         choices=", ".join(map(_value, [OWN_CODE, *STOCK[role]])),
-        shown="sealed" if code == OWN_CODE else "open",
+        shown=shown,
+        allow=_allow(allow) if allow or shown == "redacted" else "",
         sandbox=_value(sandbox or _hook(role, code, "SANDBOX", "strict")),
         gpu=_value(gpu),
         settings=_inline(in_force(ProgramContext(given, gpu=gpu)) if in_force else given),
@@ -193,8 +220,6 @@ def plan_text(choices: PlanChoices) -> str:
     budgets = Budgets().model_dump()
     budgets["run_seconds"] = choices.run_seconds or budgets["run_seconds"]
     calls = choices.calls or _hook(Role.EVALUATOR, choices.eval_code, "CALLS", ["generate"])
-    gpu = choices.policy.requires_gpu and not choices.policy.simulated
-    model = _program(Role.OWNER, choices.model_code, choices.model_settings, choices.sandbox, gpu)
     text = _TEMPLATE.format(
         run_id=secrets.token_hex(16),
         host=_value(choices.host),
@@ -204,7 +229,7 @@ def plan_text(choices: PlanChoices) -> str:
         calls=_value(list(dict.fromkeys(calls))),
         context_tokens=choices.context_tokens,
         max_new_tokens=choices.max_new_tokens,
-        programs=f"{model}\n{_program(Role.EVALUATOR, choices.eval_code, choices.eval_settings)}",
+        programs="\n".join(_program(role, choices) for role in Role),
         budgets=_keys(budgets),
         release=Release.model_fields,
         metrics="\n".join(map(_metric, _metrics(choices))),

@@ -32,6 +32,24 @@ model_setting_option, eval_setting_option = (
     )
     for side, program in (("model", "model"), ("eval", "evaluation"))
 )
+_model_shown_option, _eval_shown_option = (
+    click.option(
+        f"--{side}-shown",
+        type=click.Choice(["open", "redacted", "sealed"]),
+        help=f"How far an own {program} program is shown. Default: sealed.",
+    )
+    for side, program in (("model", "model"), ("eval", "evaluation"))
+)
+_model_allow_option, _eval_allow_option = (
+    click.option(
+        f"--{side}-allow",
+        multiple=True,
+        metavar="NAME",
+        help=f"Redact the {program} program, and let its hidden lines use a ready-made list "
+        "(torch, numpy, jax), an operator or a function; repeatable.",
+    )
+    for side, program in (("model", "model"), ("eval", "evaluation"))
+)
 platform_option = click.option(
     "--simulate",
     default="tdx",
@@ -73,6 +91,10 @@ def plan() -> None:
 @click.option("--context-tokens", type=click.IntRange(1), default=2048)
 @click.option("--max-new-tokens", type=click.IntRange(1), default=256)
 @click.option("--run-seconds", type=click.IntRange(1), help="The run's time limit.")
+@_model_shown_option
+@_eval_shown_option
+@_model_allow_option
+@_eval_allow_option
 @model_setting_option
 @eval_setting_option
 @metric_option
