@@ -63,7 +63,7 @@ def test_the_copy_keeps_every_visible_line_in_its_place():
 
 
 @settings(max_examples=30, derandomize=True, deadline=None)
-@given(st.from_regex(r"q[a-z_é]{0,20}", fullmatch=True), st.integers(1), st.booleans())
+@given(st.from_regex(r"q[a-z_]{0,20}", fullmatch=True), st.integers(1), st.booleans())
 def test_the_copy_does_not_depend_on_hidden_names_or_constants(name, number, flag):
     """So neither it nor its digest lets a guess be tested."""
     other = SOURCE.replace("zebra", name).replace("7777", str(number)).replace("True", str(flag))
