@@ -30,6 +30,8 @@ version = 1
 
 # A key approves one enclave for each plan, so another attempt needs another id.
 run_id = "{run_id}"
+# The evaluator's ledger counts the owner's attempts under this name.
+benchmark = {benchmark}
 
 # Who runs the machine: "owner", "evaluator" or "neither". A host collects its result last.
 host = {host}
@@ -101,6 +103,8 @@ class PlanChoices:
     max_new_tokens: int
     run_seconds: int | None
     metrics: Sequence[str]
+    ladders: Sequence[str]
+    benchmark: str
     model_shown: str | None = None
     eval_shown: str | None = None
     model_allow: Sequence[str] = ()
@@ -215,6 +219,17 @@ def _metrics(choices: PlanChoices) -> list[dict[str, Any]]:
     return [_typed_metric(spec) for spec in choices.metrics or _DEFAULT_METRICS]
 
 
+def _with_ladders(metrics: list[dict[str, Any]], specs: Sequence[str]) -> list[dict[str, Any]]:
+    names = [metric["name"] for metric in metrics]
+    for name, *numbers in (spec.split(":") for spec in specs):
+        if name not in names or len(numbers) not in (1, 2):
+            advice = f"Write METRIC:STEP or METRIC:STEP:BEST, such as {names[0]}:0.02."
+            raise BadInput("bad_metric", f"no ladder can be made for {name}", advice)
+        ladder = dict(zip(("step", "best"), numbers, strict=False))
+        metrics[names.index(name)] |= {"to": list(Role), "ladder": ladder}
+    return metrics
+
+
 def plan_text(choices: PlanChoices) -> str:
     """The TOML of a plan that is known to be valid."""
     budgets = Budgets().model_dump()
@@ -222,6 +237,7 @@ def plan_text(choices: PlanChoices) -> str:
     calls = choices.calls or _hook(Role.EVALUATOR, choices.eval_code, "CALLS", ["generate"])
     text = _TEMPLATE.format(
         run_id=secrets.token_hex(16),
+        benchmark=_value(choices.benchmark),
         host=_value(choices.host),
         accept_host_channels=_value(choices.accept_host_channels),
         parties=f"{_party(Role.OWNER, choices.owner)}\n{_party(Role.EVALUATOR, choices.evaluator)}",
@@ -232,7 +248,7 @@ def plan_text(choices: PlanChoices) -> str:
         programs="\n".join(_program(role, choices) for role in Role),
         budgets=_keys(budgets),
         release=Release.model_fields,
-        metrics="\n".join(map(_metric, _metrics(choices))),
+        metrics="\n".join(map(_metric, _with_ladders(_metrics(choices), choices.ladders))),
     )
     parse_plan(text, "the plan that these options describe")
     return text

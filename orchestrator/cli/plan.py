@@ -98,6 +98,14 @@ def plan() -> None:
 @model_setting_option
 @eval_setting_option
 @metric_option
+@click.option(
+    "--ladder",
+    "ladders",
+    multiple=True,
+    metavar="METRIC:STEP[:BEST]",
+    help="Tell the owner this metric only when it beats its best by STEP; repeatable.",
+)
+@click.option("--benchmark", default="default", metavar="NAME", help="What attempts count under.")
 @platform_option
 @click.option("--image", metavar="DIGEST", help="Require this image in Confidential Space instead.")
 @click.option("--gpu", is_flag=True, help="With --image: require an H100, for the model program.")

@@ -3,22 +3,32 @@
 from collections.abc import Iterator
 
 from orchestrator.ledger import tree
-from orchestrator.ledger.entries import decode_entry
+from orchestrator.ledger.casework import barred_by, load_case
+from orchestrator.ledger.counting import FIRST_IN
+from orchestrator.ledger.entries import Filed, decode_entry
 from orchestrator.ledger.history import History, Leaf
 from orchestrator.ledger.store import Store
-from orchestrator.protocol.attempt import hash_leaf, seal_of
+from orchestrator.protocol.attempt import Attempt, hash_leaf, seal_of
 
 
 def audit(store: Store) -> History:
     """The ledger's history, with nothing withheld."""
     checkpoint = store.checkpoint
     history = History(checkpoint, _leaves(store, checkpoint.size))
+    counted: set[str] = set()
     for position, (topics, data) in enumerate(store.rows(checkpoint.size)):
         leaf = hash_leaf(seal_of(data), topics)
         for level, offset, found in tree.new_nodes(history.nodes, position, leaf):
             if store.node(level, offset) != found:
                 raise store.damaged(f"its tree does not match entry {position:,}")
-        if not store.is_named(decode_entry(data), position):
+        entry, more_names = decode_entry(data), []
+        if isinstance(entry, Attempt) and entry.terms.plan_digest not in counted:
+            counted.add(entry.terms.plan_digest)
+            more_names = [FIRST_IN + entry.series]
+        elif isinstance(entry, Filed):
+            case = load_case(store, entry.signed.event.case)
+            more_names = barred_by(store, case.attempt, entry.signed.event) if case else []
+        if not store.is_named(entry, position, more_names):
             raise store.damaged(f"its index has lost entry {position:,}")
     return history
 

@@ -54,10 +54,11 @@ class Case:
 
     @classmethod
     def replay(cls, attempt: Attempt, outcome: Outcome | None, events: Iterable[Filed]) -> Self:
-        case = cls(attempt, outcome, ())
+        # The ending may have been recorded after an event, which it must not then make too late.
+        case = cls(attempt, None, ())
         for filed in events:
             case = case.after(filed)
-        return case
+        return replace(case, outcome=outcome)
 
     @property
     def opened(self) -> Opened:
@@ -109,8 +110,12 @@ class Case:
 
     @property
     def reach(self) -> Reach:
-        arbiter = self.attempt.terms.arbiter
-        return Reach(scorer=self.attempt.scorer, arbiter=arbiter, lapses_at=self.lapses_at)
+        return Reach(
+            scorer=self.attempt.scorer,
+            arbiter=self.attempt.terms.arbiter,
+            lapses_at=self.lapses_at,
+            ruling=self._last_ruling.signed if self._last_ruling else None,
+        )
 
     def state(self, at: int) -> State:
         return _state(self.ruling, self.lapses_at, at)
@@ -214,6 +219,7 @@ class Hold:
     held_at: int
     reach: Reach
     ruling: Resolved | None = None
+    by_arbiter: bool = False
 
     @property
     def lapses_at(self) -> int | None:
@@ -222,25 +228,33 @@ class Hold:
     def state(self, at: int) -> State:
         return _state(self.ruling, self.lapses_at, at)
 
+    def after(self, signed: SignedEvent, keeper: str) -> Self:
+        """The case's owner stays hidden, so its half of a joint ruling is the keeper's word."""
+        ruling, by_arbiter = signed.event, self.reach.arbiter in signed.signers
+        jointly = {keeper} < signed.signers and not self.by_arbiter
+        if not (
+            isinstance(ruling, Resolved) and ruling.case == self.id and (by_arbiter or jointly)
+        ):
+            raise _unsigned_hold()
+        if self.ruling and ruling.round <= self.ruling.round:
+            raise Refused("wrong_round", "the rulings on a scorer are out of order")
+        return replace(self, ruling=ruling, by_arbiter=by_arbiter)
+
 
 def holds_in(entries: Iterable[tuple[int, Filed]], keeper: str) -> list[Hold]:
-    """The holds among one scorer's entries.
-
-    The case's owner stays hidden, so its share of a joint ruling rests on the keeper's word.
-    """
+    """The holds among one scorer's entries."""
     holds: dict[str, Hold] = {}
     for position, filed in entries:
-        event, signers, reach = filed.signed.event, filed.signed.signers, filed.reach
-        assert reach is not None
-        hold = holds.get(event.case)
-        if isinstance(event, ScorerHeld) and signers & {keeper, reach.arbiter}:
-            holds.setdefault(event.case, Hold(event.case, position, filed.clock, reach))
-        elif (
-            isinstance(event, Resolved)
-            and hold
-            and (hold.reach.arbiter in signers or {keeper} < signers)
-        ):
-            holds[hold.id] = replace(hold, ruling=event)
+        signed, event, reach = filed.signed, filed.signed.event, filed.reach
+        if reach and isinstance(event, ScorerHeld) and signed.signers & {keeper, reach.arbiter}:
+            hold = Hold(event.case, position, filed.clock, reach)
+            holds.setdefault(hold.id, hold.after(reach.ruling, keeper) if reach.ruling else hold)
+        elif event.case in holds:
+            holds[event.case] = holds[event.case].after(signed, keeper)
         else:
-            raise Refused("not_entitled", "an event about a scorer lacks the signature it needs")
+            raise _unsigned_hold()
     return list(holds.values())
+
+
+def _unsigned_hold() -> Refused:
+    return Refused("not_entitled", "an event about a scorer lacks the signature that it needs")

@@ -52,7 +52,7 @@ def file_event(store: Store, signed: SignedEvent) -> Case:
     case = case.after(filed)
     if isinstance(event, Opened):
         _require_first_dispute(store, case)
-    store.append(filed, _barred_by(store, case.attempt, event))
+    store.append(filed, barred_by(store, case.attempt, event))
     return case
 
 
@@ -92,7 +92,7 @@ def _subjects(
         yield "scorer_held", "the scorer is held", scorer
 
 
-def _barred_by(store: Store, attempt: Attempt, event: object) -> list[str]:
+def barred_by(store: Store, attempt: Attempt, event: object) -> list[str]:
     match event:
         case Quarantined(bundle=bundle):
             sent = store.latest(Sent, attempt.terms.plan_digest)

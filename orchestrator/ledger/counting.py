@@ -15,6 +15,7 @@ from orchestrator.protocol.plan import Plan
 from orchestrator.protocol.release import Value
 from orchestrator.protocol.roles import Bundle, Outcome, Role
 
+FIRST_IN = "first in "  # Before a series, it names the first approval of each attempt.
 _JUDGE_FOLDER = "judge/"
 
 # For each of the keeper's own uploads, each file's path and digest.
@@ -99,7 +100,7 @@ def record_attempt(store: Store, plan: Plan, role: Role, manifest: Manifest, fil
         centibits=found.totals["centibits"],
         calls=found.totals["calls"],
     )
-    store.append(attempt, [] if counted else [f"first in {found.series}"])
+    store.append(attempt, [] if counted else [FIRST_IN + found.series])
 
 
 def record_ending(
@@ -116,7 +117,7 @@ def record_ending(
 
 def last_attempt(store: Store, series: str) -> Attempt | None:
     """The highest number. The latest entry may be a second approval of an earlier attempt."""
-    return store.latest(Attempt, f"first in {series}")
+    return store.latest(Attempt, FIRST_IN + series)
 
 
 def totals_of(attempt: Attempt) -> dict[Spending, int]:

@@ -29,11 +29,12 @@ class Ended(Entry):
 
 
 class Reach(Document):
-    """All that another owner's export needs of a case that holds a scorer."""
+    """All that another owner's export needs of a case that holds a scorer, as it stood before."""
 
     scorer: Hex32
     arbiter: PublicKeyText | None
     lapses_at: Clock | None
+    ruling: SignedEvent | None
 
 
 class Filed(Entry):

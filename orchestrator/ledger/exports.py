@@ -11,12 +11,12 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from orchestrator.files import PathLike, parse_json, read_text
 from orchestrator.ledger.history import History, Leaf
 from orchestrator.ledger.store import Store
+from orchestrator.protocol import limits
 from orchestrator.protocol.attempt import Attempt, Checkpoint, seal_of
 from orchestrator.protocol.encoding import Document, canonical_json
 from orchestrator.protocol.errors import BadInput, Refused
 from orchestrator.protocol.signing import public_key_text
 
-EXPORT_BYTES = 1024**3
 _DIGEST = re.compile("[0-9a-f]{64}")
 _HOW = "Pass the file that `blindeval ledger export` wrote."
 
@@ -56,7 +56,9 @@ def read_export(path: PathLike) -> History:
     path = Path(path)
     if _starts_with(path, b"SQLite format 3\0"):
         raise BadInput("not_an_export", f"{path} is the ledger itself, which is private", _HOW)
-    return parse_export(read_text(path, "the ledger's export", EXPORT_BYTES), str(path))
+    return parse_export(
+        read_text(path, "the ledger's export", limits.LEDGER_EXPORT_BYTES), str(path)
+    )
 
 
 def parse_export(text: str, name: str) -> History:

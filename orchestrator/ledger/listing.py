@@ -12,8 +12,6 @@ from orchestrator.protocol.attempt import Attempt
 from orchestrator.protocol.release import Ladder
 from orchestrator.protocol.roles import Outcome, Role
 
-_FIRST = "first in "
-
 
 @dataclass(frozen=True)
 class Count:
@@ -69,8 +67,8 @@ class Count:
 
 def counts_in_store(store: Store, *, each_attempt: bool = False) -> list[Count]:
     counts = []
-    for name in store.names(Attempt, _FIRST):
-        series = name.removeprefix(_FIRST)
+    for name in store.names(Attempt, counting.FIRST_IN):
+        series = name.removeprefix(counting.FIRST_IN)
         last = counting.last_attempt(store, series)
         peer = accounts.known_peer(store, _others_key(last)) if last else None
         if last is None or peer is None:

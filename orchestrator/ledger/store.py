@@ -138,10 +138,10 @@ class Store:
         while (name := self._value(query, kind.__name__, name)) and name.startswith(prefix):
             yield name
 
-    def is_named(self, entry: Entry, position: int) -> bool:
+    def is_named(self, entry: Entry, position: int, more_names: Iterable[str]) -> bool:
         query = "SELECT 1 FROM names WHERE kind = ? AND name = ? AND position = ?"
-        kind = type(entry).__name__
-        return all(self._query(query, kind, name, position) for name in ["", *names_of(entry)])
+        kind, names = type(entry).__name__, ["", *names_of(entry), *more_names]
+        return all(self._query(query, kind, name, position) for name in names)
 
     def rows(self, size: int) -> Iterator[tuple[list[str], bytes]]:
         """The topics and the bytes of each of the first `size` entries."""

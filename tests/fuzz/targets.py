@@ -25,6 +25,10 @@ from evaluator_client.programs import prompts
 from orchestrator import BlindevalError, read_plan
 from orchestrator.files import read_json
 from orchestrator.keys import read_private_key, read_public_key
+from orchestrator.ledger.book import Ledger
+from orchestrator.ledger.entries import decode_entry
+from orchestrator.ledger.exports import export_bytes, read_export
+from orchestrator.ledger.standing import standing_of
 from orchestrator.protocol import rpc
 from orchestrator.protocol.exchange import Exchange
 from orchestrator.protocol.generated import broker_pb2
@@ -43,7 +47,7 @@ from tests.support import TINY, World
 NAMES = """
     plan_file plan index manifest approval exchange statement receipt_file view_file view frame
     frame_fields refusal address public_key private_key quote event_log gpu_report rim token key_set
-    prompts_csv prompts_json prompts_jsonl prompts_xlsx
+    prompts_csv prompts_json prompts_jsonl prompts_xlsx ledger_export ledger_entry
 """.split()
 
 
@@ -97,6 +101,12 @@ def _workbook():
     return saved.getvalue()
 
 
+def _export(world, receipt):
+    with Ledger(world.keys["evaluator"]) as ledger:
+        series = [receipt.counted.attempt.series]
+        return export_bytes(ledger.store, world.evaluator._inputs.key, series)
+
+
 def build(folder):
     """Seeds come from real simulated runs, so they never go out of date."""
     world, result, receipt = _evaluated(folder, "tdx-h100")
@@ -131,7 +141,12 @@ def build(folder):
             Index.decode, world.owner._workspace.load(Sealed, Bundle.WEIGHTS).index.encode()
         ),
         "manifest": Target(Manifest.decode, receipt.manifest.encode()),
-        "approval": Target(Approval.decode, receipt.approvals[Role.OWNER].encode()),
+        "approval": Target(Approval.decode, receipt.approvals[Role.EVALUATOR].encode()),
+        "ledger_export": Target(
+            from_file("ledger.jsonl", lambda path: standing_of(read_export(path), receipt, 2**40)),
+            _export(world, receipt),
+        ),
+        "ledger_entry": Target(decode_entry, receipt.counted.attempt.encode()),
         "exchange": Target(
             lambda data: Exchange.decode(data).verify(world.plan, int(now.timestamp()), True),
             exchange.encode(),

@@ -253,6 +253,20 @@ def test_the_bit_count_is_exactly_what_programs_can_make_a_party_observe(
     assert len(set(observatory.commitments)) == len(observatory.commitments)
 
 
+@pytest.mark.parametrize(("best", "values"), [({}, 3), ({"best": "0"}, 2), ({"best": "1"}, 1)])
+def test_the_bit_count_is_exact_with_a_ladder(new_world, genuine, best, values):
+    score = {**METRICS[1], "to": ["owner", "evaluator"], "ladder": {"step": "1", **best}}
+    plan = new_world(
+        **{**THREE_TICKS, "release": {**THREE_TICKS["release"], "metrics": [score]}}
+    ).plan
+    observatory = Observatory(genuine)
+    quiet = (script for script in scripts(plan) if not any(done for _, done in script.reports))
+    observed = [observatory.observe(plan, script) for script in quiet]
+    for role in Role:
+        assert len({each[role] for each in observed}) == capacity.observations(plan, role)
+    assert plan.release.metrics[0].symbols_for(Role.OWNER) == values
+
+
 def test_without_ticks_the_same_programs_exceed_the_bit_count(new_world, genuine, monkeypatch):
     async def at_once(self, work):
         await work

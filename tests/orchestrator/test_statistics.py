@@ -63,3 +63,14 @@ def test_none_and_all(trials):
 def test_impossible_counts_have_no_interval(successes, trials):
     with pytest.raises(ValueError, match="at least one trial"):
         clopper_pearson(successes, trials)
+
+
+@pytest.mark.parametrize("attempts", [2, 27, 100_000])
+def test_an_interval_for_the_best_of_n_has_one_nth_of_the_chance_to_miss(attempts):
+    lower, upper = clopper_pearson(63, 100, attempts)
+
+    def chance(counts, rate):
+        return sum(math.comb(100, k) * rate**k * (1 - rate) ** (100 - k) for k in counts)
+
+    tails = [chance(range(63, 101), lower), chance(range(64), upper)]
+    assert tails == pytest.approx([0.025 / attempts] * 2, rel=1e-6)

@@ -1,0 +1,113 @@
+"""A ledger with no enclave: plans and manifests are made up, and the clock is the test's."""
+
+import os
+import time
+from pathlib import Path
+
+from orchestrator import generate_keys
+from orchestrator.keys import read_private_key, read_public_key
+from orchestrator.ledger import events
+from orchestrator.ledger.book import Ledger
+from orchestrator.ledger.exports import export_bytes, parse_export
+from orchestrator.protocol.arbiter import Arbiter
+from orchestrator.protocol.manifest import Manifest
+from orchestrator.protocol.roles import Bundle, Outcome, Role
+from tests.support import plan_from, plan_table
+
+DAY = 86_400
+
+
+def random_hex():
+    return os.urandom(32).hex()
+
+
+def manifest_for(plan, instance_key=None, **commitments):
+    every = {bundle: commitments.get(bundle, random_hex()) for bundle in Bundle}
+    instance_key = instance_key or random_hex()
+    return Manifest(
+        version=1, plan_digest=plan.digest, instance_key=instance_key, commitments=every
+    )
+
+
+def files(prompts="a", program="b", **more):
+    return {
+        Bundle.PROMPTS: {"prompts.csv": prompts, **more},
+        Bundle.EVALUATION_PROGRAM: {"evaluate.py": program},
+    }
+
+
+class Desk:
+    """The evaluator's ledger, with the keys of everyone who deals with it."""
+
+    def __init__(self, folder):
+        self.folder, self.now = Path(folder), int(time.time())
+        self.ledger = Ledger(self.key_path("evaluator"), lambda: self.now)
+
+    def key_path(self, who):
+        if not (self.folder / f"{who}.key").exists():
+            generate_keys(self.folder / who)
+        return self.folder / f"{who}.key"
+
+    def key(self, who="evaluator"):
+        return read_private_key(self.key_path(who), None)
+
+    def public(self, who):
+        return read_public_key(self.key_path(who).with_suffix(".pub"))[0]
+
+    def plan(self, owner="owner", name=None, evaluator="evaluator", **changes):
+        arbiter = Arbiter.of("The arbiter", self.key("arbiter")).model_dump()
+        table = plan_table(self.public(owner), self.public(evaluator), arbiter=arbiter, **changes)
+        table["parties"][0]["name"], table["parties"][1]["name"] = name or owner, evaluator
+        return plan_from(table)
+
+    def count(self, plan=None, manifest=None, sent=None):
+        plan = plan or self.plan()
+        manifest = manifest or manifest_for(plan)
+        return self.ledger.count(self.key(), plan, Role.EVALUATOR, manifest, sent or files())
+
+    def number(self, *arguments, **options):
+        return self.count(*arguments, **options).attempt.number
+
+    def run(self, outcome=Outcome.COMPLETED, plan=None, metrics=None, **options):
+        """An attempt with its ending. Returns as much of a receipt as a ledger is compared with."""
+        plan = plan or self.plan()
+        counted = self.count(plan, **options)
+        self.ledger.record_ending(self.key(), plan, outcome, metrics or {})
+        return Run(plan, counted, outcome)
+
+    def open_case(self, run, source="evaluator", signer=None):
+        opened = events.Opened(
+            plan_digest=run.plan.digest,
+            source=source,
+            reason="gamed_grader",
+            alert=random_hex(),
+            clock=self.now,
+        )
+        return self.file(opened, signer or source).id
+
+    def say(self, case, kind, *signers, **fields):
+        return self.file(kind(case=case, clock=self.now, **fields), *signers or ["evaluator"])
+
+    def file(self, event, first, *others):
+        signed = events.sign(event, self.key(first))
+        for other in others:
+            signed = signed.countersigned(self.key(other))
+        return self.ledger.file(self.key(), signed)
+
+    def export(self, *runs):
+        series = [run.counted.attempt.series for run in runs]
+        return export_bytes(self.ledger.store, self.key(), series).decode()
+
+    def history(self, *runs):
+        return parse_export(self.export(*runs), "the export")
+
+
+class Run:
+    def __init__(self, plan, counted, outcome):
+        self.plan, self.counted, self.outcome = plan, counted, outcome
+
+
+def laddered(desk, **ladder):
+    grid = {"min": "0", "max": "1", "step": "0.01"}
+    metric = {"name": "accuracy", "range": grid, "to": ["owner", "evaluator"]}
+    return desk.plan(release={"metrics": [metric | ({"ladder": ladder} if ladder else {})]})

@@ -1,0 +1,146 @@
+"""What makes an attempt, an owner and a benchmark; budgets; the Ladder."""
+
+import pytest
+
+from orchestrator.ledger.book import Ledger
+from orchestrator.protocol.capacity import capacity_bits
+from orchestrator.protocol.roles import Bundle, Outcome, Role
+from tests.orchestrator.ledger.support import files, laddered, manifest_for
+from tests.support import refusal
+
+
+def test_new_weights_salts_rows_scorers_and_names_all_go_on_counting(desk):
+    assert desk.number() == 1
+    assert desk.number(sent=files(prompts="one row edited")) == 2
+    assert desk.number(sent=files(program="another scorer")) == 3
+    assert desk.number(desk.plan(name="Renamed Lab")) == 4
+    assert desk.number(desk.plan("rival")) == 1
+
+
+def test_one_enclave_is_one_attempt_however_often_it_is_approved(desk):
+    plan = desk.plan()
+    manifest = manifest_for(plan)
+    first = desk.count(plan, manifest)
+    assert desk.count(plan, manifest) == first
+    assert desk.number() == 2
+    after_upload = desk.count(plan, manifest_for(plan, manifest.instance_key))
+    assert (after_upload.attempt.number, after_upload.position > first.position) == (1, True)
+    assert desk.number() == 3
+    with refusal("second_instance"):
+        desk.count(plan, manifest_for(plan))
+
+
+def test_a_new_benchmark_name_starts_a_count_only_when_the_evaluator_asks(desk):
+    desk.count(desk.plan(benchmark="maths"))
+    for name in ("maths-2", "default"):
+        with refusal("unknown_benchmark", "the ledger knows maths"):
+            desk.count(desk.plan(benchmark=name), sent=files(prompts="edited"))
+    desk.ledger.add_benchmark(desk.key(), "maths-2")
+    with refusal("benchmark_renamed"):
+        desk.count(desk.plan(benchmark="maths-2"))
+    assert desk.number(desk.plan(benchmark="maths-2"), sent=files(prompts="other")) == 1
+    assert desk.number(desk.plan(benchmark="maths")) == 2
+
+
+@pytest.mark.parametrize(("same_as", "number"), [("owner", 2), (None, 1)])
+def test_a_known_name_with_a_new_key_needs_the_evaluators_word(desk, same_as, number):
+    desk.count(desk.plan(name="Example Lab"))
+    plan = desk.plan("new", name="example-lab")
+    with refusal("key_changed"):
+        desk.count(plan)
+    earlier = same_as and desk.public(same_as)
+    desk.ledger.add_party(desk.key(), desk.public("new"), "example-lab", earlier)
+    assert desk.number(plan) == number
+    with refusal("party_known"):
+        desk.ledger.add_party(
+            desk.key(), desk.public("new"), "x", None if same_as else desk.public("owner")
+        )
+
+
+def test_a_spent_budget_refuses_the_next_attempt_and_writes_nothing(desk):
+    desk.ledger.set_budget(desk.key(), {"attempts": 2})
+    desk.run(Outcome.ABORTED)
+    last = desk.plan()
+    manifest = manifest_for(last)
+    before = desk.count(last, manifest).checkpoint
+    with refusal("budget_spent", "3 attempts, and the lifetime budget is 2 attempts"):
+        desk.count()
+    with refusal("budget_spent"):
+        desk.ledger.tally(desk.plan(), Role.EVALUATOR, None, {})
+    assert desk.count(last, manifest).checkpoint == before
+    assert desk.number(desk.plan("rival")) == 1
+    desk.ledger.set_budget(desk.key(), {"attempts": None})
+    assert desk.number() == 3
+
+
+def test_the_bits_that_could_reach_the_owner_add_up(desk):
+    each = round(100 * capacity_bits(desk.plan(), Role.OWNER))
+    desk.ledger.set_budget(desk.key(), {"centibits": 2 * each - 1})
+    desk.count()
+    with refusal("budget_spent", "bits"):
+        desk.count()
+    desk.ledger.set_budget(desk.key(), {"centibits": 2 * each})
+    assert desk.count().attempt.centibits == 2 * each
+
+
+def test_the_narrowest_budget_wins(desk):
+    def limit(owner, benchmark):
+        plan = desk.plan(owner, benchmark=benchmark)
+        return desk.ledger.tally(plan, Role.EVALUATOR, None, {}).limits["attempts"]
+
+    with refusal("unknown_benchmark"):
+        desk.ledger.set_budget(desk.key(), {"attempts": 1}, benchmark="a")
+    for name in "ab":
+        desk.ledger.add_benchmark(desk.key(), name)
+    party = (desk.public("owner"), "owner")
+    for most, *scope in [(4, party, "a"), (3, party, None), (2, None, "a"), (1, None, None)]:
+        desk.ledger.set_budget(desk.key(), {"attempts": most}, *scope)
+    assert [limit(who, what) for who in ("owner", "rival") for what in "ab"] == [4, 3, 2, 1]
+
+
+@pytest.mark.parametrize("total", ["calls", "centibits"])
+def test_an_owner_caps_each_evaluator_whatever_it_calls_its_benchmarks(desk, total):
+    def count(evaluator, benchmark):
+        plan = desk.plan(evaluator=evaluator, benchmark=benchmark, budgets={"calls": 60})
+        sent = {Bundle.WEIGHTS: {"model": "a"}}
+        return ledger.count(desk.key("owner"), plan, Role.OWNER, manifest_for(plan), sent).attempt
+
+    with Ledger(desk.key_path("owner")) as ledger:
+        first = count("evaluator", "a")
+        bits = capacity_bits(desk.plan(), Role.EVALUATOR)
+        assert (first.calls, first.centibits) == (60, round(100 * bits))
+        ledger.set_budget(desk.key("owner"), {total: 2 * getattr(first, total)})
+        assert count("evaluator", "b").number == 2
+        with refusal("budget_spent"):
+            count("evaluator", "c")
+        assert count("another", "c").number == 1
+
+
+def test_a_plans_ladder_must_stand_where_the_ledger_has_it(desk):
+    with refusal("ladder_mismatch"):
+        desk.count(laddered(desk, step="0.05", best="0.5"))
+    desk.run(plan=laddered(desk, step="0.05"), metrics={"accuracy": 0.61})
+    wrong = [
+        {},
+        {"step": "0.05"},
+        {"step": "0.05", "best": "0.65"},
+        {"step": "0.01", "best": "0.6"},
+    ]
+    for ladder in wrong:
+        with refusal("ladder_mismatch", 'ladder = { step = "0.05", best = "0.6" }'):
+            desk.count(laddered(desk, **ladder))
+    for outcome, accuracy in [(Outcome.COMPLETED, 0.64), (Outcome.ABORTED, None)]:
+        desk.run(outcome, laddered(desk, step="0.05", best="0.6"), {"accuracy": accuracy})
+    desk.run(plan=laddered(desk, step="0.05", best="0.6"), metrics={"accuracy": 0.68})
+    assert desk.number(laddered(desk, step="0.05", best="0.7")) == 5
+    assert desk.number(desk.plan()) == 6  # The owner is not sent the metric at all.
+
+
+@pytest.mark.parametrize(("better", "best"), [("higher", "0.8"), ("lower", "0.2")])
+def test_runs_that_overlap_leave_the_ladder_at_the_better(desk, better, best):
+    plans = [laddered(desk, step="0.1", better=better) for _ in range(3)]
+    for plan in plans:
+        desk.count(plan)
+    for plan, accuracy in zip(plans, (0.8, 0.2, 0.5), strict=True):
+        desk.ledger.record_ending(desk.key(), plan, Outcome.COMPLETED, {"accuracy": accuracy})
+    assert desk.number(laddered(desk, step="0.1", better=better, best=best)) == 4
