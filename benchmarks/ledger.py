@@ -1,0 +1,92 @@
+"""A ledger of 100,000 entries against one of 1,000, all about one owner and one benchmark."""
+
+import secrets
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+from benchmarks.harness import Bench, Row, require, seconds
+from benchmarks.stage import Stage
+from orchestrator import read_plan
+from orchestrator.keys import read_private_key
+from orchestrator.ledger import counting
+from orchestrator.ledger.audit import audit
+from orchestrator.ledger.book import Ledger
+from orchestrator.ledger.exports import export_bytes, read_export
+from orchestrator.ledger.listing import counts_in_store
+from orchestrator.protocol.manifest import Manifest
+from orchestrator.protocol.plan import Plan
+from orchestrator.protocol.roles import Bundle, Outcome, Role
+
+_SMALL, _LARGE = 1000, 100_000
+_TIMES = 20
+_FILES = {Bundle.PROMPTS: {"prompts.csv": "00" * 32}}
+
+
+class _Filled:
+    """A ledger that was filled by the code that approvals use, in one transaction."""
+
+    def __init__(self, folder: Path, entries: int) -> None:
+        self._plan = read_plan(Stage(folder).plan)
+        self._key_path = folder / "evaluator.key"
+        self._key = read_private_key(self._key_path, None)
+        self._export = folder / "ledger.jsonl"
+        # Three entries each: what was sent, the attempt and its ending.
+        self._attempts = -(-entries // 3)
+        with Ledger(self._key_path) as ledger, ledger.store.writing(self._key):
+            for _ in range(self._attempts):
+                plan, manifest = self._another()
+                counting.record_attempt(ledger.store, plan, Role.EVALUATOR, manifest, _FILES)
+                counting.record_ending(ledger.store, plan, Outcome.COMPLETED, {})
+
+    def approve(self) -> None:
+        plan, manifest = self._another()
+        with Ledger(self._key_path) as ledger:
+            counted = ledger.count(self._key, plan, Role.EVALUATOR, manifest, _FILES)
+        self._attempts += 1
+        require(counted.attempt.number == self._attempts, "the next number")
+
+    def list(self) -> None:
+        with Ledger(self._key_path) as ledger:
+            require(counts_in_store(ledger.store)[0].last.number == self._attempts, "every attempt")
+
+    def export(self) -> None:
+        with Ledger(self._key_path) as ledger:
+            series = [count.last.series for count in counts_in_store(ledger.store)]
+            self._export.write_bytes(export_bytes(ledger.store, self._key, series))
+
+    def read_export(self) -> None:
+        (series,) = read_export(self._export).disclosed_series()
+        require(len(series.attempts) == self._attempts, "every attempt")
+
+    def audit(self) -> None:
+        with Ledger(self._key_path) as ledger:
+            audit(ledger.store)
+
+    def milliseconds(self, work: str, times: int) -> float:
+        return 1000 * sum(seconds(getattr(self, work)) for _ in range(times)) / times
+
+    def _another(self) -> tuple[Plan, Manifest]:
+        plan = self._plan.model_copy(update={"run_id": secrets.token_hex(16)})
+        return plan, Manifest(
+            version=1,
+            plan_digest=plan.digest,
+            instance_key=secrets.token_hex(32),
+            commitments={role.asset: secrets.token_hex(32) for role in Role},
+        )
+
+
+def measure(bench: Bench) -> Iterator[Row]:
+    with bench.folder() as folder:
+        sizes = (bench.scaled(_LARGE), bench.scaled(_SMALL))
+        ledgers = {f"{size:,} entries": _Filled(folder / str(size), size) for size in sizes}
+        # The last three read every entry, so a ratio of 100 is the same time for each entry.
+        for title, work, times, at_most in [
+            ("Open a ledger, count an attempt and prove it", "approve", _TIMES, 2),
+            ("List a ledger's counts", "list", _TIMES, 2),
+            ("Export a ledger", "export", 1, 150),
+            ("Verify an export", "read_export", 1, 150),
+            ("Verify a ledger", "audit", 1, 150),
+        ]:
+            contenders = {n: partial(each.milliseconds, work, times) for n, each in ledgers.items()}
+            yield Row(title, "ms", *bench.in_turn(contenders), at_most=at_most)
