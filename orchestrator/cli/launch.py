@@ -10,7 +10,7 @@ import click
 from click.core import ParameterSource
 
 from orchestrator.cli.output import Output, verb
-from orchestrator.protocol.errors import BadInput
+from orchestrator.protocol.errors import BadInput, Refused
 
 _SIMULATOR, _CLOUD = "simulator", "confidential-space"
 _SIMULATOR_OPTIONS = ("listen", "fault", "without", "allow_weak_sandbox")
@@ -98,7 +98,11 @@ def _say_next_steps(output: Output, digest: str, address: str, flags: str = "") 
 
 def _launch_simulator(output: Output, plan: Path, state: Path, options: dict[str, Any]) -> None:
     from orchestrator import simulation
+    from orchestrator.cloud import record_in
 
+    if record_in(state).exists():  # `stop` would then delete the VM, and not end this.
+        problem = f"a VM was launched from {state}"
+        raise Refused("already_running", problem, "Pass another --state for the simulator.")
     launched = simulation.launch(plan, state, **options)
     output.label_simulated(True)
     _say_next_steps(output, launched.plan_digest, launched.address, " --allow-simulated")
@@ -117,7 +121,7 @@ def _launch_vm(
     size = deployment.size
     commands = [["gcloud", *words] for words in (deployment.create_rule, deployment.create_vm)]
     output.say(
-        f"The plan needs a {size.machine_type} with a disk of {size.disk_gib:,} GiB. Google "
+        f"The VM is of type {size.machine_type}, with a disk of {size.disk_gib:,} GiB. Google "
         f"deletes it after {size.hours:,} hours."
     )
     for warning in warnings(deployment):
@@ -150,7 +154,7 @@ def _launch_vm(
 @verb
 def stop(output: Output, state: Path, force: bool) -> None:
     """End an enclave and remove what it held, or delete its VM, disk and firewall rule."""
-    from orchestrator.cloud.launching import record_in
+    from orchestrator.cloud import record_in
 
     if record_in(state).exists():
         _stop_vm(output, state, force)

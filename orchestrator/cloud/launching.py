@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from orchestrator.cloud import resources
+from orchestrator.cloud import record_in, resources
 from orchestrator.cloud.deployment import PORT, Choices, Deployment, Place, design
 from orchestrator.cloud.gcloud import gcloud
 from orchestrator.files import json_bytes, read_json, read_text, write_file
@@ -31,10 +31,6 @@ class Removal:
     preempted: bool
 
 
-def record_in(state: Path) -> Path:
-    return state / "confidential-space.json"
-
-
 def prepare(plan: Plan, choices: Choices, state: Path) -> Deployment:
     """All that can be checked without Google."""
     deployment = design(plan, choices, _intel_key_copy(state))
@@ -48,9 +44,11 @@ def launch(deployment: Deployment, choices: Choices, state: Path, minutes: int, 
     _require_nothing_there(place, state)
     with _interruptions(say) as pause:
         _note(state, place, replace=False)
+        name_is_ours = False
         try:
             say(f"Creating the firewall rule {place.name}.")
             gcloud(deployment.create_rule)
+            name_is_ours = True
             pause(0)
             say(f"Creating the VM {place.name} in {place.zone}.")
             instance_id = _create_vm(deployment, choices, state)
@@ -58,6 +56,9 @@ def launch(deployment: Deployment, choices: Choices, state: Path, minutes: int, 
             say("Waiting for the enclave to listen. That takes a few minutes.")
             return _wait(place, instance_id, minutes, pause)
         except BaseException as error:
+            if not name_is_ours and getattr(error, "reason", "") == "already_running":
+                _forget(state)  # Another launch of this plan made the rule first.
+                raise
             raise _undo(error, place, state, say) from None
 
 
@@ -113,10 +114,13 @@ def _create_vm(deployment: Deployment, choices: Choices, state: Path) -> str:
 def _wait(place: Place, instance_id: str, minutes: int, pause: Callable[[float], None]) -> str:
     deadline = time.monotonic() + 60 * minutes
     while True:
-        vm = resources.describe(place, "instances")
-        if vm is None or vm.get("status") not in _ALIVE:
-            raise _ended_early(place, instance_id)
-        host = resources.public_address(vm)
+        try:
+            host = _address_if_alive(place, instance_id)
+        except Refused as refusal:
+            # A scarce machine is not given up for one lost request.
+            if refusal.reason != "cloud_error" or time.monotonic() >= deadline:
+                raise
+            host = None
         listening = resources.port_state(host) == "open"
         pause(0 if listening else _POLL_SECONDS)
         if listening:
@@ -128,6 +132,13 @@ def _wait(place: Place, instance_id: str, minutes: int, pause: Callable[[float],
                 f"network lets it reach port {PORT}. For a slow start, raise --wait-minutes."
             )
             raise Refused("launch_timed_out", problem, advice)
+
+
+def _address_if_alive(place: Place, instance_id: str) -> str | None:
+    vm = resources.describe(place, "instances")
+    if vm is None or vm.get("status") not in _ALIVE:
+        raise _ended_early(place, instance_id)
+    return resources.public_address(vm)
 
 
 def _ended_early(place: Place, instance_id: str) -> Refused:
@@ -143,9 +154,6 @@ def _ended_early(place: Place, instance_id: str) -> Refused:
 
 
 def _undo(error: BaseException, place: Place, state: Path, say: Say) -> BaseException:
-    if isinstance(error, Refused) and error.reason == "already_running":
-        _forget(state)  # Another launch of this plan got there first, and the name is its own.
-        return error
     _try_to(say, "Removing whatever was created.")
     try:
         resources.remove_all(place)
@@ -230,3 +238,5 @@ def _read_record(state: Path) -> tuple[Place, str]:
 def _forget(state: Path) -> None:
     for path in (_intel_key_copy(state), record_in(state)):
         path.unlink(missing_ok=True)
+    with contextlib.suppress(OSError):
+        state.rmdir()

@@ -62,7 +62,7 @@ def _hours(plan: Plan) -> int:
 def _machine_type(plan: Plan, disk_gib: int, wanted: str | None) -> str:
     types = _H100_TYPES if plan.attestation.requires_gpu else _TDX_TYPES
     if wanted is not None and wanted not in types:
-        problem = f"a {wanted} cannot attest to what this plan asks for"
+        problem = f"the machine type {wanted} cannot attest to what this plan asks for"
         raise BadInput("bad_machine_type", problem, f"Choose from {', '.join(types)}.")
     programs_gib = sum(plan.program(role).memory_mib for role in Role) / 1024
     needed = math.ceil(programs_gib + disk_gib * _MEMORY_FOR_DISK + _SYSTEM_MEMORY_GIB)
@@ -70,7 +70,7 @@ def _machine_type(plan: Plan, disk_gib: int, wanted: str | None) -> str:
     for name in candidates:
         if types[name] >= needed:
             return name
-    problem = f"the plan's budgets need {needed:,} GiB of memory, and a {name} has {types[name]}"
+    problem = f"the plan's budgets need {needed:,} GiB of memory, and {name} has {types[name]}"
     advice = "Lower each program's memory_mib in the plan" + ", or drop --machine-type" * bool(
         wanted
     )

@@ -7,6 +7,7 @@ import subprocess
 
 import pytest
 
+from orchestrator import Refused
 from orchestrator.cloud import resources
 from tests.support import cli, command_line, eventually
 
@@ -98,9 +99,23 @@ def test_a_failure_gets_plain_words_and_leaves_nothing(cloud, step, said, reason
     assert cloud.launch()["code"] == 0
 
 
-def test_a_vm_that_was_created_although_gcloud_failed_is_removed(cloud):
-    cloud.set(errors={"instances create": "Connection aborted."}, acts_despite_error=True)
-    assert cloud.launch()["reason"] == "cloud_error"
+def test_one_lost_request_does_not_end_the_wait(cloud, monkeypatch):
+    lost, real = [Refused("cloud_error", "connection reset")], resources.describe
+
+    def describe(place, kind):
+        if cloud["instances"] and lost:
+            raise lost.pop()
+        return real(place, kind)
+
+    monkeypatch.setattr(resources, "describe", describe)
+    cloud.enclave_listens()
+    assert (cloud.launch()["code"], lost) == (0, [])
+
+
+@pytest.mark.parametrize("said", ["Connection aborted.", "The resource 'x' already exists"])
+def test_a_vm_that_was_created_although_gcloud_failed_is_removed(cloud, said):
+    cloud.set(errors={"instances create": said}, acts_despite_error=True)
+    assert cloud.launch()["code"] == 1
     assert ["instances", "delete"] in [call[1:3] for call in cloud["calls"]]
     assert cloud.things == []
 
@@ -178,6 +193,7 @@ def test_a_second_launch_never_touches_the_first_ones_vm(cloud, monkeypatch):
     cloud.enclave_listens()
     cloud.launch()
     assert cloud.launch()["reason"] == "already_running"
+    assert cloud.run("launch")["reason"] == "already_running"
     assert cloud.launch(state="other")["reason"] == "already_running"
     with monkeypatch.context() as race:  # Both looked before either had created anything.
         race.setattr(resources, "describe", lambda place, kind: None)
