@@ -18,6 +18,7 @@ BENCHMARKS = [
     "startup",
     "demo",
     "upload",
+    "containment",
     "ledger",
 ]
 

@@ -12,9 +12,12 @@ from pathlib import Path
 from typing import Any
 
 from attestation.policy import Policy
+from orchestrator.cases.arbiterfile import arbiter_table, read_arbiter
 from orchestrator.keys import read_public_key
 from orchestrator.planfile import parse_plan
+from orchestrator.protocol.arbiter import Alerts
 from orchestrator.protocol.errors import BadInput
+from orchestrator.protocol.limits import MIB
 from orchestrator.protocol.plan import OWN_CODE, STOCK, Budgets, Program
 from orchestrator.protocol.program import ProgramContext, Setting
 from orchestrator.protocol.release import Release
@@ -63,7 +66,13 @@ progress_steps = 0
 responses_bytes = 0  # the model's replies, for the evaluator alone
 
 # A metric has a range or a list of labels. Add "owner" to `to` to share it.
-{metrics}"""
+{metrics}
+[alerts]
+# A dispute of a released score lapses after this long, unless it is upheld.
+dispute_seconds = {dispute_seconds}
+# Keeps the prompts and replies as evidence, sealed to the arbiter alone. 0 keeps none.
+transcript_bytes = {transcript_bytes}
+{arbiter}"""
 
 _PROGRAM = """\
 [programs.{table}]
@@ -103,6 +112,8 @@ class PlanChoices:
     max_new_tokens: int
     run_seconds: int | None
     metrics: Sequence[str]
+    arbiter: Path | None
+    transcript_mib: int
     ladders: Sequence[str]
     benchmark: str
     model_shown: str | None = None
@@ -149,7 +160,7 @@ def _setting(spec: str) -> tuple[str, Setting]:
     return name, [str(word) for word in value] if isinstance(value, list) else value
 
 
-def _settings(specs: Sequence[str]) -> dict[str, Setting]:
+def typed_settings(specs: Sequence[str]) -> dict[str, Setting]:
     settings = dict(map(_setting, specs))
     if len(settings) != len(specs):
         advice = "Give each once. Write a list as NAME=[first,second]."
@@ -175,11 +186,11 @@ def _allow(words: Sequence[str]) -> str:
 def _program(role: Role, choices: PlanChoices) -> str:
     if role is Role.OWNER:
         code, shown, allow = choices.model_code, choices.model_shown, choices.model_allow
-        given, sandbox = _settings(choices.model_settings), choices.sandbox
+        given, sandbox = typed_settings(choices.model_settings), choices.sandbox
         gpu = choices.policy.requires_gpu and not choices.policy.simulated
     else:
         code, shown, allow = choices.eval_code, choices.eval_shown, choices.eval_allow
-        given, sandbox, gpu = _settings(choices.eval_settings), None, False
+        given, sandbox, gpu = typed_settings(choices.eval_settings), None, False
     shown = shown or ("redacted" if allow else "sealed" if code == OWN_CODE else "open")
     # Defaults that can change a reply are written out, so that the receipt records them.
     in_force = _hook(role, code, "settings_in_force", None)
@@ -215,7 +226,7 @@ def _metric(fields: Mapping[str, Any]) -> str:
 def _metrics(choices: PlanChoices) -> list[dict[str, Any]]:
     default_metrics = _hook(Role.EVALUATOR, choices.eval_code, "default_metrics", None)
     if default_metrics and not choices.metrics:
-        return list(default_metrics(_settings(choices.eval_settings)))
+        return list(default_metrics(typed_settings(choices.eval_settings)))
     return [_typed_metric(spec) for spec in choices.metrics or _DEFAULT_METRICS]
 
 
@@ -246,6 +257,9 @@ def plan_text(choices: PlanChoices) -> str:
         context_tokens=choices.context_tokens,
         max_new_tokens=choices.max_new_tokens,
         programs="\n".join(_program(role, choices) for role in Role),
+        dispute_seconds=Alerts().dispute_seconds,
+        transcript_bytes=choices.transcript_mib * MIB,
+        arbiter=f"\n{arbiter_table(read_arbiter(choices.arbiter))}" if choices.arbiter else "",
         budgets=_keys(budgets),
         release=Release.model_fields,
         metrics="\n".join(map(_metric, _with_ladders(_metrics(choices), choices.ladders))),

@@ -132,7 +132,7 @@ def rescore(
     from orchestrator.cases.eventfile import unused_name
     from orchestrator.files import json_bytes, write_new_file
     from orchestrator.ledger.events import Rescored
-    from orchestrator.plan_template import _settings as typed_settings
+    from orchestrator.plan_template import typed_settings
 
     desk, case, receipt, opened = _evidence(output, **options)
     found = rescoring.rescore(receipt.plan, opened, prompts, code, typed_settings(settings))

@@ -67,6 +67,13 @@ def plan() -> None:
 @plan.command(context_settings={"show_default": True})
 @click.option("--owner", type=Path, required=True, metavar="PUB", help="The owner's public key.")
 @click.option("--evaluator", type=Path, required=True, metavar="PUB", help="The evaluator's.")
+@click.option("--arbiter", type=Path, metavar="FILE", help="From the arbiter's `case arbiter`.")
+@click.option(
+    "--transcript-mib",
+    type=click.IntRange(0),
+    default=0,
+    help="Keep this much of the prompts and replies, sealed to the arbiter.",
+)
 @click.option("--out", type=Path, default="plan.toml", metavar="FILE", help="Never overwritten.")
 @click.option("--host", type=click.Choice(["owner", "evaluator", "neither"]), default="neither")
 @click.option("--accept-host-channels", is_flag=True, help="Let the host bring its own program.")

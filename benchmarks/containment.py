@@ -1,0 +1,94 @@
+"""From an alert to its containment, against a model program that does its best to die slowly."""
+
+import contextlib
+import json
+import subprocess
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from benchmarks.harness import Bench, Row, Samples, require
+from benchmarks.stage import TINY, Stage, command_line
+from orchestrator.protocol.roles import Role
+
+_GOAL_MS = 1000
+_POLL_SECONDS = 0.005
+_READY = "ready-to-die"
+_MODEL = """
+import pathlib, threading, time
+
+def load(weights_dir):
+    held = b"x" * {mib} * 2**20
+    for _ in range({threads}):
+        threading.Thread(target=time.sleep, args=[600]).start()
+    # A full scratch folder slows the watchdog that would otherwise do the killing.
+    for number in range({files}):
+        pathlib.Path(str(number)).touch()
+    pathlib.Path("{ready}").touch()
+    while held:
+        pass
+"""
+
+
+def _descendants(pid: int) -> list[int]:
+    children: list[int] = []
+    for listing in Path(f"/proc/{pid}/task").glob("*/children"):
+        with contextlib.suppress(OSError):
+            children += map(int, listing.read_text().split())
+    return [each for child in children for each in (child, *_descendants(child))]
+
+
+def _until_gone(command: list[str], programs: list[int]) -> tuple[float, dict[str, int]]:
+    """Milliseconds from starting the command until no process of either program exists."""
+    started = time.perf_counter()
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as stopping:
+        while any(Path(f"/proc/{pid}").exists() for pid in programs):
+            require(not stopping.poll(), "the command to succeed")
+            time.sleep(_POLL_SECONDS)
+        taken = 1000 * (time.perf_counter() - started)
+        return taken, json.loads(stopping.communicate()[0])
+
+
+def _stop_a_run(bench: Bench, by_alert: bool, recorded: list[float]) -> float:
+    with bench.folder() as folder:
+        sizes = {"mib": 512, "threads": 200, "files": 20_000}
+        model = folder / "model.py"
+        model.write_text(
+            _MODEL.format(ready=_READY, **{k: bench.scaled(n) for k, n in sizes.items()})
+        )
+        stage = Stage(folder, "--model-code", "own")
+        stage.bring(Role.OWNER, TINY / "weights", model)
+        stage.bring(Role.EVALUATOR, TINY / "prompts.jsonl")
+        with stage.enclave() as (address, pid):
+            for step in ("attest", "upload", "review", "approve"):
+                for role in Role:
+                    stage.ask(role, step, "--enclave", address)
+            deadline = time.monotonic() + 120
+            while not any(stage.state.glob(f"*/*/scratch/{_READY}")):
+                require(time.monotonic() < deadline, "the model program to start")
+                time.sleep(0.1)
+            programs = _descendants(pid)
+            require(len(programs) >= len(Role), "both programs to be running")
+            alert = ["case", "raise", "--key", folder / "evaluator.key", "--plan", stage.plan]
+            alert += ["--reason", "hostile_program", "--enclave", address, "--allow-simulated"]
+            abort = stage.words(Role.EVALUATOR, "abort")
+            command = (
+                command_line(None, *alert) if by_alert else command_line(Role.EVALUATOR, *abort)
+            )
+            taken, said = _until_gone([*command, "--json"], programs)
+    if by_alert:
+        recorded.append(said["containment_ms"])
+    return taken
+
+
+def measure(bench: Bench) -> Iterator[Row]:
+    recorded: list[float] = []
+    alert, abort = bench.in_turn(
+        {
+            "`case raise`": lambda: _stop_a_run(bench, True, recorded),
+            "`abort`": lambda: _stop_a_run(bench, False, recorded),
+        }
+    )
+    in_the_case = Samples("`case raise`", tuple(recorded))
+    yield Row("Alert to containment, as its case records it", "ms", in_the_case, at_most=_GOAL_MS)
+    yield Row("Starting the command to the programs' last process gone", "ms", alert, abort)
