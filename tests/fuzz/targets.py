@@ -23,6 +23,7 @@ from attestation.tokens.keys import parse_key_set
 from enclave.channel import Channel, ChannelBroken, count_fields
 from evaluator_client.programs import prompts
 from orchestrator import BlindevalError, read_plan
+from orchestrator.datasets.address import address_of
 from orchestrator.files import read_json
 from orchestrator.keys import read_private_key, read_public_key
 from orchestrator.ledger.book import Ledger
@@ -37,17 +38,22 @@ from orchestrator.protocol.manifest import Approval, Manifest
 from orchestrator.protocol.plan import Plan
 from orchestrator.protocol.program import ProgramContext
 from orchestrator.protocol.receipt import Statement, open_receipt
+from orchestrator.protocol.redaction import RedactedIndex, Verdict, redacted_copy
 from orchestrator.protocol.roles import Bundle, Role
 from orchestrator.protocol.view import View
+from orchestrator.redaction.allow_lists import allow_list
+from orchestrator.redaction.checking import check_program
+from orchestrator.review.files import ShownFile, indexed
 from orchestrator.session.connection import split_address
 from orchestrator.session.workspace import Sealed
 from orchestrator.viewfile import open_view
-from tests.support import TINY, World
+from tests.support import ROOT, TINY, World
 
 NAMES = """
     plan_file plan index manifest approval exchange statement receipt_file view_file view frame
     frame_fields refusal address public_key private_key quote event_log gpu_report rim token key_set
     prompts_csv prompts_json prompts_jsonl prompts_xlsx ledger_export ledger_entry
+    redacted_source verdict redacted_index shown_source dataset_address
 """.split()
 
 
@@ -107,6 +113,15 @@ def _export(world, receipt):
         return export_bytes(ledger.store, world.evaluator._inputs.key, series)
 
 
+def _check(source):
+    return check_program({"model.py": source}, allow_list(["torch"]))
+
+
+def _shown(path):
+    file = ShownFile(indexed(path.name, path), path)
+    return file.lines, file.imports, file.warnings
+
+
 def build(folder):
     """Seeds come from real simulated runs, so they never go out of date."""
     world, result, receipt = _evaluated(folder, "tdx-h100")
@@ -133,6 +148,8 @@ def build(folder):
         options = {"issuer": "intel", "roots": TEST_ROOTS, "at": now}
         return authenticate_token(Checklist(), data.decode("latin-1"), tokens.keys, **options)
 
+    marked = {"model.py": (ROOT / "examples" / "redacted" / "model.py").read_bytes()}
+    verdict = _check(marked["model.py"])
     chat = [{"messages": [{"role": "user", "content": "Hi"}], "choices": ["a", "b"], "target": "B"}]
     return {
         "plan_file": Target(from_file("plan.toml", read_plan), world.plan_file.read_bytes()),
@@ -182,6 +199,17 @@ def build(folder):
         "key_set": Target(
             _key_set,
             json.dumps({"keys": [{"kty": "RSA", **tokens.keys[0].model_dump()}]}).encode(),
+        ),
+        "redacted_source": Target(lambda data: _check(data).encode(), marked["model.py"]),
+        "verdict": Target(
+            lambda data: redacted_copy(marked, Verdict.decode(data), "0" * 64), verdict.encode()
+        ),
+        "redacted_index": Target(
+            RedactedIndex.decode, redacted_copy(marked, verdict, "0" * 64)[0].encode()
+        ),
+        "shown_source": Target(from_file("shown.py", _shown), b"# coding: utf-7\nimport a.b, c\n"),
+        "dataset_address": Target(
+            lambda data: address_of(data.decode("latin-1")), b"/box/a@b.org/public/syft_datasets/c"
         ),
         "prompts_csv": Target(
             prompt_file("csv"), b'Quiz\r\nprompt;answer\r\n"Two\nand two?";4,0\r\n'
