@@ -13,9 +13,20 @@ _APT_HELPER = "/usr/lib/apt/apt-helper"
 
 
 def fetch(lock: Lock, inputs: Path) -> None:
-    """A folder that is already complete needs no network, and neither apt nor pip."""
+    """A folder that is already complete is only read, with no network, apt or pip."""
+    if _missing(lock.debian + lock.python, inputs):
+        _download(lock, inputs)
+    for package in lock.debian + lock.python:
+        if not package.matches(package.kept_in(inputs)):
+            raise BuildError(
+                f"{package.kept_in(inputs)} does not have the SHA-256 that the lock names. "
+                "Delete it, and build again to fetch it afresh."
+            )
+
+
+def _download(lock: Lock, inputs: Path) -> None:
     inputs.mkdir(parents=True, exist_ok=True)
-    # Downloads land here first, so that an interrupted one is never taken for an input.
+    # Files land here first, so that an interrupted one is never taken for an input.
     with tempfile.TemporaryDirectory(prefix=".partial-", dir=inputs) as folder:
         for package in _missing(lock.debian, inputs):
             _fetch_debian(package, Path(folder), lock.resolved_at)
@@ -24,12 +35,6 @@ def fetch(lock: Lock, inputs: Path) -> None:
             _fetch_python(missing, Path(folder))
             for package in missing:
                 shutil.move(package.kept_in(Path(folder)), inputs)
-    for package in lock.debian + lock.python:
-        if not package.matches(package.kept_in(inputs)):
-            raise BuildError(
-                f"{package.kept_in(inputs)} does not have the SHA-256 that the lock names. "
-                "Delete it, and build again to fetch it afresh."
-            )
 
 
 def _missing(packages: list[Package], inputs: Path) -> list[Package]:

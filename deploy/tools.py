@@ -1,6 +1,7 @@
 """The two package clients, and the mirrors that this machine's configuration gives them."""
 
 import os
+import re
 import subprocess
 import sys
 from collections.abc import Mapping
@@ -12,6 +13,7 @@ from deploy.recipe import DEBIAN_RELEASE
 PIP = (sys.executable, "-m", "pip", "--disable-pip-version-check", "--no-input")
 SECURITY_SUITE = f"{DEBIAN_RELEASE}-security"
 MIRROR_VARIABLES = {DEBIAN_RELEASE: "DEBIAN_MIRROR", SECURITY_SUITE: "DEBIAN_SECURITY_MIRROR"}
+_WARNING = re.compile(r"WARNING:|W: ")
 
 
 class ToolFailed(BuildError):
@@ -29,7 +31,7 @@ def run(*words: str | Path, environment: Mapping[str, str] | None = None) -> str
             "through deploy/Dockerfile."
         ) from None
     if done.returncode:
-        lines = [line for line in done.stderr.splitlines() if line and "WARNING" not in line]
+        lines = [line for line in done.stderr.splitlines() if line and not _WARNING.match(line)]
         said = "\n".join(f"  {line}" for line in lines[-8:])
         raise ToolFailed(f"{Path(words[0]).name} failed:\n{said}")
     return done.stdout

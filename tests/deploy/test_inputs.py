@@ -65,7 +65,9 @@ KINDS = [pytest.param("debian", marks=needs_apt), "python"]
 def test_a_kept_folder_serves_after_the_mirror_has_moved_on(mirror, tmp_path, kind):
     fetch(lock_for(kind), tmp_path / "kept")
     (mirror / FILES[kind][0]).unlink()
+    os.utime(tmp_path / "kept", (0, 0))
     fetch(lock_for(kind), tmp_path / "kept")
+    assert (tmp_path / "kept").stat().st_mtime == 0, "an archive may be read-only"
     assert [path.read_bytes() for path in (tmp_path / "kept").iterdir()] == [FILES[kind][1]]
     with pytest.raises(InputUnavailable, match=r"(?s)demo.*was kept.*make image-locks") as caught:
         fetch(lock_for(kind), tmp_path / "fresh")
