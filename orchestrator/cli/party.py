@@ -73,7 +73,7 @@ def check(call: Call) -> None:
     """Check your files before launch: against the plan, or PATH alone if there is none yet."""
     facts = call.party.check()
     for name, value in facts.items():
-        if name != "shown_to_other_party":
+        if name not in ("shown_to_other_party", "attempt"):  # The narrator has said these.
             call.output.say(f"{name}: {value if isinstance(value, str) else json.dumps(value)}")
     call.output.result(facts)
 

@@ -97,12 +97,13 @@ class Party(ABC):
         if self._inputs.setup.plan is None:
             return self._inputs.check_without_a_plan()
         facts = self._check_files()
-        self._check_ledger()
-        return facts
+        if not self._inputs.setup.key:
+            return facts | {"ledger": "not checked for budgets and cases: pass --key"}
+        return facts | {"attempt": self._check_ledger().number}
 
-    def _check_ledger(self) -> None:
-        if self._inputs.setup.key:
-            self._observer.tallied(self._counter.before_launch())
+    def _check_ledger(self) -> "Tally":
+        self._observer.tallied(tally := self._counter.before_launch())
+        return tally
 
     def _check_files(self) -> dict[str, Any]:
         sources = self._inputs.sources()

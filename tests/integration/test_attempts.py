@@ -105,6 +105,8 @@ def test_a_spent_budget_is_refused_before_launch_and_at_approval(world, role, bu
     ledger(world, "budget", budget, 9, role=role)
     refused = cli(f"blindeval-{role}", "check", *world.flags(role), code=1)
     assert "[budget_spent]" in refused.stderr
+    keyless = world.party(role, key=None, workspace=world.folder / "keyless")
+    assert keyless.check()["ledger"].startswith("not checked")
     with refusal("budget_spent"):
         party.run(lambda review: True)
     del world.__dict__[role]
@@ -113,6 +115,7 @@ def test_a_spent_budget_is_refused_before_launch_and_at_approval(world, role, bu
         party.approve()
     assert party.status().next_verb == "approve"
     ledger(world, "budget", budget, "none", role=role)
+    assert party.check()["attempt"] == 1
     assert party.approve().next_verb == "collect"
 
 

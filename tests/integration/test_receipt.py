@@ -51,8 +51,9 @@ def test_verify_prints_a_line_for_each_check_and_one_verdict(run):
     words = ["verify", run.receipt, "--plan", run.plan_file, "--view", view, "--allow-simulated"]
     lines = cli("blindeval", *words).stdout.splitlines()
     checks = json.loads(cli("blindeval", *words, "--json").stdout)["checks"]
-    assert sum(line.startswith("ok ") for line in lines) == len(checks) == 11
+    assert sum(line.startswith("ok ") for line in lines) == len(checks) == 12
     assert lines[-1].startswith("VERIFIED (SIMULATED)")
+    assert lines[-1].endswith("(attempt 1).")
     assert any(line.startswith("Not shown") for line in lines)
 
 
