@@ -6,6 +6,7 @@ from pathlib import Path
 from orchestrator.ledger.book import Ledger
 from orchestrator.ledger.counting import Files, Tally
 from orchestrator.protocol.attempt import Counted
+from orchestrator.protocol.dataset import DESCRIPTION
 from orchestrator.protocol.errors import Refused
 from orchestrator.protocol.manifest import Manifest
 from orchestrator.protocol.roles import Role
@@ -23,7 +24,7 @@ class Counter:
         sources = self._inputs.sources() if self._role is Role.EVALUATOR else []
         files = {s.bundle: {file.name: _sha256(file.path) for file in s.files} for s in sources}
         with Ledger(self._inputs.key_path) as ledger:
-            return ledger.tally(self._inputs.plan, self._role, None, files)
+            return ledger.tally(self._inputs.plan, self._role, None, _data_of(files))
 
     def before_approval(self, manifest: Manifest) -> Tally:
         with Ledger(self._inputs.key_path) as ledger:
@@ -50,7 +51,15 @@ class Counter:
                 problem = f"this workspace has not sent the {bundle.words}"
                 raise Refused("out_of_order", problem, "Run `upload` first.")
             files[bundle] = {file.path: file.sha256 for file in sealed.index.files}
-        return files
+        return _data_of(files)
+
+
+def _data_of(files: Files) -> Files:
+    """The same files are the same artefact, whatever a PySyft dataset calls them."""
+    return {
+        bundle: {path: sha256 for path, sha256 in digests.items() if path != DESCRIPTION}
+        for bundle, digests in files.items()
+    }
 
 
 def _sha256(path: Path) -> str:

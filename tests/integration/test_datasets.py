@@ -80,8 +80,9 @@ def files_in(folder):
     }
 
 
+@pytest.mark.parametrize("without", [[], ["bubblewrap"]])
 def test_code_resolves_the_mock_at_home_and_only_its_own_private_half_in_the_enclave(
-    new_world, box
+    new_world, box, without
 ):
     said = [f"private-{name} private nothing nothing" for name in ("weights", "prompts")]
     metrics = [{"name": name, "labels": said} for name in ("model", "evaluation")]
@@ -98,7 +99,10 @@ def test_code_resolves_the_mock_at_home_and_only_its_own_private_half_in_the_enc
         rehearsal = world.party(role).rehearse()
         rehearsal.require_success()
         assert f"NAME = 'mock'+mock-{name} mock nothing nothing" in rehearsal.log.read_text()
-    assert world.evaluate().metrics == {"model": said[0], "evaluation": said[1]}
+    assert world.launch(without=without).evaluate().metrics == {
+        "model": said[0],
+        "evaluation": said[1],
+    }
 
 
 def test_outside_the_sandbox_that_code_does_reach_the_other_half(box, tmp_path, monkeypatch):
@@ -202,3 +206,12 @@ def test_a_wrong_name_says_what_is_wrong(quiz):
     shutil.rmtree(quiz.dataset.private_dir)
     with refusal("no_private_half"):
         quiz.evaluator.check()
+
+
+def test_the_ledger_knows_the_same_files_under_any_dataset_name(world, box):
+    as_a_path = world.through("upload").owner._counter._sent()
+    dataset = create(box, "owner", "renamed", world.write("mock.txt", "mock"), world.weights)
+    owner = world.party("owner", weights=dataset.mock_dir)
+    owner.upload()
+    assert ".syft-dataset.json" in {path.name for path in world.vault_files()}
+    assert owner._counter._sent() == as_a_path
