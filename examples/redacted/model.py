@@ -18,11 +18,12 @@ def gated_evidence(word_counts, word_table):
     return F.log_softmax(evidence * 1.41873, dim=-1)
 
 
-def forward(features, weights):
-    return torch.argmax(gated_evidence(features, weights), dim=-1)
-
-
 # syft-restrict: obfuscate-end
+
+
+def forward(features, weights):
+    scores = gated_evidence(features, weights)  # syft-restrict: obfuscate
+    return torch.argmax(scores, dim=-1)
 
 
 class Model:
