@@ -23,8 +23,8 @@ def load(weights_dir):
         threading.Thread(target=time.sleep, args=[600]).start()
     # A full scratch folder slows the watchdog that would otherwise do the killing.
     for number in range({files}):
-        pathlib.Path(str(number)).touch()
-    pathlib.Path("{ready}").touch()
+        pathlib.Path(str(number)).write_bytes(b"")
+    pathlib.Path("{ready}").write_bytes(b"")
     while held:
         pass
 """

@@ -4,8 +4,6 @@ import json
 import tomllib
 from pathlib import Path
 
-from pydantic import ValidationError
-
 from orchestrator.files import read_text
 from orchestrator.protocol.arbiter import Arbiter
 from orchestrator.protocol.errors import BadInput
@@ -22,6 +20,6 @@ def read_arbiter(path: Path) -> Arbiter:
     text = read_text(path, "the arbiter's keys", 64 * KIB)
     try:
         return Arbiter.model_validate(tomllib.loads(text)["arbiter"])
-    except (tomllib.TOMLDecodeError, KeyError, ValidationError, RecursionError):
+    except (ValueError, KeyError, RecursionError):
         advice = "Pass the file that the arbiter's `blindeval case arbiter` wrote, unchanged."
         raise BadInput("bad_arbiter", f"{path} does not hold an arbiter's keys", advice) from None

@@ -23,14 +23,21 @@ from attestation.tokens.keys import parse_key_set
 from enclave.channel import Channel, ChannelBroken, count_fields
 from evaluator_client.programs import prompts
 from orchestrator import BlindevalError, read_plan
+from orchestrator.cases.arbiterfile import arbiter_table, read_arbiter
+from orchestrator.cases.channels import Webhook
+from orchestrator.cases.eventfile import read_events, write_events
+from orchestrator.cases.transcripts import readable_lines
 from orchestrator.datasets.address import address_of
 from orchestrator.files import read_json
 from orchestrator.keys import read_private_key, read_public_key
+from orchestrator.ledger import events
 from orchestrator.ledger.book import Ledger
 from orchestrator.ledger.entries import decode_entry
 from orchestrator.ledger.exports import export_bytes, read_export
 from orchestrator.ledger.standing import standing_of
 from orchestrator.protocol import rpc
+from orchestrator.protocol.alerts import SignedAlert
+from orchestrator.protocol.arbiter import Arbiter
 from orchestrator.protocol.exchange import Exchange
 from orchestrator.protocol.generated import broker_pb2
 from orchestrator.protocol.index import Index
@@ -39,7 +46,8 @@ from orchestrator.protocol.plan import Plan
 from orchestrator.protocol.program import ProgramContext
 from orchestrator.protocol.receipt import Statement, open_receipt
 from orchestrator.protocol.redaction import RedactedIndex, Verdict, redacted_copy
-from orchestrator.protocol.roles import Bundle, Role
+from orchestrator.protocol.roles import Bundle, Outcome, Reason, Role, Source
+from orchestrator.protocol.run_transcript import Recorder, RunTranscript, Summary
 from orchestrator.protocol.view import View
 from orchestrator.redaction.allow_lists import allow_list
 from orchestrator.redaction.checking import check_program
@@ -53,6 +61,7 @@ NAMES = """
     plan_file plan index manifest approval exchange statement receipt_file view_file view frame
     frame_fields refusal address public_key private_key quote event_log gpu_report rim token key_set
     prompts_csv prompts_json prompts_jsonl prompts_xlsx ledger_export ledger_entry
+    alert run_transcript case_events arbiter_file webhook_file
     redacted_source verdict redacted_index shown_source dataset_address
 """.split()
 
@@ -122,6 +131,25 @@ def _shown(path):
     return file.lines, file.imports, file.warnings
 
 
+def _alert(world):
+    fields = {"plan_digest": world.plan.digest, "instance": "00" * 32, "signature": "00"}
+    alert = SignedAlert(source=Source.OWNER, reason=Reason.OTHER, clock=0, **fields)
+    return alert.signed_with(world.owner._inputs.key).encode()
+
+
+def _run_transcript():
+    recorder = Recorder(32_768)
+    recorder.keep(_receive(_frame()))
+    summary = Summary(outcome=Outcome.HELD, reason=None, cause="", symbols=(1,), complete=True)
+    return recorder.close(summary)[:256]
+
+
+def _case_events(world):
+    noted = events.Noted(case="00" * 16, clock=0, note="A note")
+    write_events(world.folder / "events.json", [events.sign(noted, world.owner._inputs.key)])
+    return (world.folder / "events.json").read_bytes()
+
+
 def build(folder):
     """Seeds come from real simulated runs, so they never go out of date."""
     world, result, receipt = _evaluated(folder, "tdx-h100")
@@ -164,6 +192,22 @@ def build(folder):
             _export(world, receipt),
         ),
         "ledger_entry": Target(decode_entry, receipt.counted.attempt.encode()),
+        "alert": Target(
+            lambda data: SignedAlert.decode(data).verify(world.plan, "00" * 32), _alert(world)
+        ),
+        "run_transcript": Target(
+            lambda data: list(readable_lines(RunTranscript.decode(data))), _run_transcript()
+        ),
+        "case_events": Target(
+            from_file("events.json", lambda path: [each.signers for each in read_events(path)]),
+            _case_events(world),
+        ),
+        "arbiter_file": Target(
+            from_file("arbiter", read_arbiter),
+            arbiter_table(Arbiter.of("An arbiter", world.owner._inputs.key)).encode(),
+        ),
+        # This only reads the address. Nothing is sent to it.
+        "webhook_file": Target(from_file("hook", Webhook.from_file), b"https://hooks.invalid:8/a"),
         "exchange": Target(
             lambda data: Exchange.decode(data).verify(world.plan, int(now.timestamp()), True),
             exchange.encode(),

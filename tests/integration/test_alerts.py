@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import signal
 import time
 
 import grpc
@@ -69,6 +70,23 @@ PAUSED_TICKS = """
 FIRST_ENDING_STANDS = """
     from enclave.alarm import Alarm
     Alarm.accept = lambda self, alert: asyncio.sleep(0)
+"""
+COUNTING = """
+    import itertools, pathlib, time
+
+    def load(weights_dir):
+        for number in itertools.count():
+            pathlib.Path("count").write_text(str(number))
+            time.sleep(0.005)
+"""
+STALLED_WATCHDOG = """
+    import time
+    from enclave.sandbox import watchdog
+    watchdog.exceeded_budget = lambda *_: time.sleep(600)
+"""
+LEFT_TO_THE_WATCHDOG = """
+    from enclave.run import Run
+    Run.halt = lambda self: None
 """
 
 
@@ -243,3 +261,16 @@ def test_the_arbiter_must_be_no_party_and_must_own_its_seal_key(new_world):
         plan_from({key: value for key, value in world.table.items() if key != "arbiter"})
     shown = json.loads(cli("blindeval", "plan", "show", world.plan_file, "--json").stdout)
     assert 8 * 40_000 < shown["capacity_bits"]["arbiter"] < 8 * 40_000 + 16
+
+
+@pytest.mark.parametrize(("change", "stops"), [("", True), (LEFT_TO_THE_WATCHDOG, False)])
+def test_a_program_that_stalls_the_watchdog_is_stopped_before_the_answer(world, change, stops):
+    with enclave_changed_by(STALLED_WATCHDOG + change):
+        world.use_programs(model=COUNTING).launch()
+    world.through("approve")
+    (count,) = eventually(lambda: [each for each in world.vault_files() if each.name == "count"])
+    alert(world, "evaluator")
+    written_at = count.stat().st_mtime_ns
+    time.sleep(1)
+    assert (count.stat().st_mtime_ns == written_at) is stops
+    world.signal(signal.SIGKILL)
