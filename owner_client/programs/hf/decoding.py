@@ -1,13 +1,19 @@
 """The decoding loop. Each row has its own limit, stops and dice, and leaves when it is done."""
 
 import random
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import torch
 
 from orchestrator.protocol.program import StopReason
+from owner_client.programs.hf.batching import attempt, run_batched
+from owner_client.programs.hf.caches import stacked
 from owner_client.programs.hf.forward import Forward
+from owner_client.programs.hf.prefill import prefill
+
+MAX_PROMPT_TOKENS_PER_BATCH = 32_768
 
 
 @dataclass(frozen=True)
@@ -29,8 +35,13 @@ class _Row:
     def __init__(self, job: Prompted) -> None:
         self.job = job
         self.result = Continuation()
+        self.is_done = False
         # The prompt is part of the seed, or all the items of a run would share one set of throws.
         self._dice = random.Random(f"{job.seed} {job.ids}")
+
+    @property
+    def length(self) -> int:
+        return len(self.job.ids) + len(self.result.ids)
 
     def sample(self, logits: torch.Tensor) -> int:
         shifted = logits.double() - logits.max()
@@ -39,29 +50,87 @@ class _Row:
 
 
 @dataclass(frozen=True)
+class _Batch:
+    """Rows whose every token the network has seen, and its logits for the next."""
+
+    rows: list[_Row]
+    ids: torch.Tensor
+    mask: torch.Tensor
+    logits: torch.Tensor
+    cache: Any
+
+
+@dataclass(frozen=True)
 class Decoder:
     forward: Forward
     end_ids: Collection[int]
     decode: Callable[[list[int]], str]
+    batch_size: int
 
     @torch.inference_mode()
-    def __call__(self, jobs: list[Prompted]) -> list[Continuation]:
-        rows = active = [_Row(job) for job in jobs]
+    def __call__(self, jobs: Sequence[Prompted]) -> list[Continuation | None]:
+        """None marks a job that fails even alone."""
+        rows = [_Row(job) for job in jobs]
+        if self.batch_size > 1 and attempt(self.forward.has_plain_cache):
+            attempt(self._run_continuously, rows)
+        left = [row.job for row in rows if not row.is_done]
+        rest = iter(
+            run_batched(self._run_as_one, left, self.batch_size, MAX_PROMPT_TOKENS_PER_BATCH)
+        )
+        return [row.result if row.is_done else next(rest) for row in rows]
+
+    def _run_as_one(self, jobs: list[Prompted]) -> list[Continuation]:
+        """Works with any kind of cache."""
+        rows = [_Row(job) for job in jobs]
         ids, mask = self.forward.pad([job.ids for job in jobs])
-        cache = None
-        while True:
-            logits, cache = self.forward.step(ids, mask, cache)
-            tokens = _choose(active, logits)
-            going = [n for n, row in enumerate(active) if self._goes_on(row, tokens[n])]
-            if not going:
-                return [row.result for row in rows]
-            if len(going) < len(active):
-                kept = torch.tensor(going, device=mask.device)
-                cache.reorder_cache(kept)
-                active, ids, mask = [active[n] for n in going], ids[kept], mask[kept]
-            column = torch.tensor([[tokens[n]] for n in going], device=mask.device)
-            ids = torch.cat([ids, column], dim=1)
-            mask = torch.cat([mask, torch.ones_like(column)], dim=1)
+        batch: _Batch | None = _Batch(rows, ids, mask, *self.forward.step(ids, mask, None))
+        while batch:
+            batch = self._advance(batch)
+        return [row.result for row in rows]
+
+    def _run_continuously(self, rows: list[_Row]) -> None:
+        """Waiting rows take the places of finished ones, so the batch stays nearly full."""
+        waiting = sorted(rows, key=lambda row: -row.length)
+        batch = None
+        while batch or waiting:
+            if waiting and (places := self._free_places(batch, waiting[0])):
+                batch, waiting = self._joined(batch, waiting[:places]), waiting[places:]
+            assert batch
+            batch = self._advance(batch)
+
+    def _free_places(self, batch: _Batch | None, longest_waiting: _Row) -> int:
+        """Joining copies the cache, so it waits until a quarter of the places are free."""
+        active = batch.rows if batch else []
+        width = max(row.length for row in (longest_waiting, *active))
+        places = max(1, min(self.batch_size, MAX_PROMPT_TOKENS_PER_BATCH // width))
+        free = places - len(active)
+        return free if 4 * free >= places else 0
+
+    def _joined(self, batch: _Batch | None, new: list[_Row]) -> _Batch:
+        rows = [*(batch.rows if batch else []), *new]
+        ids, mask = self.forward.pad([row.job.ids + row.result.ids for row in rows])
+        parts = [(batch.logits, batch.cache)] if batch else []
+        parts += prefill(self.forward, [row.job.ids for row in new])
+        cache = stacked([(each, each.get_seq_length()) for _, each in parts], ids.shape[1])
+        return _Batch(rows, ids, mask, torch.cat([logits for logits, _ in parts]), cache)
+
+    def _advance(self, batch: _Batch) -> _Batch | None:
+        """Give each row a token. None once all are done."""
+        rows, ids, mask = batch.rows, batch.ids, batch.mask
+        tokens = _choose(rows, batch.logits)
+        for row, token in zip(rows, tokens, strict=True):
+            row.is_done = not self._goes_on(row, token)
+        going = [n for n, row in enumerate(rows) if not row.is_done]
+        if not going:
+            return None
+        if len(going) < len(rows):
+            kept = torch.tensor(going, device=mask.device)
+            batch.cache.reorder_cache(kept)
+            rows, ids, mask = [rows[n] for n in going], ids[kept], mask[kept]
+        column = torch.tensor([[tokens[n]] for n in going], device=mask.device)
+        ids = torch.cat([ids, column], dim=1)
+        mask = torch.cat([mask, torch.ones_like(column)], dim=1)
+        return _Batch(rows, ids, mask, *self.forward.step(ids, mask, batch.cache))
 
     def _goes_on(self, row: _Row, token: int) -> bool:
         if token not in self.end_ids:

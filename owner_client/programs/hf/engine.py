@@ -23,7 +23,6 @@ from owner_client.programs.hf.likelihood import combined, score_windows, windows
 from owner_client.programs.hf.network import build_network
 from owner_client.programs.hf.settings import Settings
 
-MAX_PROMPT_TOKENS_PER_BATCH = 32_768
 MAX_SCORED_TOKENS_PER_BATCH = 4_096  # each can cost a whole vocabulary of logits
 
 _FAILED = Generation(stop_reason="error")
@@ -50,15 +49,13 @@ class Engine:
         self._forward = Forward(self.network)
         self.batch_size = settings.batch_size if self._forward.can_batch else 1
         end_ids = _end_ids(folder, self.network.config, self.codec.tokenizer)
-        self._decoder = Decoder(self._forward, end_ids, self.codec.decode)
+        self._decoder = Decoder(self._forward, end_ids, self.codec.decode, self.batch_size)
 
     def generate(self, requests: list[GenerateRequest]) -> list[Generation]:
         prepared = [attempt(self._prompted, request) for request in requests]
         jobs = {n: job for n, job in enumerate(prepared) if job and job.max_new_tokens > 0}
         replies = [Generation(stop_reason="too_long") if job else _FAILED for job in prepared]
-        results = run_batched(
-            self._decoder, list(jobs.values()), self.batch_size, MAX_PROMPT_TOKENS_PER_BATCH
-        )
+        results = self._decoder(list(jobs.values()))
         for n, result in zip(jobs, results, strict=True):
             reply = result and attempt(self.codec.reply, requests[n], result.ids, result.reason)
             replies[n] = reply or _FAILED
@@ -76,6 +73,7 @@ class Engine:
 
     def _prompted(self, request: GenerateRequest) -> Prompted:
         ids = self.codec.encode_request(request)
+        self._forward.check_ids([ids])
         room = min(request.max_new_tokens, self._width - len(ids))
         return Prompted(ids, room, request.temperature, request.seed, self.codec.stops(request))
 

@@ -4,6 +4,9 @@ import inspect
 from typing import Any
 
 import torch
+from transformers import GenerationMixin
+
+from owner_client.programs.hf.caches import is_plain
 
 
 class Forward:
@@ -18,6 +21,16 @@ class Forward:
         rotary = str(getattr(network.config.get_text_config(), "rope_parameters", ""))
         follows_longest = "longrope" in rotary or "dynamic" in rotary
         self.can_batch = "position_ids" in self._accepted and not follows_longest
+        self.device: torch.device = network.device
+        self._has_plain_cache: bool | None = None
+
+    def has_plain_cache(self) -> bool:
+        """Whether a cache can be cut and joined. Windows, recurrent states and such cannot."""
+        if self._has_plain_cache is None:
+            prepare = type(self._network).prepare_inputs_for_generation
+            is_usual = prepare is GenerationMixin.prepare_inputs_for_generation
+            self._has_plain_cache = is_usual and is_plain(self.step(*self.pad([[0]]), None)[1])
+        return self._has_plain_cache
 
     def pad(self, rows: list[list[int]]) -> tuple[torch.Tensor, torch.Tensor]:
         """The token ids and their attention mask."""
@@ -25,8 +38,7 @@ class Forward:
         width = max(map(len, rows))
         ids = [[0] * (width - len(row)) + row for row in rows]
         mask = [[0] * (width - len(row)) + [1] * len(row) for row in rows]
-        device = self._network.device
-        return torch.tensor(ids, device=device), torch.tensor(mask, device=device)
+        return torch.tensor(ids, device=self.device), torch.tensor(mask, device=self.device)
 
     def check_ids(self, rows: list[list[int]]) -> None:
         """On a GPU, an index out of range would spoil every later request too."""
@@ -39,12 +51,17 @@ class Forward:
         logits: torch.Tensor = output.logits[:, -count:]
         return logits
 
-    def step(self, ids: torch.Tensor, mask: torch.Tensor, cache: Any) -> tuple[torch.Tensor, Any]:
-        """The next token's logits, and a cache that covers all of `ids`."""
+    def step(
+        self, ids: torch.Tensor, mask: torch.Tensor, cache: Any, new: int = 1
+    ) -> tuple[torch.Tensor, Any]:
+        """The next token's logits, and a cache that covers all of `ids`.
+
+        A `cache` that is given covers all but the last `new` columns.
+        """
         # Each architecture knows what it needs to be given once it has a cache.
         inputs = self._network.prepare_inputs_for_generation(
             ids,
-            next_sequence_length=None if cache is None else 1,
+            next_sequence_length=None if cache is None else new,
             is_first_iteration=cache is None,
             cache=cache,
             use_cache=True,
