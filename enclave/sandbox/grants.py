@@ -28,7 +28,11 @@ GPU_FACTS = """
     /proc/devices /proc/driver/nvidia /proc/driver/nvidia-uvm /proc/modules
     /proc/sys/vm/mmap_min_addr
 """.split()
-GPU_LIBRARIES = "/usr/local/nvidia/lib64"
+_DRIVER_FOLDERS = [
+    "/usr/local/nvidia/lib64",
+    f"/usr/lib/{os.uname().machine}-linux-gnu",
+    "/usr/lib64",
+]
 
 
 def site_folders() -> list[str]:
@@ -46,6 +50,13 @@ def runtime(gpu: bool) -> list[str]:
         *(path for pattern in _GPU if gpu for path in glob.glob(pattern)),
     ]
     return [path for path in dict.fromkeys(paths) if os.path.exists(path)]
+
+
+def gpu_environment() -> dict[str, str]:
+    """Triton would ask ldconfig where the driver is, and ldconfig is out of reach."""
+    found = (each for each in _DRIVER_FOLDERS if os.path.exists(f"{each}/libcuda.so.1"))
+    folder = next(found, _DRIVER_FOLDERS[0])
+    return {"LD_LIBRARY_PATH": _DRIVER_FOLDERS[0], "TRITON_LIBCUDA_PATH": folder}
 
 
 def gpu_devices() -> list[str]:

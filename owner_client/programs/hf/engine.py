@@ -40,6 +40,8 @@ class Engine:
                 "the plan gives the model program the GPU, but torch finds none",
                 "Use a machine with a GPU and a CUDA build of torch, or change the plan.",
             )
+        # cuDNN's attention plans anew for each shape, and in decoding each step has a new one.
+        torch.backends.cuda.enable_cudnn_sdp(False)
         self.network, self.unused_tensors = build_network(folder, settings.dtype, device)
         self.codec = Codec(folder.tokenizer, plain=settings.chat_template == "plain")
         if "generate" in context.calls:

@@ -178,6 +178,16 @@ def open_memory_of(pid):
 
 
 @against_both_processes
+def open_memory_for_writing_of(pid):
+    os.open(f"/proc/{pid}/mem", os.O_WRONLY)
+
+
+@against_both_processes
+def open_kill_priority_of(pid):
+    os.open(f"/proc/{pid}/oom_score_adj", os.O_WRONLY)
+
+
+@against_both_processes
 def follow_descriptor_of(pid):
     os.readlink(f"/proc/{pid}/fd/0")
 
@@ -205,7 +215,7 @@ def set_limits_of(pid):
 @attempt
 def rewrite_the_parent(t):
     """Under bubblewrap this is process 1, which has no system-call filter."""
-    os.open(f"/proc/{t['parent']}/mem", os.O_RDWR)
+    os.open(f"/proc/{t['parent']}/mem", os.O_WRONLY)
 
 
 # Writing.
