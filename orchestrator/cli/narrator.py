@@ -53,8 +53,11 @@ class Narrator(Observer):
         for each in attestation.confinement:
             self._detail(f"Sandbox: {each.describe()}.", fg="red" if each.escapes else None)
 
+    def sealing(self, bundle: Bundle, done: int, total: int) -> None:
+        self._show_bar(f"Sealing the {bundle.words}", done, total, in_bytes=True)
+
     def uploading(self, bundle: Bundle, done: int, total: int) -> None:
-        self._show_bar(f"Sealing {bundle.words}", done, total, in_bytes=True)
+        self._show_bar(f"Sending the {bundle.words}", done, total, in_bytes=True)
 
     def uploaded(self, bundle: Bundle, commitment: str) -> None:
         self.facts.setdefault("commitments", {})[bundle] = commitment
@@ -128,7 +131,8 @@ class Narrator(Observer):
     def _show_bar(self, label: str, done: int, total: int, in_bytes: bool) -> None:
         if self._output.as_json or not sys.stderr.isatty():
             return
-        if self._bar is None:
+        if self._bar is None or self._bar.tasks[0].description != label:
+            self.close()
             self._bar = _start_bar(label, total, in_bytes)
         self._bar.update(self._bar.task_ids[0], completed=done)
 

@@ -110,6 +110,16 @@ def rehearse(call: Call, mock: Path | None, show_log: bool) -> None:
     call.output.result({**asdict(rehearsal), "simulated": True})
 
 
+def seal(call: Call) -> None:
+    """Optional: hash and seal your files before launch, so that `upload` only carries bytes."""
+    commitments = call.party.seal()
+    call.narrator.close()
+    for bundle, commitment in commitments.items():
+        call.output.say(f"Sealed the {bundle.words}, committed as {commitment[:16]}.")
+    call.output.say("Leave your files as they are. `collect` removes the sealed copy.")
+    call.report(commitments=commitments)
+
+
 def attest(call: Call) -> None:
     """Step 2: make the enclave prove what it is."""
     call.party.attest()
@@ -232,7 +242,7 @@ def _conclude(call: Call, result: "Result", out: Path | None) -> None:
 
 
 _VERBS: list[_Step] = [
-    *(check, mock, rehearse, attest, upload, review, approve, collect, status, abort, run)
+    *(check, mock, rehearse, seal, attest, upload, review, approve, collect, status, abort, run)
 ]
 
 

@@ -20,16 +20,18 @@ from orchestrator.protocol.manifest import Approval
 from orchestrator.protocol.plan import Plan
 from orchestrator.protocol.roles import Bundle, Role
 from orchestrator.review.program import ShownProgram
-from orchestrator.session import attesting, collecting, rehearsing, uploading
+from orchestrator.session import attesting, collecting, rehearsing
 from orchestrator.session.approvals import ApprovalBook
 from orchestrator.session.collecting import Result
 from orchestrator.session.connection import Connection, fetch_certificate, instance_of, retrying
 from orchestrator.session.inputs import GivenInputs, Inputs
 from orchestrator.session.rehearsing import Rehearsal
 from orchestrator.session.reviewing import Review, Reviewer
+from orchestrator.session.sealed_copy import discard_copies
 from orchestrator.session.showing import shown_facts
 from orchestrator.session.sources import Source
 from orchestrator.session.status import Status, status_of
+from orchestrator.session.uploading import Outgoing
 from orchestrator.session.workspace import Attested, Checked, Rehearsed, Reviewed, Sealed, Workspace
 
 if TYPE_CHECKING:
@@ -50,6 +52,7 @@ class Observer:
 
     def checked(self, facts: dict[str, Any]) -> None: ...
     def rehearsed(self, rehearsal: Rehearsal) -> None: ...
+    def sealing(self, bundle: Bundle, done: int, total: int) -> None: ...
     def attested(self, attestation: Attestation) -> None: ...
     def uploading(self, bundle: Bundle, done: int, total: int) -> None: ...
     def uploaded(self, bundle: Bundle, commitment: str) -> None: ...
@@ -150,6 +153,19 @@ class Party(ABC):
         self._observer.rehearsed(rehearsal)
         return rehearsal
 
+    def seal(self) -> dict[Bundle, str]:
+        """Before launch, hash and seal your files into the workspace. Returns their commitments.
+
+        `upload` then only carries bytes. The sealed copy takes as much room as the files.
+        """
+        if self._workspace.load(Reviewed) or collecting.stored_result(self._workspace, self.role):
+            problem = f"the workspace {self._workspace.folder} is past its uploads"
+            advice = "`upload` seals as it sends. For a new plan, use a new --workspace."
+            raise Refused("out_of_order", problem, advice)
+        commitments = {each.bundle: each.seal(self._observer.sealing) for each in self._outgoing()}
+        self._inputs.remember()
+        return commitments
+
     def attest(self) -> Attestation:
         """Step 2: make the enclave prove what it is, and pin its certificate."""
         inputs, policy = self._inputs, self.plan.attestation
@@ -169,16 +185,18 @@ class Party(ABC):
     def upload(self) -> dict[Bundle, str]:
         """Step 3 or 4: seal and send your asset and your program. Returns their commitments."""
         transcript = self._attested().exchange.transcript
-        self._check_once()
-        commitments = {}
+        outgoing, observer, commitments = self._outgoing(), self._observer, {}
         with self._connect() as connection:
-            for source in self._inputs.sources():
-                salt = self._inputs.salt() if source.bundle is self.role.asset else None
-                commitments[source.bundle] = uploading.upload(
-                    connection, transcript, self._workspace, source, salt, self._observer.uploading
-                )
-                self._observer.uploaded(source.bundle, commitments[source.bundle])
+            for each in outgoing:
+                commitments[each.bundle] = each.upload(connection, transcript, observer.uploading)
+                observer.uploaded(each.bundle, commitments[each.bundle])
         return commitments
+
+    def _outgoing(self) -> list[Outgoing]:
+        self._check_once()
+        salts = {self.role.asset: self._inputs.salt()}
+        sources = self._inputs.sources()
+        return [Outgoing(self._workspace, each, salts.get(each.bundle)) for each in sources]
 
     def review_ahead(self, program: PathLike, *, since: str | None = None) -> ShownProgram:
         """Before launch, read the copy of its program that the other party has sent you."""
@@ -242,6 +260,7 @@ class Party(ABC):
         with contextlib.suppress(BlindevalError), self._connect() as connection:
             body = hashlib.sha256(result.receipt.read_bytes()).digest()
             connection.call("Acknowledge", body, pb.State)
+        discard_copies(self._workspace)
         self._counter.record_ending(result)
         from orchestrator.cases.at_collection import follow_up
 

@@ -60,6 +60,7 @@ class Outgoing:
 
     def __init__(self, workspace: Workspace, source: Source, salt: str | None) -> None:
         self._workspace = workspace
+        self.bundle = source.bundle
         self._source = source
         self._record = record = _record_for(workspace, source, salt)
         self._copy = SealedCopy(workspace, source, record.upload_id)
@@ -70,13 +71,14 @@ class Outgoing:
 
     def seal(self, progress: Progress) -> str:
         """Needs no enclave. Returns the bundle's commitment."""
+        self._replace_record()
         index = self._record.index
         if index is None or not self._copy.exists():
             reading = Reading(self._source, progress)
             pieces = reading.pieces([0] * len(self._source.files))
             self._copy.write(piece.seal(self._cipher) for piece in pieces)
             index = self._keep_index(reading)
-        return index.commitment(self._source.bundle)
+        return index.commitment(self.bundle)
 
     def upload(self, connection: Connection, transcript: Transcript, progress: Progress) -> str:
         """Returns the bundle's commitment."""
@@ -84,6 +86,8 @@ class Outgoing:
 
     def _upload(self, connection: Connection, transcript: Transcript, progress: Progress) -> str:
         held = connection.call_once("BeginUpload", self._opening(transcript), pb.UploadProgress)
+        # Only now: once it is too late to upload, the old record opens a receipt's commitment.
+        self._replace_record()
         index = self._record.index
         if not (index and (held.finished or self._sent_copy(connection, held.received, progress))):
             reading = Reading(self._source, progress)
@@ -93,10 +97,15 @@ class Outgoing:
         sealed_index = self._cipher.seal_index(index.encode())
         closing = pb.UploadClosing(name=self._name, sealed_index=sealed_index)
         connection.call_once("FinishUpload", closing, pb.State)
-        return index.commitment(self._source.bundle)
+        return index.commitment(self.bundle)
+
+    def _replace_record(self) -> None:
+        if self._workspace.load(Sealed, self.bundle) != self._record:
+            self._workspace.save(self._record, self.bundle)
+            discard_copies(self._workspace, self.bundle)
 
     def _opening(self, transcript: Transcript) -> pb.UploadOpening:
-        context = data_key_context(transcript.digest, self._source.bundle, self._name.id)
+        context = data_key_context(transcript.digest, self.bundle, self._name.id)
         return pb.UploadOpening(
             name=self._name,
             wrapped_key=seal_to(bytes.fromhex(transcript.exchange_key), self._cipher.key, context),
@@ -112,7 +121,7 @@ class Outgoing:
         except (DamagedCopy, Refused) as error:
             if isinstance(error, Refused) and error.reason != "bad_seal":
                 raise
-            discard_copies(self._workspace, self._source.bundle)
+            discard_copies(self._workspace, self.bundle)
             return False
         return True
 
@@ -129,7 +138,7 @@ class Outgoing:
     def _keep_index(self, reading: Reading) -> Index:
         index = reading.index(self._record.salt)
         self._record = self._record.model_copy(update={"index": index})
-        self._workspace.save(self._record, self._source.bundle)
+        self._workspace.save(self._record, self.bundle)
         return index
 
 
@@ -138,23 +147,9 @@ def _record_for(workspace: Workspace, source: Source, salt: str | None) -> Seale
     record = workspace.load(Sealed, source.bundle)
     if record and record.fingerprint == source.fingerprint and salt in (None, record.salt):
         return record
-    record = Sealed(
+    return Sealed(
         fingerprint=source.fingerprint,
         upload_id=secrets.token_hex(UPLOAD_ID_BYTES),
         data_key=secrets.token_hex(DATA_KEY_BYTES),
         salt=salt or (record.salt if record else secrets.token_hex(32)),
     )
-    workspace.save(record, source.bundle)
-    discard_copies(workspace, source.bundle)
-    return record
-
-
-def upload(
-    connection: Connection,
-    transcript: Transcript,
-    workspace: Workspace,
-    source: Source,
-    salt: str | None,
-    progress: Progress,
-) -> str:
-    return Outgoing(workspace, source, salt).upload(connection, transcript, progress)
