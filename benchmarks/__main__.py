@@ -18,6 +18,8 @@ BENCHMARKS = [
     "startup",
     "demo",
     "upload",
+    "memory",
+    "prompts",
     "containment",
     "ledger",
 ]

@@ -1,4 +1,4 @@
-"""Skipped without an NVIDIA GPU. The enclave is still the simulator, and the GPU an ordinary one."""
+"""Skipped without an NVIDIA GPU. The enclave is the simulator, and the GPU an ordinary one."""
 
 import os
 from pathlib import Path

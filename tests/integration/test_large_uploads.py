@@ -15,6 +15,7 @@ from orchestrator import Observer
 from orchestrator.protocol.limits import MIB
 from orchestrator.protocol.sealing import UploadCipher
 from orchestrator.session.connection import Connection
+from orchestrator.session.sealed_copy import SealedCopy
 from tests.support import TINY, cli, command_line, refusal
 
 PADDING = hashlib.shake_128(b"padding").digest(50 * MIB + 7)
@@ -66,13 +67,15 @@ def test_an_upload_of_the_sealed_copy_resumes(world):
     class Interrupter(Observer):
         def uploading(self, bundle, done, total):
             if done > 20 * MIB:
-                raise TimeoutError
+                raise RuntimeError
 
     world.party("owner").seal()
     world.through("attest")
-    with pytest.raises(TimeoutError):
+    with pytest.raises(RuntimeError):
         world.party("owner", observer=Interrupter()).upload()
-    world.owner.upload()
+    with spy(SealedCopy, "segments") as resumed:
+        world.owner.upload()
+    assert sum(resumed.call_args_list[0].args[1]) >= 20 * MIB
     assert len(copies(world)) == 2
     assert stored_padding(world) == PADDING
 

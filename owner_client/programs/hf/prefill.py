@@ -1,7 +1,6 @@
 """Reads prompts with little waste: their common start once, and the rest in groups of a length."""
 
-import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -14,14 +13,19 @@ _GROUP_TOKENS = {"cpu": 1024, "cuda": 16_384}
 _SHORTEST_SHARED_START = 8
 
 
+def _shared_start(rows: list[list[int]]) -> int:
+    """Each row keeps its last token, which has to be run for its logits."""
+    first, last, limit = min(rows), max(rows), min(map(len, rows)) - 1
+    length = next((n for n in range(limit) if first[n] != last[n]), limit)
+    return length if len(rows) > 1 and length >= _SHORTEST_SHARED_START else 0
+
+
 def prefill(forward: Forward, rows: list[list[int]]) -> Iterator[tuple[torch.Tensor, Any]]:
     """The next token's logits and the cache, for one run of `rows` after another.
 
     The rows come longest first, and the network's cache must be a plain one.
     """
-    # Each row keeps its last token, which has to be run for its logits.
-    common: Sequence[int] = os.path.commonprefix([row[:-1] for row in rows])
-    shared = len(common) if len(rows) > 1 and len(common) >= _SHORTEST_SHARED_START else 0
+    shared = _shared_start(rows)
     start = forward.step(*forward.pad([rows[0][:shared]]), None)[1] if shared else None
     while rows:
         width = len(rows[0])

@@ -1,0 +1,46 @@
+"""Many prompts on a model that does nothing, so that all the time is blindeval's own."""
+
+import json
+import time
+from collections.abc import Iterator
+from functools import partial
+
+from benchmarks.harness import Bench, Row, require
+from benchmarks.stage import Stage
+from orchestrator.protocol.roles import Role
+
+_FEW, _MANY = 12_000, 120_000
+_IDLE_MODEL = """
+class load:
+    def __init__(self, weights_dir): pass
+    def generate(self, requests): return ["even"] * len(requests)
+"""
+
+
+def _seconds(bench: Bench, count: int) -> float:
+    with bench.folder() as folder:
+        prompts, code = folder / "prompts.jsonl", folder / "model.py"
+        weights = folder / "weights.bin"
+        weights.touch()
+        code.write_text(_IDLE_MODEL)
+        with prompts.open("w") as file:
+            for number in range(count):
+                question = f"Is {number} odd or even? Answer in a word."
+                row = {"prompt": question, "answer": "odd" if number % 2 else "even"}
+                print(json.dumps(row), file=file)
+        stage = Stage(folder, "--model-code=own", f"--eval-setting=max_items={_MANY}")
+        stage.bring(Role.OWNER, weights, code)
+        stage.bring(Role.EVALUATOR, prompts)
+        started = time.perf_counter()
+        metrics = stage.launch_to_verified_receipt()
+        elapsed = time.perf_counter() - started
+    require((metrics["items"], metrics["accuracy"]) == (count, 0.5), "every prompt to be scored")
+    return elapsed
+
+
+def measure(bench: Bench) -> Iterator[Row]:
+    counts = bench.scaled(_MANY), bench.scaled(_FEW)
+    many, few = bench.in_turn({f"{n:,} prompts": partial(_seconds, bench, n) for n in counts})
+    yield Row("A model that does nothing, launch to verified receipt", "s", many, few, at_most=11)
+    rate = many.converted(lambda seconds: counts[0] / seconds)
+    yield Row("The same", "prompts/s", rate, at_least=10_000)

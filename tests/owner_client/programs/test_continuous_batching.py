@@ -1,0 +1,75 @@
+import random
+
+import pytest
+
+from orchestrator.protocol.program import GenerateRequest
+from owner_client.programs.hf import prefill
+from owner_client.programs.hf.forward import Forward
+
+START = "A start that every prompt shares. "
+
+
+def requests(count, start=START):
+    dice = random.Random(count)
+    texts = [start + "".join(dice.choices("ab c", k=dice.randint(1, 60))) for _ in range(count)]
+    texts[:2] = [start + "a"] * 2  # the same prompt twice, and hardly longer than the start
+    return [GenerateRequest(text=text, max_new_tokens=dice.randint(1, 45)) for text in texts]
+
+
+@pytest.fixture
+def passes(monkeypatch):
+    """The rows and the new columns of each pass through the network."""
+    seen, step = [], Forward.step
+
+    def noting(self, ids, mask, cache, new=1):
+        seen.append((len(ids), ids.shape[1] if cache is None else new))
+        return step(self, ids, mask, cache, new)
+
+    monkeypatch.setattr(Forward, "step", noting)
+    return seen
+
+
+@pytest.mark.parametrize("start", [START, ""])
+@pytest.mark.parametrize("architecture", ["llama", "gpt2", "mixtral"])
+def test_rows_that_come_and_go_get_their_own_replies(
+    saved, load, monkeypatch, caplog, architecture, start
+):
+    folder, asked = saved(architecture)[0], requests(20, start)
+    monkeypatch.setitem(prefill._GROUP_TOKENS, "cpu", 150)
+    engine = load(folder, batch_size=8)
+    assert engine._forward.has_plain_cache()
+    assert engine.generate(asked) == load(folder, batch_size=1).generate(asked)
+    assert "failed" not in caplog.text  # or fixed batches would have given the replies
+
+
+@pytest.mark.parametrize("architecture", ["mistral", "mamba"])
+def test_a_window_or_a_recurrent_state_is_never_cut(saved, load, architecture):
+    assert not load(saved(architecture)[0])._forward.has_plain_cache()
+
+
+def test_it_takes_fewer_passes_and_tokens_than_fixed_batches(llama, load, passes, monkeypatch):
+    engine, asked, costs = load(llama[0], batch_size=8), requests(40), []
+    for plain in (True, False):
+        monkeypatch.setattr(Forward, "has_plain_cache", lambda _, plain=plain: plain)
+        passes.clear()
+        engine.generate(asked)
+        assert max(rows for rows, _ in passes) == 8
+        costs.append((len(passes), sum(rows * columns for rows, columns in passes)))
+    (continuous_passes, continuous_tokens), (fixed_passes, fixed_tokens) = costs
+    assert continuous_passes < fixed_passes
+    assert continuous_tokens < fixed_tokens - 10 * len(START)
+
+
+def test_a_failure_half_way_loses_no_reply(llama, load, monkeypatch):
+    engine, asked = load(llama[0], batch_size=8), requests(20)
+    expected, step, calls = engine.generate(asked), Forward.step, []
+
+    def failing_once(*arguments):
+        calls.append(None)
+        if len(calls) == 30:
+            raise MemoryError
+        return step(*arguments)
+
+    monkeypatch.setattr(Forward, "step", failing_once)
+    assert engine.generate(asked) == expected
+    assert len(calls) > 30
