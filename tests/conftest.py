@@ -6,6 +6,8 @@ from tests.support import ROOT, World
 
 # Child processes must run the source under test, whichever checkout is installed.
 os.environ["PYTHONPATH"] = str(ROOT)
+# Test processes share the cores, and torch's threads would spin while they wait.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 
 
 @pytest.fixture
