@@ -38,4 +38,4 @@ def test_a_gamed_grader_ends_in_a_held_result_a_quarantine_and_a_refused_rerun(t
 
     assert "Error [artefact_quarantined]" in played.stdout.split("\n== ")[-1]
     counts = cli("blindeval", "ledger", "list", "--key", out / "evaluator.key", "--json")
-    assert [count["attempts"] for count in json.loads(counts.stdout)["counts"]] == [1]
+    assert [count["spent"]["attempts"] for count in json.loads(counts.stdout)["counts"]] == [1]
