@@ -118,7 +118,8 @@ def names_of(entry: Entry) -> list[str]:
     """What the store indexes an entry under, within its kind."""
     match entry:
         case Attempt():
-            return [f"series {entry.series}", entry.terms.plan_digest]
+            scored = f"scored {entry.series} {entry.scorer}"
+            return [f"series {entry.series}", scored, entry.terms.plan_digest]
         case Ended():
             return [entry.plan_digest]
         case Filed(signed=SignedEvent(event=event)):

@@ -34,13 +34,14 @@ def export_bytes(store: Store, key: Ed25519PrivateKey, series: Collection[str]) 
         checkpoint = store.sign_checkpoint(key, store.checkpoint.size)
     shown = set(series)
     for each in series:
-        shown.update(attempt.scorer for _, attempt in store.find(Attempt, f"series {each}"))
+        shown.update(name.split()[-1] for name in store.names(Attempt, f"scored {each} "))
     lines = [Heading(format="blindeval-ledger", version=1, checkpoint=checkpoint).encode()]
     for topics, entry in store.rows(checkpoint.size):
+        listed = ",".join(f'"{topic}"' for topic in topics).encode()
         if shown.isdisjoint(topics):
-            lines.append(canonical_json({"seal": seal_of(entry).hex(), "topics": topics}))
+            lines.append(b'{"seal":"%b","topics":[%b]}' % (seal_of(entry).hex().encode(), listed))
         else:
-            lines.append(b'{"entry":%b,"topics":%b}' % (entry, canonical_json(topics)))
+            lines.append(b'{"entry":%b,"topics":[%b]}' % (entry, listed))
     return b"\n".join(lines) + b"\n"
 
 

@@ -37,7 +37,7 @@ class History:
     def __init__(self, checkpoint: Checkpoint, leaves: Iterable[Leaf]) -> None:
         checkpoint.verify()
         self.checkpoint = checkpoint
-        self._entries: dict[int, bytes] = {}
+        self._entries: dict[int, tuple[list[str], bytes]] = {}
         self._topics: dict[str, list[int]] = defaultdict(list)
         self._hashes: list[bytes] = []
         for position, leaf in enumerate(leaves):
@@ -45,7 +45,7 @@ class History:
             for topic in leaf.topics:
                 self._topics[topic].append(position)
             if leaf.entry is not None:
-                self._entries[position] = leaf.entry
+                self._entries[position] = leaf.topics, leaf.entry
         self.nodes = tree.nodes_over(self._hashes)
         size, advice = len(self._hashes), "Get a fresh copy from the ledger's keeper."
         if size < checkpoint.size:
@@ -130,7 +130,7 @@ class History:
         return [case for series in self.disclosed_series() for case in series.cases]
 
     def attempt_under(self, plan_digest: str) -> tuple[int, Attempt] | None:
-        for position, data in reversed(self._entries.items()):
+        for position, (_, data) in reversed(self._entries.items()):
             entry = self._entry(position) if plan_digest.encode() in data else None
             if isinstance(entry, Attempt) and entry.terms.plan_digest == plan_digest:
                 return position, entry
@@ -140,8 +140,8 @@ class History:
         return all(position in self._entries for position in self._topics.get(topic, []))
 
     def _entry(self, position: int) -> Entry:
-        entry = decode_entry(self._entries[position])
-        if entry.leaf != self._hashes[position]:
+        topics, data = self._entries[position]
+        if list((entry := decode_entry(data)).topics) != topics:
             raise Refused("ledger_miscounted", "an entry is filed under the wrong topic", _DISTRUST)
         return entry
 

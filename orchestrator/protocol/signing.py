@@ -1,5 +1,6 @@
 """A party's Ed25519 key, and the requests that it signs."""
 
+import functools
 from typing import Annotated
 
 from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
@@ -30,7 +31,12 @@ def parse_public_key(text: str) -> Ed25519PublicKey:
     return key
 
 
-PublicKeyText = Annotated[str, AfterValidator(lambda text: public_key_text(parse_public_key(text)))]
+@functools.lru_cache(maxsize=64)  # A ledger repeats a few keys in every entry.
+def _as_in_plans(text: str) -> str:
+    return public_key_text(parse_public_key(text))
+
+
+PublicKeyText = Annotated[str, AfterValidator(_as_in_plans)]
 
 
 def require_signature(key: Ed25519PublicKey, signature: bytes, message: bytes, what: str) -> None:

@@ -145,7 +145,7 @@ def test_each_event_needs_its_own_signer(desk):
     for kind, wrong, fields in [
         (ev.ScorerHeld, "owner", {}),
         (ev.Suspended, "owner", {"role": Role.EVALUATOR}),
-        (ev.Contained, "owner", {}),
+        (ev.Contained, "owner", {"receipt": random_hex()}),
         (ev.Rescored, "evaluator", rescore),
         (ev.Noted, "rival", {"note": ""}),
     ]:

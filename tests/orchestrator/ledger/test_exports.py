@@ -138,3 +138,10 @@ def test_another_kind_of_file_is_named(desk):
             read_export(path)
     with refusal("newer_format"):
         parse_export('{"format": "blindeval-ledger", "version": 2}', "it")
+
+
+def test_an_entry_under_another_counts_topic_is_refused(desk):
+    run, rivals = desk.run(), desk.run(plan=desk.plan("rival"))
+    misfiled = (run.counted.attempt.topics, rivals.counted.attempt.encode())
+    with refusal("ledger_miscounted", "wrong topic"):
+        standing_of(signed_again(desk, lambda rows: [*rows, misfiled]), run, desk.now)
