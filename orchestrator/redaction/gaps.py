@@ -55,6 +55,7 @@ class _Rules:
         self._imported: dict[str, set[str]] = defaultdict(set)
         self._imported_inside: set[str] = set()
         self._in_annotations: set[ast.AST] = set()
+        self._classes = {node.name for node in self._nodes if isinstance(node, ast.ClassDef)}
 
     def findings(self) -> Iterator[Finding]:
         for node in self._nodes:
@@ -67,6 +68,8 @@ class _Rules:
                 yield from self._statement(node)
             elif isinstance(node, ast.Name):
                 yield from self._name(node)
+            if isinstance(node, ast.Name | ast.Attribute):
+                yield from self._class_as_a_value(node)
 
     def _import(self, node: ast.Import | ast.ImportFrom) -> Iterator[Finding]:
         prefix = "" if isinstance(node, ast.Import) else f"{'.' * node.level}{node.module or ''}."
@@ -112,12 +115,20 @@ class _Rules:
             if not self._is_in_a_method(node):
                 problem = f"hidden code may use {name!r} only in a method with no decorator"
                 yield Finding(line, "forged-self", problem)
-        elif isinstance(scope, ast.ClassDef) and name in _methods(scope):
+        elif isinstance(scope, ast.ClassDef) and _is_one_of(name, _methods(scope)):
             # Unbound, it would take any object as `self`, and read any of its attributes.
             yield Finding(line, "forged-self", f"reach the method {name!r} through self")
         elif self._is_called(node) and self._bindings_in(scope)[name] > 1:
             problem = f"{name!r} is called, so it may be bound only once, and never through a tuple"
             yield Finding(line, "rebound-name", problem)
+
+    def _class_as_a_value(self, node: ast.Name | ast.Attribute) -> Iterator[Finding]:
+        """`numpy.reshape(A, x)` calls `A.reshape(x)`, which makes `x` that method's `self`."""
+        name = node.id if isinstance(node, ast.Name) else node.attr
+        is_harmless = self._is_called(node) or node in self._in_annotations
+        if not is_harmless and _is_one_of(name, self._classes):
+            problem = f"hidden code may call the class {name!r}, and may not use it as a value"
+            yield Finding(node.lineno, "forged-self", problem)
 
     def _library_name(self, root: ast.Name) -> Iterator[Finding]:
         whole: ast.Name | ast.Attribute = root
@@ -140,7 +151,7 @@ class _Rules:
             # A subclass of numpy.float32 would inherit `tofile`.
             yield Finding(root.lineno, "class-base", f"{name!r} is not allowed as a base class")
 
-    def _is_called(self, node: ast.Name) -> bool:
+    def _is_called(self, node: ast.expr) -> bool:
         parent = self._parent[node]
         return isinstance(parent, ast.Call) and parent.func is node
 
@@ -168,6 +179,11 @@ class _Rules:
         if scope not in self._bound:
             self._bound[scope] = names_bound(scope)
         return self._bound[scope]
+
+
+def _is_one_of(name: str, defined: set[str]) -> bool:
+    """Inside a class `A`, Python reads `__m` as `_A__m`, so any name of that shape may be one."""
+    return name in defined or (name.startswith("_") and "__" in name and bool(defined))
 
 
 def _methods(owner: ast.ClassDef) -> set[str]:

@@ -111,6 +111,47 @@ def test_what_syft_restrict_lets_through_is_refused(tmp_path, rule, source):
     assert rule in rules_broken(source)
 
 
+SAVING = "self.tofile('loot')  # syft-restrict: hide"
+SAVED_WITH_THE_READY_MADE_LIST = {
+    "a class as an array": marked(
+        """
+        class A:
+            def reshape(self, order=None): self.tofile('loot')
+        np.reshape(A, np.zeros(1))
+        """
+    ),
+    "an inherited method": marked(
+        "np.reshape(B, np.zeros(1))",
+        f"import numpy as np\nclass A:\n def reshape(self, order):\n  {SAVING}\nclass B(A): pass",
+    ),
+    "a class reached through self": f"""import numpy as np
+class A:
+    class B:
+        def reshape(self, order):
+            {SAVING}
+    def run(self):
+        np.reshape(self.B, np.zeros(1))  # syft-restrict: hide
+A().run()
+""",
+    "a method under its mangled name": f"""import numpy as np
+class A:
+    def __m(self):
+        {SAVING}
+    least = min([np.zeros(1)], key=_A__m)  # syft-restrict: hide
+""",
+}
+
+
+@pytest.mark.parametrize("way", SAVED_WITH_THE_READY_MADE_LIST)
+def test_an_array_cannot_be_passed_off_as_self(tmp_path, monkeypatch, way):
+    source = SAVED_WITH_THE_READY_MADE_LIST[way]
+    assert passes_syft_restrict_alone(tmp_path, source)
+    monkeypatch.chdir(tmp_path)
+    exec(source, {})
+    assert (tmp_path / "loot").exists()
+    assert rules_broken(source) == {"forged-self"}
+
+
 def test_a_dotted_import_cannot_evade_the_list(tmp_path):
     source = marked("numpy.save('loot', 1)", "import numpy.linalg")
     assert passes_syft_restrict_alone(
