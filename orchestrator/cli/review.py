@@ -11,6 +11,9 @@ from orchestrator.review.program import ShownProgram
 _FILES_LISTED = 50
 _LINES_UNASKED = 2000
 _TAB = 8
+_ON_OTHER_TERMS = (
+    "but not with hidden lines by this author under this allow-list. `review --full` prints it."
+)
 
 
 def listing(program: ShownProgram) -> Iterator[tuple[str, str | None]]:
@@ -41,8 +44,10 @@ def listing(program: ShownProgram) -> Iterator[tuple[str, str | None]]:
         if program.changes:
             count, which = len(program.changes), baseline.digest[:16]
             yield f"{count:,} file(s) differ from version {which}, approved on {day}.", "yellow"
-        else:
+        elif program.approved_before:
             yield f"What is shown is the very version that you approved on {day}.", "green"
+        else:
+            yield f"Warning: you approved this text on {day}, {_ON_OTHER_TERMS}", "yellow"
     for line in program.assurances:
         yield line, None
 

@@ -10,6 +10,7 @@ from orchestrator.files import write_file
 from orchestrator.protocol.encoding import Clock, Document, canonical_json, digest
 from orchestrator.protocol.errors import BadInput, Refused
 from orchestrator.protocol.index import IndexedFile
+from orchestrator.protocol.redaction import AllowList
 from orchestrator.protocol.roles import Bundle
 from orchestrator.review.files import LARGEST_READ, ShownFile
 
@@ -20,15 +21,28 @@ def program_digest(files: Sequence[IndexedFile]) -> str:
 
 
 class Version(Document):
+    """`allow` is what its hidden lines could use, and None if it hid nothing."""
+
     version: Literal[1] = 1
     bundle: Bundle
     author: str
     clock: Clock
     files: tuple[IndexedFile, ...]
+    allow: AllowList | None
 
     @property
     def digest(self) -> str:
         return program_digest(self.files)
+
+    def vouches_for(self, author: str, allow: AllowList | None) -> bool:
+        """For the same text. To approve hidden lines is to trust one author with one allow-list."""
+        if allow is None or self.allow is None:
+            return allow is self.allow
+        return (
+            author == self.author
+            and set(allow.functions) <= set(self.allow.functions)
+            and set(allow.operators) <= set(self.allow.operators)
+        )
 
 
 class ProgramBook:

@@ -51,7 +51,12 @@ class ShownProgram:
 
     @property
     def approved_before(self) -> bool:
-        return any(version.digest == self.digest for version in self._versions)
+        author = self.plan.party(self.author).public_key
+        allow = self.plan.program(self.author).allow if self.is_redacted else None
+        return any(
+            version.digest == self.digest and version.vouches_for(author, allow)
+            for version in self._versions
+        )
 
     @cached_property
     def baseline(self) -> Version | None:

@@ -161,11 +161,13 @@ class Reviewer:
         return ShownProgram(self._inputs.plan, self._author, files, folder, checker, book, baseline)
 
     def _record(self, shown: Shown) -> None:
+        program = self._inputs.plan.program(self._author)
         version = Version(
             bundle=self._author.program,
             author=self._inputs.plan.party(self._author).public_key,
             clock=int(time.time()),
             files=shown.files,
+            allow=program.allow if program.shown == "redacted" else None,
         )
         self._book.record(version, _places(shown, self._folder_of(shown)))
 

@@ -6,10 +6,13 @@ import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from orchestrator.protocol.plan import STOCK
+from orchestrator.protocol.roles import Role
+from orchestrator.protocol.signing import public_key_text
 from orchestrator.review.names import safe_paths
 from orchestrator.review.stock import stock_files
 from tests.support import ROOT, cli, refusal
@@ -108,6 +111,26 @@ def test_only_the_difference_is_shown_across_plans_and_workspaces(world):
     assert "+step_20" not in review(world)
     assert "+step_20" in review(world, "--since", first.digest[:8])
     review(world, "--since", "zz", code=2)
+
+
+def test_hidden_lines_are_known_only_from_their_author_and_within_their_allow_list(new_world):
+    allow = {"functions": ["math.cos", "math.tanh"], "operators": ["arithmetic"]}
+    world = new_world(programs={"evaluation": {"shown": "redacted", "allow": allow}})
+    copy = sent(world, **{"evaluate.py": "■■■■■■■■\n"})
+    world.owner.review_ahead(copy)
+    world.owner.approve_ahead()
+    agreed, author = world.plan_file.read_text(), world.plan.party(Role.EVALUATOR).public_key
+    stranger = public_key_text(Ed25519PrivateKey.generate().public_key())
+    for old, new, is_known in [
+        ("math.cos", "math.tanh", True),
+        ("math.cos", "numpy.save", False),
+        ('"arithmetic"', '"indexing"', False),
+        (author, stranger, False),
+    ]:
+        assert old in agreed
+        world.plan_file.write_text(agreed.replace(old, new))
+        assert world.party("owner").review_ahead(copy).approved_before is is_known, new
+    assert "but not with hidden lines by this author" in review(world)
 
 
 def test_a_damaged_record_hides_nothing(world):
