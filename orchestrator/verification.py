@@ -14,10 +14,12 @@ from orchestrator.planfile import read_plan
 from orchestrator.protocol import limits
 from orchestrator.protocol.alerts import RUN_ALERTS, SignedAlert
 from orchestrator.protocol.errors import BadInput, Refused
+from orchestrator.protocol.manifest import Manifest
 from orchestrator.protocol.plan import Plan
 from orchestrator.protocol.receipt import Receipt, open_receipt
 from orchestrator.protocol.roles import POSSIBLE_WITHOUT_A_RUN, Outcome, Role
 from orchestrator.protocol.view import View
+from orchestrator.redaction.allow_lists import beyond_ready_made
 from orchestrator.viewfile import open_view
 
 if TYPE_CHECKING:
@@ -129,6 +131,9 @@ def verify_envelope(
             found.append(_attested(receipt, role, allow_simulated))
     with check("manifest") as found:
         found.append(_manifest(receipt))
+    if receipt.manifest and receipt.manifest.redactions:
+        with check("redaction") as found:
+            found.append(_redactions(receipt.plan, receipt.manifest))
     for role in Role:
         with check(f"{role}'s approval") as found:
             found.append(_approved(receipt, role))
@@ -219,6 +224,20 @@ def _manifest(receipt: Receipt) -> str:
     receipt.manifest.require_for(receipt.plan, receipt.instance_key)
     bundles = ", ".join(bundle.words for bundle in receipt.manifest.commitments)
     return f"{receipt.manifest.digest} commits to {bundles}"
+
+
+def _redactions(plan: Plan, manifest: Manifest) -> str:
+    found = []
+    for role in Role:
+        if redaction := manifest.redactions.get(role.program):
+            allow = plan.program(role).allow
+            unvetted = ", ".join(beyond_ready_made(allow))
+            found.append(
+                f"the {role.other} was shown the {role.program.words} with lines hidden, which "
+                f"passed {redaction.checker} for {len(allow.functions):,} listed functions"
+                + (f" (on no ready-made list: {unvetted})" if unvetted else "")
+            )
+    return "; ".join([*found, "what hidden lines compute is not proved"])
 
 
 def _approved(receipt: Receipt, role: Role) -> str:

@@ -99,6 +99,14 @@ def test_both_approvals_cover_the_verdict_and_the_copy(evaluated):
         unchecked.require_for(evaluated.plan, manifest.instance_key)
 
 
+def test_verify_and_report_say_that_lines_were_hidden(evaluated):
+    words = [evaluated.result.receipt, "--plan", evaluated.plan_file, "--allow-simulated"]
+    cli("blindeval", "report", *words, "--out", page := evaluated.folder / "report.html")
+    for text in (cli("blindeval", "verify", *words).stdout, page.read_text()):
+        assert "model program with lines hidden, which passed syft-restrict 0.1.0" in text
+        assert "(on no ready-made list: math.tanh)" in text
+
+
 def test_check_finds_a_hidden_save_at_home(world):
     assert world.owner.check()["hidden_names_in_visible_text"] == ["LEVEL"]
     world.use_programs(model=LEAKY)
