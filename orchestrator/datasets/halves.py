@@ -3,7 +3,7 @@
 import filecmp
 import shutil
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -44,12 +44,14 @@ class Dataset:
         files = {path.name: path for path in described} | dict(self.mock_files)
         return {(inside / name).as_posix(): path for name, path in files.items()}
 
-    def require_mock_differs(self, secret: Path) -> None:
-        """A small file, such as a configuration, may be in both halves. The largest may not."""
-        for name, path in self.mock_files.items():
-            if filecmp.cmp(path, secret, shallow=False):
-                problem = f"the mock half of {self.address} holds a private file, as {name}"
-                raise BadInput("secret_in_mock", problem, "Make the dataset with a real mock.")
+
+def require_mock_differs(address: Address, mock: Iterable[Path], private: Iterable[Path]) -> None:
+    """A small file, such as a configuration, may be in both halves. The largest may not."""
+    secret = max(private, key=lambda path: path.stat().st_size)
+    for path in mock:
+        if filecmp.cmp(path, secret, shallow=False):
+            problem = f"the mock half of {address} holds a private file, as {path.name}"
+            raise BadInput("secret_in_mock", problem, "Make the dataset with a real mock.")
 
 
 def open_dataset(address: Address) -> Dataset:
@@ -84,12 +86,17 @@ def create_dataset(address: Address, mock: Path, private: Mapping[str, Path]) ->
         raise BadInput("file_exists", f"{address} already exists", "Choose another name.")
     for name in _BOOKKEEPING & private.keys():
         raise BadInput("bad_file_name", f"PySyft keeps the name {name} for itself", "Rename it.")
+    require_mock_differs(address, mock.rglob("*") if mock.is_dir() else [mock], private.values())
     private_dir.mkdir(mode=0o700, parents=True)
     try:
-        with tempfile.TemporaryDirectory() as staged:
+        # Beside the private half, since without symbolic links this is a copy of the secret.
+        with tempfile.TemporaryDirectory(dir=private_dir.parent) as staged:
             for name, path in private.items():
                 Path(staged, name).parent.mkdir(parents=True, exist_ok=True)
-                Path(staged, name).symlink_to(path)
+                try:
+                    Path(staged, name).symlink_to(path)
+                except OSError:
+                    shutil.copyfile(path, Path(staged, name))
             manager.create(name=address.name, mock_path=mock, private_path=staged)
     except BaseException:
         for folder in (private_dir, address.path):

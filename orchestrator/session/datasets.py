@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 
 from orchestrator.datasets.address import Address, address_of, only_dataset_in
-from orchestrator.datasets.halves import open_dataset
+from orchestrator.datasets.halves import open_dataset, require_mock_differs
 from orchestrator.files import json_bytes
 from orchestrator.protocol.dataset import DESCRIPTION, MOCK_HALF
 from orchestrator.protocol.errors import BadInput
@@ -44,8 +44,10 @@ class DatasetAsset:
 
     def publish(self, asset: Source, interface: Path | None, out: Path | None) -> Path:
         """Writes a box that holds the mock half alone."""
-        self._dataset.require_mock_differs(max(asset.files, key=lambda file: file.size).path)
-        files = self._dataset.public_files() | ({INTERFACE_FILE: interface} if interface else {})
+        dataset = self._dataset
+        secrets = [file.path for file in asset.files]
+        require_mock_differs(dataset.address, dataset.mock_files.values(), secrets)
+        files = dataset.public_files() | ({INTERFACE_FILE: interface} if interface else {})
         folder = out or self._workspace.folder / "mock.syftbox"
         if _holds_exactly(folder, files):
             return folder
@@ -79,17 +81,36 @@ def others_mock(given: Path, workspace: Workspace) -> tuple[Path | None, Path | 
 
 
 def _linked(folder: Path, targets: Mapping[str, Path]) -> Path:
-    held = {
-        path.relative_to(folder).as_posix(): path.readlink()
-        for path in folder.rglob("*")
-        if path.is_symlink()
-    }
-    if held != targets or not folder.is_dir():
+    links = (path for path in folder.rglob("*") if path.is_symlink() or path.is_file())
+    held = {path.relative_to(folder).as_posix(): path for path in links}
+    is_current = held.keys() == targets.keys() and all(
+        _leads_to(held[name], target) for name, target in targets.items()
+    )
+    if not (is_current and folder.is_dir()):
         with replacing(folder) as draft:
             for name, target in targets.items():
                 (draft / name).parent.mkdir(parents=True, exist_ok=True)
-                (draft / name).symlink_to(target, target.is_dir())
+                _link(draft / name, target)
     return folder
+
+
+def _leads_to(link: Path, target: Path) -> bool:
+    if link.is_symlink():
+        return link.readlink() == target
+    return target.exists() and link.samefile(target)
+
+
+def _link(link: Path, target: Path) -> None:
+    """Windows lets anyone make a hard link, and few a symbolic one."""
+    try:
+        link.symlink_to(target, target.is_dir())
+    except OSError:
+        try:
+            link.hardlink_to(target.resolve())
+        except OSError as error:
+            problem = f"cannot link {target} into the workspace: {error.strerror}"
+            advice = "Put --workspace on the SyftBox's drive, or turn on Windows' Developer Mode."
+            raise BadInput("cannot_link", problem, advice) from None
 
 
 def _with_files(source: Source, extra: Mapping[str, Path]) -> Source:

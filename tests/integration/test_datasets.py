@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import pytest
 from syft_datasets.dataset_manager import SyftDatasetManager
@@ -175,6 +176,42 @@ def test_a_mock_half_that_is_the_secret_is_not_published(quiz):
     shutil.copyfile(TINY / "prompts.jsonl", quiz.dataset.mock_files[0])
     with refusal("secret_in_mock"):
         quiz.party("evaluator").mock()
+
+
+def test_the_secret_is_never_written_as_a_mock_half(world, box):
+    name = f"syft://{EMAILS['owner']}/tiny"
+    for mock in (TINY / "weights", TINY / "weights" / "model.json"):
+        with refusal("secret_in_mock"):
+            world.owner.write_dataset(name, mock)
+    assert not list(box.rglob("model.json"))
+    assert world.owner.write_dataset(name, world.write("mock.txt", "mock"))
+
+
+def test_a_dataset_needs_no_right_to_make_symbolic_links(quiz, monkeypatch):
+    def forbidden(*_):
+        raise OSError(1, "A required privilege is not held by the client")
+
+    def digest_of(prompts):
+        return quiz.party("evaluator", prompts=prompts).check()["content_digest"]
+
+    def fingerprint():
+        return quiz.party("evaluator")._fingerprint()
+
+    monkeypatch.setattr(Path, "symlink_to", forbidden)
+    with monkeypatch.context() as on_another_drive:
+        on_another_drive.setattr(Path, "hardlink_to", forbidden)
+        with refusal("cannot_link"):
+            digest_of(quiz.prompts)
+    assert digest_of(quiz.prompts) == digest_of(TINY / "prompts.jsonl")
+    assert fingerprint() == fingerprint()
+    (private,) = quiz.dataset.private_files
+    edited = quiz.write("edited.jsonl", MOCK.replace("mock", "real"))
+    expected = digest_of(edited)
+    edited.replace(private)
+    assert digest_of(quiz.prompts) == expected
+    copy = f"syft://{EMAILS['evaluator']}/copy"
+    quiz.party("evaluator").write_dataset(copy, quiz.folder / "mock")
+    assert digest_of(copy) == expected
 
 
 @pytest.mark.parametrize("how", ["url", "link", "yaml"])
