@@ -90,7 +90,7 @@ class _Rules:
         if annotation := getattr(node, "annotation", None) or getattr(node, "returns", None):
             parts = set(ast.walk(annotation))
             self._in_annotations |= parts
-            if not all(isinstance(part, _IN_AN_ANNOTATION) for part in parts):
+            if not all(map(_is_plain_in_a_type, parts)):
                 yield Finding(annotation.lineno, "active-annotation", "this is not a plain type")
 
     def _statement(self, node: ast.stmt) -> Iterator[Finding]:
@@ -179,6 +179,12 @@ class _Rules:
         if scope not in self._bound:
             self._bound[scope] = names_bound(scope)
         return self._bound[scope]
+
+
+def _is_plain_in_a_type(node: ast.AST) -> bool:
+    """Pydantic and `typing.get_type_hints` evaluate a string in an annotation."""
+    is_text = isinstance(node, ast.Constant) and isinstance(node.value, str)
+    return isinstance(node, _IN_AN_ANNOTATION) and not is_text
 
 
 def _is_one_of(name: str, defined: set[str]) -> bool:

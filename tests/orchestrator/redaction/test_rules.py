@@ -67,6 +67,11 @@ GAPS = {
     "a module as a value": ("not-allowed", marked("x = [np]")),
     "a builtin as a callback": ("banned-name", marked("min(['os'], key=help)")),
     "an annotation that runs": ("active-annotation", marked("x: min(['1'], key=exec) = 1")),
+    "an annotation that pydantic runs": (
+        "active-annotation",
+        "import pydantic\nclass Config(pydantic.BaseModel):\n"
+        "    x: \"open('loot', 'w') and int\"  # syft-restrict: hide\n",
+    ),
     "a relative import": ("not-allowed", marked("tanh(1)", "from .numpy import tanh")),
     "two imports of one name": (
         "rebound-name",
