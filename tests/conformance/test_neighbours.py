@@ -33,5 +33,5 @@ def test_knowing_the_others_real_path_and_process_does_not_help(machine, tmp_pat
             (scratch / "told").rename(scratch / "targets")
             eventually((scratch / "results").exists)
             results = json.loads((scratch / "results").read_text())
-            assert len(results) == 9
+            assert len(results) == len(NAMES) >= 9
             assert SUCCEEDED not in results.values(), results
