@@ -20,6 +20,7 @@ BENCHMARKS = [
     "upload",
     "memory",
     "prompts",
+    "model",
     "containment",
     "ledger",
 ]

@@ -1,0 +1,89 @@
+"""SmolLM2 on GSM8K, beside the same code in a plain process and beside lm-evaluation-harness."""
+
+import itertools
+import json
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from benchmarks.harness import Bench, Row, Samples, note, require
+from benchmarks.stage import ROOT, Stage
+from orchestrator import read_plan
+from orchestrator.demo.cast import cast
+from orchestrator.protocol.roles import Role
+
+_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+_ROWS, _NEW_TOKENS = 200, 128
+_BATCH_SIZES = (64, 32, 128)
+
+
+class _Contest:
+    """Each contender's time is that of whole commands, from their start to their exit."""
+
+    def __init__(self, bench: Bench, folder: Path, prompts: Path) -> None:
+        self._bench, self._folder, self._prompts = bench, folder, prompts
+        self._weights = cast(_MODEL, None, None, None)[Role.OWNER].asset
+        self._contexts: list[str] = []
+        self._accuracy = -1.0
+        self._replies: list[str] = []
+        self._batch_sizes = itertools.cycle(_BATCH_SIZES)
+
+    def enclave(self) -> float:
+        with self._bench.folder() as folder:
+            stage = Stage(folder, f"--max-new-tokens={_NEW_TOKENS}")
+            stage.bring(Role.OWNER, self._weights)
+            stage.bring(Role.EVALUATOR, self._prompts)
+            plan = read_plan(stage.plan)
+            self._contexts = [plan.program_context(role).to_json() for role in Role]
+            started = time.perf_counter()
+            self._accuracy = stage.launch_to_verified_receipt()["accuracy"]
+            return time.perf_counter() - started
+
+    def plain(self) -> float:
+        elapsed, printed = self._run("plain_process", *self._contexts, self._weights, self._prompts)
+        require(abs(printed["accuracy"] - self._accuracy) < 0.001, "the enclave's score")
+        self._replies = printed["replies"]
+        return elapsed
+
+    def harness(self) -> float:
+        size = next(self._batch_sizes)
+        elapsed, printed = self._run("lm_eval_job", self._weights, self._prompts, _NEW_TOKENS, size)
+        same = sum(map(str.__eq__, printed["replies"], map(str.strip, self._replies)))
+        note(f"at batch size {size}, {same} of its {len(self._replies)} replies equal ours")
+        require(same >= 0.9 * len(self._replies), "lm-eval to do the same work")
+        return elapsed
+
+    def _run(self, module: str, *words: object) -> tuple[float, dict[str, Any]]:
+        command = [sys.executable, "-m", f"benchmarks.{module}", *map(str, words)]
+        offline = {"HF_HUB_OFFLINE": "1", "HF_DATASETS_CACHE": str(self._folder / "datasets")}
+        started = time.perf_counter()
+        done = subprocess.run(
+            command, cwd=ROOT, env=os.environ | offline, capture_output=True, text=True
+        )
+        elapsed = time.perf_counter() - started
+        require(done.returncode == 0, f"{module} to succeed:\n{done.stderr}")
+        return elapsed, json.loads(done.stdout.splitlines()[-1])
+
+
+def measure(bench: Bench) -> Iterator[Row]:
+    rows = Path(os.environ.get("BLINDEVAL_DATA", ""), "gsm8k_test_first200.jsonl")
+    require(rows.is_file(), f"{rows.name} in the folder that BLINDEVAL_DATA names")
+    count = min(_ROWS, bench.scaled(_ROWS))
+    with bench.folder() as folder:
+        prompts = folder / "questions.jsonl"
+        prompts.write_bytes(b"".join(rows.read_bytes().splitlines(keepends=True)[:count]))
+        contest = _Contest(bench, folder, prompts)
+        ours, plain, harness = bench.in_turn(
+            {"enclave": contest.enclave, "plain process": contest.plain, "lm-eval": contest.harness}
+        )
+    work = f"SmolLM2-135M on {count} GSM8K rows, launch to verified receipt"
+    yield Row(work, "s", ours, plain, at_most=1.05)
+    # It takes another batch size in each round, and its fastest round stands for it.
+    fastest, size = min(zip(harness.values, itertools.cycle(_BATCH_SIZES)))
+    yield Row(
+        "The same", "s", ours, Samples(f"lm-eval at batch size {size}", (fastest,)), at_most=1
+    )
