@@ -25,7 +25,7 @@ def _seconds(bench: Bench, count: int) -> float:
         code.write_text(_IDLE_MODEL)
         with prompts.open("w") as file:
             for number in range(count):
-                question = f"Is {number} odd or even? Answer in a word."
+                question = f"What is the parity of {number}? Answer in a word."
                 row = {"prompt": question, "answer": "odd" if number % 2 else "even"}
                 print(json.dumps(row), file=file)
         stage = Stage(folder, "--model-code=own", f"--eval-setting=max_items={_MANY}")
