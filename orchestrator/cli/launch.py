@@ -177,6 +177,14 @@ def _stop_vm(output: Output, state: Path, force: bool) -> None:
             "is lost, and another attempt needs a plan with a new run_id.",
             fg="yellow",
         )
-    output.say(f"Google Cloud confirms: no VM, disk or firewall rule {removal.place.name} is left.")
+    name = removal.place.name
+    if removal.spared:
+        output.say(
+            f"Nothing of this launch is left. Another launch made the {', '.join(removal.spared)} "
+            f"{name}, which stays until `blindeval stop` is run there.",
+            fg="yellow",
+        )
+    else:
+        output.say(f"Google Cloud confirms: no VM, disk or firewall rule {name} is left.")
     fields = asdict(removal)
     output.result({**fields.pop("place"), **fields, "simulated": False})

@@ -55,6 +55,8 @@ class Place:
     project: str
     zone: str
     name: str
+    # Every launch of a plan uses that name. This description tells one from another.
+    description: str
 
     def command(self, kind: str, verb: str, *flags: str) -> list[str]:
         zone = [] if kind == "firewall-rules" else [f"--zone={self.zone}"]
@@ -70,7 +72,7 @@ class Deployment:
     create_vm: list[str]
 
 
-def design(plan: Plan, choices: Choices, intel_key_copy: Path) -> Deployment:
+def design(plan: Plan, choices: Choices, intel_key_copy: Path, launch_id: str) -> Deployment:
     policy = plan.attestation
     if policy.kind != "confidential-space" or policy.simulated:
         problem = "this plan does not ask for a real Confidential Space VM"
@@ -79,10 +81,13 @@ def design(plan: Plan, choices: Choices, intel_key_copy: Path) -> Deployment:
         _allowed("project", choices.project, policy.projects),
         _allowed("zone", choices.zone, policy.zones),
         f"blindeval-{plan.digest[:20]}",
+        f"blindeval-launch-{launch_id}",
     )
     size = size_for(plan, choices.machine_type, choices.max_hours)
     network = f"--network={_valid('network', choices.network or 'default')}"
+    description = f"--description={place.description}"
     rule = [
+        description,
         network,
         "--direction=INGRESS",
         f"--allow=tcp:{PORT}",
@@ -90,6 +95,7 @@ def design(plan: Plan, choices: Choices, intel_key_copy: Path) -> Deployment:
         f"--target-tags={place.name}",
     ]
     vm = [
+        description,
         f"--machine-type={size.machine_type}",
         "--confidential-compute-type=TDX",
         "--shielded-secure-boot",
@@ -110,6 +116,9 @@ def design(plan: Plan, choices: Choices, intel_key_copy: Path) -> Deployment:
         f"--metadata={_metadata(plan, policy, choices)}",
     ]
     if policy.issuer == "intel":
+        if "," in str(intel_key_copy):
+            problem = "gcloud would split the path of --state at its comma"
+            raise BadInput("bad_option", problem, "Choose a folder without one.")
         vm.append(f"--metadata-from-file=ita-api-key={intel_key_copy}")
     return Deployment(
         place,

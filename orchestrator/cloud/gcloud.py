@@ -73,7 +73,7 @@ _FAILURES = [
 ]
 
 
-def gcloud(words: Sequence[str]) -> Any:
+def gcloud(words: Sequence[str], inherited: Sequence[int] = ()) -> Any:
     """The command's JSON result."""
     executable = shutil.which("gcloud")
     if executable is None:
@@ -84,6 +84,7 @@ def gcloud(words: Sequence[str]) -> Any:
             [executable, *words, "--format=json"],
             env={**os.environ, **_SETTINGS},
             stdin=subprocess.DEVNULL,
+            pass_fds=inherited,
             capture_output=True,
             text=True,
             errors="replace",

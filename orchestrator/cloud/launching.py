@@ -1,16 +1,20 @@
 """A VM's life. A record of it is written before anything is created, and goes after everything."""
 
 import contextlib
+import hashlib
+import os
 import signal
+import socket
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from orchestrator.cloud import record_in, resources
 from orchestrator.cloud.deployment import PORT, Choices, Deployment, Place, design
 from orchestrator.cloud.gcloud import gcloud
+from orchestrator.cloud.lock import exclusive_use
 from orchestrator.files import json_bytes, read_json, read_text, write_file
 from orchestrator.protocol.errors import BadInput, Refused
 from orchestrator.protocol.plan import Plan
@@ -27,31 +31,37 @@ Say = Callable[[str], None]
 class Removal:
     place: Place
     removed: list[str]
+    spared: list[str]
     was_running: bool
     preempted: bool
 
 
 def prepare(plan: Plan, choices: Choices, state: Path) -> Deployment:
     """All that can be checked without Google."""
-    deployment = design(plan, choices, _intel_key_copy(state))
+    deployment = design(plan, choices, _intel_key_copy(state), _launch_id(state))
     _intel_key(choices)
     return deployment
+
+
+def _launch_id(state: Path) -> str:
+    """A folder has one launch at a time. Not random, so that --dry-run prints what will run."""
+    return hashlib.sha256(os.fsencode(f"{socket.gethostname()}:{state.resolve()}")).hexdigest()[:16]
 
 
 def launch(deployment: Deployment, choices: Choices, state: Path, minutes: int, say: Say) -> str:
     """The enclave's address, once it listens. On any failure, nothing is left behind."""
     place = deployment.place
     _require_nothing_there(place, state)
-    with _interruptions(say) as pause:
+    with _interruptions(say) as pause, exclusive_use(state) as lock:
         _note(state, place, replace=False)
         name_is_ours = False
         try:
             say(f"Creating the firewall rule {place.name}.")
-            gcloud(deployment.create_rule)
+            gcloud(deployment.create_rule, lock)
             name_is_ours = True
             pause(0)
             say(f"Creating the VM {place.name} in {place.zone}.")
-            instance_id = _create_vm(deployment, choices, state)
+            instance_id = _create_vm(deployment, choices, state, lock)
             _note(state, place, instance_id)
             say("Waiting for the enclave to listen. That takes a few minutes.")
             return _wait(place, instance_id, minutes, pause)
@@ -63,9 +73,14 @@ def launch(deployment: Deployment, choices: Choices, state: Path, minutes: int, 
 
 
 def stop(state: Path, force: bool, say: Say) -> Removal:
+    with exclusive_use(state):
+        return _stop(state, force, say)
+
+
+def _stop(state: Path, force: bool, say: Say) -> Removal:
     place, instance_id = _read_record(state)
     vm = resources.describe(place, "instances")
-    running = vm is not None and vm.get("status") in _ALIVE
+    running = vm is not None and resources.is_ours(place, vm) and vm.get("status") in _ALIVE
     # An enclave exits once both have collected, and its VM stays on for two minutes more.
     if (
         vm
@@ -77,13 +92,12 @@ def stop(state: Path, force: bool, say: Say) -> Removal:
         raise Refused("uncollected", problem, "Let both `collect`, or pass --force to lose it.")
     preempted = not running and bool(instance_id) and resources.was_preempted(place, instance_id)
     say(f"Deleting {place.name} from {place.project}.")
-    removed = resources.remove_all(place)
+    removed, spared = resources.remove_all(place)
     _forget(state)
-    return Removal(place, removed, running, preempted)
+    return Removal(place, removed, spared, running, preempted)
 
 
 def _require_nothing_there(place: Place, state: Path) -> None:
-    """Cleaning up goes by name, so it must never meet what another launch made."""
     if record_in(state).exists():
         raise _already_launched(state)
     for kind, name in resources.KINDS.items():
@@ -101,11 +115,11 @@ def _already_launched(state: Path) -> Refused:
     return Refused("already_running", f"a VM was launched from {state}", advice)
 
 
-def _create_vm(deployment: Deployment, choices: Choices, state: Path) -> str:
+def _create_vm(deployment: Deployment, choices: Choices, state: Path, lock: Sequence[int]) -> str:
     try:
         if key := _intel_key(choices):
             write_file(_intel_key_copy(state), key.encode())
-        (vm,) = gcloud(deployment.create_vm)
+        (vm,) = gcloud(deployment.create_vm, lock)
     finally:
         _intel_key_copy(state).unlink(missing_ok=True)
     return str(vm["id"])
@@ -224,10 +238,11 @@ def _read_record(state: Path) -> tuple[Place, str]:
             "project": str(project),
             "zone": str(zone),
             "name": str(name),
+            "description": str(description),
             "instance_id": str(vm),
         }:
             if name.startswith("blindeval-"):
-                return Place(project, zone, name), vm
+                return Place(project, zone, name, description), vm
     problem = f"{record_in(state)} is not a record that `launch` wrote"
     advice = (
         "Delete the VM, disk and firewall rule named blindeval-... with gcloud, then this file."

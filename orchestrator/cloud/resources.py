@@ -29,12 +29,25 @@ def describe(place: Place, kind: str) -> dict[str, Any] | None:
     return found
 
 
-def remove_all(place: Place) -> list[str]:
-    """Returns what was there. A failure with one does not spare the others."""
-    removed, failures = [], {}
+def is_ours(place: Place, found: dict[str, Any]) -> bool:
+    return found.get("description") == place.description
+
+
+def remove_all(place: Place) -> tuple[list[str], list[str]]:
+    """What was removed, and what was spared as another launch's. One failure stops no other."""
+    removed: list[str] = []
+    spared: list[str] = []
+    failures = {}
     for kind, name in KINDS.items():
         try:
-            removed += [name] * _remove(place, kind)
+            if (found := describe(place, kind)) is None:
+                continue
+            # A boot disk has no description. Google refuses to delete one that is in use.
+            if (KINDS["instances"] in spared) if kind == "disks" else not is_ours(place, found):
+                spared.append(name)
+            else:
+                _remove(place, kind)
+                removed.append(name)
         except Refused as refusal:
             failures[name] = refusal
     if failures:
@@ -45,12 +58,10 @@ def remove_all(place: Place) -> list[str]:
         )
         advice = "" if cause.reason == "cloud_error" else f"{cause.advice} "
         raise Refused("not_removed", problem, f"{advice}Run `blindeval stop` to finish the job.")
-    return removed
+    return removed, spared
 
 
-def _remove(place: Place, kind: str) -> bool:
-    if describe(place, kind) is None:
-        return False
+def _remove(place: Place, kind: str) -> None:
     for pause in (0, *_RETRY_PAUSES):
         time.sleep(pause)
         failure = Refused("cloud_error", "Google Cloud still lists it after its deletion")
@@ -59,7 +70,7 @@ def _remove(place: Place, kind: str) -> bool:
         except Refused as refusal:
             failure = refusal
         if describe(place, kind) is None:
-            return True
+            return
         # Something that is still being created or deleted is "not ready". Other causes last.
         if failure.reason != "cloud_error":
             break
@@ -83,7 +94,7 @@ def public_address(vm: dict[str, Any]) -> str | None:
 
 
 def port_state(host: str | None) -> Literal["open", "closed", "unknown"]:
-    """A firewall drops packets, so a refusal comes from the VM itself."""
+    """Google's firewall drops packets, so a refusal is taken to come from the VM itself."""
     if host is None:
         return "unknown"
     try:

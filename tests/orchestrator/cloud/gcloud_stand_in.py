@@ -12,11 +12,11 @@ from pathlib import Path
 
 STATE = Path(__file__).with_name("cloud.json")
 FLAGS = {
-    ("firewall-rules", "create"): "network direction allow source-ranges target-tags",
+    ("firewall-rules", "create"): "description network direction allow source-ranges target-tags",
     ("instances", "create"): """zone machine-type confidential-compute-type image-project
         image-family boot-disk-size boot-disk-type provisioning-model maintenance-policy
         max-run-duration instance-termination-action service-account scopes network subnet tags
-        metadata metadata-from-file""",
+        metadata metadata-from-file description""",
     ("operations", "list"): "zones filter",
 }
 SWITCHES = ["shielded-secure-boot", "no-restart-on-failure", "quiet"]

@@ -8,7 +8,7 @@ import subprocess
 import pytest
 
 from orchestrator import Refused
-from orchestrator.cloud import resources
+from orchestrator.cloud import launching, resources
 from tests.support import cli, command_line, eventually
 
 EVERYTHING = ["instances", "disks", "firewall-rules"]
@@ -173,10 +173,22 @@ def test_an_interruption_lets_the_step_finish_and_then_undoes_it(cloud, number, 
 def test_stop_removes_what_a_killed_launch_made(cloud):
     with start_slowly(cloud, "instances create") as process:
         process.kill()
-    (cloud.tools / "go on").touch()
-    eventually(lambda: cloud.things == EVERYTHING)
-    assert cloud.run("stop")["removed"] == ["VM", "firewall rule"]
+    try:  # Its gcloud lives on, and Google does not list the VM yet.
+        assert cloud.run("stop", "--force").get("reason") == "in_progress"
+    finally:
+        (cloud.tools / "go on").touch()
+    assert eventually(lambda: cloud.run("stop").get("removed")) == ["VM", "firewall rule"]
     assert cloud.things == []
+
+
+def test_stop_does_not_overtake_a_launch(cloud):
+    cloud.enclave_listens()
+    with start_slowly(cloud, "instances create") as process:
+        early = cloud.run("stop", "--force")
+        (cloud.tools / "go on").touch()
+        process.communicate()
+    assert (early.get("reason"), process.returncode) == ("in_progress", 0)
+    assert cloud.run("stop", "--force")["removed"] == ["VM", "firewall rule"]
 
 
 def test_a_clean_up_that_fails_says_so_and_stop_finishes_it(cloud):
@@ -239,6 +251,30 @@ def test_stop_succeeds_only_once_google_says_that_each_is_gone(launched, trouble
     assert launched.things == ["firewall-rules"]
     launched.set(undeletable=[], errors={})
     assert launched.run("stop")["removed"] == ["firewall rule"]
+
+
+def test_an_old_record_spares_a_later_launch_of_the_same_plan(launched):
+    launched.set(**{kind: {} for kind in EVERYTHING})  # Deleted in Google's console.
+    assert launched.launch(state="later")["code"] == 0
+    printed = cli("blindeval", "stop", "--force").stdout
+    assert "Another launch made the VM, disk, firewall rule" in printed
+    assert launched.things == EVERYTHING and not record(launched).exists()
+    assert launched.run("stop", "--force", "--state=later")["removed"] == ["VM", "firewall rule"]
+
+
+def test_a_launch_that_loses_a_race_and_then_fails_spares_the_winner(launched, monkeypatch):
+    monkeypatch.setattr(launching, "_require_nothing_there", lambda place, state: None)
+    launched.set(errors={"firewall-rules create": "Connection aborted."})
+    assert launched.launch(state="other")["reason"] == "cloud_error"
+    assert launched.things == EVERYTHING
+
+
+def test_a_path_that_gcloud_would_split_is_refused(cloud):
+    cloud.write_plan("confidential-space-intel")
+    (cloud.folder / "key").write_text("s3cret")
+    intel = {"intel_api_key_file": "key", "intel_region": "EU"}
+    assert cloud.launch("--dry-run", state="a,b=c", **intel)["reason"] == "bad_option"
+    assert cloud.launch("--dry-run", state="a b=c", **intel)["code"] == 0
 
 
 def test_stop_deletes_only_what_launch_names(launched):
