@@ -84,7 +84,7 @@ def design(plan: Plan, choices: Choices, intel_key_copy: Path, launch_id: str) -
         f"blindeval-launch-{launch_id}",
     )
     size = size_for(plan, choices.machine_type, choices.max_hours)
-    network = f"--network={_valid('network', choices.network or 'default')}"
+    network = f"--network={valid_option('network', choices.network or 'default')}"
     description = f"--description={place.description}"
     rule = [
         description,
@@ -108,10 +108,10 @@ def design(plan: Plan, choices: Choices, intel_key_copy: Path, launch_id: str) -
         "--no-restart-on-failure",
         f"--max-run-duration={size.hours}h",
         "--instance-termination-action=DELETE",
-        f"--service-account={_valid('service-account', choices.service_account)}",
+        f"--service-account={valid_option('service-account', choices.service_account)}",
         "--scopes=cloud-platform",
         network,
-        *([f"--subnet={_valid('subnet', choices.subnet)}"] if choices.subnet else []),
+        *([f"--subnet={valid_option('subnet', choices.subnet)}"] if choices.subnet else []),
         f"--tags={place.name}",
         f"--metadata={_metadata(plan, policy, choices)}",
     ]
@@ -141,15 +141,16 @@ def warnings(deployment: Deployment) -> list[str]:
 
 
 def _metadata(plan: Plan, policy: ConfidentialSpacePolicy, choices: Choices) -> str:
+    repository = valid_option("repository", choices.repository)
     entries = {
-        "tee-image-reference": f"{_valid('repository', choices.repository)}@{policy.image_digest}",
+        "tee-image-reference": f"{repository}@{policy.image_digest}",
         "tee-restart-policy": "Never",
         f"tee-env-{LAUNCH_VARIABLE}": plan.digest,
     }
     if policy.requires_gpu:
         entries["tee-install-gpu-driver"] = "true"
     if policy.issuer == "intel":
-        entries["ita-region"] = _valid("intel-region", choices.intel_region)
+        entries["ita-region"] = valid_option("intel-region", choices.intel_region)
         if choices.intel_api_key_file is None:
             raise _missing("intel-api-key-file", "a file with your Intel Trust Authority API key")
     elif choices.intel_api_key_file or choices.intel_region:
@@ -162,7 +163,7 @@ def _missing(option: str, meaning: str) -> BadInput:
     return BadInput("missing_option", f"this launch needs --{option}", f"Give {meaning}.")
 
 
-def _valid(option: str, value: str | None) -> str:
+def valid_option(option: str, value: str | None) -> str:
     pattern, meaning = _FORMS[option]
     if not value:
         raise _missing(option, meaning)
@@ -174,8 +175,8 @@ def _valid(option: str, value: str | None) -> str:
 def _allowed(option: str, given: str | None, listed: str | tuple[str, ...]) -> str:
     """Both parties would refuse a VM anywhere else, after it had begun to cost money."""
     if isinstance(listed, str):
-        return _valid(option, given)
-    value = _valid(option, given or (listed[0] if len(listed) == 1 else None))
+        return valid_option(option, given)
+    value = valid_option(option, given or (listed[0] if len(listed) == 1 else None))
     if value not in listed:
         problem = f"the plan does not allow the {option} {value}"
         raise BadInput("machine_not_allowed", problem, f"Choose from {', '.join(listed)}.")

@@ -160,7 +160,7 @@ def _ended_early(place: Place, instance_id: str) -> Refused:
         advice = "Launch again, later or in another zone. The plan is still good."
         return Refused("preempted", "Google took the Spot VM back before it was ready", advice)
     advice = (
-        "Check that the plan's digest was pushed to --repository, and that the service account "
+        "Check that the plan's image was pushed to --repository, and that the service account "
         "has its three roles. The launcher's own log is `confidential-space-launcher` in Cloud "
         "Logging."
     )

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pydantic import ValidationError
 
 from attestation.policy import ConfidentialSpacePolicy, GpuVersions, Issuer
+from orchestrator.cloud.deployment import valid_option
 from orchestrator.protocol.encoding import describe_invalid
 from orchestrator.protocol.errors import BadInput
 
@@ -25,8 +26,8 @@ def production_policy(
             simulated=False,
             issuer=issuer,
             image_digest=digest,
-            projects=tuple(projects) or "any",
-            zones=tuple(zones) or "any",
+            projects=tuple(valid_option("project", each) for each in projects) or "any",
+            zones=tuple(valid_option("zone", each) for each in zones) or "any",
             gpu=GpuVersions(driver_versions="any", vbios_versions="any") if gpu else "none",
         )
     except ValidationError as error:

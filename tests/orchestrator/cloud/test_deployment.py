@@ -66,6 +66,8 @@ def test_a_plan_with_a_gpu_and_a_place_needs_neither_said_again(cloud, init):
         ([f"--image={IMAGE[:-1]}"], "bad_digest"),
         ([f"--image={IMAGE}", "--simulate=tdx"], "bad_usage"),
         ([f"--image={IMAGE}", "--project=two words"], "bad_option"),
+        ([f"--image={IMAGE}", "--project=123456789012"], "bad_option"),  # A number, not the id.
+        ([f"--image={IMAGE}", "--zone=us-central1"], "bad_option"),  # A region.
         (["--gpu"], "bad_usage"),
     ],
 )
