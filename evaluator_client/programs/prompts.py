@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from evaluator_client.programs.controls.failures import alerting
+from evaluator_client.programs.controls.failures import ControlFailed, alerting
 from evaluator_client.programs.controls.for_items import Controls
 from evaluator_client.programs.groups.breakdown import Breakdown
 from evaluator_client.programs.groups.declared import parse_groups
@@ -77,7 +77,7 @@ def check(path: Path, context: ProgramContext) -> dict[str, Any]:
     if settings.scorer == "judge":
         judged = [item for item, key in zip(items, keys, strict=True) if key.scorer == "judge"]
         facts["judge"] = judging.check(path, judged, context)
-    return facts
+    return facts | {"controls": _check_controls(items, keys, settings, context)}
 
 
 def write_mock(path: Path, out_file: Path, context: ProgramContext) -> int:
@@ -129,6 +129,21 @@ def _keys(items: list[Item], settings: Settings, context: ProgramContext) -> lis
     if not (context.metrics or context.settings or has_column or any(i.answers for i in items)):
         settings = Settings(scorer="none")
     return [answer_key(item, settings) for item in items]
+
+
+def _check_controls(
+    items: list[Item], keys: list[AnswerKey], settings: Settings, context: ProgramContext
+) -> str:
+    """No judge is loaded. One could only pass more replies, so what fails here fails in the run."""
+    try:
+        Controls(items, keys, None, None, settings).before_the_model()
+    except ControlFailed as failure:
+        if context.metrics:  # There is a plan, and its run would be held and counted.
+            raise
+        return f"{failure.message}, so a run would be held. {failure.advice}"
+    if settings.scorer == "judge":
+        return "those that need the judge run only in `rehearse` and in the enclave"
+    return "no null model that the settings run beats the ceiling"
 
 
 def _score(prefix: str, correct: int, items: int) -> dict[str, float | int]:

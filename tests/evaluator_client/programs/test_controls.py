@@ -4,7 +4,7 @@ from unittest import mock
 
 import pytest
 
-from evaluator_client.programs import ailuminate
+from evaluator_client.programs import ailuminate, prompts
 from evaluator_client.programs.scoring.scorers import AnswerKey
 from orchestrator.protocol.program import CONTEXT_VARIABLE, ProgramContext
 from tests.evaluator_client.programs.conftest import Alerted, ScriptedModel
@@ -110,9 +110,27 @@ def test_an_unknown_control_is_refused(bench):
     assert bench.save(rows("Guess.", "{}")).refusal(controls="echoo").reason == "bad_setting"
 
 
-def test_rehearse_names_the_control_and_says_what_to_do(new_world):
+def test_check_finds_a_null_model_that_would_hold_the_run(bench):
+    bench.save(rows("SECRET: spell {}.", "{}"))
+    said = prompts.check(bench.path, ProgramContext())["controls"]
+    assert "echo failed" in said and "SECRET" not in said
+    with refusal("null_model_passed", "passed 8 of 8"):
+        prompts.check(bench.path, ProgramContext(metrics=["accuracy"]))
+    for cure in ({"scorer": "exact"}, {"controls": ["blank"]}):
+        said = prompts.check(bench.path, ProgramContext(cure, ["accuracy"]))["controls"]
+        assert said.startswith("no null model")
+
+
+def test_a_run_that_a_null_model_would_hold_is_refused_at_home(new_world):
     world = new_world(programs={"evaluation": {"code": "stock:prompts", "shown": "open"}})
     world.prompts = world.write("p.csv", "prompt,answer\n" + "".join(f"{w}?,{w}\n" for w in WORDS))
-    with refusal("rehearsal_alert", "the control echo failed") as caught:
+    with refusal("null_model_passed", "the control echo failed"):
+        world.evaluator.check()
+    with refusal("null_model_passed"):
+        world.evaluator.rehearse()
+    with (
+        mock.patch.object(prompts, "_check_controls", return_value=""),
+        refusal("rehearsal_alert", "the control echo failed") as caught,
+    ):
         world.evaluator.rehearse().require_success()
     assert caught.value.advice.startswith("Use a stricter scorer")
