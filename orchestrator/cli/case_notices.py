@@ -3,12 +3,16 @@
 import json
 import time
 from pathlib import Path
+from typing import TYPE_CHECKING, NoReturn
 
 import click
 
 from orchestrator.cli import case_shared as shared
-from orchestrator.cli.output import Output, verb
-from orchestrator.protocol.errors import BadInput, Refused
+from orchestrator.cli.output import Output, printable, verb
+from orchestrator.protocol.errors import BadInput, BlindevalError, Refused
+
+if TYPE_CHECKING:
+    from orchestrator.cases.notifying import Sweep
 
 _WATCH_SECONDS = 5
 _RETRY_SECONDS = 60
@@ -66,6 +70,28 @@ def notify(
 @verb
 def remind(output: Output, key: Path, export: Path | None, watch: bool) -> None:
     """Send every notice that is due: new cases, failed deliveries and reminders."""
+    sweep = _send_due(output, key, export)
+    if watch:
+        _watch(output, key, export, sweep)
+    fields = {"delivered": sweep.delivered, "undelivered": sweep.undelivered}
+    if sweep.undelivered:
+        output.fail(shared.undelivered(sweep), **fields)
+    output.result(fields)
+
+
+def _watch(output: Output, key: Path, export: Path | None, sweep: "Sweep") -> NoReturn:
+    """Nobody is looking, so an export that is being replaced must not end all reminders."""
+    while True:
+        shared.warn_undelivered(sweep.undelivered)
+        time.sleep(_RETRY_SECONDS if sweep.undelivered else _WATCH_SECONDS)
+        try:
+            sweep = _send_due(output, key, export)
+        except (BlindevalError, OSError) as error:
+            cause = error.message if isinstance(error, BlindevalError) else error.strerror
+            click.echo(printable(f"Warning: {cause}. Trying again."), err=True)
+
+
+def _send_due(output: Output, key: Path, export: Path | None) -> "Sweep":
     from orchestrator.cases.desk import cases_in
     from orchestrator.cases.notifying import Notifier
 
@@ -73,15 +99,7 @@ def remind(output: Output, key: Path, export: Path | None, watch: bool) -> None:
     if notifier.settings is None:
         problem = "this key has nobody to tell"
         raise BadInput("nobody_to_notify", problem, "Run `blindeval case notify` first.")
-    while True:
-        sweep = notifier.sweep(cases_in(key, export))
-        for each in sweep.delivered:
-            output.say(f"Sent a notice of case {each}.")
-        fields = {"delivered": sweep.delivered, "undelivered": sweep.undelivered}
-        if not watch:
-            break
-        shared.warn_undelivered(sweep.undelivered)
-        time.sleep(_RETRY_SECONDS if sweep.undelivered else _WATCH_SECONDS)
-    if sweep.undelivered:
-        output.fail(shared.undelivered(sweep), **fields)
-    output.result(fields)
+    sweep = notifier.sweep(cases_in(key, export))
+    for each in sweep.delivered:
+        output.say(f"Sent a notice of case {each}.")
+    return sweep

@@ -6,14 +6,17 @@ import json
 import sys
 import threading
 import time
+from types import SimpleNamespace
 
 import pytest
+from click.testing import CliRunner
 
 from orchestrator.cases import channels, notifying
 from orchestrator.cases.channels import Command, DeliveryFailed, Webhook
 from orchestrator.cases.desk import Desk, cases_in
 from orchestrator.cases.notifying import Notifier, Settings
 from orchestrator.cases.opening import Measures
+from orchestrator.cli import case_notices
 from orchestrator.keys import read_private_key
 from orchestrator.ledger.book import Ledger
 from orchestrator.protocol.manifest import Manifest
@@ -116,6 +119,35 @@ def test_reminders_come_while_a_case_is_open_and_quiet(world, key, listener):
     (half,) = desks[0].resolve(opened, "upheld", False, "", None).to_send
     desks[1].resolve(opened, "upheld", False, "", half)
     assert not sent_at(1000)
+
+
+def test_a_watch_outlasts_a_broken_export_and_a_dead_channel(world, key, listener, monkeypatch):
+    Notifier(key).configure(Settings(channel=Webhook(url=listener.url), remind_seconds=3600))
+    export, later = world.folder / "now.jsonl", world.folder / "later.jsonl"
+    cli("blindeval", "ledger", "export", "--key", key, "--out", export)
+    opened, listener.status = open_case(world, key), 503
+    cli("blindeval", "ledger", "export", "--key", key, "--out", later)
+    between_rounds = [
+        export.unlink,
+        lambda: export.write_bytes(later.read_bytes()[:100]),
+        lambda: later.replace(export),
+        lambda: setattr(listener, "status", 200),
+        lambda: None,
+        sys.exit,
+    ]
+    waits = []
+
+    def sleep(seconds):
+        waits.append(seconds)
+        between_rounds.pop(0)()
+
+    monkeypatch.setattr(case_notices, "time", SimpleNamespace(sleep=sleep))
+    words = ["--key", str(key), "--ledger", str(export), "--watch"]
+    watched = CliRunner().invoke(case_notices.remind, words)
+    assert waits == [5, 5, 5, 60, 5, 5]
+    assert watched.output.count("Trying again.") == 2 and "SECRET" not in watched.output
+    assert watched.output.count(f"Sent a notice of case {opened.id}") == 1
+    assert [notice["id"] for notice in listener.heard] == [f"{opened.id}-1"] * 3
 
 
 def test_a_notice_that_always_fails_does_not_hold_up_the_others(world, key, monkeypatch):
