@@ -56,8 +56,7 @@ def find_case(prefix: str, key_path: Path | None, export: Path | None) -> Case:
 def open_from_receipt(ledger: Ledger, key: Ed25519PrivateKey, receipt: Receipt) -> None:
     opened = opening.opened_by(receipt)
     assert opened is not None
-    known = next((case for case in ledger.cases() if case.id == opened.case), None)
-    contained = opening.contained_in(receipt, opened.case, known.containment_ms if known else None)
+    contained = opening.contained_in(receipt, opened.case)
     ledger.file(key, events.sign(opened, key), events.sign(contained, key))
 
 

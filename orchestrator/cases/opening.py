@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from orchestrator.ledger import events
-from orchestrator.protocol import limits
 from orchestrator.protocol.alerts import SignedAlert
 from orchestrator.protocol.encoding import digest
 from orchestrator.protocol.receipt import Receipt
@@ -49,15 +48,14 @@ def opened_by(receipt: Receipt) -> events.Opened | None:
     )
 
 
-def contained_in(receipt: Receipt, case: str, measured_ms: int | None) -> events.Contained:
-    """Failing the raiser's own measurement, a person's alert gets the enclave's fixed delay."""
+def contained_in(receipt: Receipt, case: str) -> events.Contained:
+    """The receipt times only the run's own alert. A person's is timed by whoever raised it."""
     alert = receipt.alert
     assert alert is not None
-    bound = limits.ALERT_ANSWER_MS if isinstance(alert, SignedAlert) else alert.contained_ms
     return events.Contained(
         case=case,
         clock=int(time.time()),
-        containment_ms=measured_ms or bound,
+        containment_ms=None if isinstance(alert, SignedAlert) else alert.contained_ms,
         receipt=receipt_digest(receipt),
         evidence=receipt.transcript,
     )

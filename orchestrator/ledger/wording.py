@@ -9,7 +9,7 @@ from orchestrator.ledger import events
 from orchestrator.ledger.cases import Case, Hold, State
 from orchestrator.ledger.entries import Filed
 from orchestrator.ledger.standing import Standing
-from orchestrator.protocol.roles import Outcome
+from orchestrator.protocol.roles import Outcome, Source
 
 _AGREES = {True: "agrees", False: "disagrees", None: "is with the arbiter"}
 
@@ -77,7 +77,25 @@ def case_lines(case: Case | Hold, at: int) -> list[str]:
         f"It is about attempt {attempt.number} on the benchmark {attempt.terms.benchmark}"
         f"{' (SIMULATED)' * attempt.terms.simulated}.",
         *(_event_line(case, filed) for filed in case.events),
+        f"Time to containment: {_containment_words(case)}.",
     ]
+
+
+def _containment_words(case: Case) -> str:
+    """Says whose clock gave the figure, or why there is none."""
+    taken = case.containment_ms
+    if case.opened.source in (Source.EVALUATION_PROGRAM, Source.TRIPWIRE):
+        if taken is not None:
+            return f"at most {taken:,} ms, by the enclave's clock"
+        has_ended = any(isinstance(each.signed.event, events.Contained) for each in case.events)
+        return "over a second, by the enclave's clock" if has_ended else "not recorded"
+    if taken is not None:
+        return f"{taken:,} ms, by its signer's own clock"
+    if case.opened.signed_alert:
+        return "not recorded until the raiser's file is, since only the raiser times it"
+    if case.opened.receipt:
+        return "none, since the run had already ended"
+    return "none, since no enclave was seen to take this alert"
 
 
 def case_fields(case: Case | Hold, at: int) -> dict[str, Any]:
@@ -94,6 +112,7 @@ def case_fields(case: Case | Hold, at: int) -> dict[str, Any]:
         "raised_at": case.opened.clock,
         "opened_at": case.opened_at,
         "containment_ms": case.containment_ms,
+        "containment": _containment_words(case),
         "plan_digest": terms.plan_digest,
         "benchmark": terms.benchmark,
         "attempt": case.attempt.number,

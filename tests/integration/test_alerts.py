@@ -193,6 +193,22 @@ def test_only_the_plans_keys_can_raise_an_alert(new_world):
     assert alert(world, "owner").answer.approvals.keys() == {"owner", "evaluator"}
 
 
+def test_an_alert_cannot_be_replayed_to_another_enclave_of_the_same_plan(new_world):
+    world = new_world().launch()
+    world.owner.attest()
+    taken = alert(world, "owner").alert
+    world.close()
+    world.launch().party("owner", workspace=world.folder / "again").attest()
+    address, key = world.launched.address, key_of(world, "owner")
+    connection = Connection(address, fetch_certificate(address), world.plan.digest, "owner", key)
+    moved = taken.model_copy(update={"instance": connection.instance.hex()})
+    for replayed, reason in [(taken, "wrong_instance"), (moved, "bad_signature")]:
+        with refusal(reason):
+            connection.call("Alert", replayed.encode(), pb.AlertReply)
+    assert connection.call("Alert", moved.signed_with(key).encode(), pb.AlertReply).answer
+    connection.close()
+
+
 def test_the_arbiter_is_not_fooled_by_a_copy_of_the_enclaves_answer(new_world, monkeypatch):
     world = new_world(with_arbiter=True).use_programs(model=SLEEPING_MODEL).through("approve")
     reply = pb.AlertReply(answer=alert(world, "arbiter").answer.encode())

@@ -54,6 +54,10 @@ def test_an_owners_alert_becomes_one_case_that_only_both_parties_can_end(new_wor
     assert owners.case == evaluators.case == raised["id"] == world.evaluator.collect().case
     assert verify(world, evaluators.receipt, code=1)["error"]["reason"] == "result_suspended"
 
+    (unfiled,) = case(world, "evaluator", "list")["cases"]
+    assert unfiled["containment_ms"] is None and "only the raiser" in unfiled["containment"]
+    assert case(world, "owner", "list")["cases"][0]["containment_ms"] == raised["containment_ms"]
+
     filed = case(world, "evaluator", "file", raised["events_file"])["case"]
     assert (filed["source"], filed["state"]) == ("owner", "suspended")
     assert filed["containment_ms"] == raised["containment_ms"]
@@ -97,6 +101,7 @@ def test_after_the_receipt_an_alert_only_disputes_and_the_score_stays_visible(re
     world, result = released
     late = raise_alert(world, "evaluator", "--enclave", world.launched.address, code=1)
     assert (late["error"]["reason"], late["case"]["state"]) == ("too_late", "disputed")
+    assert late["case"]["containment"] == "none, since no enclave was seen to take this alert"
     assert world.owner.collect().outcome == "completed"
     assert verify(world, result.receipt)["verified"]
     world.close()
@@ -108,7 +113,8 @@ def test_after_the_receipt_an_alert_only_disputes_and_the_score_stays_visible(re
 def test_the_arbiter_rescores_a_disputed_result_and_strikes_it(released):
     world, result = released
     raised = raise_alert(world, "arbiter", "--receipt", result.receipt)
-    case(world, "evaluator", "file", raised["events_file"])
+    filed = case(world, "evaluator", "file", raised["events_file"])["case"]
+    assert filed["containment"] == "none, since the run had already ended"
     evidence = [raised["id"], "--ledger", export(world), "--receipt", result.receipt]
     evidence.append("--allow-simulated")
 
@@ -145,6 +151,15 @@ def test_a_tripwire_opens_a_case_and_a_crash_does_not(new_world):
     (opened,) = case(tripped, "evaluator", "list")["cases"]
     assert (opened["id"], opened["source"]) == (result.case, "tripwire")
     assert (opened["reason"], opened["outcome"]) == ("broken_budget", "evaluation_over_budget")
+    assert opened["containment"].endswith("by the enclave's clock")
     crashed = new_world().use_programs(model="exit()")
     assert crashed.evaluate().case is None
     assert case(crashed, "evaluator", "list")["cases"] == []
+
+
+def test_a_time_out_opens_no_case_but_either_party_can(new_world):
+    world = new_world(budgets={"run_seconds": 1}).use_programs(model=SLEEPING_MODEL)
+    result = world.evaluate()
+    assert (result.outcome, result.case) == ("timed_out", None)
+    raised = raise_alert(world, "evaluator", "--receipt", result.receipt)
+    assert raised["case"]["state"] == "suspended"
