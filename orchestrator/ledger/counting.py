@@ -31,6 +31,7 @@ class Tally:
     series: str
     totals: Mapping[Spending, int]
     limits: Mapping[Spending, int]
+    ladder_behind: bool = False
 
     @property
     def number(self) -> int:
@@ -42,7 +43,11 @@ class Tally:
 
     def describe(self) -> str:
         totals = "; ".join(budgets.spent(name, n, self.limits) for name, n in self.totals.items())
-        return f"With this attempt, your ledger has {self.whose} at {totals}."
+        caution = (
+            f" Attempt {self.number - 1:,} has no recorded ending. If it ran, `collect` it first, "
+            "or the Ladder will not have moved."
+        ) * self.ladder_behind
+        return f"With this attempt, your ledger has {self.whose} at {totals}.{caution}"
 
 
 def tally(store: Store, plan: Plan, role: Role, manifest: Manifest | None, files: Files) -> Tally:
@@ -67,12 +72,14 @@ def tally(store: Store, plan: Plan, role: Role, manifest: Manifest | None, files
     # What a run really used is not released, so each attempt costs all that its plan allows.
     cost: dict[Spending, int] = {
         "attempts": 1,
-        "centibits": round(capacity_bits(plan, role.other) * 100),
+        "centibits": round(capacity_bits(ladders.from_the_bottom(plan), role.other) * 100),
         "calls": plan.budgets.calls,
     }
     spent = totals_of(last) if (last := last_attempt(store, series)) else {}
     totals = {total: count + spent.get(total, 0) for total, count in cost.items()}
-    found = Tally(peer, benchmark, series, totals, limits)
+    laddered = role is Role.EVALUATOR and any(metric.ladder for metric in plan.release.metrics)
+    behind = laddered and last is not None and not store.latest(Ended, last.terms.plan_digest)
+    found = Tally(peer, benchmark, series, totals, limits, behind)
     budgets.require_within(totals, limits, found.whose)
     return found
 
@@ -85,6 +92,7 @@ def record_attempt(store: Store, plan: Plan, role: Role, manifest: Manifest, fil
     accounts.record_peer(store, found.peer)
     if found.benchmark:
         accounts.add_benchmark(store, found.benchmark)
+        ladders.start_ladders(store, found.series, plan.release)
     now, contents = store.now(), _contents(store, files)
     store.append(
         Sent(clock=now, plan_digest=plan.digest, benchmark=plan.benchmark, contents=contents)

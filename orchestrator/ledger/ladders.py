@@ -6,6 +6,7 @@ from decimal import Decimal
 from orchestrator.ledger.entries import Rung
 from orchestrator.ledger.store import Store
 from orchestrator.protocol.errors import Refused
+from orchestrator.protocol.plan import Plan
 from orchestrator.protocol.release import Ladder, Release, Value
 from orchestrator.protocol.roles import Role
 
@@ -14,11 +15,29 @@ def require_ladders(store: Store, series: str, release: Release) -> None:
     """An owner who could choose `best` could search for its exact score."""
     for metric in release.metrics_for(Role.OWNER):
         rung = store.latest(Rung, f"{series} {metric.name}")
-        fresh = metric.ladder and metric.ladder.model_copy(update={"best": None})
-        if metric.ladder != (due := rung.ladder if rung else fresh):
+        if metric.ladder != (due := rung.ladder if rung else _fresh(metric.ladder)):
             assert due is not None
             problem = f"the plan's ladder for {metric.name} is not where the ledger has it"
             raise Refused("ladder_mismatch", problem, f"In a new plan, write: {as_toml(due)}")
+
+
+def start_ladders(store: Store, series: str, release: Release) -> None:
+    """At approval, so that a Ladder binds even if its first run is never collected."""
+    for metric in release.metrics:
+        if metric.ladder and not store.latest(Rung, f"{series} {metric.name}"):
+            store.append(
+                Rung(clock=store.now(), series=series, metric=metric.name, ladder=metric.ladder)
+            )
+
+
+def from_the_bottom(plan: Plan) -> Plan:
+    """What an attempt is charged for. Exports show the bits, which must not give `best` away."""
+    metrics = tuple(
+        metric.model_copy(update={"ladder": _fresh(metric.ladder)})
+        for metric in plan.release.metrics
+    )
+    release = plan.release.model_copy(update={"metrics": metrics})
+    return plan.model_copy(update={"release": release})
 
 
 def record_ladders(
@@ -36,8 +55,12 @@ def record_ladders(
         best = (max if ladder.better == "higher" else min)(values, default=None)
         text = None if best is None else format(best, "f")
         moved = Ladder(step=ladder.step, best=text, better=ladder.better)
-        if rung is None or rung.ladder != moved:
-            store.append(Rung(clock=store.now(), series=series, metric=metric.name, ladder=moved))
+        # Even if it has not moved: an export shows that there is an entry here.
+        store.append(Rung(clock=store.now(), series=series, metric=metric.name, ladder=moved))
+
+
+def _fresh(ladder: Ladder | None) -> Ladder | None:
+    return ladder and ladder.model_copy(update={"best": None})
 
 
 def as_toml(ladder: Ladder) -> str:

@@ -144,3 +144,17 @@ def test_runs_that_overlap_leave_the_ladder_at_the_better(desk, better, best):
     for plan, accuracy in zip(plans, (0.8, 0.2, 0.5), strict=True):
         desk.ledger.record_ending(desk.key(), plan, Outcome.COMPLETED, {"accuracy": accuracy})
     assert desk.number(laddered(desk, step="0.1", better=better, best=best)) == 4
+
+
+def test_a_ladder_binds_from_its_first_approval_and_an_uncollected_run_is_pointed_out(desk):
+    def described():
+        plan = laddered(desk, step="0.05")
+        return desk.ledger.tally(plan, Role.EVALUATOR, None, files()).describe()
+
+    desk.count(first := laddered(desk, step="0.05"))
+    for ladder in ({}, {"step": "0.01"}):
+        with refusal("ladder_mismatch", 'ladder = { step = "0.05" }'):
+            desk.count(laddered(desk, **ladder))
+    assert "Attempt 1 has no recorded ending" in described()
+    desk.ledger.record_ending(desk.key(), first, Outcome.ABORTED, {})
+    assert "no recorded ending" not in described()
