@@ -1,6 +1,6 @@
 """Every kind of entry but the attempt itself, and the names under which entries are found."""
 
-import json
+import re
 import unicodedata
 from collections.abc import Mapping
 from typing import Literal
@@ -95,18 +95,19 @@ class Rung(Entry):
     ladder: Ladder
 
 
-_KINDS: dict[str, type[Entry]] = {
-    kind.model_fields["kind"].default: kind
+_KINDS: dict[bytes, type[Entry]] = {
+    kind.model_fields["kind"].default.encode(): kind
     for kind in (Attempt, Ended, Filed, Peer, Benchmark, Sent, Budget, Rung)
 }
+# In canonical form, an entry's own kind comes before any other. Its class then checks it.
+_KIND = re.compile(rb'"kind":"([a-z]+)"')
 
 
 def decode_entry(data: bytes) -> Entry:
-    try:
-        kind = _KINDS[json.loads(data)["kind"]]
-    except (ValueError, KeyError, TypeError, RecursionError):
+    found = _KIND.search(data)
+    if not (kind := found and _KINDS.get(found[1])):
         problem = "a ledger entry is of no known kind"
-        raise Refused("malformed", problem, "Upgrade blindeval, if it is a newer one's.") from None
+        raise Refused("malformed", problem, "Upgrade blindeval, if it is a newer one's.")
     return kind.decode(data)
 
 

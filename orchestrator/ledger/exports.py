@@ -1,10 +1,11 @@
 """A ledger as a file for others: a signed checkpoint, then one line of JSON for each leaf."""
 
+import contextlib
 import json
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
@@ -18,6 +19,9 @@ from orchestrator.protocol.errors import BadInput, Refused
 from orchestrator.protocol.signing import public_key_text
 
 _DIGEST = re.compile("[0-9a-f]{64}")
+_AS_WRITTEN = re.compile(
+    r'\{(?:"entry":(\{.*\})|"seal":"([0-9a-f]{64})"),"topics":\[((?:"[0-9a-f]{64}",?)*)\]\}'
+)
 _HOW = "Pass the file that `blindeval ledger export` wrote."
 
 
@@ -63,27 +67,43 @@ def read_export(path: PathLike) -> History:
 
 
 def parse_export(text: str, name: str) -> History:
-    lines = ((number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip())
+    lines = [(number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
     try:
-        fields = parse_json(next(lines, (0, ""))[1])
+        fields = parse_json(lines[0][1] if lines else "")
         if fields["format"] == "blindeval-ledger" and fields["version"] > 1:
             raise BadInput("newer_format", f"{name} is from a newer blindeval", "Upgrade it.")
         heading = Heading.model_validate_json(json.dumps(fields))
     except (ValueError, KeyError, TypeError, RecursionError):
         raise BadInput("not_an_export", f"{name} is not a ledger's export", _HOW) from None
-    return History(heading.checkpoint, _leaves(lines, name))
+    # Bytes that hash to the signed root are the keeper's own, so they need not be encoded again.
+    with contextlib.suppress(Refused):
+        return History(heading.checkpoint, _leaves(lines[1:], name, _leaf_as_written))
+    return History(heading.checkpoint, _leaves(lines[1:], name, _leaf_saved_again))
 
 
-def _leaves(lines: Iterator[tuple[int, str]], name: str) -> Iterator[Leaf]:
+def _leaves(
+    lines: Iterable[tuple[int, str]], name: str, read: Callable[[str], Leaf]
+) -> Iterator[Leaf]:
     for number, line in lines:
         try:
-            yield _leaf(parse_json(line))
+            yield read(line)
         except (ValueError, KeyError, TypeError, RecursionError):
             problem = f"line {number} of {name} is not a leaf of a ledger"
             raise Refused("malformed", problem, "Get a fresh copy of the export.") from None
 
 
-def _leaf(fields: Any) -> Leaf:
+def _leaf_as_written(line: str) -> Leaf:
+    if (found := _AS_WRITTEN.fullmatch(line)) is None:
+        raise ValueError
+    text, seal, listed = found.groups()
+    topics = listed.split('"')[1::2]
+    if seal:
+        return Leaf(topics, bytes.fromhex(seal), None)
+    return Leaf(topics, seal_of(entry := text.encode()), entry)
+
+
+def _leaf_saved_again(line: str) -> Leaf:
+    fields = parse_json(line)
     topics = fields["topics"]
     if len(fields) != 2 or not isinstance(topics, list) or not all(map(_DIGEST.fullmatch, topics)):
         raise ValueError

@@ -103,6 +103,8 @@ class History:
                 outcomes.setdefault(entry.plan_digest, entry.outcome)
             elif isinstance(entry, Filed):
                 events[entry.signed.event.case].append(entry)
+        if not outcomes.keys() <= attempts.keys():
+            raise Refused("ledger_miscounted", "the ledger has an ending of no attempt", _DISTRUST)
         cases = []
         for filed in events.values():
             opened = filed[0].signed.event

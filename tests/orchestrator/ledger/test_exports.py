@@ -145,3 +145,29 @@ def test_an_entry_under_another_counts_topic_is_refused(desk):
     misfiled = (run.counted.attempt.topics, rivals.counted.attempt.encode())
     with refusal("ledger_miscounted", "wrong topic"):
         standing_of(signed_again(desk, lambda rows: [*rows, misfiled]), run, desk.now)
+
+
+def test_an_export_does_not_give_away_where_a_ladder_stands_or_when_it_moved(tmp_path):
+    def seen(folder, scores, bests):
+        desk = Desk(tmp_path / folder)
+        for accuracy, best in zip(scores, bests, strict=True):
+            run = desk.run(plan=laddered(desk, step="0.1", **best), metrics={"accuracy": accuracy})
+        lines = map(json.loads, desk.export(run).splitlines()[1:])
+        return [(len(line["topics"]), line.get("entry", {}).get("centibits")) for line in lines]
+
+    rising = seen("a", (0.1, 0.5, 0.9), ({}, {"best": "0.1"}, {"best": "0.5"}))
+    assert rising == seen("b", (0.8, 0.2, 0.3), ({}, {"best": "0.8"}, {"best": "0.8"}))
+
+
+def test_an_export_whose_entries_were_only_reordered_inside_is_not_called_rewritten(desk):
+    run = desk.run()
+    heading, *leaves = map(json.loads, desk.export(run).splitlines())
+    leaves[-1]["entry"] = dict(reversed(leaves[-1]["entry"].items()))
+    text = "\n".join(json.dumps(each, separators=(",", ":")) for each in (heading, *leaves))
+    assert standing_of(parse_export(text, "it"), run, desk.now).outcomes == ("completed",)
+
+
+def test_an_ending_whose_attempt_was_cut_out_is_refused(desk):
+    first, _ = desk.run(), desk.run()
+    with refusal("ledger_miscounted", "ending of no attempt"):
+        standing_of(signed_again(desk, lambda rows: rows[:-2] + rows[-1:]), first, desk.now)
