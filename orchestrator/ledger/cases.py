@@ -18,7 +18,7 @@ from orchestrator.ledger.events import (
     SignedEvent,
 )
 from orchestrator.protocol.alerts import SignedAlert
-from orchestrator.protocol.attempt import Attempt
+from orchestrator.protocol.attempt import Attempt, Terms
 from orchestrator.protocol.errors import Refused
 from orchestrator.protocol.roles import Outcome, Role
 from orchestrator.protocol.signing import parse_public_key
@@ -212,33 +212,52 @@ def _require_one_of(entitled: set[str], who: set[str], action: str) -> None:
 
 @dataclass(frozen=True)
 class Hold:
-    """A hold on a scorer, as those outside its case see it. It reaches every earlier attempt."""
+    """A hold on a scorer, as those outside its case see it. It reaches every earlier attempt.
+
+    `ends_at` is the end of a released result's own dispute period. `signers` signed the ruling.
+    """
 
     id: str
     position: int
     held_at: int
     reach: Reach
     ruling: Resolved | None = None
-    by_arbiter: bool = False
+    signers: frozenset[str] = frozenset()
+    ends_at: int | None = None
+    on_keepers_word: bool = False
 
     @property
     def lapses_at(self) -> int | None:
-        return self.reach.lapses_at
+        ends = (self.reach.lapses_at, self.ends_at)
+        return min((each for each in ends if each is not None), default=None)
 
     def state(self, at: int) -> State:
-        return _state(self.ruling, self.lapses_at, at)
+        if self.ruling is None and self.ends_at is not None and at >= self.ends_at:
+            return State.LAPSED
+        return _state(self.ruling, self.reach.lapses_at, at)
+
+    def reaching(self, terms: Terms, outcome: Outcome) -> Self:
+        """As it bears on one result, whose plan may have another period, owner and arbiter."""
+        released = outcome is Outcome.COMPLETED
+        named = terms.arbiter in self.signers or self.signers >= set(terms.keys.values())
+        return replace(
+            self,
+            ends_at=self.held_at + terms.dispute_seconds if released else None,
+            on_keepers_word=self.ruling is not None and not named,
+        )
 
     def after(self, signed: SignedEvent, keeper: str) -> Self:
         """The case's owner stays hidden, so its half of a joint ruling is the keeper's word."""
-        ruling, by_arbiter = signed.event, self.reach.arbiter in signed.signers
-        jointly = {keeper} < signed.signers and not self.by_arbiter
+        ruling, signers = signed.event, signed.signers
+        by_arbiter = self.reach.arbiter in signers - {keeper}
+        jointly = {keeper} < signers and self.reach.arbiter not in self.signers
         if not (
             isinstance(ruling, Resolved) and ruling.case == self.id and (by_arbiter or jointly)
         ):
             raise _unsigned_hold()
         if self.ruling and ruling.round <= self.ruling.round:
             raise Refused("wrong_round", "the rulings on a scorer are out of order")
-        return replace(self, ruling=ruling, by_arbiter=by_arbiter)
+        return replace(self, ruling=ruling, signers=signers)
 
 
 def holds_in(entries: Iterable[tuple[int, Filed]], keeper: str) -> list[Hold]:

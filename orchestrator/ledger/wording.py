@@ -12,6 +12,10 @@ from orchestrator.ledger.standing import Standing
 from orchestrator.protocol.roles import Outcome, Source
 
 _AGREES = {True: "agrees", False: "disagrees", None: "is with the arbiter"}
+_KEEPERS_WORD = (
+    "The ruling is not by this plan's arbiter, nor by both its parties. You have only the "
+    "evaluator's word that those who signed it were entitled to."
+)
 
 
 def moment(clock: int) -> str:
@@ -55,10 +59,11 @@ def standing_fields(standing: Standing) -> dict[str, Any]:
 
 def state_words(case: Case | Hold, at: int) -> str:
     state, lapses = case.state(at), moment(case.lapses_at or 0)
+    unless = f"; it lapses at {lapses} unless upheld" * (case.lapses_at is not None)
     return {
         State.UPHELD: "upheld, so the result is struck",
-        State.SUSPENDED: "open, so the result is suspended",
-        State.DISPUTED: f"open, so the result is disputed; it lapses at {lapses} unless upheld",
+        State.SUSPENDED: f"open, so the result is suspended{unless}",
+        State.DISPUTED: f"open, so the result is disputed{unless}",
         State.LAPSED: f"lapsed at {lapses} without being upheld",
         State.REVOKED: "revoked",
     }[state]
@@ -70,6 +75,7 @@ def case_lines(case: Case | Hold, at: int) -> list[str]:
         return [
             f"Case {case.id}: {state_words(case, at)}.",
             f"It is about another attempt, and has held this scorer since {moment(case.held_at)}.",
+            *[_KEEPERS_WORD] * case.on_keepers_word,
         ]
     attempt = case.attempt
     return [
@@ -101,7 +107,13 @@ def _containment_words(case: Case) -> str:
 def case_fields(case: Case | Hold, at: int) -> dict[str, Any]:
     fields = {"id": case.id, "state": case.state(at), "lapses_at": case.lapses_at}
     if isinstance(case, Hold):
-        return {**fields, "holds_scorer": case.reach.scorer, "held_at": case.held_at}
+        return {
+            **fields,
+            "holds_scorer": case.reach.scorer,
+            "held_at": case.held_at,
+            "ruled_by": sorted(case.signers),
+            "on_evaluators_word": case.on_keepers_word,
+        }
     terms = case.attempt.terms
     return {
         **fields,

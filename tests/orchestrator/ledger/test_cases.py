@@ -238,3 +238,43 @@ def test_an_ending_recorded_late_does_not_undo_a_ruling(desk):
     desk.say(case, ev.Resolved, "arbiter", verdict="upheld")
     desk.ledger.record_ending(desk.key(), plan, run.outcome, {})
     assert desk.ledger.case(case).state(desk.now) is standing(desk, run).state is State.UPHELD
+
+
+def test_a_hold_that_nobody_upholds_cannot_stall_a_released_result_for_ever(desk):
+    rivals = desk.run(plan=desk.plan("rival", alerts={"dispute_seconds": DAY}))
+    unreleased = desk.run(Outcome.HELD, desk.plan("rival"))
+    case = desk.open_case(desk.run(Outcome.ABORTED))
+    desk.say(case, ev.ScorerHeld)
+    desk.now += DAY - 1
+    with refusal("result_suspended", case):
+        standing(desk, rivals).require_stands()
+    desk.now += 1
+    assert standing(desk, rivals).state is State.LAPSED
+    assert standing(desk, unreleased).state is State.SUSPENDED
+    desk.say(case, ev.Resolved, "arbiter", verdict="upheld")
+    assert standing(desk, rivals).state is State.UPHELD
+
+
+@pytest.mark.parametrize("judges", [["arbiter"], ["owner", "evaluator"]], ids=str)
+def test_a_reader_is_told_when_its_plan_does_not_name_those_who_ruled_on_a_hold(desk, judges):
+    rivals, ours = desk.run(plan=desk.plan("rival")), desk.run()
+    case = desk.open_case(desk.run())
+    desk.say(case, ev.ScorerHeld)
+    desk.say(case, ev.Resolved, *judges, verdict="upheld")
+    for run, strangers in [(ours, False), (rivals, judges != ["arbiter"])]:
+        (hold,) = standing(desk, run).holds
+        assert case_fields(hold, desk.now)["on_evaluators_word"] is strangers
+        assert ("evaluator's word" in case_lines(hold, desk.now)[-1]) is strangers
+
+
+def test_a_keeper_cannot_name_itself_as_the_arbiter_of_a_hold(desk):
+    rivals, case = desk.run(plan=desk.plan("rival")), desk.ledger.case(desk.open_case(desk.run()))
+    reach = case.reach.model_copy(update={"arbiter": desk.public("evaluator")})
+    facts = {"case": case.id, "clock": 1}
+    with desk.ledger.store.writing(desk.key()):
+        for event in (ev.ScorerHeld(**facts), ev.Resolved(verdict="upheld", **facts)):
+            signed = ev.sign(event, desk.key())
+            filed = Filed(clock=desk.now, series=case.attempt.series, signed=signed, reach=reach)
+            desk.ledger.store.append(filed)
+    with refusal("not_entitled"):
+        standing(desk, rivals)
