@@ -35,7 +35,7 @@ _ORDINARY = """
 # Landlock does not cover a file's metadata, and leaving the process group would dodge the kill.
 # Libraries make these calls in passing, so they report success and do nothing.
 _WITHOUT_EFFECT = """
-    chmod fchmod fchmodat fchmodat2 chown fchown lchown fchownat utime utimes futimesat utimensat
+    chmod fchmod fchmodat fchmodat2 chown fchown lchown fchownat utime utimes futimesat
     setsid setpgid setpriority sched_setparam sched_setscheduler
 """.split()
 
@@ -132,6 +132,8 @@ def _rules(
         **dict.fromkeys(_UNSUPPORTED, _fail(errno.EOPNOTSUPP)),
         **_socket_rules(private_network, gpu),
         **_signal_rules(signals_are_scoped),
+        # Told that it had set a name's time to now, `Path.touch` would not create the file.
+        "utimensat": _when(2, [0], _when(1, [0], _PRETEND, _DENY), _PRETEND),
         "open": _open_rule(1),
         "openat": _open_rule(2),
         "truncate": _ALLOW if may_truncate else _DENY,

@@ -8,7 +8,7 @@ from tests.conformance.machines import Image, Machine
 from tests.conformance.programs.ordinary import WORK
 from tests.image.container import PREPARED
 
-ALWAYS = {"database", "asyncio", "child"}
+ALWAYS = {"database", "touch", "asyncio", "child"}
 if landlock.available_abi() >= landlock.ABI_WITH_TRUNCATE:
     ALWAYS.add("truncate")
 SERVERS = {"tcp_server", "unix_server"}

@@ -48,6 +48,12 @@ def _kill_a_child():
     child.wait()
 
 
+def _touch():
+    Path("touched").touch()
+    subprocess.run(["touch", "touched", "also"], check=True)
+    assert Path("touched").exists() and Path("also").exists()
+
+
 def _be_first_to_be_killed():
     assert Path("/proc/self/oom_score_adj").read_text() == "1000\n"
 
@@ -55,6 +61,7 @@ def _be_first_to_be_killed():
 WORK = {
     "database": lambda: sqlite3.connect("db").execute("create table t (a)"),
     "truncate": lambda: os.truncate("db", 0),
+    "touch": _touch,
     "asyncio": lambda: asyncio.run(asyncio.to_thread(int)),
     "child": _kill_a_child,
     "semaphore": lambda: multiprocessing.Lock(),

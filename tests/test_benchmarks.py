@@ -1,0 +1,31 @@
+"""The benchmarks still run and check their own work. No test looks at a time."""
+
+import importlib
+import shutil
+
+import pytest
+
+from benchmarks.harness import Bench, Row, Samples
+
+
+def test_contenders_take_turns(tmp_path):
+    clock = iter(range(1, 7))
+    first, second = Bench(3, 1, tmp_path).in_turn(dict.fromkeys("ab", lambda: next(clock)))
+    assert (first.values, second.values) == ((1, 3, 5), (2, 4, 6))
+
+
+@pytest.mark.parametrize(("goal", "verdict"), [(2, "≥ 2: met"), (2.1, "≥ 2.1: **missed**")])
+def test_a_row_judges_the_ratio_of_the_medians(goal, verdict):
+    row = Row("Work", "MB/s", Samples("a", (100, 8, 2)), Samples("b", (4,)), at_least=goal)
+    assert row.cells() == ["Work", "a: 8 MB/s (2 to 100)", "b: 4 MB/s", "2.00", verdict]
+
+
+@pytest.mark.parametrize(("name", "rows"), [("upload", 4), ("memory", 6), ("prompts", 2)])
+def test_a_benchmark_runs_on_a_little_work_and_leaves_nothing(tmp_path, name, rows):
+    if name == "upload" and not shutil.which("age"):
+        pytest.skip("the upload's baseline needs age")
+    measured = list(
+        importlib.import_module(f"benchmarks.{name}").measure(Bench(1, 0.002, tmp_path))
+    )
+    assert [row.figure > 0 for row in measured] == [True] * rows
+    assert list(tmp_path.iterdir()) == []
