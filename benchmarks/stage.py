@@ -51,9 +51,10 @@ class Stage:
         return ask(role, *self.words(role, *words))
 
     def bring(self, role: Role, asset: Path, code: Path | None = None) -> None:
-        """The party's `check`, which comes before launch."""
+        """The party's `check` and `mock`, which come before launch."""
         inputs = ["--plan", self.plan, "--key", self.folder / f"{role}.key", "--allow-simulated"]
         self.ask(role, "check", asset, *inputs, *(["--code", code] if code else []))
+        self.ask(role, "mock")
 
     @contextlib.contextmanager
     def enclave(self) -> Iterator[tuple[str, int]]:

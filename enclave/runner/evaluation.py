@@ -1,9 +1,9 @@
 """Runs an evaluation program against the broker."""
 
+import gc
 import socket
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
 from typing import Any, NoReturn, TypeVar
 
 from enclave.channel import Channel, count_fields
@@ -22,25 +22,35 @@ from orchestrator.protocol.program import (
     Prompt,
 )
 
+_SHORT_ITEM_BYTES = 512
+_ALLOCATIONS_BETWEEN_COLLECTIONS = 20_000
+
 _Item = TypeVar("_Item", pb.GenerateRequest, pb.LikelihoodRequest)
 
 
-def _as_request(prompt: Prompt, max_new_tokens: int) -> GenerateRequest:
+def _packed(prompt: Prompt, max_new_tokens: int) -> pb.GenerateRequest:
+    request = wire.pack_request(_as_request(prompt))
+    request.max_new_tokens = request.max_new_tokens or max_new_tokens
+    return request
+
+
+def _as_request(prompt: Prompt) -> GenerateRequest:
     if isinstance(prompt, GenerateRequest):
-        return replace(prompt, max_new_tokens=prompt.max_new_tokens or max_new_tokens)
+        return prompt
     turns = [Message("user", prompt)] if isinstance(prompt, str) else prompt
     messages = (
         turn if isinstance(turn, Message) else Message(turn["role"], turn["content"])
         for turn in turns
     )
-    return GenerateRequest(tuple(messages), max_new_tokens=max_new_tokens)
+    return GenerateRequest(tuple(messages))
 
 
 def _share_of_a_frame(item: _Item) -> float:
     data = item.SerializeToString()
-    return max(
-        len(data) / limits.FRAME_BYTES, count_fields(data, item.DESCRIPTOR) / limits.FRAME_FIELDS
-    )
+    # Counting is slow, and a field takes at least two bytes.
+    is_short = len(data) <= _SHORT_ITEM_BYTES
+    fields = len(data) / 2 if is_short else count_fields(data, item.DESCRIPTOR)
+    return max(len(data) / limits.FRAME_BYTES, fields / limits.FRAME_FIELDS)
 
 
 class BrokeredModel:
@@ -54,7 +64,7 @@ class BrokeredModel:
     def generate(self, prompts: Sequence[Prompt], *, max_new_tokens: int = 0) -> list[Generation]:
         if isinstance(prompts, str):
             raise TypeError("generate takes a list of prompts, not one string")
-        items = (wire.pack_request(_as_request(prompt, max_new_tokens)) for prompt in prompts)
+        items = (_packed(prompt, max_new_tokens) for prompt in prompts)
         calls = (pb.Frame(generate=pb.GenerateCall(items=batch)) for batch in self._batches(items))
         return [
             wire.unpack_generation(reply)
@@ -112,6 +122,8 @@ def _score(name: str, value: Any) -> pb.Score:
 
 
 def run(channel: int, source: str, asset: str) -> None:
+    # By default, reading a large benchmark spends a fifth of its time looking for garbage.
+    gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
     broker = Channel(socket.socket(fileno=channel))
     model = BrokeredModel(broker, ProgramContext.current().max_batch)
     data_dir = open_asset(asset)

@@ -1,6 +1,6 @@
 """Converts between the programs' dataclasses and the broker's frames."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import cast
 
 from orchestrator.protocol import program
@@ -19,59 +19,59 @@ def _pack_calls(calls: Iterable[program.ToolCall]) -> list[pb.ToolCall]:
     ]
 
 
-def _unpack_calls(calls: Iterable[pb.ToolCall]) -> tuple[program.ToolCall, ...]:
+def _unpack_calls(calls: Sequence[pb.ToolCall]) -> tuple[program.ToolCall, ...]:
+    if not calls:
+        return ()
     return tuple(program.ToolCall(call.id, call.name, call.arguments) for call in calls)
 
 
 def pack_request(request: program.GenerateRequest) -> pb.GenerateRequest:
-    return pb.GenerateRequest(
-        messages=[
-            pb.ChatMessage(
-                role=turn.role,
-                content=_text(turn.content),
-                tool_calls=_pack_calls(turn.tool_calls),
-                tool_call_id=turn.tool_call_id,
-            )
-            for turn in request.messages
-        ],
-        text=_text(request.text),
-        tools=[
-            pb.Tool(name=tool.name, description=tool.description, parameters=tool.parameters)
-            for tool in request.tools
-        ],
-        max_new_tokens=request.max_new_tokens,
-        temperature=request.temperature,
-        stop=request.stop,
-        seed=request.seed,
+    """Most requests are one plain message, and each field that is touched costs time."""
+    packed = pb.GenerateRequest(
+        max_new_tokens=request.max_new_tokens, temperature=request.temperature, seed=request.seed
     )
+    for turn in request.messages:
+        message = packed.messages.add(role=turn.role, content=_text(turn.content))
+        if turn.tool_calls or turn.tool_call_id:
+            message.tool_calls.extend(_pack_calls(turn.tool_calls))
+            message.tool_call_id = turn.tool_call_id
+    for tool in request.tools:
+        packed.tools.add(name=tool.name, description=tool.description, parameters=tool.parameters)
+    if request.text or request.stop:
+        packed.text = _text(request.text)
+        packed.stop.extend(request.stop)
+    return packed
+
+
+def _unpack_message(turn: pb.ChatMessage) -> program.Message:
+    calls = _unpack_calls(turn.tool_calls)
+    return program.Message(turn.role, turn.content, calls, turn.tool_call_id)
+
+
+def _unpack_tool(tool: pb.Tool) -> program.Tool:
+    return program.Tool(tool.name, tool.description, tool.parameters)
 
 
 def unpack_request(request: pb.GenerateRequest) -> program.GenerateRequest:
+    # A slice is quicker than iterating, which ends each repeated field with an exception.
     return program.GenerateRequest(
-        messages=tuple(
-            program.Message(
-                turn.role, turn.content, _unpack_calls(turn.tool_calls), turn.tool_call_id
-            )
-            for turn in request.messages
-        ),
+        messages=tuple(map(_unpack_message, request.messages[:])),
         text=request.text,
-        tools=tuple(
-            program.Tool(tool.name, tool.description, tool.parameters) for tool in request.tools
-        ),
+        tools=tuple(map(_unpack_tool, request.tools[:])),
         max_new_tokens=request.max_new_tokens,
         temperature=request.temperature,
-        stop=tuple(request.stop),
+        stop=tuple(request.stop[:]),
         seed=request.seed,
     )
 
 
 def pack_generation(reply: program.Generation | str) -> pb.Generation:
     if isinstance(reply, str):
-        reply = program.Generation(reply)
+        return pb.Generation(text=_text(reply), stop_reason="stop")
     return pb.Generation(
         text=_text(reply.text),
         stop_reason=reply.stop_reason,
-        tool_calls=_pack_calls(reply.tool_calls),
+        tool_calls=_pack_calls(reply.tool_calls) or None,
     )
 
 

@@ -38,6 +38,8 @@ if TYPE_CHECKING:
     from orchestrator.ledger.counting import Tally
     from orchestrator.session.counting import Counter
 
+_MOCK_NAMES = {Role.OWNER: "mock-interface.json", Role.EVALUATOR: "mock-prompts.jsonl"}
+
 
 @dataclass(frozen=True)
 class Attestation:
@@ -126,7 +128,7 @@ class Party(ABC):
 
         That is a file or, for a PySyft dataset, a folder that holds its mock half.
         """
-        name = "mock-interface.json" if self.role is Role.OWNER else "mock-prompts.jsonl"
+        name = _MOCK_NAMES[self.role]
         self._check_key()
         draft = self._workspace.write(f".{name}", b"")
         self._write_mock(draft)
@@ -310,7 +312,10 @@ class Party(ABC):
             )
 
     def _prepare(self, mock: PathLike | None, rehearse: bool) -> None:
-        self.mock()
+        # Writing a mock reads the whole benchmark, and the enclave is already being paid for.
+        is_written = (self._workspace.folder / _MOCK_NAMES[self.role]).exists()
+        if not (is_written and self._has_passed(Checked)):
+            self.mock()
         self._check_once()
         self._check_ledger()
         if rehearse and (mock or not self._has_passed(Rehearsed)):
