@@ -35,17 +35,17 @@ def _limit_resources(ceilings: dict[str, int]) -> None:
 def _confine(orders: dict[str, Any]) -> None:
     from enclave.sandbox import landlock, libc, privileges, seccomp
 
-    abi, paths = orders["landlock_abi"], orders["paths"]
+    abi = orders["landlock_abi"]
     _limit_resources(orders["rlimits"])
-    may_ignore_modes = bool(abi) and "/proc" not in paths["writable"] + paths["write_only"]
-    privileges.drop(orders["uid"], paths["readable"] + paths["writable"], may_ignore_modes)
+    may_ignore_modes = bool(abi) and "/proc" not in orders["writable"]
+    privileges.drop(orders["uid"], orders["readable"] + orders["writable"], may_ignore_modes)
     # Changing uid resets these two.
     libc.prctl(libc.PR_SET_DUMPABLE, 1)
     libc.prctl(libc.PR_SET_PDEATHSIG, signal.SIGKILL)
     libc.prctl(libc.PR_SET_NO_NEW_PRIVS, 1)
     os.chdir(os.environ["HOME"])
     if abi:
-        landlock.restrict(abi, paths, orders["private_network"])
+        landlock.restrict(abi, orders["readable"], orders["writable"], orders["private_network"])
     if orders["seccomp"]:
         scoped = orders["signals_are_scoped"] or abi >= landlock.ABI_WITH_SIGNAL_SCOPE
         may_truncate = abi >= landlock.ABI_WITH_TRUNCATE

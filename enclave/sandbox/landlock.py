@@ -3,7 +3,7 @@
 import os
 import stat
 import struct
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 
 from enclave.sandbox import libc
 
@@ -15,7 +15,6 @@ _MAKE_CHAR, _MAKE_BLOCK, _TRUNCATE, _IOCTL_DEV = 1 << 6, 1 << 11, 1 << 14, 1 << 
 _FILE_RIGHTS = _EXECUTE | _WRITE_FILE | _READ_FILE | _TRUNCATE | _IOCTL_DEV
 _READ = _EXECUTE | _READ_FILE | _READ_DIR
 _WRITE = ~(_MAKE_CHAR | _MAKE_BLOCK)
-_RIGHTS = {"readable": _READ, "writable": _WRITE, "write_only": _WRITE_FILE | _TRUNCATE}
 _TCP_BIND_AND_CONNECT = _SIGNALS_AND_ABSTRACT_SOCKETS = 0b11
 
 ABI_WITH_TRUNCATE = 3
@@ -32,15 +31,14 @@ def available_abi() -> int:
         return 0
 
 
-def restrict(abi: int, paths: Mapping[str, Iterable[str]], allow_tcp: bool) -> None:
-    """`paths` lists what is "readable", "writable" and "write_only"."""
+def restrict(abi: int, readable: Iterable[str], writable: Iterable[str], allow_tcp: bool) -> None:
     known = (1 << {1: 13, 2: 14, 3: 15, 4: 15}.get(abi, 16)) - 1
     network = _TCP_BIND_AND_CONNECT if abi >= _ABI_WITH_TCP and not allow_tcp else 0
     scopes = _SIGNALS_AND_ABSTRACT_SOCKETS if abi >= ABI_WITH_SIGNAL_SCOPE else 0
     attributes = struct.pack("=QQQ", known, network, scopes)
     ruleset = libc.call("syscall", _CREATE_RULESET, attributes, len(attributes), 0)
-    for kind, rights in _RIGHTS.items():
-        for path in paths[kind]:
+    for paths, rights in ((readable, _READ), (writable, _WRITE)):
+        for path in paths:
             _grant(ruleset, path, rights & known)
     # A logged denial would put names of the program's choosing in the kernel's log.
     flags = _DO_NOT_LOG_DENIALS if abi >= _ABI_WITH_AUDIT else 0

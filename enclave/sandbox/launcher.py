@@ -79,11 +79,7 @@ def _paths(layers: Layers, cell: Cell, runtime: list[str], gpu: bool) -> dict[st
         readable += grants.GPU_FACTS
         in_any_process = layers.procfs(gpu) is Procfs.PRIVATE_AND_WRITABLE
         writable += [*grants.gpu_devices(), "/proc" if in_any_process else "/proc/self/task"]
-    # A child's threads have no name yet that a rule could give. File modes and Landlock's ban on
-    # tracing confine these writes to the program's own processes, and nothing more can be read.
-    in_a_shared_procfs = layers.bubblewrap and layers.procfs(gpu) is Procfs.SHARED
-    write_only = ["/proc"] if in_a_shared_procfs else []
-    return {"readable": readable, "writable": writable, "write_only": write_only}
+    return {"readable": readable, "writable": writable}
 
 
 def _rlimits(program: Program, uid: int | None, neighbour_threads: int) -> dict[str, int]:
@@ -144,7 +140,7 @@ def start(
         "private_network": layers.bubblewrap and program.sandbox == "namespaced",
         "signals_are_scoped": layers.bubblewrap or layers.own_uid,
         "gpu": program.gpu,
-        "paths": _paths(layers, cell, runtime, program.gpu),
+        **_paths(layers, cell, runtime, program.gpu),
     }
     command = [sys.executable, "-I", "-B", "-u", _BOOT, json.dumps(orders)]
     # Without privilege, bubblewrap maps a single uid, so it must start as the program's own.

@@ -12,11 +12,10 @@ ALWAYS = {"database", "touch", "asyncio", "child"}
 if landlock.available_abi() >= landlock.ABI_WITH_TRUNCATE:
     ALWAYS.add("truncate")
 SERVERS = {"tcp_server", "unix_server"}
-CUDA = {"cuda_calls", "cuda_calls_in_a_child"}
 POSSIBLE = {
     Machine("root", bubblewrap=False): {"first_to_be_killed"},
     Machine("root", bubblewrap=False, gpu=True): {"first_to_be_killed", "cuda_calls"},
-    Machine("container", gpu=True): {"first_to_be_killed", "semaphore", *CUDA},
+    Machine("container", gpu=True): {"first_to_be_killed", "cuda_calls", "semaphore"},
     Machine("container", "namespaced"): {"semaphore", *SERVERS},
     Machine("ordinary", "namespaced", gpu=True): set(WORK) - {"truncate"},
 }

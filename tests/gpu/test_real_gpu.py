@@ -50,8 +50,8 @@ def replies(machine, folder, prompts, weights=None):
     ids=str,
 )
 def test_cuda_works_in_the_sandbox(machine, tmp_path):
-    # Without bubblewrap, only a program's first process can start CUDA.
-    work = WORK + ["product_in_a_child"] * machine.bubblewrap
+    has_its_own_procfs = machine.bubblewrap and machine.user != "container"
+    work = WORK + ["product_in_a_child"] * has_its_own_procfs
     assert replies(machine, tmp_path, work) == dict.fromkeys(work, "works")
 
 
