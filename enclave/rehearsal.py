@@ -3,6 +3,7 @@
 It reads its orders from stdin and answers with one JSON object on stdout.
 """
 
+import gc
 import json
 import shutil
 import signal
@@ -70,6 +71,7 @@ def main() -> None:
         print(json.dumps({"refusal": [error.reason, error.message, error.advice]}))
     finally:
         vault.wipe()
+        gc.freeze()  # The party is waiting, and exiting would first sweep every object.
 
 
 if __name__ == "__main__":

@@ -19,7 +19,7 @@ class Replay:
     events: int
 
 
-class _JsonEvent(BaseModel):
+class _JsonEvent(BaseModel, defer_build=True):
     imr: int = Field(ge=0, le=3)
     digest: str = Field(pattern="^[0-9a-fA-F]{96}$")
 

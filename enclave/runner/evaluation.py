@@ -3,7 +3,7 @@
 import gc
 import socket
 import threading
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NoReturn, TypeVar
 
 from enclave.channel import Channel, count_fields
@@ -25,6 +25,7 @@ from orchestrator.protocol.program import (
 _SHORT_ITEM_BYTES = 512
 _ALLOCATIONS_BETWEEN_COLLECTIONS = 20_000
 
+_Answer = TypeVar("_Answer")
 _Item = TypeVar("_Item", pb.GenerateRequest, pb.LikelihoodRequest)
 
 
@@ -66,11 +67,7 @@ class BrokeredModel:
             raise TypeError("generate takes a list of prompts, not one string")
         items = (_packed(prompt, max_new_tokens) for prompt in prompts)
         calls = (pb.Frame(generate=pb.GenerateCall(items=batch)) for batch in self._batches(items))
-        return [
-            wire.unpack_generation(reply)
-            for call in calls
-            for reply in self._ask(call).generations.items
-        ]
+        return self._ask(calls, lambda reply: map(wire.unpack_generation, reply.generations.items))
 
     def loglikelihood(
         self, requests: Sequence[LikelihoodRequest | tuple[str, str]]
@@ -78,11 +75,7 @@ class BrokeredModel:
         full = (r if isinstance(r, LikelihoodRequest) else LikelihoodRequest(*r) for r in requests)
         batches = self._batches(map(wire.pack_likelihood_request, full))
         calls = (pb.Frame(loglikelihood=pb.LikelihoodCall(items=batch)) for batch in batches)
-        return [
-            wire.unpack_likelihood(reply)
-            for call in calls
-            for reply in self._ask(call).likelihoods.items
-        ]
+        return self._ask(calls, lambda reply: map(wire.unpack_likelihood, reply.likelihoods.items))
 
     def report_progress(self, done: int, total: int) -> None:
         with self._lock:
@@ -93,10 +86,21 @@ class BrokeredModel:
         self._ask(pb.Frame(alert=pb.Alert(reason=reason, detail=shown)))
         raise AssertionError("the broker answers an alert by killing the program")
 
-    def _ask(self, call: pb.Frame) -> pb.Frame:
-        with self._lock:
-            self._broker.send(call)
-            return self._broker.receive()
+    def _ask(
+        self, calls: Iterator[pb.Frame], unpack: Callable[[pb.Frame], Iterable[_Answer]]
+    ) -> list[_Answer]:
+        """While the model works on a call, the last reply is unpacked and the next call packed."""
+        answers: list[_Answer] = []
+        call, reply = next(calls, None), pb.Frame()
+        while call is not None:
+            with self._lock:
+                self._broker.send(call)
+                try:
+                    answers += unpack(reply)
+                    call = next(calls, None)
+                finally:  # Or a bad prompt would leave this reply to answer a later call.
+                    reply = self._broker.receive()
+        return [*answers, *unpack(reply)]
 
     def _batches(self, items: Iterable[_Item]) -> Iterator[list[_Item]]:
         batch: list[_Item] = []

@@ -1,6 +1,7 @@
 """How every verb prints and fails: text for people or one JSON object, never a traceback."""
 
 import functools
+import gc
 import json
 import os
 import sys
@@ -14,6 +15,7 @@ import click
 from orchestrator.protocol.errors import BadInput, BlindevalError
 from orchestrator.protocol.roles import SIMULATED_NOTICE
 
+_ALLOCATIONS_BETWEEN_COLLECTIONS = 50_000
 _HIDDEN_CATEGORIES = {"Cc", "Cf", "Cs", "Co", "Zl", "Zp"}
 
 
@@ -106,6 +108,9 @@ class Verbs(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         # A plugin would be shown every record that we parse, keys included, and is slow to find.
         os.environ["PYDANTIC_DISABLE_PLUGINS"] = "__all__"
+        # A verb's imports and its exit would otherwise spend much of their time on collections.
+        gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
+        ctx.call_on_close(gc.freeze)
         wants_json = "--json" in ctx.args
         try:
             return super().invoke(ctx)

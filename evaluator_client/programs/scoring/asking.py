@@ -12,8 +12,10 @@ NO_ANSWER = ("too_long", "error")
 
 def final_replies(model: Model, items: Sequence[Item], batch_size: int) -> Iterator[Generation]:
     """One reply for each item, in order: its last, or the failure that ended its chat."""
-    for start in range(0, len(items), batch_size):
-        batch = items[start : start + batch_size]
+    # Several batches at once keep both programs busy, and progress has 100 steps at most.
+    size = batch_size * max(1, len(items) // batch_size // 100)
+    for start in range(0, len(items), size):
+        batch = items[start : start + size]
         yield from _hold_chats(model, [stretches(item) for item in batch])
         model.report_progress(start + len(batch), len(items))
 
