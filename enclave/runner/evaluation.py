@@ -83,7 +83,9 @@ class BrokeredModel:
 
     def alert(self, reason: str, detail: str = "") -> NoReturn:
         shown = detail[: limits.ALERT_DETAIL_CHARACTERS].encode(errors="replace").decode()
-        self._ask(pb.Frame(alert=pb.Alert(reason=reason, detail=shown)))
+        with self._lock:
+            self._broker.send(pb.Frame(alert=pb.Alert(reason=reason, detail=shown)))
+            self._broker.receive()
         raise AssertionError("the broker answers an alert by killing the program")
 
     def _ask(
