@@ -1,5 +1,7 @@
 """Linux's numbers for the system calls that the sandbox names."""
 
+import functools
+
 _X86_64 = """
     read=0 write=1 open=2 close=3 stat=4 fstat=5 lstat=6 poll=7 lseek=8 mmap=9 mprotect=10
     munmap=11 brk=12 rt_sigaction=13 rt_sigprocmask=14 rt_sigreturn=15 ioctl=16 pread64=17
@@ -71,6 +73,7 @@ _TABLES = {"x86_64": (0xC000003E, _X86_64), "aarch64": (0xC00000B7, _AARCH64)}
 MACHINES = frozenset(_TABLES)
 
 
+@functools.cache
 def table_for(machine: str) -> tuple[int, dict[str, int]]:
     architecture, text = _TABLES[machine]
     pairs = (entry.split("=") for entry in text.split())

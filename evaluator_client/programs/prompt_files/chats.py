@@ -19,7 +19,9 @@ _ROLES = {
 def read_chat(cell: Cell, place: Place) -> list[Message]:
     """Text is one user's turn. Only in a chat column is text ever parsed as JSON."""
     value = cell.value
-    if cell.column in CHAT_NAMES and isinstance(value, str) and value.lstrip().startswith("["):
+    if isinstance(value, str) and cell.column not in CHAT_NAMES:
+        return [_turn(value, place)]
+    if isinstance(value, str) and value.lstrip().startswith("["):
         value = embedded_json(value, place, "chat")
     turns = [_turn(turn, place) for turn in (value if isinstance(value, list) else [value])]
     if not any(turn.role == "user" for turn in turns):

@@ -18,9 +18,9 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 def decode(data: bytes, file: str) -> str:
     """Unicode in any of its forms, or else Windows-1252. No statistics: every machine agrees."""
     encodings: list[str] = [json.detect_encoding(data)]
-    if encodings == ["utf-8"] and _WIDE_ASCII.search(data):
+    if encodings == ["utf-8"] and b"\0" in data and _WIDE_ASCII.search(data):
         encodings = []
-    elif encodings == ["utf-8"] and not _NOT_WESTERN.search(data):
+    elif encodings == ["utf-8"] and not (data.isascii() or _NOT_WESTERN.search(data)):
         encodings.append("cp1252")
     for encoding in encodings:
         try:
