@@ -12,6 +12,7 @@ import grpc
 from attestation.collect import Collector
 from enclave.identity import Identity
 from enclave.instance import Instance
+from enclave.sandbox import libc
 from enclave.sandbox.selftest import Sandbox, protect_this_process
 from enclave.service import Service
 from enclave.sessions import Sessions
@@ -53,6 +54,7 @@ def serve(workload: Workload) -> bool:
     """False if an evaluation began and no receipt could be signed for it."""
     try:
         protect_this_process()
+        libc.share_one_heap()
         rpc.keep_freed_memory()
         workload.sandbox.test("strict")
         return asyncio.run(_serve(workload))

@@ -10,6 +10,7 @@ PR_SET_SECUREBITS = 28
 PR_SET_CHILD_SUBREAPER = 36
 PR_SET_NO_NEW_PRIVS = 38
 PR_CAP_AMBIENT = 47
+_M_ARENA_MAX = -8
 
 _libc = ctypes.CDLL(None, use_errno=True)
 
@@ -22,6 +23,12 @@ def call(function: str, *arguments: int | bytes | None) -> int:
         number = ctypes.get_errno()
         raise OSError(number, f"{function}: {os.strerror(number)}")
     return result
+
+
+def share_one_heap() -> None:
+    """With glibc's heap for each thread, memory creeps up for as long as an upload lasts."""
+    if hasattr(_libc, "mallopt"):
+        call("mallopt", _M_ARENA_MAX, 1)
 
 
 def prctl(option: int, first: int, second: int | bytes = 0) -> None:
