@@ -193,7 +193,8 @@ def build(folder):
         ),
         "ledger_entry": Target(decode_entry, receipt.counted.attempt.encode()),
         "alert": Target(
-            lambda data: SignedAlert.decode(data).verify(world.plan, "00" * 32), _alert(world)
+            lambda data: SignedAlert.decode(data).verify(world.plan, "00" * 32) is None,
+            _alert(world),
         ),
         "run_transcript": Target(
             lambda data: list(readable_lines(RunTranscript.decode(data))), _run_transcript()

@@ -81,7 +81,9 @@ def test_the_connection_can_be_cut_at_every_step(new_world, monkeypatch):
     assert world.exit_code() == 0
 
 
-def test_an_upload_resumes_where_it_stopped(world):
+def test_an_upload_resumes_where_it_stopped(world, monkeypatch):
+    # With more streams, whatever lies past the first gap is sent again too.
+    monkeypatch.setattr("orchestrator.session.uploading._STREAMS", 1)
     pad_weights(world, 48)
     with Wire(world.launch().launched.address) as wire:
         world.party("owner", enclave=wire.address).attest()

@@ -11,7 +11,6 @@ from orchestrator.protocol.generated import enclave_pb2 as pb
 from orchestrator.protocol.manifest import Manifest
 from orchestrator.protocol.roles import Bundle, Role
 from orchestrator.protocol.sealing import RecipientKey, view_context
-from orchestrator.session import reviewing
 from orchestrator.session.connection import Connection, fetch_certificate
 from tests.peers import HandMadeUpload, Wire, impostor, send_approval
 from tests.support import TINY, refusal
@@ -179,7 +178,7 @@ def test_parties_shown_different_manifests_start_nothing(world):
     evaluator = world.evaluator
     transcript = evaluator._attested().exchange.transcript
     with refusal("wrong_manifest", "prompts"):
-        reviewing.review(None, world.plan, transcript, evaluator._workspace, forged.encode())
+        evaluator._reviewer.review(None, transcript, forged.encode(), since=None)
     assert send_approval(world.owner, genuine).phase == "running"
 
 

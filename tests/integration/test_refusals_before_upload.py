@@ -81,7 +81,7 @@ def test_a_weak_sandbox_stops_the_simulator_unless_allowed_and_the_receipt_says_
     words = ["verify", result.receipt, "--plan", world.plan_file, "--allow-simulated"]
     printed = cli("blindeval", *words).stdout
     assert "FAILED its self-test (read_file" in printed
-    assert printed.endswith("in a sandbox that FAILED its self-test.\n")
+    assert printed.endswith("in a sandbox that FAILED its self-test (attempt 1).\n")
 
 
 @pytest.mark.parametrize("digest", ["", "not hex"])
