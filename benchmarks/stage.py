@@ -3,24 +3,23 @@
 import contextlib
 import json
 import subprocess
-import sys
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 from orchestrator import launch, stop
+from orchestrator.demo.commands import MODULES
 from orchestrator.protocol.roles import Role
+from orchestrator.simulation import python_module
 
 ROOT = Path(__file__).resolve().parent.parent
 TINY = ROOT / "examples" / "tiny"
 
-_MODULES = {None: "orchestrator", Role.OWNER: "owner_client", Role.EVALUATOR: "evaluator_client"}
-
 
 def command_line(role: Role | None, *words: object) -> list[str]:
     """A party's command, or `blindeval` itself for None."""
-    return [sys.executable, "-P", "-m", _MODULES[role], *map(str, words)]
+    return [*python_module(MODULES[role]), *map(str, words)]
 
 
 def ask(role: Role | None, *words: object) -> dict[str, Any]:

@@ -22,7 +22,7 @@ from orchestrator.protocol.roles import Role
 
 STOP_SIGNALS = [each for each in signal.Signals if each.name in ("SIGINT", "SIGTERM", "SIGHUP")]
 
-_MODULES = {
+MODULES = {
     None: "orchestrator",
     Role.OWNER: "owner_client",
     Role.EVALUATOR: "evaluator_client",
@@ -45,7 +45,7 @@ class _Command:
         self._exit_code: int | None = None
         self._pid = os.fork()
         if not self._pid:
-            _become([_MODULES[role], *map(str, words)], out, errors)
+            _become([MODULES[role], *map(str, words)], out, errors)
         os.setpgid(self._pid, self._pid)
 
     def wait(self) -> int:

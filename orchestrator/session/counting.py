@@ -1,8 +1,5 @@
 """What a party's steps tell its ledger."""
 
-import hashlib
-from pathlib import Path
-
 from orchestrator.ledger.book import Ledger
 from orchestrator.ledger.counting import Files, Tally
 from orchestrator.protocol.attempt import Counted
@@ -10,6 +7,7 @@ from orchestrator.protocol.dataset import DESCRIPTION
 from orchestrator.protocol.errors import Refused
 from orchestrator.protocol.manifest import Manifest
 from orchestrator.protocol.roles import Role
+from orchestrator.review.files import indexed
 from orchestrator.session.collecting import Result
 from orchestrator.session.inputs import Inputs
 from orchestrator.session.workspace import Sealed, Workspace
@@ -22,7 +20,10 @@ class Counter:
     def before_launch(self) -> Tally:
         """Weights take too long to read twice, so an owner's own quarantine shows only later."""
         sources = self._inputs.sources() if self._role is Role.EVALUATOR else []
-        files = {s.bundle: {file.name: _sha256(file.path) for file in s.files} for s in sources}
+        files = {
+            s.bundle: {file.name: indexed(file.name, file.path).sha256 for file in s.files}
+            for s in sources
+        }
         with Ledger(self._inputs.key_path) as ledger:
             return ledger.tally(self._inputs.plan, self._role, None, _data_of(files))
 
@@ -60,8 +61,3 @@ def _data_of(files: Files) -> Files:
         bundle: {path: sha256 for path, sha256 in digests.items() if path != DESCRIPTION}
         for bundle, digests in files.items()
     }
-
-
-def _sha256(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
