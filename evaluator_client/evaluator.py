@@ -29,7 +29,7 @@ class Evaluator(Party):
         from evaluator_client.programs import mock
 
         context = self.plan.program_context(self.role)
-        if write_mock := getattr(self._inputs.stock_program, "write_mock", None):
+        if write_mock := self._inputs.hooks.write_mock:
             write_mock(self._inputs.asset_path, path, context)
         else:
             mock.write_mock(path, path, context)

@@ -1,6 +1,5 @@
 """Writes a new, commented plan."""
 
-import importlib
 import json
 import re
 import secrets
@@ -23,6 +22,7 @@ from orchestrator.protocol.program import ProgramContext, Setting
 from orchestrator.protocol.release import Release
 from orchestrator.protocol.roles import Role
 from orchestrator.redaction.allow_lists import allow_list
+from orchestrator.stock_hooks import hooks_of
 
 _DEFAULT_METRICS = ("accuracy:0:1:0.001", "unanswered:0:1:0.01")
 
@@ -141,12 +141,6 @@ def _party(role: Role, key_file: Path) -> str:
     return "[[parties]]\n" + _keys({"role": role, "name": name, "public_key": key})
 
 
-def _hook(role: Role, code: str, name: str, default: Any) -> Any:
-    """What a stock program says about the plan that it needs."""
-    module = STOCK[role].get(code)
-    return getattr(importlib.import_module(module), name, default) if module else default
-
-
 def _setting(spec: str) -> tuple[str, Setting]:
     name, equals, text = spec.partition("=")
     if not equals:
@@ -192,15 +186,16 @@ def _program(role: Role, choices: PlanChoices) -> str:
         code, shown, allow = choices.eval_code, choices.eval_shown, choices.eval_allow
         given, sandbox, gpu = typed_settings(choices.eval_settings), None, False
     shown = shown or ("redacted" if allow else "sealed" if code == OWN_CODE else "open")
+    hooks = hooks_of(role, code)
     # Defaults that can change a reply are written out, so that the receipt records them.
-    in_force = _hook(role, code, "settings_in_force", None)
+    in_force = hooks.settings_in_force
     return _PROGRAM.format(
         table="model" if role is Role.OWNER else "evaluation",
         code=_value(code),
         choices=", ".join(map(_value, [OWN_CODE, *STOCK[role]])),
         shown=shown,
         allow=_allow(allow) if allow or shown == "redacted" else "",
-        sandbox=_value(sandbox or _hook(role, code, "SANDBOX", "strict")),
+        sandbox=_value(sandbox or hooks.SANDBOX),
         gpu=_value(gpu),
         settings=_inline(in_force(ProgramContext(given, gpu=gpu)) if in_force else given),
         defaults=Program.model_fields,
@@ -224,7 +219,7 @@ def _metric(fields: Mapping[str, Any]) -> str:
 
 
 def _metrics(choices: PlanChoices) -> list[dict[str, Any]]:
-    default_metrics = _hook(Role.EVALUATOR, choices.eval_code, "default_metrics", None)
+    default_metrics = hooks_of(Role.EVALUATOR, choices.eval_code).default_metrics
     if default_metrics and not choices.metrics:
         return list(default_metrics(typed_settings(choices.eval_settings)))
     return [_typed_metric(spec) for spec in choices.metrics or _DEFAULT_METRICS]
@@ -245,7 +240,7 @@ def plan_text(choices: PlanChoices) -> str:
     """The TOML of a plan that is known to be valid."""
     budgets = Budgets().model_dump()
     budgets["run_seconds"] = choices.run_seconds or budgets["run_seconds"]
-    calls = choices.calls or _hook(Role.EVALUATOR, choices.eval_code, "CALLS", ["generate"])
+    calls = choices.calls or hooks_of(Role.EVALUATOR, choices.eval_code).CALLS
     text = _TEMPLATE.format(
         run_id=secrets.token_hex(16),
         benchmark=_value(choices.benchmark),

@@ -1,5 +1,6 @@
 """`stock:inspect`: runs the Inspect AI tasks in the evaluator's folder. They are code."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -20,5 +21,5 @@ def check(path: Path, context: ProgramContext) -> dict[str, Any]:
     return dry_run.check(INSPECT, path, context)
 
 
-def default_metrics(settings: dict[str, Setting]) -> list[dict[str, Any]]:
+def default_metrics(settings: Mapping[str, Setting]) -> list[dict[str, Any]]:
     return INSPECT.default_metrics(settings)

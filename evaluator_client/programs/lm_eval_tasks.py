@@ -1,5 +1,6 @@
 """`stock:lm-eval`: runs the lm-evaluation-harness tasks in the evaluator's folder, as code."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -20,5 +21,5 @@ def check(path: Path, context: ProgramContext) -> dict[str, Any]:
     return dry_run.check(LM_EVAL, path, context)
 
 
-def default_metrics(settings: dict[str, Setting]) -> list[dict[str, Any]]:
+def default_metrics(settings: Mapping[str, Setting]) -> list[dict[str, Any]]:
     return LM_EVAL.default_metrics(settings)

@@ -2,7 +2,6 @@
 
 import contextlib
 import hashlib
-import importlib
 import os
 import runpy
 import traceback
@@ -32,6 +31,7 @@ from orchestrator.protocol.release import Value
 from orchestrator.protocol.roles import Outcome, Role
 from orchestrator.protocol.run_transcript import RunTranscript
 from orchestrator.protocol.stock import STOCK_EVALUATIONS
+from orchestrator.stock_hooks import hooks_of
 
 _Evaluate = Callable[[Model, Path], Mapping[str, Any]]
 
@@ -148,11 +148,12 @@ def _value(score: Any) -> Value | None:
 def _scorer(code: str) -> tuple[str, _Evaluate]:
     """It runs unconfined, beside the arbiter's key, so it must not be a party's code."""
     if code == "own" or code.startswith("stock:"):
-        if code not in STOCK_EVALUATIONS or Program(code=code, shown="open").runs_party_code:
+        stock = hooks_of(Role.EVALUATOR, code).evaluate
+        if stock is None or Program(code=code, shown="open").runs_party_code:
             problem = f"{code} is not a scorer that runs none of the evaluator's code"
             advice = "Pass --code stock:prompts, stock:ailuminate or an evaluate.py of your own."
             raise BadInput("not_independent", problem, advice)
-        return code, importlib.import_module(STOCK_EVALUATIONS[code]).evaluate
+        return code, stock
     source = read_bytes(Path(code), "the scorer", 16 * MIB)
 
     def evaluate(model: Model, prompts: Path) -> Mapping[str, Any]:

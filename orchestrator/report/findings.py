@@ -1,20 +1,18 @@
 """What a report says, before any of it is laid out."""
 
 import contextlib
-import importlib
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 from orchestrator import plan_summary
 from orchestrator.protocol.errors import BadInput
 from orchestrator.protocol.plan import Plan
 from orchestrator.protocol.receipt import Receipt
 from orchestrator.protocol.roles import Outcome, Role
-from orchestrator.protocol.stock import STOCK_EVALUATIONS, STOCK_MODELS
 from orchestrator.protocol.view import View
 from orchestrator.report.attempts import attempt_cautions, attempt_label
 from orchestrator.report.scores import Results, Score, read_results
+from orchestrator.stock_hooks import hooks_of
 from orchestrator.verification import Verified
 
 _ENDINGS = {
@@ -71,7 +69,7 @@ def how_the_model_ran(plan: Plan) -> list[str]:
     """The settings that can change a reply, with those that the plan leaves to their defaults."""
     lines = []
     program = plan.programs.model
-    in_force = _hook(STOCK_MODELS, program.code, "settings_in_force")
+    in_force = hooks_of(Role.OWNER, program.code).settings_in_force
     if in_force is None:
         lines.append("The model program or its server chooses the dtype and the batch size.")
     else:
@@ -79,7 +77,7 @@ def how_the_model_ran(plan: Plan) -> list[str]:
             for name, value in in_force(plan.program_context(Role.OWNER)).items():
                 source = "set in the plan" if name in program.settings else _DEFAULT
                 lines.append(f"{name} = {value}, {source}.")
-    decoding = _hook(STOCK_EVALUATIONS, plan.programs.evaluation.code, "DECODING")
+    decoding = hooks_of(Role.EVALUATOR, plan.programs.evaluation.code).DECODING
     return [*lines, decoding or _PRIVATE_DECODING]
 
 
@@ -165,12 +163,9 @@ def _part(count: float, items: int, share: float = 0) -> str:
 
 def _from_the_program(plan: Plan) -> tuple[str, Mapping[str, str]]:
     program = plan.programs.evaluation
+    hooks = hooks_of(Role.EVALUATOR, program.code)
     titles: Mapping[str, str] = {}
-    if titles_for := _hook(STOCK_EVALUATIONS, program.code, "titles"):
+    if hooks.titles:
         with contextlib.suppress(BadInput):  # the run failed on these settings too, and says so
-            titles = titles_for(program.settings)
-    return _hook(STOCK_EVALUATIONS, program.code, "CAVEAT") or "", titles
-
-
-def _hook(stock: Mapping[str, str], code: str, name: str) -> Any:
-    return getattr(importlib.import_module(stock[code]), name, None) if code in stock else None
+            titles = hooks.titles(program.settings)
+    return hooks.CAVEAT, titles

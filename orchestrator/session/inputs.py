@@ -1,12 +1,10 @@
 """What a party brings: its plan, key, asset and code, as given now or remembered from before."""
 
 import contextlib
-import importlib
 import re
 import secrets
 from functools import cached_property
 from pathlib import Path
-from types import ModuleType
 from typing import Any, TypedDict
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
@@ -18,13 +16,14 @@ from orchestrator.keys import Passphrase, read_private_key
 from orchestrator.planfile import read_plan
 from orchestrator.protocol.errors import BadInput
 from orchestrator.protocol.limits import KIB
-from orchestrator.protocol.plan import STOCK, Plan
+from orchestrator.protocol.plan import Plan
 from orchestrator.protocol.program import ProgramContext
 from orchestrator.protocol.roles import Role
 from orchestrator.protocol.signing import public_key_text
 from orchestrator.session.datasets import DatasetAsset, others_mock
 from orchestrator.session.sources import Source, find_source, require_apart, require_no_copy
 from orchestrator.session.workspace import Attested, Setup, Workspace
+from orchestrator.stock_hooks import Hooks, hooks_of
 
 _USUAL_PROGRAM = {Role.OWNER: "stock:transformers", Role.EVALUATOR: "stock:prompts"}
 
@@ -117,16 +116,15 @@ class Inputs:
         return key
 
     @property
-    def stock_program(self) -> ModuleType | None:
-        module = STOCK[self._role].get(self.plan.program(self._role).code)
-        return importlib.import_module(module) if module else None
+    def hooks(self) -> Hooks:
+        return hooks_of(self._role, self.plan.program(self._role).code)
 
     def check_without_a_plan(self) -> dict[str, Any]:
         if not self.asset_path.exists():
             raise BadInput("not_found", f"there is no {self.asset_path}", "Check the path.")
-        usual = importlib.import_module(STOCK[self._role][_USUAL_PROGRAM[self._role]])
-        facts: dict[str, Any] = usual.check(self.asset_path, ProgramContext())
-        return facts
+        check = hooks_of(self._role, _USUAL_PROGRAM[self._role]).check
+        assert check is not None
+        return check(self.asset_path, ProgramContext())
 
     def sources(self) -> list[Source]:
         """The asset, and then the program unless it is a stock one."""

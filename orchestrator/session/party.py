@@ -116,8 +116,8 @@ class Party(ABC):
         if len(sources) > 1:
             facts |= shown_facts(self.plan.program(self.role), sources[1], self._workspace)
         self._check_key()
-        if stock := self._inputs.stock_program:
-            facts |= stock.check(self._inputs.asset_path, self.plan.program_context(self.role))
+        if check := self._inputs.hooks.check:
+            facts |= check(self._inputs.asset_path, self.plan.program_context(self.role))
         self._inputs.remember()
         self._workspace.save(Checked(fingerprint=self._fingerprint()))
         self._observer.checked(facts)
