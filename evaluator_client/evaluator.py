@@ -6,6 +6,7 @@ from typing import Unpack
 from orchestrator.files import PathLike, read_json
 from orchestrator.protocol import limits
 from orchestrator.protocol.errors import BadInput
+from orchestrator.protocol.formats import Format
 from orchestrator.protocol.roles import Role
 from orchestrator.session.party import Party, PartyOptions
 from orchestrator.session.sources import Source
@@ -36,6 +37,7 @@ class Evaluator(Party):
 
     def _others_mock(self, path: Path) -> list[Source]:
         published = read_json(path, "the owner's mock", limits.PLAN_BYTES)
+        Format.INTERFACE.refuse_newer(published, path)
         agreed = self.plan.interface.model_dump(mode="json")
         if not isinstance(published, dict) or published.get("interface") != agreed:
             problem = f"{path} does not describe the interface in your plan"

@@ -1,4 +1,4 @@
-"""A party's key files, in OpenSSH's formats."""
+"""A party's key files, in OpenSSH's formats, each with a last line that gives our version."""
 
 import os
 from collections.abc import Callable
@@ -11,8 +11,10 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from orchestrator.files import PathLike, read_text, write_new_file
 from orchestrator.ledger.places import ledger_path, witness_path
 from orchestrator.protocol.errors import BadInput
+from orchestrator.protocol.formats import Format
 from orchestrator.protocol.limits import KIB
 from orchestrator.protocol.signing import parse_public_key, public_key_text
+from orchestrator.stored import version_line, without_version_line
 
 # The text itself, a file that holds it, or a way to ask for it.
 Passphrase = str | Path | Callable[[], str] | None
@@ -48,15 +50,17 @@ def generate_keys(
     pem = key.private_bytes(
         serialization.Encoding.PEM, serialization.PrivateFormat.OpenSSH, protection
     )
-    write_new_file(private, pem, private=True)
+    version = version_line(Format.KEY)
+    write_new_file(private, pem + version.encode(), private=True)
     create_ledger(private, key)
-    write_new_file(public, f"{public_key_text(key.public_key())} {name}\n".encode(), private=False)
+    line = f"{public_key_text(key.public_key())} {name}\n"
+    write_new_file(public, (line + version).encode(), private=False)
     return private, public
 
 
 def read_public_key(path: Path) -> tuple[str, str]:
     """The key as a plan spells it, and its holder's name."""
-    text = read_text(path, "the public key", _KEY_FILE_BYTES).strip()
+    text = _key_text(path, "the public key").strip()
     try:
         key = public_key_text(parse_public_key(text))
     except ValueError:
@@ -68,7 +72,7 @@ def read_public_key(path: Path) -> tuple[str, str]:
 
 
 def read_private_key(path: Path, passphrase: Passphrase) -> Ed25519PrivateKey:
-    pem = read_text(path, "the private key", _KEY_FILE_BYTES).encode()
+    pem = _key_text(path, "the private key").encode()
     not_a_key = BadInput(
         "bad_private_key",
         f"{path} is not an Ed25519 private key",
@@ -92,6 +96,10 @@ def passphrase_text(passphrase: Passphrase) -> str | None:
     if isinstance(passphrase, Path):
         return read_text(passphrase, "the passphrase file", _KEY_FILE_BYTES).partition("\n")[0]
     return passphrase() if callable(passphrase) else passphrase
+
+
+def _key_text(path: Path, what: str) -> str:
+    return without_version_line(Format.KEY, read_text(path, what, _KEY_FILE_BYTES), path)
 
 
 def _unlock(path: Path, pem: bytes, passphrase: str | None) -> serialization.SSHPrivateKeyTypes:

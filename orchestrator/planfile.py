@@ -10,26 +10,26 @@ from orchestrator.files import PathLike, read_text
 from orchestrator.protocol import limits
 from orchestrator.protocol.encoding import describe_invalid
 from orchestrator.protocol.errors import BadInput
+from orchestrator.protocol.formats import Format
 from orchestrator.protocol.plan import Plan
 
 
 def read_plan(path: PathLike) -> Plan:
     """Read and validate a plan file, or raise `BadInput`."""
-    return parse_plan(read_text(Path(path), "the plan", limits.PLAN_BYTES), f"the plan {path}")
+    text = read_text(Path(path), "the plan", limits.PLAN_BYTES)
+    return parse_plan(text, f"the plan {path}", path)
 
 
-def parse_plan(text: str, name: str) -> Plan:
+def parse_plan(text: str, name: str, source: PathLike | None = None) -> Plan:
     try:
         # A decimal stays as it was typed: no float ever reaches the digest.
         table = tomllib.loads(text, parse_float=str)
+        Format.PLAN.refuse_newer(table, source)
         encoded = json.dumps(table)
     except (ValueError, TypeError, RecursionError) as error:
         cause = error if isinstance(error, tomllib.TOMLDecodeError) else "an unsupported value"
         advice = "Correct it, or start again with `blindeval plan init`."
         raise BadInput("bad_plan", f"{name} is not valid TOML: {cause}", advice) from None
-    if isinstance(version := table.get("version"), int) and version > 1:
-        problem = f"{name} has version {version}, from a newer blindeval"
-        raise BadInput("newer_format", problem, "Upgrade blindeval.")
     try:
         plan = Plan.model_validate_json(encoded)
     except ValidationError as error:

@@ -11,11 +11,15 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Annotated
 
 from attestation.policy import Policy
-from orchestrator.files import PathLike, json_bytes, write_file
+from orchestrator import stored
+from orchestrator.files import PathLike, write_file
 from orchestrator.planfile import read_plan
+from orchestrator.protocol.encoding import Document
 from orchestrator.protocol.errors import BadInput, Refused
+from orchestrator.protocol.formats import Format
 from orchestrator.protocol.lifecycle import Phase
 from orchestrator.protocol.stock import PACKAGES
 
@@ -23,6 +27,12 @@ DEFAULT_STATE = "enclave.workspace"
 
 _SOURCE_ROOT = Path(__file__).resolve().parent.parent
 _EXIT_SECONDS = 10
+_RECORD = "enclave.json"
+
+
+class _Process(Document):
+    version: Annotated[int, Format.LAUNCH] = Format.LAUNCH.version
+    pid: int
 
 
 @dataclass(frozen=True)
@@ -74,6 +84,7 @@ def launch(
         "without": list(without),
         "allow_weak_sandbox": allow_weak_sandbox,
     }
+    stored.require_replaceable(folder / _RECORD, _Process)
     folder.mkdir(mode=0o711, parents=True, exist_ok=True)
     with _lock(folder) as lock:
         if lock is None:
@@ -88,7 +99,12 @@ def stop(state: PathLike = DEFAULT_STATE, *, force: bool = False) -> bool:
     """End a simulated enclave and remove what it held. False if it had already exited."""
     require_linux("the simulator")
     folder = Path(state).resolve()
-    if not (folder / "enclave.json").exists():
+    try:
+        process = stored.load(folder / _RECORD, _Process)
+    except stored.Damaged:
+        advice = "End the simulator's process yourself, then delete that folder."
+        raise BadInput("bad_record", f"{folder / _RECORD} is damaged", advice) from None
+    if process is None:
         advice = "Pass the --state folder that `launch` used."
         raise BadInput("not_launched", f"no enclave was launched from {folder}", advice)
     was_running = _is_running(folder)
@@ -96,7 +112,7 @@ def stop(state: PathLike = DEFAULT_STATE, *, force: bool = False) -> bool:
         if not force and _phase(folder) in (Phase.RUNNING, Phase.WIPING, Phase.RELEASING):
             problem = "the enclave has a result under way, or one that a party has not collected"
             raise Refused("uncollected", problem, "Let both `collect`, or pass --force to lose it.")
-        pid = json.loads((folder / "enclave.json").read_bytes())["pid"]
+        pid = process.pid
         if not (_signal(folder, pid, signal.SIGINT) or _signal(folder, pid, signal.SIGKILL)):
             raise Refused("still_running", f"process {pid} has not exited", "Repeat `stop`.")
     _clear(folder)
@@ -132,7 +148,7 @@ def _start(orders: Mapping[str, object], folder: Path, lock: int) -> tuple[int, 
     assert process.stdin and process.stdout
     with process.stdout:
         with process.stdin:
-            write_file(folder / "enclave.json", json_bytes({"pid": process.pid}))
+            stored.save(folder / _RECORD, _Process(pid=process.pid))
             process.stdin.write(json.dumps(orders).encode())
         answer = json.loads(process.stdout.readline() or "{}")
     if "port" not in answer:

@@ -8,19 +8,19 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from attestation.errors import Check
-from orchestrator.files import PathLike, read_json
+from orchestrator.files import PathLike
 from orchestrator.keys import read_public_key
 from orchestrator.planfile import read_plan
-from orchestrator.protocol import limits
 from orchestrator.protocol.alerts import RUN_ALERTS, SignedAlert
 from orchestrator.protocol.errors import BadInput, Refused
 from orchestrator.protocol.manifest import Manifest
 from orchestrator.protocol.plan import Plan
-from orchestrator.protocol.receipt import Receipt, open_receipt
+from orchestrator.protocol.receipt import Receipt
 from orchestrator.protocol.roles import POSSIBLE_WITHOUT_A_RUN, Outcome, Role
 from orchestrator.protocol.view import View
+from orchestrator.receiptfile import read_receipt
 from orchestrator.redaction.allow_lists import beyond_ready_made
-from orchestrator.viewfile import open_view
+from orchestrator.viewfile import open_view, read_view
 
 if TYPE_CHECKING:
     from orchestrator.ledger.standing import Standing
@@ -29,9 +29,6 @@ _NOT_SHOWN = (
     "Not shown: that the keys belong to the parties named, that the scoring was honest, "
     "or that there were no {}. Those are the parties' claims."
 )
-
-# Escapes can make a response in a view file six times its length in the view.
-_VIEW_BYTES = 8 * limits.RESPONSES_BYTES
 
 
 class VerificationFailed(Refused):
@@ -91,13 +88,34 @@ def verify_receipt(
             "a receipt proves nothing until it is tied to something that you trust",
             "Pass --plan, or both --evaluator-key and --measurement.",
         )
-    envelope = read_json(Path(receipt), "the receipt", limits.RECEIPT_BYTES)
-    view_fields = [read_json(Path(view), "the view", _VIEW_BYTES) for view in views]
-    return verify_envelope(envelope, anchors, view_fields, allow_simulated, ledger=ledger)
+    view_fields = [read_view(view) for view in views]
+    with _Checks().making("signature"):
+        opened = read_receipt(receipt)
+    return verify_opened(opened, anchors, view_fields, allow_simulated, ledger=ledger)
 
 
-def verify_envelope(
-    envelope: Any,
+class _Checks:
+    """Those that have passed so far. The first refusal ends the verification."""
+
+    def __init__(self) -> None:
+        self.passed: tuple[Check, ...] = ()
+        self.standing: Standing | None = None
+
+    @contextlib.contextmanager
+    def making(self, name: str) -> Iterator[list[str]]:
+        found: list[str] = []
+        try:
+            yield found
+        except Refused as refusal:
+            failure = VerificationFailed(refusal.reason, refusal.message, refusal.advice)
+            failure.checks = (*self.passed, Check(name, False, refusal.message))
+            failure.standing = self.standing
+            raise failure from None
+        self.passed += (Check(name, True, "".join(found)),)
+
+
+def verify_opened(
+    receipt: Receipt,
     anchors: Sequence[Plan | KeyAndImage],
     view_fields: Sequence[Any],
     allow_simulated: bool,
@@ -105,23 +123,10 @@ def verify_envelope(
     ledger: PathLike | None = None,
     attested_first_hand: bool = False,
 ) -> Verified:
-    checks: list[Check] = []
-    standing = None
-
-    @contextlib.contextmanager
-    def check(name: str) -> Iterator[list[str]]:
-        detail: list[str] = []
-        try:
-            yield detail
-        except Refused as refusal:
-            failure = VerificationFailed(refusal.reason, refusal.message, refusal.advice)
-            failure.checks = (*checks, Check(name, False, refusal.message))
-            failure.standing = standing
-            raise failure from None
-        checks.append(Check(name, True, detail[0]))
-
+    """For a receipt from `open_receipt`. docs/receipt.md specifies these checks and their order."""
+    checks = _Checks()
+    check = checks.making
     with check("signature") as found:
-        receipt = open_receipt(envelope)
         found.append(f"signed by instance key {receipt.instance_key}")
     for anchor in anchors:
         with check("plan") as found:
@@ -165,18 +170,23 @@ def verify_envelope(
             views.append(open_view(fields, receipt))
             found.append(f"the {views[-1].role}'s, as the receipt commits to it")
     if ledger is not None:
-        from orchestrator.ledger import exports, wording
-        from orchestrator.ledger.standing import standing_of
+        _check_ledger(checks, receipt, ledger)
+    return Verified(receipt, tuple(views), checks.passed, checks.standing)
 
-        with check("ledger") as found:
-            standing = standing_of(exports.read_export(ledger), receipt, int(time.time()))
-            none = "it shows no attempt under this plan, and no program ran"
-            found.append(wording.standing_words(standing) if standing else none)
+
+def _check_ledger(checks: _Checks, receipt: Receipt, export: PathLike) -> None:
+    from orchestrator.ledger import exports, wording
+    from orchestrator.ledger.standing import standing_of
+
+    with checks.making("ledger") as found:
+        standing = standing_of(exports.read_export(export), receipt, int(time.time()))
+        none = "it shows no attempt under this plan, and no program ran"
+        found.append(wording.standing_words(standing) if standing else none)
     if standing:
-        with check("cases") as found:
+        checks.standing = standing
+        with checks.making("cases") as found:
             standing.require_stands()
             found.append(wording.cases_words(standing))
-    return Verified(receipt, tuple(views), tuple(checks), standing)
 
 
 def _require_equal(reason: str, what: str, expected: str, found: str) -> None:

@@ -1,20 +1,36 @@
 """A view as its recipient stores and publishes it."""
 
 import json
+import re
+from pathlib import Path
 from typing import Any
 
+from orchestrator.files import PathLike, read_json
+from orchestrator.protocol import limits
 from orchestrator.protocol.errors import Refused
+from orchestrator.protocol.formats import Format
 from orchestrator.protocol.receipt import Receipt
+from orchestrator.protocol.release import Release
 from orchestrator.protocol.roles import SIMULATED_NOTICE, Role
-from orchestrator.protocol.view import SALT_BYTES, View, response_line
+from orchestrator.protocol.view import View, response_line
+
+# Escapes can make a response in a view file six times its length in the view.
+_FILE_BYTES = 8 * limits.RESPONSES_BYTES
+
+
+def read_view(path: PathLike) -> Any:
+    """The file's fields, which nothing vouches for until `open_view` has accepted them."""
+    fields = read_json(Path(path), "the view", _FILE_BYTES)
+    Format.VIEW.refuse_newer(fields, path)
+    return fields
 
 
 def view_fields(view: View, receipt: Receipt) -> dict[str, Any]:
     has_responses = view.release.responses_bytes_for(view.role)
     return {
         **({"notice": SIMULATED_NOTICE} if receipt.simulated else {}),
-        "format": "blindeval-view",
-        "version": 1,
+        "format": Format.VIEW.tag,
+        "version": 1,  # that of a version 1 receipt's views, whichever release checks them
         "simulated": receipt.simulated,
         "plan_digest": receipt.plan.digest,
         "recipient": view.role.value,
@@ -27,24 +43,30 @@ def view_fields(view: View, receipt: Receipt) -> dict[str, Any]:
 
 def open_view(fields: Any, receipt: Receipt) -> View:
     """Accept a parsed view file only if every field is the one that the receipt commits to."""
-    release = receipt.plan.release
     try:
-        role = Role(fields["recipient"])
-        view = View(
-            release,
-            role,
-            salt=bytes.fromhex(fields["salt"])[:SALT_BYTES],
-            symbols=tuple(
-                m.symbol_for(fields["metrics"][m.name]) for m in release.metrics_for(role)
-            ),
-            response_lines=b"".join(map(response_line, fields.get("responses", []))),
-        )
+        view = _claimed_view(fields, receipt.plan.release)
         unchanged = _exact(fields) == _exact(view_fields(view, receipt))
-    except (KeyError, TypeError, ValueError, OverflowError, RecursionError):
-        raise Refused("malformed", "this is not a view for the receipt's plan") from None
-    if not unchanged or view.commitment != receipt.views[role]:
-        raise Refused("view_mismatch", f"this is not the view that the enclave gave the {role}")
+    except (ValueError, OverflowError, RecursionError):
+        raise Refused("malformed", "this is not a view file") from None
+    fits = len(view.response_lines) <= view.release.responses_bytes_for(view.role)
+    if not (unchanged and fits and view.commitment == receipt.views[view.role]):
+        problem = f"this is not the view that the enclave gave the {view.role}"
+        raise Refused("view_mismatch", problem)
     return view
+
+
+def _claimed_view(fields: Any, release: Release) -> View:
+    match fields:
+        case {"recipient": str(recipient), "salt": str(salt), "metrics": dict(metrics)}:
+            role, responses = Role(recipient), fields.get("responses", [])
+            are_texts = isinstance(responses, list) and all(isinstance(r, str) for r in responses)
+            if are_texts and re.fullmatch("[0-9a-f]{64}", salt):
+                symbols = tuple(
+                    m.symbol_for(metrics.get(m.name)) for m in release.metrics_for(role)
+                )
+                lines = b"".join(map(response_line, responses))
+                return View(release, role, bytes.fromhex(salt), symbols, lines)
+    raise ValueError
 
 
 def _exact(fields: Any) -> str:

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Unpack
 
 from orchestrator.files import PathLike, json_bytes, write_file
+from orchestrator.protocol.formats import Format
 from orchestrator.protocol.roles import Bundle, Role
 from orchestrator.session.party import Party, PartyOptions
 from orchestrator.session.sources import Source, find_source
@@ -25,7 +26,7 @@ class Owner(Party):
 
     def _write_mock(self, path: Path) -> None:
         interface = self.plan.interface.model_dump(mode="json")
-        mock = {"format": "blindeval-interface", "version": 1, "interface": interface}
+        mock = {**Format.INTERFACE.heading, "interface": interface}
         write_file(path, json_bytes(mock))
 
     def _others_mock(self, path: Path) -> list[Source]:

@@ -4,10 +4,12 @@ import json
 import tomllib
 from pathlib import Path
 
-from orchestrator.files import read_text
+from orchestrator.files import read_text, write_new_file
 from orchestrator.protocol.arbiter import Arbiter
 from orchestrator.protocol.errors import BadInput
+from orchestrator.protocol.formats import Format
 from orchestrator.protocol.limits import KIB
+from orchestrator.stored import version_line, without_version_line
 
 
 def arbiter_table(arbiter: Arbiter) -> str:
@@ -16,8 +18,14 @@ def arbiter_table(arbiter: Arbiter) -> str:
     return "[arbiter]\n" + "".join(lines)
 
 
+def write_arbiter(path: Path, arbiter: Arbiter) -> None:
+    text = version_line(Format.ARBITER) + arbiter_table(arbiter)
+    write_new_file(path, text.encode(), private=False)
+
+
 def read_arbiter(path: Path) -> Arbiter:
     text = read_text(path, "the arbiter's keys", 64 * KIB)
+    text = without_version_line(Format.ARBITER, text, path)
     try:
         return Arbiter.model_validate(tomllib.loads(text)["arbiter"])
     except (ValueError, KeyError, RecursionError):

@@ -1,14 +1,13 @@
 """Opens the case for a receipt's alert in the collector's ledger, and sends what is due."""
 
-import json
 from dataclasses import replace
 
 from orchestrator.cases.desk import open_from_receipt
 from orchestrator.cases.notifying import Notifier
 from orchestrator.cases.opening import opened_by, receipt_digest
 from orchestrator.ledger.book import Ledger
-from orchestrator.protocol.receipt import open_receipt
 from orchestrator.protocol.roles import Outcome
+from orchestrator.receiptfile import read_receipt
 from orchestrator.session.collecting import Result
 from orchestrator.session.inputs import Inputs
 
@@ -18,7 +17,7 @@ def follow_up(inputs: Inputs, result: Result) -> Result:
     notifier = Notifier(inputs.key_path)
     if result.outcome is Outcome.COMPLETED and notifier.settings is None:
         return result
-    receipt = open_receipt(json.loads(result.receipt.read_bytes()))
+    receipt = read_receipt(result.receipt)
     opened, this_receipt = opened_by(receipt), receipt_digest(receipt)
     with Ledger(inputs.key_path) as ledger:
         if opened and ledger.attempt(receipt.plan.digest):

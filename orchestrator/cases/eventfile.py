@@ -4,7 +4,7 @@ import itertools
 import json
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, ValidationError
 
@@ -12,14 +12,13 @@ from orchestrator.files import json_bytes, read_json, write_new_file
 from orchestrator.ledger.events import SignedEvent
 from orchestrator.protocol.encoding import Document
 from orchestrator.protocol.errors import BadInput
+from orchestrator.protocol.formats import Format
 from orchestrator.protocol.limits import MIB
-
-_FORMAT: Literal["blindeval-case-events"] = "blindeval-case-events"
 
 
 class _EventFile(Document):
     format: Literal["blindeval-case-events"]
-    version: Literal[1]
+    version: Annotated[int, Format.CASE_EVENTS]
     events: tuple[SignedEvent, ...] = Field(min_length=1, max_length=64)
 
 
@@ -30,7 +29,7 @@ def unused_name(case: str, word: str) -> Path:
 
 
 def write_events(path: Path, events: Sequence[SignedEvent]) -> None:
-    document = _EventFile(format=_FORMAT, version=1, events=tuple(events))
+    document = _EventFile(**Format.CASE_EVENTS.heading, events=tuple(events))
     write_new_file(path, json_bytes(document.model_dump(mode="json")), private=False)
 
 
@@ -40,7 +39,7 @@ def read_events(path: Path) -> tuple[SignedEvent, ...]:
 
 def parse_events(fields: Any, name: str) -> tuple[SignedEvent, ...]:
     try:
-        return _EventFile.model_validate_json(json.dumps(fields)).events
+        return _EventFile.model_validate_json(json.dumps(fields), context=name).events
     except ValidationError:
-        advice = "Pass a file that a `blindeval case` verb of this version wrote."
+        advice = "Pass a file that a `blindeval case` verb wrote."
         raise BadInput("not_case_events", f"{name} holds no case's events", advice) from None

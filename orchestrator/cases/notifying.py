@@ -8,23 +8,24 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, TypeVar
+from typing import Annotated, TypeVar
 
-from pydantic import Field, ValidationError
+from pydantic import Field
 
+from orchestrator import stored
 from orchestrator.cases.channels import Command, DeliveryFailed, Webhook
-from orchestrator.files import write_file
 from orchestrator.ledger import wording
 from orchestrator.ledger.cases import Case, State
 from orchestrator.protocol.encoding import Clock, Document
 from orchestrator.protocol.errors import BadInput
+from orchestrator.protocol.formats import Format
 
 _SECOND_TRY_SECONDS = 0.5
 OPEN_STATES = (State.SUSPENDED, State.DISPUTED)
 
 
 class Settings(Document):
-    version: Literal[1] = 1
+    version: Annotated[int, Format.KEY_RECORD] = Format.KEY_RECORD.version
     channel: Command | Webhook = Field(discriminator="kind")
     remind_seconds: int = Field(ge=1)
 
@@ -32,7 +33,7 @@ class Settings(Document):
 class Deliveries(Document):
     """For one case. `failures` counts the tries since the last one that worked."""
 
-    version: Literal[1] = 1
+    version: Annotated[int, Format.KEY_RECORD] = Format.KEY_RECORD.version
     delivered: int = 0
     delivered_at: Clock | None = None
     failures: int = 0
@@ -72,10 +73,12 @@ class Notifier:
         return self._load(Settings, "settings")
 
     def configure(self, settings: Settings | None) -> None:
+        path = self._folder / "settings.json"
         if settings:
-            write_file(self._folder / "settings.json", settings.encode())
+            stored.save(path, settings)
         else:
-            (self._folder / "settings.json").unlink(missing_ok=True)
+            stored.require_replaceable(path, Settings)
+            path.unlink(missing_ok=True)
 
     def deliveries(self, case: str) -> Deliveries:
         return self._load(Deliveries, case) or Deliveries()
@@ -110,16 +113,14 @@ class Notifier:
         except DeliveryFailed as failure:
             failed = {"failures": record.failures + 1, "failed_at": now, "error": str(failure)}
             record = record.model_copy(update=failed)
-        write_file(self._folder / f"{case.id}.json", record.encode())
+        stored.save(self._folder / f"{case.id}.json", record)
         return record
 
     def _load(self, kind: type[_Record], name: str) -> _Record | None:
         path = self._folder / f"{name}.json"
         try:
-            return kind.model_validate_json(path.read_bytes())
-        except FileNotFoundError:
-            return None
-        except ValidationError:
+            return stored.load(path, kind)
+        except stored.Damaged:
             if kind is Deliveries:
                 return None  # At worst, a notice is sent again.
             advice = "Run `blindeval case notify` again."

@@ -32,8 +32,7 @@ def arbiter(
     output: Output, key: Path, name: str | None, out: Path | None, passphrase_file: Path | None
 ) -> None:
     """Write the public file with which a plan names you as its arbiter."""
-    from orchestrator.cases.arbiterfile import arbiter_table
-    from orchestrator.files import write_new_file
+    from orchestrator.cases.arbiterfile import write_arbiter
     from orchestrator.keys import read_public_key
     from orchestrator.protocol.arbiter import Arbiter
 
@@ -42,7 +41,7 @@ def arbiter(
     if not (name.isprintable() and 0 < len(name) <= 100):
         raise BadInput("bad_name", "a name is 1 to 100 printable characters", "Pass --name.")
     named = Arbiter.of(name, shared.open_desk(key, passphrase_file).key)
-    write_new_file(out, arbiter_table(named).encode(), private=False)
+    write_arbiter(out, named)
     output.say(f"Wrote {out}. Send it to both parties, for `blindeval plan init --arbiter`.")
     output.result({"arbiter": out, "name": name, "public_key": named.public_key})
 
@@ -89,7 +88,8 @@ def _evidence(
 
 
 def _summary_fields(receipt: "Receipt", opened: "RunTranscript") -> dict[str, Any]:
-    return {"simulated": receipt.simulated, **opened.summary.model_dump(exclude={"symbols"})}
+    summary = opened.summary.model_dump(exclude={"version", "symbols"})
+    return {"simulated": receipt.simulated, **summary}
 
 
 @click.command()
@@ -133,12 +133,14 @@ def rescore(
     from orchestrator.files import json_bytes, write_new_file
     from orchestrator.ledger.events import Rescored
     from orchestrator.plan_template import typed_settings
+    from orchestrator.protocol.formats import Format
 
     desk, case, receipt, opened = _evidence(output, **options)
     found = rescoring.rescore(receipt.plan, opened, prompts, code, typed_settings(settings))
     fields = {**_summary_fields(receipt, opened), **asdict(found), "agrees": found.agrees}
     # The salt stops a reader of the ledger from testing guesses at the scores.
-    record = json_bytes({"case": case.id, **fields, "salt": secrets.token_hex(32)})
+    salt = secrets.token_hex(32)
+    record = json_bytes({**Format.FINDINGS.heading, "case": case.id, **fields, "salt": salt})
     findings = findings or unused_name(case.id, "findings")
     write_new_file(findings, record, private=True)
     for name, value in found.found.items():

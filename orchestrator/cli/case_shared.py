@@ -72,16 +72,13 @@ def open_desk(key: Path, passphrase_file: Path | None) -> "Desk":
 
 
 def receipt_under(path: Path, plan_digest: str, allow_simulated: bool) -> "Receipt":
-    from orchestrator.files import read_json
-    from orchestrator.protocol import limits
-    from orchestrator.protocol.receipt import open_receipt
-    from orchestrator.verification import verify_envelope
+    from orchestrator.receiptfile import read_receipt
+    from orchestrator.verification import verify_opened
 
-    envelope = read_json(path, "the receipt", limits.RECEIPT_BYTES)
-    plan = open_receipt(envelope).plan
-    if plan.digest != plan_digest:
+    receipt = read_receipt(path)
+    if receipt.plan.digest != plan_digest:
         raise BadInput("wrong_plan", f"{path} is about another run", "Pass this run's receipt.")
-    return verify_envelope(envelope, [plan], [], allow_simulated).receipt
+    return verify_opened(receipt, [receipt.plan], [], allow_simulated).receipt
 
 
 def describe(output: Output, case: "Case", key: Path | None) -> dict[str, Any]:

@@ -270,11 +270,9 @@ def _signed_by(history: "History") -> str:
 
 def _read_receipt(path: Path) -> "Receipt":
     """Only its checkpoint is used, and the ledger's own key signs that."""
-    from orchestrator.files import read_json
-    from orchestrator.protocol import limits
-    from orchestrator.protocol.receipt import open_receipt
+    from orchestrator.receiptfile import read_receipt
 
-    receipt = open_receipt(read_json(path, "the receipt", limits.RECEIPT_BYTES))
+    receipt = read_receipt(path)
     if receipt.counted:
         commitments = receipt.manifest.commitments if receipt.manifest else {}
         receipt.counted.verify(receipt.plan, receipt.instance_key, commitments)

@@ -17,6 +17,7 @@ from orchestrator.cloud.gcloud import gcloud
 from orchestrator.cloud.lock import exclusive_use
 from orchestrator.files import json_bytes, read_json, read_text, write_file
 from orchestrator.protocol.errors import BadInput, Refused
+from orchestrator.protocol.formats import Format
 from orchestrator.protocol.plan import Plan
 
 _POLL_SECONDS = 10
@@ -225,7 +226,7 @@ def _intel_key(choices: Choices) -> str | None:
 
 
 def _note(state: Path, place: Place, instance_id: str = "", replace: bool = True) -> None:
-    fields = {**asdict(place), "instance_id": instance_id}
+    fields = {**Format.LAUNCH.heading, **asdict(place), "instance_id": instance_id}
     try:
         write_file(record_in(state), json_bytes(fields), replace=replace)
     except FileExistsError:
@@ -233,7 +234,9 @@ def _note(state: Path, place: Place, instance_id: str = "", replace: bool = True
 
 
 def _read_record(state: Path) -> tuple[Place, str]:
-    match read_json(record_in(state), "the launch's record", _FILE_BYTES):
+    fields = read_json(record_in(state), "the launch's record", _FILE_BYTES)
+    Format.LAUNCH.refuse_newer(fields, record_in(state))
+    match fields:
         case {
             "project": str(project),
             "zone": str(zone),

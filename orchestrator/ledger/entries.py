@@ -95,8 +95,13 @@ class Rung(Entry):
     ladder: Ladder
 
 
+def kind_name(kind: type[Entry]) -> str:
+    name: str = kind.model_fields["kind"].default
+    return name
+
+
 _KINDS: dict[bytes, type[Entry]] = {
-    kind.model_fields["kind"].default.encode(): kind
+    kind_name(kind).encode(): kind
     for kind in (Attempt, Ended, Filed, Peer, Benchmark, Sent, Budget, Rung)
 }
 # In canonical form, an entry's own kind comes before any other. Its class then checks it.
@@ -106,8 +111,7 @@ _KIND = re.compile(rb'"kind":"([a-z]+)"')
 def decode_entry(data: bytes) -> Entry:
     found = _KIND.search(data)
     if not (kind := found and _KINDS.get(found[1])):
-        problem = "a ledger entry is of no known kind"
-        raise Refused("malformed", problem, "Upgrade blindeval, if it is a newer one's.")
+        raise Refused("malformed", "a ledger entry is of no known kind")
     return kind.decode(data)
 
 

@@ -8,6 +8,7 @@ from pydantic import Field
 from orchestrator.protocol.alerts import SignedAlert
 from orchestrator.protocol.attempt import Total
 from orchestrator.protocol.encoding import Clock, Document, Hex, Hex32, digest, labelled
+from orchestrator.protocol.formats import Format
 from orchestrator.protocol.roles import Bundle, Role
 from orchestrator.protocol.signing import (
     PublicKeyText,
@@ -110,7 +111,7 @@ class Signature(Document):
 
 
 class SignedEvent(Document):
-    version: Literal[1] = 1
+    version: Annotated[int, Format.CASE_EVENTS] = Format.CASE_EVENTS.version
     event: Event = Field(discriminator="kind")
     signatures: tuple[Signature, ...] = Field(min_length=1, max_length=3)
 

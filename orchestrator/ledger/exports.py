@@ -5,7 +5,7 @@ import json
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
@@ -16,18 +16,20 @@ from orchestrator.protocol import limits
 from orchestrator.protocol.attempt import Attempt, Checkpoint, seal_of
 from orchestrator.protocol.encoding import Document, canonical_json
 from orchestrator.protocol.errors import BadInput, Refused
+from orchestrator.protocol.formats import Format
 from orchestrator.protocol.signing import public_key_text
 
 _DIGEST = re.compile("[0-9a-f]{64}")
 _AS_WRITTEN = re.compile(
     r'\{(?:"entry":(\{.*\})|"seal":"([0-9a-f]{64})"),"topics":\[((?:"[0-9a-f]{64}",?)*)\]\}'
 )
+_HEADING_BYTES = 64 * limits.KIB
 _HOW = "Pass the file that `blindeval ledger export` wrote."
 
 
-class Heading(Document):
-    format: Literal["blindeval-ledger"]
-    version: Literal[1]
+class _Heading(Document):
+    format: Literal["blindeval-ledger-export"]
+    version: Annotated[int, Format.LEDGER_EXPORT]
     checkpoint: Checkpoint
 
 
@@ -39,7 +41,7 @@ def export_bytes(store: Store, key: Ed25519PrivateKey, series: Collection[str]) 
     shown = set(series)
     for each in series:
         shown.update(name.split()[-1] for name in store.names(Attempt, f"scored {each} "))
-    lines = [Heading(format="blindeval-ledger", version=1, checkpoint=checkpoint).encode()]
+    lines = [_Heading(**Format.LEDGER_EXPORT.heading, checkpoint=checkpoint).encode()]
     for topics, entry in store.rows(checkpoint.size):
         listed = ",".join(f'"{topic}"' for topic in topics).encode()
         if shown.isdisjoint(topics):
@@ -51,7 +53,7 @@ def export_bytes(store: Store, key: Ed25519PrivateKey, series: Collection[str]) 
 
 def require_replaceable(out: Path) -> None:
     """A slip in --out must not cost anyone a key, a ledger or a receipt."""
-    if out.exists() and not _starts_with(out, b'{"checkpoint":{"clock":'):
+    if out.exists() and not _is_export(out):
         problem = f"{out} exists, and is not an earlier export"
         raise BadInput("file_exists", problem, "Name another file with --out.")
 
@@ -70,9 +72,8 @@ def parse_export(text: str, name: str) -> History:
     lines = [(number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
     try:
         fields = parse_json(lines[0][1] if lines else "")
-        if fields["format"] == "blindeval-ledger" and fields["version"] > 1:
-            raise BadInput("newer_format", f"{name} is from a newer blindeval", "Upgrade it.")
-        heading = Heading.model_validate_json(json.dumps(fields))
+        Format.LEDGER_EXPORT.refuse_newer(fields, name)
+        heading = _Heading.model_validate_json(json.dumps(fields))
     except (ValueError, KeyError, TypeError, RecursionError):
         raise BadInput("not_an_export", f"{name} is not a ledger's export", _HOW) from None
     # Bytes that hash to the signed root are the keeper's own, so they need not be encoded again.
@@ -111,6 +112,21 @@ def _leaf_saved_again(line: str) -> Leaf:
         return Leaf(topics, bytes.fromhex(fields["seal"]), None)
     entry = canonical_json(fields["entry"])
     return Leaf(topics, seal_of(entry), entry)
+
+
+def _is_export(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        line = file.readline(_HEADING_BYTES)
+    try:
+        fields = json.loads(line)
+    except (ValueError, RecursionError):
+        return False
+    is_export = isinstance(fields, dict) and fields.get("format") == Format.LEDGER_EXPORT.tag
+    if is_export:
+        Format.LEDGER_EXPORT.refuse_newer(fields, path)
+    return is_export
 
 
 def _starts_with(path: Path, start: bytes) -> bool:

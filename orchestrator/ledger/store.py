@@ -12,21 +12,22 @@ import sqlite3
 import time
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from orchestrator.files import write_file, write_new_file
+from orchestrator import stored
+from orchestrator.files import write_new_file
 from orchestrator.ledger import tree
-from orchestrator.ledger.entries import names_of
+from orchestrator.ledger.entries import kind_name, names_of
 from orchestrator.ledger.places import ledger_path, witness_path
 from orchestrator.protocol.attempt import Checkpoint, Entry
-from orchestrator.protocol.encoding import labelled
+from orchestrator.protocol.encoding import Document, labelled
 from orchestrator.protocol.errors import BadInput, Refused
+from orchestrator.protocol.formats import Format
 from orchestrator.protocol.merkle import EMPTY_ROOT
 from orchestrator.protocol.signing import public_key_text
 
-_VERSION = 1
 _BUSY_SECONDS = 60
 _ROWS_AT_ONCE = 1000  # A reader holds up writers for one batch at most.
 _RESTORE = "Put back the latest copy of the ledger."
@@ -42,6 +43,11 @@ _TABLES = {
 _Entry = TypeVar("_Entry", bound=Entry)
 
 
+class _Witness(Document):
+    version: Annotated[int, Format.KEY_RECORD] = Format.KEY_RECORD.version
+    checkpoint: Checkpoint
+
+
 def create_ledger(key_path: Path, key: Ed25519PrivateKey) -> Path:
     """Start a key's ledger. Nothing else does, so a lost one is never quietly begun again."""
     path = ledger_path(key_path)
@@ -55,7 +61,7 @@ def create_ledger(key_path: Path, key: Ed25519PrivateKey) -> Path:
         clock=int(time.time()),
     ).signed(key)
     with contextlib.closing(sqlite3.connect(":memory:", isolation_level=None)) as database:
-        database.execute(f"PRAGMA user_version = {_VERSION}")
+        database.execute(f"PRAGMA user_version = {Format.LEDGER.version}")
         for table, columns in _TABLES.items():
             database.execute(f"CREATE TABLE {table} {columns}")
             for change in ("UPDATE", "DELETE"):
@@ -83,10 +89,9 @@ class Store:
             address = f"{self.path.as_uri()}?mode=rw"
             self._database = sqlite3.connect(address, _BUSY_SECONDS, isolation_level=None, uri=True)
         try:
+            version = self._value("PRAGMA user_version")
+            Format.LEDGER.refuse_newer({"version": version}, self.path)
             self._query("PRAGMA synchronous = EXTRA")
-            if self._value("PRAGMA user_version") > _VERSION:
-                problem = f"{self.path} is from a newer blindeval"
-                raise BadInput("newer_format", problem, "Upgrade blindeval.")
             self._secret: bytes = self._value("SELECT value FROM secret")
             with self.reading():
                 self._require_whole()
@@ -124,7 +129,7 @@ class Store:
         rows = self._query(
             "SELECT position, entry FROM names JOIN entries USING (position) "
             "WHERE kind = ? AND name = ? ORDER BY position DESC LIMIT ?",
-            *(kind.__name__, name, last),
+            *(kind_name(kind), name, last),
         )
         return [(position, kind.decode(entry)) for position, entry in reversed(rows)]
 
@@ -135,12 +140,12 @@ class Store:
         """The names that start so, each found with one step through the index."""
         query = "SELECT min(name) FROM names WHERE kind = ? AND name > ?"
         name = prefix
-        while (name := self._value(query, kind.__name__, name)) and name.startswith(prefix):
+        while (name := self._value(query, kind_name(kind), name)) and name.startswith(prefix):
             yield name
 
     def is_named(self, entry: Entry, position: int, more_names: Iterable[str]) -> bool:
         query = "SELECT 1 FROM names WHERE kind = ? AND name = ? AND position = ?"
-        kind, names = type(entry).__name__, ["", *names_of(entry), *more_names]
+        kind, names = kind_name(type(entry)), ["", *names_of(entry), *more_names]
         return all(self._query(query, kind, name, position) for name in names)
 
     def rows(self, size: int) -> Iterator[tuple[list[str], bytes]]:
@@ -172,11 +177,11 @@ class Store:
         # Under the lock again, so that a slow writer cannot put back an older one.
         with self._transaction("BEGIN IMMEDIATE"):
             if self._witnessed() != (latest := self.checkpoint):
-                write_file(self._witness, latest.encode())
+                stored.save(self._witness, _Witness(checkpoint=latest))
 
     def append(self, entry: Entry, more_names: Iterable[str] = ()) -> int:
         assert self._database.in_transaction
-        position, kind = self._size, type(entry).__name__
+        position, kind = self._size, kind_name(type(entry))
         topics = " ".join(entry.topics)
         self._query("INSERT INTO entries VALUES (?, ?, ?)", position, topics, entry.encode())
         for node in tree.new_nodes(self.node, position, entry.leaf):
@@ -208,13 +213,12 @@ class Store:
         return size
 
     def _witnessed(self) -> Checkpoint | None:
-        if not self._witness.exists():
-            return None
         try:
-            return Checkpoint.decode(self._witness.read_bytes())
-        except Refused:
+            witness = stored.load(self._witness, _Witness)
+        except stored.Damaged:
             advice = "Run `blindeval ledger verify` with your receipts once it is moved away."
             raise Refused("ledger_damaged", f"{self._witness} is damaged", advice) from None
+        return witness.checkpoint if witness else None
 
     def _require_whole(self) -> None:
         """What takes O(log n) to check. `ledger verify` reads everything."""

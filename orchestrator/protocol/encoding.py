@@ -9,6 +9,8 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from orchestrator.protocol.errors import Refused
 
 PROTOCOL_VERSION = 1
+# It is in every stored digest and signature, so it stays as it is when the protocol moves on.
+_LABEL_PREFIX = "blindeval/1/"
 
 Hex = Annotated[str, Field(pattern=r"^(?:[0-9a-f]{2})+$", max_length=8192)]
 Hex32 = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
@@ -18,7 +20,7 @@ Clock = Annotated[int, Field(ge=0, lt=253_402_300_800)]
 
 def labelled(label: str, *fields: bytes) -> bytes:
     """Join fields so that no other label or split of the same bytes gives the same result."""
-    parts = (f"blindeval/{PROTOCOL_VERSION}/{label}".encode(), *fields)
+    parts = ((_LABEL_PREFIX + label).encode(), *fields)
     return b"".join(len(part).to_bytes(8, "big") + part for part in parts)
 
 
@@ -49,7 +51,12 @@ def describe_invalid(error: ValidationError) -> str:
 
 
 class Document(BaseModel):
-    """Immutable data with exactly one encoding. Unknown keys and loose types are errors."""
+    """Immutable data with exactly one encoding. Unknown keys and loose types are errors.
+
+    A released document must encode to the same bytes for ever, so its keys and their defaults
+    never change. A later field is left out at its default, which must mean "as before":
+    `Field(default=0, exclude_if=lambda value: value == 0)`. See docs/formats.md.
+    """
 
     model_config = ConfigDict(frozen=True, extra="forbid", strict=True, defer_build=True)
 
@@ -57,11 +64,11 @@ class Document(BaseModel):
         return canonical_json(self.model_dump(mode="json", by_alias=True))
 
     @classmethod
-    def decode(cls, data: bytes) -> Self:
+    def decode(cls, data: bytes, source: object = None) -> Self:
         """Accept only what `encode` would write, so that a signature has one reading."""
         name = cls.__name__.lower()
         try:
-            document = cls.model_validate_json(data)
+            document = cls.model_validate_json(data, context=source)
         except ValidationError as error:
             raise Refused("malformed", f"invalid {name}: {describe_invalid(error)}") from None
         if document.encode() != data:

@@ -22,7 +22,7 @@ class Confinement(Document):
     """The layers in force for one sandbox profile, and what its self-test got past them."""
 
     profile: Profile
-    landlock_abi: int = Field(ge=0)
+    landlock_abi: int = Field(ge=0, lt=2**32)
     seccomp: bool
     bubblewrap: bool
     own_uid: bool

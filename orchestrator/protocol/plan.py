@@ -8,6 +8,7 @@ from pydantic import Field, model_validator
 from attestation.policy import Policy
 from orchestrator.protocol.arbiter import Alerts, Arbiter
 from orchestrator.protocol.encoding import Document, digest
+from orchestrator.protocol.formats import Format
 from orchestrator.protocol.limits import MIB
 from orchestrator.protocol.program import ProgramContext
 from orchestrator.protocol.redaction import AllowList
@@ -113,7 +114,10 @@ class Budgets(Document):
 
 
 class Plan(Document):
-    version: int = Field(ge=1, le=1)
+    # A slot, since `model_copy` would carry a cached property into a changed copy.
+    __slots__ = ("_digest",)
+
+    version: Annotated[int, Format.PLAN]
     run_id: str = Field(pattern=r"^[0-9a-f]{32}$")
     benchmark: BenchmarkName = "default"
     parties: tuple[Party, ...] = Field(max_length=16)
@@ -170,7 +174,9 @@ class Plan(Document):
 
     @property
     def digest(self) -> str:
-        return plan_digest(self.encode())
+        if (known := getattr(self, "_digest", None)) is None:
+            object.__setattr__(self, "_digest", known := plan_digest(self.encode()))
+        return known
 
     @property
     def first_to_collect(self) -> Role:

@@ -3,22 +3,21 @@
 import base64
 import json
 from collections.abc import Mapping
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
-from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from pydantic import Field
 
 from orchestrator.protocol.alerts import RunAlert, SignedAlert
 from orchestrator.protocol.attempt import Counted
 from orchestrator.protocol.encoding import Document, Hex32
-from orchestrator.protocol.errors import Refused
 from orchestrator.protocol.exchange import Confinement, Exchange
+from orchestrator.protocol.formats import Format
 from orchestrator.protocol.manifest import Approval, Manifest
 from orchestrator.protocol.plan import Plan
 from orchestrator.protocol.roles import SIMULATED_NOTICE, Outcome, Role
-from orchestrator.protocol.signing import require_signature
 
-PAYLOAD_TYPE = "application/vnd.in-toto+json"
+_PAYLOAD_TYPE = "application/vnd.in-toto+json"
 
 
 class Teardown(Document):
@@ -35,7 +34,7 @@ class Receipt(Document):
     an approval. `transcript` is the SHA-256 of what was sealed to the arbiter.
     """
 
-    version: Literal[1]
+    version: Annotated[int, Format.RECEIPT]
     simulated: bool
     plan: Plan
     instance_key: Hex32
@@ -45,7 +44,7 @@ class Receipt(Document):
     confinement: tuple[Confinement, ...]
     outcome: Outcome
     alert: SignedAlert | RunAlert | None
-    tick: int | None = Field(ge=0)
+    tick: int | None = Field(ge=0, lt=2**32)
     views: Mapping[Role, Hex32] = Field(min_length=len(Role))
     transcript: Hex32 | None
     teardown: Teardown
@@ -89,17 +88,18 @@ class Statement(Document):
         return cls(subject=tuple(subjects), predicate=receipt)
 
 
-def _pre_authentication_encoding(payload: bytes) -> bytes:
-    kind = PAYLOAD_TYPE.encode()
+def signed_bytes(payload: bytes) -> bytes:
+    """DSSE's pre-authentication encoding."""
+    kind = _PAYLOAD_TYPE.encode()
     return b"DSSEv1 %d %b %d %b" % (len(kind), kind, len(payload), payload)
 
 
-def _envelope(receipt: Receipt, payload: bytes, signature: bytes) -> dict[str, object]:
+def envelope_of(receipt: Receipt, payload: bytes, signature: bytes) -> dict[str, object]:
     # DSSE readers ignore the notice. It is there for a person who opens the file.
     notice = {"notice": SIMULATED_NOTICE} if receipt.simulated else {}
     return {
         **notice,
-        "payloadType": PAYLOAD_TYPE,
+        "payloadType": _PAYLOAD_TYPE,
         "signatures": [
             {"keyid": receipt.instance_key, "sig": base64.b64encode(signature).decode()}
         ],
@@ -109,25 +109,5 @@ def _envelope(receipt: Receipt, payload: bytes, signature: bytes) -> dict[str, o
 
 def sign_receipt(receipt: Receipt, instance_key: Ed25519PrivateKey) -> bytes:
     payload = Statement.about(receipt).encode()
-    signature = instance_key.sign(_pre_authentication_encoding(payload))
-    return json.dumps(_envelope(receipt, payload, signature), indent=2).encode() + b"\n"
-
-
-def open_receipt(envelope: object) -> Receipt:
-    """Check a parsed envelope against the key that it names. That key is not yet trusted."""
-    try:
-        if not isinstance(envelope, dict):
-            raise TypeError
-        payload = base64.b64decode(envelope["payload"], validate=True)
-        (signer,) = envelope["signatures"]
-        signature = base64.b64decode(signer["sig"], validate=True)
-        key = Ed25519PublicKey.from_public_bytes(bytes.fromhex(signer["keyid"]))
-    except (KeyError, TypeError, ValueError):
-        problem = "this is not a DSSE envelope with one signature"
-        raise Refused("malformed", problem, "Pass the receipt.json that `collect` wrote.") from None
-    require_signature(key, signature, _pre_authentication_encoding(payload), "the receipt")
-    statement = Statement.decode(payload)
-    receipt = statement.predicate
-    if statement != Statement.about(receipt) or envelope != _envelope(receipt, payload, signature):
-        raise Refused("malformed", "the envelope or its subjects do not match the receipt inside")
-    return receipt
+    signature = instance_key.sign(signed_bytes(payload))
+    return json.dumps(envelope_of(receipt, payload, signature), indent=2).encode() + b"\n"

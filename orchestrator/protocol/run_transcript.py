@@ -6,13 +6,14 @@ reply, every one after its length as four big-endian bytes, and then zeros.
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Self
+from typing import Annotated, Self
 
 from pydantic import Field
 
 from orchestrator.protocol import limits, rpc
 from orchestrator.protocol.encoding import Document, labelled
 from orchestrator.protocol.errors import Refused
+from orchestrator.protocol.formats import Format
 from orchestrator.protocol.generated.broker_pb2 import Frame
 from orchestrator.protocol.roles import Outcome, Reason
 
@@ -30,6 +31,7 @@ def _record(data: bytes) -> bytes:
 class Summary(Document):
     """How the run itself ended, even if a person's alert then withheld that from the parties."""
 
+    version: Annotated[int, Format.TRANSCRIPT] = Format.TRANSCRIPT.version
     outcome: Outcome
     reason: Reason | None
     cause: str = Field(max_length=limits.ALERT_DETAIL_CHARACTERS)

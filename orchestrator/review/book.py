@@ -4,11 +4,14 @@ import contextlib
 import hashlib
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Literal
+from typing import Annotated
 
+from orchestrator import stored
 from orchestrator.files import write_file
+from orchestrator.ledger.places import approvals_path
 from orchestrator.protocol.encoding import Clock, Document, canonical_json, digest
 from orchestrator.protocol.errors import BadInput, Refused
+from orchestrator.protocol.formats import Format
 from orchestrator.protocol.index import IndexedFile
 from orchestrator.protocol.redaction import AllowList
 from orchestrator.protocol.roles import Bundle
@@ -23,7 +26,7 @@ def program_digest(files: Sequence[IndexedFile]) -> str:
 class Version(Document):
     """`allow` is what its hidden lines could use, and None if it hid nothing."""
 
-    version: Literal[1] = 1
+    version: Annotated[int, Format.KEY_RECORD] = Format.KEY_RECORD.version
     bundle: Bundle
     author: str
     clock: Clock
@@ -49,7 +52,7 @@ class ProgramBook:
     """Texts are kept under their digests, so no name that the author chose reaches this folder."""
 
     def __init__(self, key: Path) -> None:
-        self._folder = key.with_name(f"{key.name}.approvals") / "programs"
+        self._folder = approvals_path(key) / "programs"
 
     def record(self, version: Version, places: Sequence[Path]) -> None:
         self._folder.parent.mkdir(mode=0o700, exist_ok=True)
@@ -59,15 +62,15 @@ class ProgramBook:
                 data = place.read_bytes()
                 if hashlib.sha256(data).hexdigest() == entry.sha256:
                     write_file(self._text(entry), data)
-        write_file(self._folder / f"{version.bundle}-{version.digest}.json", version.encode())
+        stored.save(self._folder / f"{version.bundle}-{version.digest}.json", version)
 
     def versions(self, bundle: Bundle) -> list[Version]:
         """The latest first. A damaged record counts as no approval."""
         found = []
         for path in self._folder.glob(f"{bundle}-*.json"):
-            with contextlib.suppress(Refused):
-                version = Version.decode(path.read_bytes())
-                found.append((version.clock, path.stat().st_mtime_ns, version))
+            with contextlib.suppress(stored.Damaged):
+                if version := stored.load(path, Version):
+                    found.append((version.clock, path.stat().st_mtime_ns, version))
         return [each[2] for each in sorted(found, key=lambda each: each[:2], reverse=True)]
 
     def named(self, bundle: Bundle, prefix: str) -> Version:

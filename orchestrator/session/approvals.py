@@ -6,20 +6,40 @@ A host who could get a second instance approved could rerun an evaluation until 
 import contextlib
 import os
 from pathlib import Path
+from typing import Annotated
 
+from orchestrator import stored
 from orchestrator.files import write_file
 from orchestrator.ledger.places import approvals_path
+from orchestrator.protocol.encoding import Document, Hex32
 from orchestrator.protocol.errors import BadInput, Refused
+from orchestrator.protocol.formats import Format
 from orchestrator.protocol.manifest import Approval
+
+
+class _Chosen(Document):
+    version: Annotated[int, Format.KEY_RECORD] = Format.KEY_RECORD.version
+    instance: Hex32
+
+
+class _Given(Document):
+    version: Annotated[int, Format.KEY_RECORD] = Format.KEY_RECORD.version
+    approval: Approval
 
 
 class ApprovalBook:
     def __init__(self, key: Path, plan_digest: str) -> None:
         self._folder = approvals_path(key) / plan_digest
+        self._chosen = self._folder / "instance.json"
 
     def require_free_or(self, instance: bytes) -> None:
-        chosen = self._folder / "instance"
-        if chosen.exists() and chosen.read_bytes() != instance.hex().encode():
+        try:
+            chosen = stored.load(self._chosen, _Chosen)
+        except stored.Damaged:
+            problem = f"{self._chosen}, which names the enclave that this key approved, is damaged"
+            advice = "Restore it from a copy. Another attempt needs a plan with a new run_id."
+            raise Refused("second_instance", problem, advice) from None
+        if chosen and chosen.instance != instance.hex():
             raise Refused(
                 "second_instance",
                 "this key has already approved another enclave for this plan",
@@ -36,6 +56,6 @@ class ApprovalBook:
         """Called before the approval is sent, so that a crash cannot forget it."""
         self._folder.parent.mkdir(mode=0o700, exist_ok=True)
         with contextlib.suppress(FileExistsError):
-            write_file(self._folder / "instance", instance.hex().encode(), replace=False)
+            write_file(self._chosen, _Chosen(instance=instance.hex()).encode(), replace=False)
         self.require_free_or(instance)
-        write_file(self._folder / f"{approval.manifest_digest}.json", approval.encode())
+        stored.save(self._folder / f"{approval.manifest_digest}.json", _Given(approval=approval))

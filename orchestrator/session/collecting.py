@@ -7,15 +7,16 @@ from pathlib import Path
 
 from orchestrator.files import PathLike, json_bytes, write_file
 from orchestrator.protocol.errors import BadInput, Refused
+from orchestrator.protocol.formats import Format
 from orchestrator.protocol.generated import enclave_pb2 as pb
 from orchestrator.protocol.plan import Plan
-from orchestrator.protocol.receipt import open_receipt
 from orchestrator.protocol.release import Value
 from orchestrator.protocol.roles import Outcome, Role
 from orchestrator.protocol.sealing import RecipientKey, view_context
 from orchestrator.protocol.view import View
+from orchestrator.receiptfile import open_receipt
 from orchestrator.session.workspace import Attested, Workspace
-from orchestrator.verification import verify_envelope
+from orchestrator.verification import verify_opened
 from orchestrator.viewfile import view_fields
 
 RECEIPT = "receipt.json"
@@ -64,6 +65,7 @@ def stored_result(workspace: Workspace, role: Role) -> Result | None:
         return None
     try:
         fields = json.loads(view.read_bytes())
+        Format.VIEW.refuse_newer(fields, view)
         outcome, responses = Outcome(fields["outcome"]), fields.get("responses", [])
         sealed = workspace.folder / TRANSCRIPT
         files = receipt, view, sealed if sealed.exists() else None
@@ -87,7 +89,7 @@ def store(
     key = RecipientKey(bytes.fromhex(attested.result_key))
     opened = key.open(delivery.sealed_view, view_context(transcript.digest, transcript.role))
     fields = view_fields(View.decode(plan.release, transcript.role, opened), receipt)
-    verify_envelope(envelope, [plan], [fields], simulated, attested_first_hand=True)
+    verify_opened(receipt, [plan], [fields], simulated, attested_first_hand=True)
     sealed = delivery.sealed_transcript
     if receipt.transcript != (hashlib.sha256(sealed).hexdigest() if sealed else None):
         raise Refused("wrong_transcript", "the sealed transcript is not the one in the receipt")

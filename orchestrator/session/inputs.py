@@ -15,6 +15,7 @@ from orchestrator.files import PathLike, read_text, write_file
 from orchestrator.keys import Passphrase, read_private_key
 from orchestrator.planfile import read_plan
 from orchestrator.protocol.errors import BadInput
+from orchestrator.protocol.formats import Format
 from orchestrator.protocol.limits import KIB
 from orchestrator.protocol.plan import Plan
 from orchestrator.protocol.program import ProgramContext
@@ -24,6 +25,7 @@ from orchestrator.session.datasets import DatasetAsset, others_mock
 from orchestrator.session.sources import Source, find_source, require_apart, require_no_copy
 from orchestrator.session.workspace import Attested, Setup, Workspace
 from orchestrator.stock_hooks import Hooks, hooks_of
+from orchestrator.stored import version_line, without_version_line
 
 _USUAL_PROGRAM = {Role.OWNER: "stock:transformers", Role.EVALUATOR: "stock:prompts"}
 
@@ -191,8 +193,10 @@ class Inputs:
         path = Path(self.setup.salt)
         if not path.exists():
             with contextlib.suppress(FileExistsError):
-                write_file(path, secrets.token_hex(32).encode() + b"\n", replace=False)
-        salt = read_text(path, "the salt", KIB).strip().lower()
+                text = f"{secrets.token_hex(32)}\n{version_line(Format.SALT)}"
+                write_file(path, text.encode(), replace=False)
+        text = without_version_line(Format.SALT, read_text(path, "the salt", KIB), path)
+        salt = text.strip().lower()
         if not re.fullmatch("[0-9a-f]{64}", salt):
             problem = f"{path} does not hold 64 hexadecimal digits"
             raise BadInput("bad_salt", problem, "Name a file that does not exist yet to make one.")

@@ -1,22 +1,29 @@
 """A bundle that was sealed before launch, so that its upload only has to carry bytes.
 
-The file holds every segment in order, each after its length as four big-endian bytes. It can be
-made again from the party's own files, and opens only with the key in the workspace's record.
+The file holds a line with its version, then every segment in order, each after its length as four
+big-endian bytes. It can be made again from the party's own files, and opens only with the key in
+the workspace's record.
 """
 
+import contextlib
 import os
 import shutil
 from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import BinaryIO
 
 from orchestrator.protocol import limits
 from orchestrator.protocol.errors import BadInput
+from orchestrator.protocol.formats import Format
 from orchestrator.protocol.roles import Bundle
 from orchestrator.session.segments import Progress, Segment, spans
 from orchestrator.session.sources import Source
 from orchestrator.session.workspace import Workspace
+from orchestrator.stored import version_line, without_version_line
 
 _LENGTH_BYTES = 4
 _SUFFIX = ".segments"
+_FIRST_LINE_BYTES = 64
 
 
 class DamagedCopy(Exception):
@@ -25,7 +32,15 @@ class DamagedCopy(Exception):
 
 def discard_copies(workspace: Workspace, bundle: Bundle | None = None) -> None:
     for path in workspace.folder.glob(f"{bundle or '*'}-*{_SUFFIX}*"):
+        with contextlib.suppress(OSError, DamagedCopy), path.open("rb") as copy:
+            _read_version(copy, path)
         path.unlink(missing_ok=True)
+
+
+def _read_version(copy: BinaryIO, path: Path) -> None:
+    line = copy.readline(_FIRST_LINE_BYTES).decode("latin-1")
+    if without_version_line(Format.SEALED_COPY, line, path):
+        raise DamagedCopy
 
 
 class SealedCopy:
@@ -44,6 +59,7 @@ class SealedCopy:
         draft = self._workspace.write(f"{self._path.name}.part", b"")
         try:
             with draft.open("wb") as file:
+                file.write(version_line(Format.SEALED_COPY).encode())
                 for segment in segments:
                     file.write(len(segment.sealed).to_bytes(_LENGTH_BYTES))
                     file.write(segment.sealed)
@@ -58,6 +74,7 @@ class SealedCopy:
         done, total = 0, self._source.size
         try:
             with self._path.open("rb", buffering=0) as copy:
+                _read_version(copy, self._path)
                 for number, file in enumerate(self._source.files):
                     for offset, length in spans(file.size):
                         stored = int.from_bytes(copy.read(_LENGTH_BYTES))

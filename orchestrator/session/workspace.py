@@ -2,14 +2,16 @@
 
 import os
 from pathlib import Path
-from typing import Literal, TypeVar
+from typing import Annotated, TypeVar
 
-from pydantic import Field, ValidationError
+from pydantic import Field
 
+from orchestrator import stored
 from orchestrator.files import write_file
 from orchestrator.protocol.encoding import Document, Hex, Hex32
 from orchestrator.protocol.errors import BadInput
 from orchestrator.protocol.exchange import Exchange
+from orchestrator.protocol.formats import Format
 from orchestrator.protocol.index import Index
 from orchestrator.protocol.manifest import Manifest
 from orchestrator.protocol.plan import Plan
@@ -17,7 +19,9 @@ from orchestrator.protocol.roles import Bundle, Role
 
 
 class Record(Document):
-    version: Literal[1] = 1
+    """Its class's name is its file's name, so that name is part of the format."""
+
+    version: Annotated[int, Format.WORKSPACE] = Format.WORKSPACE.version
 
 
 class Setup(Record):
@@ -70,27 +74,28 @@ class Workspace:
 
     def load(self, kind: type[_Record], bundle: Bundle | None = None) -> _Record | None:
         path = self._path(kind, bundle)
-        if not path.exists():
-            return None
         try:
-            return kind.model_validate_json(path.read_bytes())
-        except ValidationError:
-            problem = f"{path} is damaged, or is from a newer blindeval"
-            advice = "Upgrade blindeval, or start again in a new --workspace."
-            raise BadInput("bad_workspace", problem, advice) from None
+            return stored.load(path, kind)
+        except stored.Damaged:
+            advice = "Restore it from a copy, or start again in a new --workspace."
+            raise BadInput("bad_workspace", f"{path} is damaged", advice) from None
 
     def save(self, record: Record, bundle: Bundle | None = None) -> None:
-        self.write(self._path(type(record), bundle).name, record.encode())
+        self._make_private()
+        stored.save(self._path(type(record), bundle), record)
 
     def write(self, name: str, data: bytes) -> Path:
+        self._make_private()
+        write_file(self.folder / name, data)
+        return self.folder / name
+
+    def _make_private(self) -> None:
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         if os.name == "posix" and self.folder.stat().st_mode & 0o077:
             if any(self.folder.iterdir()):
                 problem = f"other users can enter the workspace {self.folder}"
                 raise BadInput("workspace_not_private", problem, "Use a new folder, or chmod 700.")
             self.folder.chmod(0o700)
-        write_file(self.folder / name, data)
-        return self.folder / name
 
     def _path(self, kind: type[Record], bundle: Bundle | None) -> Path:
         return self.folder / f"{kind.__name__.lower()}{f'-{bundle}' if bundle else ''}.json"

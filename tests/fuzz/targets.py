@@ -44,11 +44,12 @@ from orchestrator.protocol.index import Index
 from orchestrator.protocol.manifest import Approval, Manifest
 from orchestrator.protocol.plan import Plan
 from orchestrator.protocol.program import ProgramContext
-from orchestrator.protocol.receipt import Statement, open_receipt
+from orchestrator.protocol.receipt import Statement
 from orchestrator.protocol.redaction import RedactedIndex, Verdict, redacted_copy
 from orchestrator.protocol.roles import Bundle, Outcome, Reason, Role, Source
 from orchestrator.protocol.run_transcript import Recorder, RunTranscript, Summary
 from orchestrator.protocol.view import View
+from orchestrator.receiptfile import open_receipt
 from orchestrator.redaction.allow_lists import allow_list
 from orchestrator.redaction.checking import check_program
 from orchestrator.review.files import ShownFile, indexed

@@ -8,8 +8,8 @@ from orchestrator.cases.opening import opened_by
 from orchestrator.keys import read_private_key
 from orchestrator.ledger import events
 from orchestrator.ledger.book import Ledger
-from orchestrator.protocol.receipt import open_receipt
 from orchestrator.protocol.roles import Reason
+from orchestrator.receiptfile import open_receipt
 from tests.peers import SLEEPING_MODEL
 from tests.support import TINY, cli, refusal
 

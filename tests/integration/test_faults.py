@@ -49,7 +49,7 @@ def test_either_client_can_be_killed_at_every_step(new_world):
     assert world.exit_code() == 0
     effects = ["Attest", "BeginUpload", "FinishUpload", "Approve", "Collect", "Acknowledge"]
     effects += [
-        f"writing {name}" for name in ("attested.json", "review", "instance", "receipt.json")
+        f"writing {name}" for name in ("attested.json", "review", "instance.json", "receipt.json")
     ]
     for role, record in records.items():
         deaths = set(record.read_text().splitlines())

@@ -5,11 +5,12 @@ import json
 import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from orchestrator import VerificationFailed, verify_receipt
+from orchestrator import Refused, VerificationFailed, verify_receipt
 from orchestrator.protocol.encoding import canonical_json
-from orchestrator.protocol.receipt import open_receipt, sign_receipt
+from orchestrator.protocol.receipt import sign_receipt
 from orchestrator.protocol.roles import Outcome, Role
-from orchestrator.verification import verify_envelope
+from orchestrator.receiptfile import open_receipt
+from orchestrator.verification import verify_opened
 from tests.support import World, cli, refusal
 
 
@@ -23,6 +24,10 @@ def run(tmp_path_factory):
     world.receipt = world.results[Role.OWNER].receipt
     world.envelope = json.loads(world.receipt.read_bytes())
     return world
+
+
+def verify_envelope(envelope, plan, views=()):
+    return verify_opened(open_receipt(envelope), [plan], views, True)
 
 
 def with_one_change(value):
@@ -67,25 +72,26 @@ def test_both_parties_hold_the_same_receipt(run):
 
 
 def test_changing_any_field_of_the_receipt_fails(run):
-    assert verify_envelope(run.envelope, [run.plan], [], True).receipt.outcome == "completed"
+    assert verify_envelope(run.envelope, run.plan).receipt.outcome == "completed"
     for envelope in with_one_change(run.envelope):
-        with pytest.raises(VerificationFailed):
-            verify_envelope(envelope, [run.plan], [], True)
+        with pytest.raises(Refused):
+            verify_envelope(envelope, run.plan)
     statements = list(with_one_change(json.loads(base64.b64decode(run.envelope["payload"]))))
     assert len(statements) > 400
     for statement in statements:
         payload = base64.b64encode(canonical_json(statement)).decode()
-        with refusal("bad_signature"):
-            verify_envelope({**run.envelope, "payload": payload}, [run.plan], [], True)
+        predicate = statement.get("predicate", {})
+        with refusal("newer_format" if predicate.get("version") == 2 else "bad_signature"):
+            verify_envelope({**run.envelope, "payload": payload}, run.plan)
 
 
 @pytest.mark.parametrize("role", Role)
 def test_changing_any_field_of_a_view_fails(run, role):
     fields = json.loads(run.results[role].view.read_bytes())
-    assert verify_envelope(run.envelope, [run.plan], [fields], True).views[0].role is role
+    assert verify_envelope(run.envelope, run.plan, [fields]).views[0].role is role
     for changed in with_one_change(fields):
         with pytest.raises(VerificationFailed) as caught:
-            verify_envelope(run.envelope, [run.plan], [changed], True)
+            verify_envelope(run.envelope, run.plan, [changed])
         assert caught.value.checks[-1].name == "view"
 
 
@@ -98,7 +104,7 @@ def test_a_receipt_signed_again_by_another_key_fails(run):
     forged = sign_receipt(open_receipt(run.envelope).model_copy(update=changes), forger)
     assert open_receipt(json.loads(forged)).outcome == "aborted"
     with refusal("wrong_instance"):
-        verify_envelope(json.loads(forged), [run.plan], [], True)
+        verify_envelope(json.loads(forged), run.plan)
 
 
 def test_a_receipt_must_be_tied_to_something_trusted(run, world):

@@ -12,6 +12,7 @@ from evaluator_client.programs.prompt_files.text import decode
 from orchestrator.files import read_bytes
 from orchestrator.protocol.encoding import describe_invalid
 from orchestrator.protocol.errors import BadInput
+from orchestrator.protocol.formats import Format
 from orchestrator.protocol.limits import MIB
 from orchestrator.protocol.program import Message
 
@@ -39,6 +40,7 @@ class Control(_Table):
 
 
 class _AnyJudge(_Table):
+    version: Annotated[int, Format.JUDGE] = 1
     dtype: Literal["float32", "bfloat16", "float16"] | None = None
     batch_size: int = Field(default=16, ge=1, le=4096)
     controls: list[Control] = []
@@ -82,6 +84,7 @@ def read_spec(file: Path) -> Spec:
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         place = "".join(re.findall(r" \(at [\w ,]+\)$", str(error)))
         raise BadInput("bad_judge", f"{file.name} is not valid TOML{place}", advice) from None
+    Format.JUDGE.refuse_newer(table, file.name)
     if table.get("kind") not in ("classifier", "language_model"):
         problem = f'{file.name} needs kind = "classifier" or kind = "language_model"'
         raise BadInput("bad_judge", problem, advice)

@@ -9,6 +9,7 @@ from typing import Any
 from evaluator_client.programs.groups.breakdown import Breakdown
 from orchestrator.files import read_json
 from orchestrator.protocol.errors import BadInput
+from orchestrator.protocol.formats import Format
 from orchestrator.protocol.limits import RESPONSES_BYTES
 
 FOLDER = "references"
@@ -50,7 +51,9 @@ def read_references(prompts: Path, breakdown: Breakdown) -> References:
     for file in [*prompts.glob(STANDARDS), *sorted(files)]:
         document = read_json(file, "the reference", _FILE_BYTES)
         try:
-            is_view = document.get("format") == "blindeval-view"
+            is_view = document.get("format") == Format.VIEW.tag
+            if is_view:
+                Format.VIEW.refuse_newer(document, file.name)
             shares, its_locales = (_from_view if is_view else _from_standards)(document, file.name)
             if not shares or not all(_is_share(share) for share in shares.values()):
                 raise ValueError

@@ -137,7 +137,7 @@ def test_another_kind_of_file_is_named(desk):
         with refusal("not_an_export"):
             read_export(path)
     with refusal("newer_format"):
-        parse_export('{"format": "blindeval-ledger", "version": 2}', "it")
+        parse_export('{"format": "blindeval-ledger-export", "version": 2}', "it")
 
 
 def test_an_entry_under_another_counts_topic_is_refused(desk):

@@ -137,7 +137,7 @@ def test_another_keys_ledger_is_refused(desk):
         ("UPDATE entries SET entry = CAST(entry || ' ' AS BLOB)", "ledger_rewritten"),
         ("UPDATE nodes SET hash = zeroblob(32) WHERE level = 0", "ledger_damaged"),
         ("DELETE FROM names WHERE name LIKE 'first in%' AND position = 5", "ledger_damaged"),
-        ("DELETE FROM names WHERE kind = 'Peer'", "ledger_damaged"),
+        ("DELETE FROM names WHERE kind = 'peer'", "ledger_damaged"),
     ],
 )
 def test_sql_cannot_change_a_row_and_a_forced_change_is_found(desk, change, reason):
