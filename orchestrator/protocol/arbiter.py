@@ -16,6 +16,8 @@ from orchestrator.protocol.signing import parse_public_key, public_key_text, req
 # An ML-KEM-768 seed and an X25519 key.
 _SEAL_SECRET_BYTES = 64 + 32
 
+DisputeSeconds = Annotated[int, Field(ge=1, le=365 * 86_400)]
+
 
 def seal_key_of(key: Ed25519PrivateKey) -> RecipientKey:
     """Derived from the signing key's seed, so that one file and one passphrase guard both."""
@@ -61,7 +63,7 @@ class Arbiter(Document):
 
 
 class Alerts(Document):
-    dispute_seconds: int = Field(default=14 * 86_400, ge=1, le=365 * 86_400)
+    dispute_seconds: DisputeSeconds = 14 * 86_400
     transcript_bytes: int = Field(default=0, ge=0, le=limits.TRANSCRIPT_BYTES)
 
     @model_validator(mode="after")

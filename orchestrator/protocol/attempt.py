@@ -8,9 +8,10 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from pydantic import Field
 
 from orchestrator.protocol import merkle
+from orchestrator.protocol.arbiter import DisputeSeconds
 from orchestrator.protocol.encoding import Clock, Document, Hex, Hex32, digest, labelled, u64
 from orchestrator.protocol.errors import Refused
-from orchestrator.protocol.plan import BenchmarkName, Plan, Seconds
+from orchestrator.protocol.plan import BenchmarkName, Plan
 from orchestrator.protocol.roles import Bundle, Role
 from orchestrator.protocol.signing import PublicKeyText, parse_public_key, require_signature
 
@@ -71,7 +72,7 @@ class Terms(Document):
     benchmark: BenchmarkName
     keys: Mapping[Role, PublicKeyText] = Field(min_length=len(Role))
     arbiter: PublicKeyText | None
-    dispute_seconds: Seconds
+    dispute_seconds: DisputeSeconds
     commitments: Mapping[Bundle, Hex32]
     simulated: bool
 
