@@ -12,8 +12,9 @@ from orchestrator.protocol import limits
 from orchestrator.protocol.errors import Refused
 from orchestrator.protocol.generated.enclave_pb2 import UploadName, UploadOpening
 from orchestrator.protocol.index import Index
+from orchestrator.protocol.manifest import Manifest
 from orchestrator.protocol.plan import Plan
-from orchestrator.protocol.redaction import Redaction, require_small
+from orchestrator.protocol.redaction import require_small
 from orchestrator.protocol.roles import Bundle, Role
 from orchestrator.protocol.sealing import (
     DATA_KEY_BYTES,
@@ -44,13 +45,20 @@ class Intake:
             if each.index and (bundle not in self._screenings or self._copy_of(bundle))
         }
 
-    @property
-    def redactions(self) -> dict[Bundle, Redaction]:
-        return {each: copy.redaction for each in self._screenings if (copy := self._copy_of(each))}
-
-    @property
-    def is_complete(self) -> bool:
-        return set(self.indexes) == {each for role in Role for each in self._plan.bundles(role)}
+    def manifest(self, instance_key: str) -> Manifest | None:
+        """None until every bundle that the plan calls for is here."""
+        indexes = self.indexes
+        if set(indexes) != {each for role in Role for each in self._plan.bundles(role)}:
+            return None
+        return Manifest(
+            version=1,
+            plan_digest=self._plan.digest,
+            instance_key=instance_key,
+            commitments={bundle: index.commitment(bundle) for bundle, index in indexes.items()},
+            redactions={
+                each: copy.redaction for each in self._screenings if (copy := self._copy_of(each))
+            },
+        )
 
     def unwrap(self, session: Session, opening: UploadOpening) -> UploadCipher:
         bundle = self._bundle(session.role, opening.name)

@@ -68,7 +68,7 @@ def main() -> None:
     try:
         print(json.dumps(_rehearse(orders, vault)))
     except BlindevalError as error:
-        print(json.dumps({"refusal": [error.reason, error.message, error.advice]}))
+        print(json.dumps({"refusal": error.parts}))
     finally:
         vault.wipe()
         gc.freeze()  # The party is waiting, and exiting would first sweep every object.

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import hmac
 from collections.abc import AsyncIterator, Awaitable, Callable
+from functools import partial
 from typing import Any
 
 import grpc
@@ -14,19 +15,19 @@ from enclave.sessions import Session, Sessions, wrong_plan
 from orchestrator.protocol import limits, rpc
 from orchestrator.protocol.errors import BlindevalError, Refused
 from orchestrator.protocol.generated import enclave_pb2 as pb
-from orchestrator.protocol.lifecycle import Step, advance
+from orchestrator.protocol.lifecycle import Step
 
 Context = grpc.aio.ServicerContext[Any, Any]
-Handler = Callable[[Instance, Session, bytes], Awaitable[Message]]
+Handler = Callable[[Session, bytes], Awaitable[Message]]
 
-_SIGNED_CALLS: dict[str, Handler] = {
-    "Status": Instance.status,
-    "BeginUpload": Instance.begin_upload,
-    "FinishUpload": Instance.finish_upload,
-    "Approve": Instance.approve,
-    "Abort": Instance.abort,
-    "Collect": Instance.collect,
-    "Acknowledge": Instance.acknowledge,
+_SIGNED_CALLS: dict[str, Callable[[Instance], Handler]] = {
+    "Status": lambda instance: instance.visible.status,
+    "BeginUpload": lambda instance: instance.uploading.begin,
+    "FinishUpload": lambda instance: instance.uploading.finish,
+    "Approve": lambda instance: instance.approving.approve,
+    "Abort": lambda instance: instance.abort,
+    "Collect": lambda instance: instance.releasing.collect,
+    "Acknowledge": lambda instance: instance.releasing.acknowledge,
 }
 
 
@@ -41,9 +42,12 @@ async def _refusals(context: Context) -> AsyncIterator[None]:
         await context.abort(grpc.StatusCode.FAILED_PRECONDITION, rpc.encode_refusal(failure))
 
 
-async def _turn_away(unread: AsyncIterator[bytes], context: Context) -> bytes:
-    async with _refusals(context):
-        raise wrong_plan()
+def _turning_away(refusal: Refused) -> "grpc.RpcMethodHandler[Any, Any]":
+    async def refuse(_unread: AsyncIterator[bytes], context: Context) -> bytes:
+        async with _refusals(context):
+            raise refusal
+
+    return grpc.stream_unary_rpc_method_handler(refuse)
 
 
 class Service(grpc.GenericRpcHandler):
@@ -58,25 +62,25 @@ class Service(grpc.GenericRpcHandler):
             "SendSegments": grpc.stream_unary_rpc_method_handler(self._send_segments),
             "ReadProgram": grpc.unary_stream_rpc_method_handler(self._read_program),
         }
-        for method, handler in _SIGNED_CALLS.items():
-            methods[method] = grpc.unary_unary_rpc_method_handler(self._signed(method, handler))
+        for method in _SIGNED_CALLS:
+            methods[method] = grpc.unary_unary_rpc_method_handler(partial(self._signed, method))
         self._methods = {f"/{rpc.SERVICE}/{name}": each for name, each in methods.items()}
 
-    def service(self, handler_call_details: Any) -> "grpc.RpcMethodHandler[Any, Any] | None":
+    def service(self, handler_call_details: Any) -> "grpc.RpcMethodHandler[Any, Any]":
+        # First, since another version would also give the same plan another digest.
+        if (handler := self._methods.get(handler_call_details.method)) is None:
+            return _turning_away(rpc.wrong_version())
         named = dict(handler_call_details.invocation_metadata).get(rpc.PLAN_HEADER, "")
         if not hmac.compare_digest(named.encode(), self._sessions.launched_for.encode()):
-            return grpc.stream_unary_rpc_method_handler(_turn_away)
-        return self._methods.get(handler_call_details.method)
+            return _turning_away(wrong_plan())
+        return handler
 
-    def _signed(self, method: str, handler: Handler) -> Callable[..., Awaitable[bytes]]:
-        async def serve(data: bytes, context: Context) -> bytes:
-            async with _refusals(context):
-                request = rpc.parse(pb.SignedRequest, data)
-                session = self._sessions.authenticate(method, request)
-                reply = await handler(self.instance.result(), session, request.body)
-                return reply.SerializeToString()
-
-        return serve
+    async def _signed(self, method: str, data: bytes, context: Context) -> bytes:
+        async with _refusals(context):
+            request = rpc.parse(pb.SignedRequest, data)
+            session = self._sessions.authenticate(method, request)
+            handler = _SIGNED_CALLS[method](self.instance.result())
+            return (await handler(session, request.body)).SerializeToString()
 
     async def _attest(self, data: bytes, context: Context) -> bytes:
         async with _refusals(context):
@@ -84,10 +88,10 @@ class Service(grpc.GenericRpcHandler):
             self._sessions.admit(attest)
             if not self.instance.done():
                 self.instance.set_result(self._make_instance())
-            advance(self.instance.result().phase, Step.ATTEST)
+            self.instance.result().visible.require(Step.ATTEST)
             session = await self._sessions.answer(attest.request)
             # The run may have begun while this waited its turn.
-            advance(self.instance.result().phase, Step.ATTEST)
+            self.instance.result().visible.require(Step.ATTEST)
             return pb.AttestReply(exchange=session.exchange.encode()).SerializeToString()
 
     async def _alert(self, data: bytes, context: Context) -> bytes:
@@ -105,11 +109,12 @@ class Service(grpc.GenericRpcHandler):
             request = rpc.parse(pb.SegmentFrame, first).request
             session = self._sessions.authenticate("SendSegments", request)
             segments = (rpc.parse(pb.SegmentFrame, frame).segment async for frame in frames)
-            reply = await self.instance.result().receive_segments(session, request.body, segments)
+            uploading = self.instance.result().uploading
+            reply = await uploading.receive_segments(session, request.body, segments)
             return reply.SerializeToString()
 
     async def _read_program(self, data: bytes, context: Context) -> AsyncIterator[bytes]:
         async with _refusals(context):
             session = self._sessions.authenticate("ReadProgram", rpc.parse(pb.SignedRequest, data))
-            for piece in self.instance.result().read_program(session):
+            for piece in self.instance.result().approving.read_program(session):
                 yield pb.ProgramChunk(data=piece).SerializeToString()

@@ -133,7 +133,7 @@ class Sessions:
     def _open(self, role: Role, body: bytes) -> Session:
         challenge = rpc.parse(Challenge, body)
         if challenge.version != PROTOCOL_VERSION:
-            raise Refused("wrong_version", f"this enclave speaks version {PROTOCOL_VERSION} only")
+            raise rpc.wrong_version()
         if challenge.plan_digest.hex() != self.launched_for:
             raise wrong_plan()
         # A key that nothing can be sealed to must fail now, not when the result is due.
@@ -154,9 +154,10 @@ class Sessions:
                 tls_certificate_sha256=self._identity.certificate_sha256.hex(),
                 confinement=self.confinement,
             )
-            evidence = self._collector.collect(self.plan.attestation, transcript.digest)
         except ValidationError:
             raise Refused("malformed", "the challenge's nonce or clock is invalid") from None
+        try:
+            evidence = self._collector.collect(self.plan.attestation, transcript.digest)
         except EvidenceRefused as refusal:
             raise evidence_refusal(refusal) from None
         return Session(Exchange(transcript=transcript, evidence=evidence), key)

@@ -64,7 +64,7 @@ def main() -> None:
     try:
         sys.exit(0 if _simulate(json.load(sys.stdin)) else 1)
     except BlindevalError as error:
-        _answer(refusal=[error.reason, error.message, error.advice])
+        _answer(refusal=error.parts)
         sys.exit(error.exit_code)
 
 

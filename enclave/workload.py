@@ -102,7 +102,7 @@ async def _live(pending: asyncio.Future[Instance], stops: asyncio.Queue[int]) ->
     stop.add_done_callback(lambda _: instance.interrupt())
     if not await instance.conclude():
         return False
-    delivery = asyncio.create_task(instance.deliver())
+    delivery = asyncio.create_task(instance.releasing.wait_and_close())
     await asyncio.wait([delivery, stop], return_when=asyncio.FIRST_COMPLETED)
     # A signal only shortens the enclave's life. It never brings the host's turn forward.
     while not delivery.done():

@@ -12,6 +12,11 @@ class BlindevalError(Exception):
         self.message = message
         self.advice = advice
 
+    @property
+    def parts(self) -> list[str]:
+        """How a failure travels to another process: the constructor's arguments."""
+        return [self.reason, self.message, self.advice]
+
     def __str__(self) -> str:
         return f"{self.message}. {self.advice}" if self.advice else self.message
 

@@ -24,8 +24,8 @@ SLOW_FINISH = """
 """
 WITHOUT_THE_GUARD = """
     import asyncio
-    from enclave.instance import Instance
-    Instance._on_disk = lambda self, work: asyncio.to_thread(work)
+    from enclave.uploading import Uploading
+    Uploading._on_disk = lambda self, work: asyncio.to_thread(work)
 """
 
 

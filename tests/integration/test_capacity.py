@@ -166,17 +166,17 @@ class Observatory:
 
     async def _observe(self, plan, script):
         instance, loop = self._approved_instance(plan, script), asyncio.get_running_loop()
-        seen = {role: [(0, instance.state(role).SerializeToString())] for role in Role}
+        seen = {role: [(0, instance.visible.to(role).SerializeToString())] for role in Role}
 
         def look():
             for role in Role:
-                if (state := instance.state(role).SerializeToString()) != seen[role][-1][1]:
+                if (state := instance.visible.to(role).SerializeToString()) != seen[role][-1][1]:
                     seen[role].append((round(loop.time(), 6), state))
 
         async def wait_for_changes(role):
             while True:
-                await instance.until(
-                    lambda: instance.state(role).SerializeToString() != seen[role][-1][1]
+                await instance.visible.until(
+                    lambda: instance.visible.to(role).SerializeToString() != seen[role][-1][1]
                 )
                 look()
 
@@ -206,16 +206,15 @@ class Observatory:
         ):
             vault = SimpleNamespace(wipe=wipe)
             instance = Instance(sessions, self._identity, vault, None, lambda _: None)
-        instance.phase = Phase.RUNNING
-        instance._approvals = {
-            role: (self._genuine.approvals[role], self._genuine.exchanges[role]) for role in Role
-        }
+        instance.visible.phase = Phase.RUNNING
+        instance.visible.approvals = self._genuine.approvals
+        instance.approving._approved_in = self._genuine.exchanges
         return instance
 
     async def _collect(self, instance, role):
         session = SimpleNamespace(role=role, exchange=self._exchange)
-        delivery = await instance.collect(session, b"")
-        await instance.acknowledge(session, hashlib.sha256(delivery.receipt).digest())
+        delivery = await instance.releasing.collect(session, b"")
+        await instance.releasing.acknowledge(session, hashlib.sha256(delivery.receipt).digest())
         statement = json.loads(base64.b64decode(json.loads(delivery.receipt)["payload"]))
         # Salts, and the commitments that they blind, are random: no program chooses them.
         self.commitments.append(statement["predicate"].pop("views")[role])

@@ -1,4 +1,4 @@
-"""Every RPC in the service's definition, in every phase that lasts, from every kind of caller."""
+"""Every RPC in the service's definition, in every phase, from every kind of caller."""
 
 import contextlib
 import os
@@ -7,15 +7,32 @@ import time
 import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
+from orchestrator.protocol import rpc
 from orchestrator.protocol.generated import enclave_pb2 as pb
+from orchestrator.protocol.lifecycle import Phase
 from orchestrator.protocol.roles import Role
 from orchestrator.protocol.sealing import RecipientKey
 from orchestrator.session.connection import Connection, fetch_certificate
 from tests.peers import SLEEPING_MODEL, reason_of
-from tests.support import World, eventually
+from tests.support import World, enclave_changed_by, eventually, refusal
 
 METHODS = [method.name for method in pb.DESCRIPTOR.services_by_name["Enclave"].methods]
-PHASES = ["uploading", "approving", "running", "releasing"]
+# Two phases pass in a moment, so each is held for as long as a file of its name exists.
+HELD_PHASES = """
+    import asyncio, pathlib, time
+    from enclave.releasing import Releasing
+    from enclave.vault import Vault
+    folder, wipe, close = pathlib.Path({folder!r}), Vault.wipe, Releasing.wait_and_close
+    def slow_wipe(self):
+        while (folder / "wiping").exists():
+            time.sleep(0.01)
+        wipe(self)
+    async def slow_close(self):
+        await close(self)
+        while (folder / "closed").exists():
+            await asyncio.sleep(0.01)
+    Vault.wipe, Releasing.wait_and_close = slow_wipe, slow_close
+"""
 
 # What a party's well-signed request with an empty body gets. Anything but `out_of_order` shows that
 # the phase let it through. Abort, where it would end the phase, has tests of its own.
@@ -31,7 +48,9 @@ ALLOWED = {
         "Approve": "malformed",
     },
     "running": {"Status": "ok", "Abort": None},
+    "wiping": {"Status": "ok", "Abort": "ok"},
     "releasing": {"Status": "ok", "Collect": "ok", "Acknowledge": "wrong_receipt"},
+    "closed": {"Status": "ok"},
 }
 STRANGERS = {
     "stranger": "wrong_plan",
@@ -40,10 +59,10 @@ STRANGERS = {
 }
 
 
-def invoke(world, connection, method):
+def invoke(world, connection, method, version=1):
     if method == "Attest":
         challenge = pb.Challenge(
-            version=1,
+            version=version,
             plan_digest=bytes.fromhex(world.plan.digest),
             nonce=os.urandom(32),
             result_key=RecipientKey.generate().public,
@@ -75,8 +94,13 @@ def connect(world, role, caller):
     return contextlib.closing(connection)
 
 
+def phase_of(world):
+    with connect(world, Role.OWNER, "party") as connection:
+        return connection.call("Status", b"", pb.State).phase
+
+
 def survey(world, phase):
-    eventually(lambda: world.owner.status().phase == phase)
+    eventually(lambda: phase_of(world) == phase)
     found = {}
     for role in Role:
         for caller in ("party", *STRANGERS):
@@ -86,8 +110,21 @@ def survey(world, phase):
                         found[phase, role, caller, method] = reason_of(
                             lambda method=method: invoke(world, connection, method)
                         )
-    assert world.owner.status().phase == phase
+    assert phase_of(world) == phase
     return found
+
+
+def survey_brief_phases(world):
+    with contextlib.closing(world), contextlib.ExitStack() as held:
+        wiping, closed = world.write("wiping", ""), world.write("closed", "")
+        for file in (wiping, closed):
+            held.callback(file.unlink, missing_ok=True)
+        with enclave_changed_by(HELD_PHASES.format(folder=str(world.folder))):
+            world.through("attest").owner.abort()
+        found = survey(world, "wiping")
+        wiping.unlink()
+        world.collect()
+        return found | survey(world, "closed")
 
 
 @pytest.fixture(scope="module")
@@ -100,7 +137,7 @@ def answers(tmp_path_factory):
         world.owner.abort()
         found |= survey(world, "releasing")
         assert [result.outcome for result in world.collect()] == ["aborted", "aborted"]
-    return found
+    return found | survey_brief_phases(World(tmp_path_factory.mktemp("brief-phases")))
 
 
 def test_before_anyone_attests_only_attest_gets_through(world):
@@ -111,7 +148,7 @@ def test_before_anyone_attests_only_attest_gets_through(world):
     assert found == {**dict.fromkeys(METHODS, "unknown_exchange"), "Attest": "ok"}
 
 
-@pytest.mark.parametrize("phase", PHASES)
+@pytest.mark.parametrize("phase", Phase)
 @pytest.mark.parametrize("role", Role)
 def test_a_party_gets_through_only_in_the_right_phase(answers, phase, role):
     expected = {method: ALLOWED[phase].get(method, "out_of_order") for method in METHODS}
@@ -121,8 +158,24 @@ def test_a_party_gets_through_only_in_the_right_phase(answers, phase, role):
     assert {method: answers.get((phase, role, "party", method)) for method in METHODS} == expected
 
 
-@pytest.mark.parametrize("phase", PHASES)
+@pytest.mark.parametrize("phase", Phase)
 @pytest.mark.parametrize("caller", STRANGERS)
 def test_nobody_else_gets_through_at_all(answers, phase, caller):
     found = {answers[phase, role, caller, method] for role in Role for method in METHODS}
     assert found == {STRANGERS[caller]}
+
+
+def test_another_version_is_named_as_the_cause(world, monkeypatch):
+    world.through("attest")
+    with connect(world, Role.OWNER, "party") as connection:
+        with refusal("wrong_version", "speaks version 1"):
+            invoke(world, connection, "Attest", version=2)
+        with refusal("wrong_version"):
+            invoke(world, connection, "ALaterCall")
+    monkeypatch.setattr(rpc, "SERVICE", rpc.SERVICE.replace(".v1.", ".v2."))
+    with refusal("wrong_version", "release of blindeval"):
+        world.owner.attest()
+    # Another version would give the plan another digest, which must not hide the cause.
+    with connect(world, Role.OWNER, "stranger") as connection:
+        found = {reason_of(lambda m=m: invoke(world, connection, m)) for m in METHODS}
+    assert found == {"wrong_version"}

@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n-orchestrator/protocol/generated/enclave.proto\x12\x14\x62lindeval.enclave.v1\"`\n\rSignedRequest\x12\x0c\n\x04role\x18\x01 \x01(\t\x12\x10\n\x08\x65xchange\x18\x02 \x01(\x0c\x12\x0e\n\x06number\x18\x03 \x01(\x04\x12\x0c\n\x04\x62ody\x18\x04 \x01(\x0c\x12\x11\n\tsignature\x18\x05 \x01(\x0c\"S\n\rAttestRequest\x12\x0c\n\x04plan\x18\x01 \x01(\x0c\x12\x34\n\x07request\x18\x02 \x01(\x0b\x32#.blindeval.enclave.v1.SignedRequest\"c\n\tChallenge\x12\x0f\n\x07version\x18\x01 \x01(\r\x12\x13\n\x0bplan_digest\x18\x02 \x01(\x0c\x12\r\n\x05nonce\x18\x03 \x01(\x0c\x12\x12\n\nresult_key\x18\x04 \x01(\x0c\x12\r\n\x05\x63lock\x18\x05 \x01(\x04\"\x1f\n\x0b\x41ttestReply\x12\x10\n\x08\x65xchange\x18\x01 \x01(\x0c\"8\n\x0bStatusQuery\x12)\n\x04seen\x18\x01 \x01(\x0b\x32\x1b.blindeval.enclave.v1.State\"\x86\x01\n\x05State\x12\r\n\x05phase\x18\x01 \x01(\t\x12\x10\n\x08uploaded\x18\x02 \x03(\t\x12\x10\n\x08manifest\x18\x03 \x01(\x0c\x12\x10\n\x08\x61pproved\x18\x04 \x03(\t\x12\x10\n\x08progress\x18\x05 \x01(\r\x12\x13\n\x0bmay_collect\x18\x06 \x03(\t\x12\x11\n\tcollected\x18\x07 \x03(\t\"(\n\nUploadName\x12\x0e\n\x06\x62undle\x18\x01 \x01(\t\x12\n\n\x02id\x18\x02 \x01(\x0c\"c\n\rUploadOpening\x12.\n\x04name\x18\x01 \x01(\x0b\x32 .blindeval.enclave.v1.UploadName\x12\x13\n\x0bwrapped_key\x18\x02 \x01(\x0c\x12\r\n\x05sizes\x18\x03 \x03(\x04\"4\n\x0eUploadProgress\x12\x10\n\x08received\x18\x01 \x03(\x04\x12\x10\n\x08\x66inished\x18\x02 \x01(\x08\"7\n\x07Segment\x12\x0c\n\x04\x66ile\x18\x01 \x01(\r\x12\x0e\n\x06offset\x18\x02 \x01(\x04\x12\x0e\n\x06sealed\x18\x03 \x01(\x0c\"\x81\x01\n\x0cSegmentFrame\x12\x36\n\x07request\x18\x01 \x01(\x0b\x32#.blindeval.enclave.v1.SignedRequestH\x00\x12\x30\n\x07segment\x18\x02 \x01(\x0b\x32\x1d.blindeval.enclave.v1.SegmentH\x00\x42\x07\n\x05\x66rame\"U\n\rUploadClosing\x12.\n\x04name\x18\x01 \x01(\x0b\x32 .blindeval.enclave.v1.UploadName\x12\x14\n\x0csealed_index\x18\x02 \x01(\x0c\"\x1c\n\x0cProgramChunk\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\"K\n\x08\x44\x65livery\x12\x0f\n\x07receipt\x18\x01 \x01(\x0c\x12\x13\n\x0bsealed_view\x18\x02 \x01(\x0c\x12\x19\n\x11sealed_transcript\x18\x03 \x01(\x0c\"\x1c\n\nAlertReply\x12\x0e\n\x06\x61nswer\x18\x01 \x01(\x0c\x32\x92\x07\n\x07\x45nclave\x12P\n\x06\x41ttest\x12#.blindeval.enclave.v1.AttestRequest\x1a!.blindeval.enclave.v1.AttestReply\x12J\n\x06Status\x12#.blindeval.enclave.v1.SignedRequest\x1a\x1b.blindeval.enclave.v1.State\x12X\n\x0b\x42\x65ginUpload\x12#.blindeval.enclave.v1.SignedRequest\x1a$.blindeval.enclave.v1.UploadProgress\x12Z\n\x0cSendSegments\x12\".blindeval.enclave.v1.SegmentFrame\x1a$.blindeval.enclave.v1.UploadProgress(\x01\x12P\n\x0c\x46inishUpload\x12#.blindeval.enclave.v1.SignedRequest\x1a\x1b.blindeval.enclave.v1.State\x12X\n\x0bReadProgram\x12#.blindeval.enclave.v1.SignedRequest\x1a\".blindeval.enclave.v1.ProgramChunk0\x01\x12K\n\x07\x41pprove\x12#.blindeval.enclave.v1.SignedRequest\x1a\x1b.blindeval.enclave.v1.State\x12I\n\x05\x41\x62ort\x12#.blindeval.enclave.v1.SignedRequest\x1a\x1b.blindeval.enclave.v1.State\x12N\n\x05\x41lert\x12#.blindeval.enclave.v1.SignedRequest\x1a .blindeval.enclave.v1.AlertReply\x12N\n\x07\x43ollect\x12#.blindeval.enclave.v1.SignedRequest\x1a\x1e.blindeval.enclave.v1.Delivery\x12O\n\x0b\x41\x63knowledge\x12#.blindeval.enclave.v1.SignedRequest\x1a\x1b.blindeval.enclave.v1.Stateb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n-orchestrator/protocol/generated/enclave.proto\x12\x14\x62lindeval.enclave.v1\"`\n\rSignedRequest\x12\x0c\n\x04role\x18\x01 \x01(\t\x12\x10\n\x08\x65xchange\x18\x02 \x01(\x0c\x12\x0e\n\x06number\x18\x03 \x01(\x04\x12\x0c\n\x04\x62ody\x18\x04 \x01(\x0c\x12\x11\n\tsignature\x18\x05 \x01(\x0c\"S\n\rAttestRequest\x12\x0c\n\x04plan\x18\x01 \x01(\x0c\x12\x34\n\x07request\x18\x02 \x01(\x0b\x32#.blindeval.enclave.v1.SignedRequest\"c\n\tChallenge\x12\x0f\n\x07version\x18\x01 \x01(\r\x12\x13\n\x0bplan_digest\x18\x02 \x01(\x0c\x12\r\n\x05nonce\x18\x03 \x01(\x0c\x12\x12\n\nresult_key\x18\x04 \x01(\x0c\x12\r\n\x05\x63lock\x18\x05 \x01(\x04\"\x1f\n\x0b\x41ttestReply\x12\x10\n\x08\x65xchange\x18\x01 \x01(\x0c\"8\n\x0bStatusQuery\x12)\n\x04seen\x18\x01 \x01(\x0b\x32\x1b.blindeval.enclave.v1.State\"s\n\x05State\x12\r\n\x05phase\x18\x01 \x01(\t\x12\x10\n\x08uploaded\x18\x02 \x03(\t\x12\x10\n\x08manifest\x18\x03 \x01(\x0c\x12\x10\n\x08\x61pproved\x18\x04 \x03(\t\x12\x10\n\x08progress\x18\x05 \x01(\r\x12\x13\n\x0bmay_collect\x18\x06 \x03(\t\"(\n\nUploadName\x12\x0e\n\x06\x62undle\x18\x01 \x01(\t\x12\n\n\x02id\x18\x02 \x01(\x0c\"c\n\rUploadOpening\x12.\n\x04name\x18\x01 \x01(\x0b\x32 .blindeval.enclave.v1.UploadName\x12\x13\n\x0bwrapped_key\x18\x02 \x01(\x0c\x12\r\n\x05sizes\x18\x03 \x03(\x04\"4\n\x0eUploadProgress\x12\x10\n\x08received\x18\x01 \x03(\x04\x12\x10\n\x08\x66inished\x18\x02 \x01(\x08\"7\n\x07Segment\x12\x0c\n\x04\x66ile\x18\x01 \x01(\r\x12\x0e\n\x06offset\x18\x02 \x01(\x04\x12\x0e\n\x06sealed\x18\x03 \x01(\x0c\"\x81\x01\n\x0cSegmentFrame\x12\x36\n\x07request\x18\x01 \x01(\x0b\x32#.blindeval.enclave.v1.SignedRequestH\x00\x12\x30\n\x07segment\x18\x02 \x01(\x0b\x32\x1d.blindeval.enclave.v1.SegmentH\x00\x42\x07\n\x05\x66rame\"U\n\rUploadClosing\x12.\n\x04name\x18\x01 \x01(\x0b\x32 .blindeval.enclave.v1.UploadName\x12\x14\n\x0csealed_index\x18\x02 \x01(\x0c\"\x1c\n\x0cProgramChunk\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\"K\n\x08\x44\x65livery\x12\x0f\n\x07receipt\x18\x01 \x01(\x0c\x12\x13\n\x0bsealed_view\x18\x02 \x01(\x0c\x12\x19\n\x11sealed_transcript\x18\x03 \x01(\x0c\"\x1c\n\nAlertReply\x12\x0e\n\x06\x61nswer\x18\x01 \x01(\x0c\x32\x92\x07\n\x07\x45nclave\x12P\n\x06\x41ttest\x12#.blindeval.enclave.v1.AttestRequest\x1a!.blindeval.enclave.v1.AttestReply\x12J\n\x06Status\x12#.blindeval.enclave.v1.SignedRequest\x1a\x1b.blindeval.enclave.v1.State\x12X\n\x0b\x42\x65ginUpload\x12#.blindeval.enclave.v1.SignedRequest\x1a$.blindeval.enclave.v1.UploadProgress\x12Z\n\x0cSendSegments\x12\".blindeval.enclave.v1.SegmentFrame\x1a$.blindeval.enclave.v1.UploadProgress(\x01\x12P\n\x0c\x46inishUpload\x12#.blindeval.enclave.v1.SignedRequest\x1a\x1b.blindeval.enclave.v1.State\x12X\n\x0bReadProgram\x12#.blindeval.enclave.v1.SignedRequest\x1a\".blindeval.enclave.v1.ProgramChunk0\x01\x12K\n\x07\x41pprove\x12#.blindeval.enclave.v1.SignedRequest\x1a\x1b.blindeval.enclave.v1.State\x12I\n\x05\x41\x62ort\x12#.blindeval.enclave.v1.SignedRequest\x1a\x1b.blindeval.enclave.v1.State\x12N\n\x05\x41lert\x12#.blindeval.enclave.v1.SignedRequest\x1a .blindeval.enclave.v1.AlertReply\x12N\n\x07\x43ollect\x12#.blindeval.enclave.v1.SignedRequest\x1a\x1e.blindeval.enclave.v1.Delivery\x12O\n\x0b\x41\x63knowledge\x12#.blindeval.enclave.v1.SignedRequest\x1a\x1b.blindeval.enclave.v1.Stateb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -41,26 +41,26 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_ATTESTREPLY']._serialized_end=386
   _globals['_STATUSQUERY']._serialized_start=388
   _globals['_STATUSQUERY']._serialized_end=444
-  _globals['_STATE']._serialized_start=447
-  _globals['_STATE']._serialized_end=581
-  _globals['_UPLOADNAME']._serialized_start=583
-  _globals['_UPLOADNAME']._serialized_end=623
-  _globals['_UPLOADOPENING']._serialized_start=625
-  _globals['_UPLOADOPENING']._serialized_end=724
-  _globals['_UPLOADPROGRESS']._serialized_start=726
-  _globals['_UPLOADPROGRESS']._serialized_end=778
-  _globals['_SEGMENT']._serialized_start=780
-  _globals['_SEGMENT']._serialized_end=835
-  _globals['_SEGMENTFRAME']._serialized_start=838
-  _globals['_SEGMENTFRAME']._serialized_end=967
-  _globals['_UPLOADCLOSING']._serialized_start=969
-  _globals['_UPLOADCLOSING']._serialized_end=1054
-  _globals['_PROGRAMCHUNK']._serialized_start=1056
-  _globals['_PROGRAMCHUNK']._serialized_end=1084
-  _globals['_DELIVERY']._serialized_start=1086
-  _globals['_DELIVERY']._serialized_end=1161
-  _globals['_ALERTREPLY']._serialized_start=1163
-  _globals['_ALERTREPLY']._serialized_end=1191
-  _globals['_ENCLAVE']._serialized_start=1194
-  _globals['_ENCLAVE']._serialized_end=2108
+  _globals['_STATE']._serialized_start=446
+  _globals['_STATE']._serialized_end=561
+  _globals['_UPLOADNAME']._serialized_start=563
+  _globals['_UPLOADNAME']._serialized_end=603
+  _globals['_UPLOADOPENING']._serialized_start=605
+  _globals['_UPLOADOPENING']._serialized_end=704
+  _globals['_UPLOADPROGRESS']._serialized_start=706
+  _globals['_UPLOADPROGRESS']._serialized_end=758
+  _globals['_SEGMENT']._serialized_start=760
+  _globals['_SEGMENT']._serialized_end=815
+  _globals['_SEGMENTFRAME']._serialized_start=818
+  _globals['_SEGMENTFRAME']._serialized_end=947
+  _globals['_UPLOADCLOSING']._serialized_start=949
+  _globals['_UPLOADCLOSING']._serialized_end=1034
+  _globals['_PROGRAMCHUNK']._serialized_start=1036
+  _globals['_PROGRAMCHUNK']._serialized_end=1064
+  _globals['_DELIVERY']._serialized_start=1066
+  _globals['_DELIVERY']._serialized_end=1141
+  _globals['_ALERTREPLY']._serialized_start=1143
+  _globals['_ALERTREPLY']._serialized_end=1171
+  _globals['_ENCLAVE']._serialized_start=1174
+  _globals['_ENCLAVE']._serialized_end=2088
 # @@protoc_insertion_point(module_scope)
