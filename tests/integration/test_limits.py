@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+import resource
 import socket
 import threading
 
@@ -11,12 +12,12 @@ import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from enclave import sessions
-from orchestrator import read_plan, verify_receipt
+from orchestrator import Refused, read_plan, verify_receipt
 from orchestrator.protocol import limits, rpc
 from orchestrator.protocol.generated import enclave_pb2 as pb
 from orchestrator.protocol.roles import Role
 from orchestrator.session.connection import Connection, fetch_certificate, split_address
-from tests.peers import reason_of
+from tests.peers import impostor, reason_of
 from tests.support import ROOT, enclave_changed_by, refusal
 
 
@@ -38,6 +39,36 @@ def test_an_oversized_request_is_refused(world):
             connection.call("Approve", bytes(limits.REQUEST_BYTES), pb.State)
         with refusal("out_of_order"):
             connection.call("Approve", bytes(limits.REQUEST_BYTES - 1000), pb.State)
+
+
+@pytest.mark.parametrize(("spare", "reason"), [(0, "too_large"), (1000, "ok")])
+def test_an_oversized_reply_is_refused(spare, reason):
+    with impostor(lambda _: pb.AttestReply(exchange=bytes(limits.REPLY_BYTES - spare))) as address:
+        key = Ed25519PrivateKey.generate()
+        connection = Connection(address, fetch_certificate(address), "", Role.OWNER, key)
+        with contextlib.closing(connection):
+            attest = pb.AttestRequest()
+            assert reason_of(lambda: connection.send("Attest", attest, pb.AttestReply)) == reason
+
+
+def test_a_call_past_the_connections_limit_waits(world):
+    world.through("attest")
+    with world.owner._connect() as connection:
+        seen = pb.StatusQuery(seen=connection.call("Status", b"", pb.State))
+        stub = connection._channel.unary_unary(f"/{rpc.SERVICE}/Status")
+
+        def ask(query=b"", seconds=60):
+            request = connection.sign("Status", query).SerializeToString()
+            return stub.future(request, metadata=connection._headers, timeout=seconds)
+
+        held = [ask(seen) for _ in range(limits.STREAMS_PER_CONNECTION - 1)]
+        assert ask().code() is grpc.StatusCode.OK
+        held.append(ask(seen))
+        assert ask(seconds=0.5).code() is grpc.StatusCode.DEADLINE_EXCEEDED
+        waiting = ask()
+        held.pop().cancel()
+        assert waiting.code() is grpc.StatusCode.OK
+        assert not any(call.done() for call in held)
 
 
 def test_one_party_cannot_spend_the_token_quota_or_the_others_share(new_world):
@@ -113,6 +144,16 @@ def test_a_stranger_is_refused_before_its_body_is_read(world):
     assert world.plan.digest not in error.details()
 
 
+@pytest.mark.parametrize("details", ['"abc"', '{"a":1,"b":2,"c":3}', "[1,2,3]", '["a"]', "", "["])
+def test_only_a_list_of_three_texts_is_a_refusal(details):
+    assert rpc.decode_refusal(details) is None
+
+
+def test_a_peers_refusal_is_cut_short():
+    sent = rpc.encode_refusal(Refused("reason", "m" * 1001, "advice"))
+    assert rpc.decode_refusal(sent).parts == ["reason", "m" * 1000, "advice"]
+
+
 def test_oversized_or_deeply_nested_files_are_refused(world):
     huge = world.write("huge", "")
     os.truncate(huge, 2**40)
@@ -126,8 +167,43 @@ def test_oversized_or_deeply_nested_files_are_refused(world):
         verify_receipt(world.write("deep.json", "[" * 100_000), plan=world.plan_file)
 
 
-def shortened(name):
-    return enclave_changed_by(f"from orchestrator.protocol import limits; limits.{name} = 1")
+def shortened(name, value=1):
+    return enclave_changed_by(f"from orchestrator.protocol import limits; limits.{name} = {value}")
+
+
+@pytest.mark.parametrize(
+    ("work", "outcome"),
+    [
+        ("[open(str(name), 'w').close() for name in range(50)]", "completed"),
+        ("[open(str(name), 'w').close() for name in range(51)]", "evaluation_over_budget"),
+        ("[os.dup(0) for _ in range(51)]", "evaluation_over_budget"),
+    ],
+    ids=["at the limit", "files", "handles"],
+)
+def test_too_many_scratch_entries_or_handles_are_an_overrun(world, work, outcome):
+    world.use_programs(
+        evaluation=f"import os, time\ndef evaluate(*_): {work}; time.sleep(0.5); return {{}}"
+    )
+    with shortened("SCRATCH_ENTRIES", 50):
+        assert world.evaluate().outcome == outcome
+
+
+OPENS_ALL_IT_CAN = """
+    import contextlib, os
+
+    def evaluate(model, data_dir):
+        with contextlib.suppress(OSError):
+            for _ in range(9000):
+                last = os.dup(0)
+        return {"files": last + 1}
+"""
+
+
+def test_a_program_can_open_only_so_many_files(new_world):
+    files = {"name": "files", "range": {"min": "0", "max": "10000", "step": "1"}}
+    world = new_world(release={"metrics": [files]}).use_programs(evaluation=OPENS_ALL_IT_CAN)
+    allowed = min(limits.OPEN_FILES, resource.getrlimit(resource.RLIMIT_NOFILE)[1])
+    assert world.evaluate().metrics == {"files": allowed}
 
 
 def test_an_enclave_that_nobody_attests_exits(world):
