@@ -6,14 +6,30 @@ STUBS := orchestrator/protocol/generated
 # The release of torch that the tests run on. The `hf` extra itself accepts a range.
 TORCH := torch==2.13.0
 
-.PHONY: demo image image-locks test-image test lint stubs check-stubs fuzz bench
+.PHONY: demo image image-locks test-image test test-long test-core lint stubs check-stubs fuzz bench
 
 demo: $(VENV)/.demo
 	$(BIN)/blindeval demo --model HuggingFaceTB/SmolLM2-135M-Instruct \
 		--prompts examples/general-knowledge/prompts.csv --max-new-tokens 32 --out demo-out
 
+# Many tests wait for a tick or a process, so there are more workers than cores.
+WORKERS ?= 3
+PYTEST := $(BIN)/pytest -n $(WORKERS) --dist worksteal
+
 test: lint
-	$(BIN)/pytest -n 2 --dist loadfile
+	$(PYTEST) -m 'not long'
+
+# Real models at full size, the long examples and the benchmarks' trial runs.
+test-long: $(VENV)/.dev
+	$(PYTEST) -m long
+
+# For another Python, without torch: make test-core PYTHON=python3.13 VENV=build/python3.13
+CORE := attestation conformance enclave orchestrator/ledger orchestrator/protocol \
+	integration/test_every_rpc.py integration/test_receipt.py integration/test_secrecy.py \
+	integration/test_seven_steps.py
+
+test-core: $(VENV)/.core
+	$(PYTEST) -m 'not long' $(addprefix tests/,$(CORE))
 
 # `base`, or `gpu` with the engines. Keep INPUTS to rebuild a digest after the mirrors have moved on.
 VARIANT ?= base
@@ -66,6 +82,10 @@ $(BIN)/python:
 
 $(VENV)/.demo: pyproject.toml | $(BIN)/python
 	$(BIN)/pip install --quiet $(TORCH) --editable '.[hf]'
+	touch $@
+
+$(VENV)/.core: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install --quiet '.[gpu]' hypothesis pytest pytest-xdist tomli-w
 	touch $@
 
 $(VENV)/.dev: pyproject.toml | $(BIN)/python

@@ -1,13 +1,42 @@
+import compileall
+import gc
 import os
+import sys
+from pathlib import Path
 
 import pytest
 
+from orchestrator.protocol.stock import PACKAGES
 from tests.support import ROOT, World
 
 # Child processes must run the source under test, whichever checkout is installed.
 os.environ["PYTHONPATH"] = str(ROOT)
 # Test processes share the cores, and torch's threads would spin while they wait.
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+# Scripts and notebooks must find the commands of this interpreter's environment.
+os.environ["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "long: left to `make test-long`; a small case stays behind")
+    # A confined program cannot save what it compiles, so each would compile our modules anew.
+    if not hasattr(config, "workerinput"):
+        for package in PACKAGES:
+            compileall.compile_dir(ROOT / package, quiet=2)
+
+
+def pytest_collection_finish():
+    """Or every full collection of garbage walks all of torch and both harnesses."""
+    gc.freeze()
+
+
+@pytest.fixture(scope="session")
+def smollm2():
+    """A real model's folder, as the hub's client lays it out."""
+    from huggingface_hub import snapshot_download
+
+    files = ["config.json", "generation_config.json", "model.safetensors", "tokenizer*.json"]
+    return Path(snapshot_download("HuggingFaceTB/SmolLM2-135M-Instruct", allow_patterns=files))
 
 
 @pytest.fixture

@@ -20,6 +20,7 @@ from orchestrator.keys import read_private_key, read_public_key
 from orchestrator.planfile import parse_plan
 from orchestrator.protocol.arbiter import Arbiter
 from orchestrator.simulation import simulated_policy
+from orchestrator.verification import verify_receipt
 from owner_client import Owner
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -53,6 +54,30 @@ def cli(command, *words, code=0, **options):
     assert "[internal_error]" not in done.stderr, done.stderr
     assert done.returncode == code, done.stdout + done.stderr
     return done
+
+
+def run_script(*words, **options):
+    """Run a script or another tool, which must succeed. Returns what it printed."""
+    done = subprocess.run(
+        list(map(str, words)), capture_output=True, text=True, timeout=900, **options
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def shared_data(name):
+    """A file of public benchmark rows. The test is skipped where there is none."""
+    if not os.environ.get("BLINDEVAL_DATA"):
+        pytest.skip(f"set BLINDEVAL_DATA to a folder with {name}")
+    return Path(os.environ["BLINDEVAL_DATA"], name)
+
+
+def verify_demo(out):
+    """Verify a folder that must hold what `demo` leaves, and nothing else."""
+    views = [out / "evaluator.json", out / "owner.json"]
+    plan, receipt = out / "plan.toml", out / "receipt.json"
+    assert sorted(out.iterdir()) == [*views, plan, receipt]
+    return verify_receipt(receipt, plan=plan, views=views, allow_simulated=True)
 
 
 @contextlib.contextmanager
@@ -201,6 +226,11 @@ class World:
     def evaluate(self):
         """The whole protocol. Returns the evaluator's result."""
         return self.through("approve").collect()[1]
+
+    def verify(self, *results, **options):
+        """Verify the receipt of one or both parties' results, with their views."""
+        anchors = {"plan": self.plan_file, "views": [each.view for each in results]}
+        return verify_receipt(results[0].receipt, **anchors, allow_simulated=True, **options)
 
     def vault_files(self):
         """Safe to call during a wipe, which `Path.glob` is not."""

@@ -20,7 +20,14 @@ def test_a_row_judges_the_ratio_of_the_medians(goal, verdict):
     assert row.cells() == ["Work", "a: 8 MB/s (2 to 100)", "b: 4 MB/s", "2.00", verdict]
 
 
-@pytest.mark.parametrize(("name", "rows"), [("upload", 4), ("memory", 6), ("prompts", 2)])
+@pytest.mark.parametrize(
+    ("name", "rows"),
+    [
+        ("prompts", 2),
+        pytest.param("upload", 4, marks=pytest.mark.long),
+        pytest.param("memory", 6, marks=pytest.mark.long),
+    ],
+)
 def test_a_benchmark_runs_on_a_little_work_and_leaves_nothing(tmp_path, name, rows):
     if name == "upload" and not shutil.which("age"):
         pytest.skip("the upload's baseline needs age")

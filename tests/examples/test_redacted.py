@@ -1,22 +1,17 @@
 """The example with a redacted torch model and a PySyft dataset: its script and its notebooks."""
 
-import json
-import os
 import shutil
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import nbformat
+import pytest
 from nbclient import NotebookClient
 
-from orchestrator import stop, verify_receipt
-from tests.support import ROOT, TINY
+from orchestrator import stop
+from tests.support import ROOT, TINY, run_script, verify_demo
 
 EXAMPLE = ROOT / "examples" / "redacted"
 HIDDEN = ["gated_evidence", "word_table", "squelch_level", "0.0625731", "1.41873", "damps"]
-PATH = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
 
 
 def assert_nothing_hidden_in(text):
@@ -25,31 +20,19 @@ def assert_nothing_hidden_in(text):
     assert "F.log_softmax(░v" in text
 
 
+@pytest.mark.long
 def test_the_script_runs_all_seven_steps_and_leaves_what_demo_does(tmp_path):
-    done = subprocess.run(
-        [EXAMPLE / "run.sh", "out"],
-        cwd=tmp_path,
-        env={**os.environ, "PATH": PATH},
-        capture_output=True,
-        text=True,
-    )
-    assert done.returncode == 0, done.stdout + done.stderr
+    printed = run_script(EXAMPLE / "run.sh", "out", cwd=tmp_path)
     steps = ["1 mock", "2 attest", "3 weights", "4 prompts", "5 approve", "6 release", "7 teardown"]
-    assert all(step in done.stdout for step in steps)
-    assert "the very version that you approved" in done.stdout
-    assert_nothing_hidden_in(done.stdout)
-    out = tmp_path / "out"
-    left = {path.name for path in out.iterdir()}
-    assert left == {"plan.toml", "receipt.json", "evaluator.json", "owner.json"}
-    views = [out / "evaluator.json", out / "owner.json"]
-    verify_receipt(out / "receipt.json", plan=out / "plan.toml", views=views, allow_simulated=True)
-    metrics = json.loads(views[0].read_bytes())["metrics"]
+    assert all(step in printed for step in steps)
+    assert "the very version that you approved" in printed
+    assert_nothing_hidden_in(printed)
+    metrics = verify_demo(tmp_path / "out").views[0].metrics
     assert metrics["items"] == len((TINY / "prompts.jsonl").read_text().splitlines())
     assert metrics["accuracy"] > 0.5
 
 
-def test_the_two_notebooks_complete_an_evaluation(tmp_path, monkeypatch):
-    monkeypatch.setenv("PATH", PATH)
+def test_the_two_notebooks_complete_an_evaluation(tmp_path):
     shutil.copytree(TINY, tmp_path / "tiny")
     folder = shutil.copytree(
         EXAMPLE, tmp_path / "redacted", ignore=shutil.ignore_patterns("*.workspace")

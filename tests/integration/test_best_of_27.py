@@ -1,16 +1,14 @@
 """Runs the example, and then reads its best result in every way that a reader can."""
 
 import json
-import os
-import subprocess
-import sys
-from pathlib import Path
 
 import lxml.html
 import pytest
 
 from orchestrator.statistics import clopper_pearson
-from tests.support import ROOT, cli
+from tests.support import ROOT, cli, run_script
+
+pytestmark = pytest.mark.long
 
 BEST = ["best/receipt.json", "--plan=best/plan.toml", "--view=best/evaluator.json"]
 BEST.append("--allow-simulated")
@@ -20,10 +18,7 @@ LEDGER = "--ledger=ledger.jsonl"
 @pytest.fixture(scope="module")
 def out(tmp_path_factory):
     folder = tmp_path_factory.mktemp("best of 27")
-    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    command = [ROOT / "examples" / "best-of-27" / "run.sh", folder]
-    done = subprocess.run(command, env={**os.environ, "PATH": path}, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout + done.stderr
+    run_script(ROOT / "examples" / "best-of-27" / "run.sh", folder)
     return folder
 
 

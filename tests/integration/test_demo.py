@@ -9,19 +9,8 @@ import sysconfig
 
 import pytest
 
-from orchestrator import verify_receipt
 from orchestrator.simulation import simulated_policy
-from tests.support import ROOT, cli, command_line, eventually
-
-RESULTS = ["evaluator.json", "owner.json", "plan.toml", "receipt.json"]
-
-
-def verified(out):
-    assert sorted(path.name for path in out.iterdir()) == RESULTS
-    views = [out / "evaluator.json", out / "owner.json"]
-    return verify_receipt(
-        out / "receipt.json", plan=out / "plan.toml", views=views, allow_simulated=True
-    )
+from tests.support import ROOT, cli, command_line, eventually, run_script, verify_demo
 
 
 def test_the_demo_shows_each_step_and_leaves_only_its_results(tmp_path):
@@ -41,7 +30,7 @@ def test_the_demo_shows_each_step_and_leaves_only_its_results(tmp_path):
     ):
         assert step in done.stdout
     assert "Who learned what (SIMULATED)" in done.stdout
-    evaluator, owner = verified(tmp_path / "demo-out").views
+    evaluator, owner = verify_demo(tmp_path / "demo-out").views
     assert (evaluator.metrics["accuracy"], owner.metrics) == (0.5, {})
     assert list((tmp_path / "tmp").iterdir()) == []
 
@@ -50,7 +39,7 @@ def test_the_demo_exits_1_with_a_receipt_when_a_program_fails(tmp_path):
     (tmp_path / "bad.py").write_text("def evaluate(model, data): raise ValueError('SECRET')")
     done = cli("blindeval", "demo", "--eval-code=bad.py", "--out=out", cwd=tmp_path, code=1)
     assert "SECRET" not in done.stdout + done.stderr
-    assert verified(tmp_path / "out").receipt.outcome == "evaluation_failed"
+    assert verify_demo(tmp_path / "out").receipt.outcome == "evaluation_failed"
 
 
 def test_the_demo_explains_your_own_programs_on_request(tmp_path):
@@ -112,36 +101,32 @@ def test_bad_input_gets_one_message_and_loses_nothing(tmp_path, option, reason):
     assert (tmp_path / "receipt.json").read_text() == "a real one"
 
 
-def run(*words, **options):
-    return subprocess.run(list(map(str, words)), check=True, capture_output=True, **options).stdout
-
-
-@pytest.mark.parametrize("origin", ["wheel", "git"])
+@pytest.mark.parametrize("origin", [pytest.param("wheel", marks=pytest.mark.long), "git"])
 def test_the_demo_runs_outside_the_checkout(tmp_path, monkeypatch, origin):
     monkeypatch.delenv("PYTHONPATH")
     source, venv = tmp_path / "source", tmp_path / "venv"
-    clutter = shutil.ignore_patterns(".git", ".venv", ".*_cache", "__pycache__", "tests")
+    clutter = shutil.ignore_patterns(".git", ".venv", ".*_cache", "__pycache__", "build", "tests")
     shutil.copytree(ROOT, source, ignore=clutter)
     if origin == "wheel":
-        run(sys.executable, "-m", "pip", "wheel", "--no-deps", "-w", tmp_path, source)
+        run_script(sys.executable, "-m", "pip", "wheel", "--no-deps", "-w", tmp_path, source)
         (package,) = tmp_path.glob("*.whl")
     else:
         identity = ["-c", "user.name=Test", "-c", "user.email=test@example.org"]
         for words in (["init"], ["add", "."], [*identity, "commit", "-m", "Snapshot"]):
-            run("git", *words, cwd=source)
+            run_script("git", *words, cwd=source)
         package = f"git+{source.as_uri()}"
-    run(sys.executable, "-m", "venv", "--without-pip", venv)
+    run_script(sys.executable, "-m", "venv", "--without-pip", venv)
     pip = [sys.executable, "-m", "pip", "--python", venv / "bin" / "python", "install"]
     if origin == "wheel":
-        run(*pip, package)
+        run_script(*pip, package)
     else:
         # The wheel's case has shown that the declared dependencies suffice, so borrow them here.
-        run(*pip, "--no-deps", package)
+        run_script(*pip, "--no-deps", package)
         (site,) = venv.glob("lib/*/site-packages")
         (site / "dependencies.pth").write_text(sysconfig.get_path("purelib"))
     shutil.rmtree(source)
 
-    printed = run(venv / "bin" / "blindeval", "demo", "--json", cwd=tmp_path)
+    printed = run_script(venv / "bin" / "blindeval", "demo", "--json", cwd=tmp_path)
     assert json.loads(printed)["metrics"]["accuracy"] == 0.75
-    image = verified(tmp_path / "demo-out").receipt.plan.attestation
+    image = verify_demo(tmp_path / "demo-out").receipt.plan.attestation
     assert image == simulated_policy("tdx")

@@ -1,22 +1,14 @@
 import json
-import os
-import subprocess
-import sys
-from pathlib import Path
 
-from tests.support import ROOT, cli
+import pytest
+
+from tests.support import ROOT, cli, run_script
 
 
+@pytest.mark.long
 def test_a_gamed_grader_ends_in_a_held_result_a_quarantine_and_a_refused_rerun(tmp_path):
-    out, path = tmp_path / "a folder", f"{Path(sys.executable).parent}:{os.environ['PATH']}"
-    played = subprocess.run(
-        [ROOT / "examples/gamed-grader/run.sh", out],
-        capture_output=True,
-        text=True,
-        timeout=600,
-        env={**os.environ, "PATH": path},
-    )
-    assert played.returncode == 0, played.stdout + played.stderr
+    out = tmp_path / "a folder"
+    printed = run_script(ROOT / "examples/gamed-grader/run.sh", out)
 
     def read(name):
         return json.loads((out / name).read_text())
@@ -36,6 +28,6 @@ def test_a_gamed_grader_ends_in_a_held_result_a_quarantine_and_a_refused_rerun(t
     _, notice = map(json.loads, (out / "notices.jsonl").read_text().splitlines())
     assert notice["case"]["id"] == case["id"]
 
-    assert "Error [artefact_quarantined]" in played.stdout.split("\n== ")[-1]
+    assert "Error [artefact_quarantined]" in printed.split("\n== ")[-1]
     counts = cli("blindeval", "ledger", "list", "--key", out / "evaluator.key", "--json")
     assert [count["spent"]["attempts"] for count in json.loads(counts.stdout)["counts"]] == [1]

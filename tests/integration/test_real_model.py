@@ -1,45 +1,39 @@
 """SmolLM2 through the enclave gives what the same engine and scorer give in one plain process."""
 
+import json
 import os
-from dataclasses import replace
-from pathlib import Path
+from unittest import mock
 
 import pytest
 
-from evaluator_client.programs import prompts as scorer
+from benchmarks import plain_process
 from orchestrator.demo.cast import cast
-from orchestrator.protocol.program import CONTEXT_VARIABLE
 from orchestrator.protocol.roles import Role
-from owner_client.programs import transformers_engine
-from tests.support import ROOT
+from tests.support import ROOT, shared_data
 
-DATA = os.environ.get("BLINDEVAL_DATA")
-needs_data = pytest.mark.skipif(not DATA, reason="BLINDEVAL_DATA does not name the GSM8K folder")
+QUESTIONS = ROOT / "examples" / "general-knowledge" / "prompts.csv"
+GSM8K = "gsm8k_test_first200.jsonl"
 
 
-class Direct:
-    def __init__(self, engine, max_new_tokens):
-        self.engine, self.max_new_tokens, self.replies = engine, max_new_tokens, []
-
-    def generate(self, requests):
-        limited = [replace(each, max_new_tokens=self.max_new_tokens) for each in requests]
-        replies = self.engine.generate(limited)
-        self.replies += [reply.text for reply in replies]
-        return replies
-
-    def report_progress(self, done, total):
-        pass
+def first_questions(folder):
+    path = folder / "prompts.csv"
+    path.write_bytes(b"".join(QUESTIONS.read_bytes().splitlines(keepends=True)[:5]))
+    return path
 
 
 @pytest.mark.parametrize(
-    ("prompts", "max_new_tokens", "at_least"),
+    ("find_prompts", "max_new_tokens", "at_least"),
     [
-        (ROOT / "examples" / "general-knowledge" / "prompts.csv", 32, 0.5),
+        pytest.param(first_questions, 12, 0.5, id="four questions"),
+        pytest.param(lambda _: QUESTIONS, 32, 0.5, id="all questions", marks=pytest.mark.long),
         # Short replies keep this affordable. Each of the 200 is compared, as well as the score.
-        pytest.param(Path(DATA or "", "gsm8k_test_first200.jsonl"), 8, 0, marks=needs_data),
+        pytest.param(lambda _: shared_data(GSM8K), 8, 0, id="GSM8K", marks=pytest.mark.long),
     ],
 )
-def test_the_enclave_changes_no_answer(new_world, monkeypatch, prompts, max_new_tokens, at_least):
+def test_the_enclave_changes_no_answer(
+    new_world, tmp_path, capsys, find_prompts, max_new_tokens, at_least
+):
+    prompts = find_prompts(tmp_path)
     accuracy = {"name": "accuracy", "range": {"min": "0", "max": "1", "step": "0.001"}}
     world = new_world(
         programs={"model": {"code": "stock:transformers"}, "evaluation": {"code": "stock:prompts"}},
@@ -51,8 +45,9 @@ def test_the_enclave_changes_no_answer(new_world, monkeypatch, prompts, max_new_
     world.prompts = prompts
     result = world.evaluate()
 
-    monkeypatch.setenv(CONTEXT_VARIABLE, world.plan.program_context(Role.OWNER).to_json())
-    direct = Direct(transformers_engine.load(world.weights), max_new_tokens)
-    expected = scorer.evaluate(direct, prompts)["accuracy"]
-    assert result.responses == direct.replies
-    assert result.metrics["accuracy"] == round(expected, 3) >= at_least
+    contexts = [world.plan.program_context(role).to_json() for role in Role]
+    with mock.patch.dict(os.environ):
+        plain_process.main(*contexts, world.weights, prompts)
+    plain = json.loads(capsys.readouterr().out.splitlines()[-1])
+    assert result.responses == plain["replies"]
+    assert result.metrics["accuracy"] == round(plain["accuracy"], 3) >= at_least

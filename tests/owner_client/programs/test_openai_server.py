@@ -183,6 +183,18 @@ ASKS_AND_COMPARES = """
 
 
 @needs_bubblewrap
+def test_a_server_starts_and_replies_in_the_enclave(new_world):
+    command = [sys.executable, f"{{weights}}/{STAND_IN.name}", "{port}"]
+    program = {"code": "stock:server", "sandbox": "namespaced", "settings": {"command": command}}
+    world = new_world(programs={"model": program | {"shown": "open"}})
+    world.use_programs(evaluation=ASKS_AND_COMPARES)
+    rows = [[True, "Hello", ["Hello", "stop"]], [False, "Once upon", ["ONCE UPON", "stop"]]]
+    world.weights, world.prompts = STAND_IN, world.write("expected.json", json.dumps(rows))
+    assert world.evaluate().metrics == {"accuracy": 1}
+
+
+@pytest.mark.long
+@needs_bubblewrap
 def test_transformers_serve_in_the_enclave_replies_as_the_stock_engine_does(new_world, llama, load):
     texts = [(True, "Hello"), (True, "Name a colour."), (False, "Once upon"), (True, "x" * 600)]
     requests = [

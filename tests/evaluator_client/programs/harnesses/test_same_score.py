@@ -6,9 +6,10 @@ import subprocess
 import sys
 
 import pytest
-from huggingface_hub import snapshot_download
 
 from tests.support import ROOT
+
+pytestmark = pytest.mark.long
 
 FINE_GRID = {"min": "0", "max": "1", "step": "0.000001"}
 # Its command line does the same, but first reads its thousands of built-in tasks.
@@ -26,12 +27,6 @@ output = simple_evaluate(
 out.mkdir()
 (out / "results.json").write_text(json.dumps(output["results"]))
 """
-
-
-@pytest.fixture(scope="module")
-def smollm2():
-    files = ["config.json", "generation_config.json", "model.safetensors", "tokenizer*.json"]
-    return snapshot_download("HuggingFaceTB/SmolLM2-135M-Instruct", allow_patterns=files)
 
 
 @pytest.fixture
