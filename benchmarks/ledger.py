@@ -7,7 +7,6 @@ from pathlib import Path
 
 from benchmarks.harness import Bench, Row, require, seconds
 from benchmarks.stage import Stage
-from orchestrator import read_plan
 from orchestrator.keys import read_private_key
 from orchestrator.ledger.book import Ledger
 from orchestrator.ledger.counting import FIRST_IN
@@ -15,6 +14,7 @@ from orchestrator.ledger.entries import Ended, Sent
 from orchestrator.ledger.exports import export_bytes, read_export
 from orchestrator.ledger.listing import counts_in_store
 from orchestrator.ledger.store import Store
+from orchestrator.planfile import read_plan
 from orchestrator.protocol.attempt import Attempt
 from orchestrator.protocol.manifest import Manifest
 from orchestrator.protocol.plan import Plan

@@ -9,9 +9,4 @@ if TYPE_CHECKING:
 
 __all__ = ["Evaluator"]
 
-__getattr__ = exports(
-    __name__,
-    {
-        "Evaluator": "evaluator_client.evaluator",
-    },
-)
+__getattr__ = exports(__name__, {"evaluator_client.evaluator": ["Evaluator"]})

@@ -1,7 +1,13 @@
 """`blindeval-evaluator`."""
 
-import evaluator_client
 from orchestrator.cli.party import party_command
 from orchestrator.protocol.roles import Role
 
-main = party_command(Role.EVALUATOR, lambda: evaluator_client.Evaluator)
+
+def _party_class() -> type:
+    from evaluator_client.party import EvaluatorParty
+
+    return EvaluatorParty
+
+
+main = party_command(Role.EVALUATOR, _party_class)

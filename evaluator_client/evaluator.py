@@ -1,45 +1,38 @@
-"""The evaluator's side of an evaluation."""
+"""The evaluator's Python API."""
 
-from pathlib import Path
-from typing import Unpack
-
-from orchestrator.files import PathLike, read_json
-from orchestrator.protocol import limits
-from orchestrator.protocol.errors import BadInput
-from orchestrator.protocol.formats import Format
-from orchestrator.protocol.roles import Role
-from orchestrator.session.party import Party, PartyOptions
-from orchestrator.session.sources import Source
+from evaluator_client.party import EvaluatorParty
+from orchestrator.api.client import Client
+from orchestrator.files import PathLike
+from orchestrator.keys import Passphrase
 
 
-class Evaluator(Party):
-    """Brings `prompts`, and `code` unless the plan names a stock evaluation program."""
+class Evaluator(Client):
+    """Brings `prompts`, and `code` unless the plan names a stock evaluation program.
 
-    role = Role.EVALUATOR
+    The arguments are the command's options. The workspace remembers all but the passphrase.
+    """
 
     def __init__(
         self,
         workspace: PathLike | None = None,
         *,
         prompts: PathLike | None = None,
-        **options: Unpack[PartyOptions],
+        plan: PathLike | None = None,
+        key: PathLike | None = None,
+        code: PathLike | None = None,
+        salt: PathLike | None = None,
+        enclave: str | None = None,
+        allow_simulated: bool = False,
+        passphrase: Passphrase = None,
     ) -> None:
-        super().__init__(workspace, asset=prompts, **options)
-
-    def _write_mock(self, path: Path) -> None:
-        from evaluator_client.programs import mock
-
-        context = self.plan.program_context(self.role)
-        if write_mock := self._inputs.hooks.write_mock:
-            write_mock(self._inputs.asset_path, path, context)
-        else:
-            mock.write_mock(path, path, context)
-
-    def _others_mock(self, path: Path) -> list[Source]:
-        published = read_json(path, "the owner's mock", limits.PLAN_BYTES)
-        Format.INTERFACE.refuse_newer(published, path)
-        agreed = self.plan.interface.model_dump(mode="json")
-        if not isinstance(published, dict) or published.get("interface") != agreed:
-            problem = f"{path} does not describe the interface in your plan"
-            raise BadInput("wrong_mock", problem, "Check that you both hold the same plan.")
-        return []
+        self._party = EvaluatorParty(
+            workspace,
+            prompts=prompts,
+            plan=plan,
+            key=key,
+            code=code,
+            salt=salt,
+            enclave=enclave,
+            allow_simulated=allow_simulated,
+            passphrase=passphrase,
+        )

@@ -1,26 +1,61 @@
-"""What both parties share: the protocol, the session and the `blindeval` command."""
+"""What both parties share. Only `__all__` is public: every module below this one is private."""
 
 from typing import TYPE_CHECKING
 
 from orchestrator.lazy import exports
 
 if TYPE_CHECKING:
+    from attestation.errors import Check
+    from orchestrator.api.client import Attestation
+    from orchestrator.api.review import Review, ReviewedFile, ReviewedProgram
+    from orchestrator.api.verifying import Verified, verify_receipt
     from orchestrator.keys import generate_keys
-    from orchestrator.planfile import read_plan
     from orchestrator.protocol.errors import BadInput, BlindevalError, Refused
-    from orchestrator.session.party import Observer
-    from orchestrator.simulation import launch, stop
-    from orchestrator.verification import VerificationFailed, verify_receipt
+    from orchestrator.protocol.program import (
+        GenerateRequest,
+        Generation,
+        Likelihood,
+        LikelihoodRequest,
+        Message,
+        Model,
+        ProgramContext,
+        Tool,
+        ToolCall,
+    )
+    from orchestrator.protocol.roles import Outcome
+    from orchestrator.review.changes import Change
+    from orchestrator.session.collecting import Result
+    from orchestrator.session.rehearsing import Rehearsal
+    from orchestrator.session.status import Status
+    from orchestrator.simulation import Launched, launch, stop
 
 __all__ = [
+    "Attestation",
     "BadInput",
     "BlindevalError",
-    "Observer",
+    "Change",
+    "Check",
+    "GenerateRequest",
+    "Generation",
+    "Launched",
+    "Likelihood",
+    "LikelihoodRequest",
+    "Message",
+    "Model",
+    "Outcome",
+    "ProgramContext",
     "Refused",
-    "VerificationFailed",
+    "Rehearsal",
+    "Result",
+    "Review",
+    "ReviewedFile",
+    "ReviewedProgram",
+    "Status",
+    "Tool",
+    "ToolCall",
+    "Verified",
     "generate_keys",
     "launch",
-    "read_plan",
     "stop",
     "verify_receipt",
 ]
@@ -28,15 +63,29 @@ __all__ = [
 __getattr__ = exports(
     __name__,
     {
-        "BadInput": "orchestrator.protocol.errors",
-        "BlindevalError": "orchestrator.protocol.errors",
-        "Observer": "orchestrator.session.party",
-        "Refused": "orchestrator.protocol.errors",
-        "VerificationFailed": "orchestrator.verification",
-        "generate_keys": "orchestrator.keys",
-        "launch": "orchestrator.simulation",
-        "read_plan": "orchestrator.planfile",
-        "stop": "orchestrator.simulation",
-        "verify_receipt": "orchestrator.verification",
+        "attestation.errors": ["Check"],
+        "orchestrator.api.client": ["Attestation"],
+        "orchestrator.api.review": ["Review", "ReviewedFile", "ReviewedProgram"],
+        "orchestrator.api.verifying": ["Verified", "verify_receipt"],
+        "orchestrator.keys": ["generate_keys"],
+        "orchestrator.planfile": ["read_plan"],
+        "orchestrator.protocol.errors": ["BadInput", "BlindevalError", "Refused"],
+        "orchestrator.protocol.program": [
+            "GenerateRequest",
+            "Generation",
+            "Likelihood",
+            "LikelihoodRequest",
+            "Message",
+            "Model",
+            "ProgramContext",
+            "Tool",
+            "ToolCall",
+        ],
+        "orchestrator.protocol.roles": ["Outcome"],
+        "orchestrator.review.changes": ["Change"],
+        "orchestrator.session.collecting": ["Result"],
+        "orchestrator.session.rehearsing": ["Rehearsal"],
+        "orchestrator.session.status": ["Status"],
+        "orchestrator.simulation": ["Launched", "launch", "stop"],
     },
 )

@@ -9,9 +9,4 @@ if TYPE_CHECKING:
 
 __all__ = ["Owner"]
 
-__getattr__ = exports(
-    __name__,
-    {
-        "Owner": "owner_client.owner",
-    },
-)
+__getattr__ = exports(__name__, {"owner_client.owner": ["Owner"]})

@@ -1,7 +1,13 @@
 """`blindeval-owner`."""
 
-import owner_client
 from orchestrator.cli.party import party_command
 from orchestrator.protocol.roles import Role
 
-main = party_command(Role.OWNER, lambda: owner_client.Owner)
+
+def _party_class() -> type:
+    from owner_client.party import OwnerParty
+
+    return OwnerParty
+
+
+main = party_command(Role.OWNER, _party_class)

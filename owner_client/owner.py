@@ -1,33 +1,38 @@
-"""The model owner's side of an evaluation."""
+"""The owner's Python API."""
 
-from pathlib import Path
-from typing import Unpack
-
-from orchestrator.files import PathLike, json_bytes, write_file
-from orchestrator.protocol.formats import Format
-from orchestrator.protocol.roles import Bundle, Role
-from orchestrator.session.party import Party, PartyOptions
-from orchestrator.session.sources import Source, find_source
+from orchestrator.api.client import Client
+from orchestrator.files import PathLike
+from orchestrator.keys import Passphrase
+from owner_client.party import OwnerParty
 
 
-class Owner(Party):
-    """Brings `weights`, and `code` unless the plan names a stock model program."""
+class Owner(Client):
+    """Brings `weights`, and `code` unless the plan names a stock model program.
 
-    role = Role.OWNER
+    The arguments are the command's options. The workspace remembers all but the passphrase.
+    """
 
     def __init__(
         self,
         workspace: PathLike | None = None,
         *,
         weights: PathLike | None = None,
-        **options: Unpack[PartyOptions],
+        plan: PathLike | None = None,
+        key: PathLike | None = None,
+        code: PathLike | None = None,
+        salt: PathLike | None = None,
+        enclave: str | None = None,
+        allow_simulated: bool = False,
+        passphrase: Passphrase = None,
     ) -> None:
-        super().__init__(workspace, asset=weights, **options)
-
-    def _write_mock(self, path: Path) -> None:
-        interface = self.plan.interface.model_dump(mode="json")
-        mock = {**Format.INTERFACE.heading, "interface": interface}
-        write_file(path, json_bytes(mock))
-
-    def _others_mock(self, path: Path) -> list[Source]:
-        return [find_source(self.plan, Role.EVALUATOR, Bundle.PROMPTS, path)]
+        self._party = OwnerParty(
+            workspace,
+            weights=weights,
+            plan=plan,
+            key=key,
+            code=code,
+            salt=salt,
+            enclave=enclave,
+            allow_simulated=allow_simulated,
+            passphrase=passphrase,
+        )

@@ -33,11 +33,11 @@ def reason_of(action):
 
 
 def send_approval(party, manifest, clock=None, exchange=None):
-    exchange = exchange or party._attested().exchange
+    exchange = exchange or party._link.attested().exchange
     counted = party._counter.count(manifest)
     clock = clock or int(time.time())
     approval = Approval.sign(party._inputs.key, manifest, exchange, clock, counted)
-    with party._connect() as connection:
+    with party._link.connect() as connection:
         return connection.call("Approve", approval.encode(), pb.State)
 
 
@@ -46,7 +46,7 @@ class HandMadeUpload:
 
     def __init__(self, party, connection, files, bundle=Bundle.WEIGHTS):
         self.connection, self.files = connection, files
-        self.transcript = party._attested().exchange.transcript
+        self.transcript = party._link.attested().exchange.transcript
         self.cipher = UploadCipher(bundle, os.urandom(16), os.urandom(32))
         self.name = pb.UploadName(bundle=bundle, id=self.cipher.upload_id)
 

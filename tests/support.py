@@ -14,14 +14,14 @@ from unittest import mock
 import pytest
 import tomli_w
 
-from evaluator_client import Evaluator
-from orchestrator import BlindevalError, generate_keys, launch, read_plan, stop
+from evaluator_client.party import EvaluatorParty
+from orchestrator import BlindevalError, generate_keys, launch, stop
 from orchestrator.keys import read_private_key, read_public_key
-from orchestrator.planfile import parse_plan
+from orchestrator.planfile import parse_plan, read_plan
 from orchestrator.protocol.arbiter import Arbiter
 from orchestrator.simulation import simulated_policy
 from orchestrator.verification import verify_receipt
-from owner_client import Owner
+from owner_client.party import OwnerParty
 
 ROOT = Path(__file__).resolve().parent.parent
 TINY = ROOT / "examples" / "tiny"
@@ -196,7 +196,7 @@ class World:
         return [*given, "--allow-simulated"]
 
     def party(self, role, **changes):
-        kind = Owner if role == "owner" else Evaluator
+        kind = OwnerParty if role == "owner" else EvaluatorParty
         return kind(**{**self.options(role), "allow_simulated": True, **changes})
 
     @functools.cached_property

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from orchestrator.protocol.program import Model
+from orchestrator import Model
 
 
 def evaluate(model: Model, data_dir: Path) -> dict[str, int]:

@@ -3,7 +3,7 @@
 import hashlib
 from pathlib import Path
 
-from orchestrator.protocol.program import GenerateRequest
+from orchestrator import GenerateRequest
 
 
 class Coin:

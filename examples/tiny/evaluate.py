@@ -4,7 +4,7 @@ import json
 import re
 from pathlib import Path
 
-from orchestrator.protocol.program import Generation, Model
+from orchestrator import Generation, Model
 
 
 def evaluate(model: Model, data_dir: Path) -> dict[str, float]:

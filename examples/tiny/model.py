@@ -10,7 +10,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from orchestrator.protocol.program import GenerateRequest, Likelihood, LikelihoodRequest
+from orchestrator import GenerateRequest, Likelihood, LikelihoodRequest
 
 UNKNOWN = "unknown"
 

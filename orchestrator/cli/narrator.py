@@ -10,8 +10,9 @@ from orchestrator.cli.review import listing
 from orchestrator.protocol.manifest import Approval
 from orchestrator.protocol.roles import Bundle, Role
 from orchestrator.review.program import ShownProgram
+from orchestrator.session.attesting import Attestation
 from orchestrator.session.collecting import Result
-from orchestrator.session.party import Attestation, Observer
+from orchestrator.session.observer import Observer
 from orchestrator.session.rehearsing import Rehearsal
 from orchestrator.session.reviewing import Review
 from orchestrator.session.status import Status

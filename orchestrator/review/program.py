@@ -95,14 +95,6 @@ class ShownProgram:
             found.append("Hidden names, constants and blanked lines can change without a trace.")
         return found
 
-    def source(self) -> str:
-        """Every file, as text that is safe to print."""
-        return "\n".join(
-            line
-            for file in self.files
-            for line in (f"==> {file.name} <==", *_lines_or_note(file), "")
-        )
-
     def export(self, folder: PathLike) -> Path:
         """Copy the exact files, under safe names, into a folder that is new or empty."""
         folder = Path(folder)
@@ -148,7 +140,3 @@ class ShownProgram:
     @cached_property
     def _versions(self) -> list[Version]:
         return self.book.versions(self.author.program) if self.book else []
-
-
-def _lines_or_note(file: ShownFile) -> list[str]:
-    return ["(binary, or too large to show)"] if file.lines is None else file.lines

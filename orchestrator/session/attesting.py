@@ -3,19 +3,28 @@
 import contextlib
 import secrets
 import time
+from dataclasses import dataclass
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from attestation.errors import Check, EvidenceRefused
 from orchestrator.protocol.encoding import PROTOCOL_VERSION
 from orchestrator.protocol.errors import Refused
-from orchestrator.protocol.exchange import NONCE_BYTES, Exchange, evidence_refusal
+from orchestrator.protocol.exchange import NONCE_BYTES, Confinement, Exchange, evidence_refusal
 from orchestrator.protocol.generated import enclave_pb2 as pb
 from orchestrator.protocol.plan import Plan
 from orchestrator.protocol.roles import Role
 from orchestrator.protocol.sealing import RecipientKey
 from orchestrator.session.connection import Connection, retrying
 from orchestrator.session.workspace import Attested
+
+
+@dataclass(frozen=True)
+class Attestation:
+    simulated: bool
+    measurement: str
+    checks: tuple[Check, ...]
+    confinement: tuple[Confinement, ...]
 
 
 def attest(

@@ -8,15 +8,16 @@ from functools import cached_property
 from pathlib import Path
 
 from orchestrator.datasets.address import Address, address_of, only_dataset_in
-from orchestrator.datasets.halves import open_dataset, require_mock_differs
-from orchestrator.files import json_bytes
+from orchestrator.datasets.halves import create_dataset, open_dataset, require_mock_differs
+from orchestrator.files import PathLike, json_bytes
 from orchestrator.protocol.dataset import DESCRIPTION, MOCK_HALF
 from orchestrator.protocol.errors import BadInput
+from orchestrator.protocol.roles import Role
 from orchestrator.session.folders import replacing
 from orchestrator.session.sources import Source, SourceFile
 from orchestrator.session.workspace import Workspace
 
-# Beside an owner's dataset, in the folder that `mock` writes.
+# An owner's mock. With a dataset, it lies in the folder that `mock` writes.
 INTERFACE_FILE = "mock-interface.json"
 
 
@@ -70,14 +71,25 @@ class DatasetAsset:
         return path if is_current else self._workspace.write(DESCRIPTION, text)
 
 
-def others_mock(given: Path, workspace: Workspace) -> tuple[Path | None, Path | None]:
-    """The other party's mock data and its interface file, if `given` is a dataset."""
+def create_dataset_of(asset: Source, name: PathLike, mock: Path) -> Path:
+    if (address := address_of(name)) is None:
+        raise BadInput("bad_dataset", f"{name} names no dataset", "Write syft://EMAIL/NAME.")
+    if not mock.exists():
+        raise BadInput("not_found", f"there is no {mock}", "Check the path.")
+    create_dataset(address, mock, {file.name: file.path for file in asset.files})
+    return address.path
+
+
+def others_mock(role: Role, given: Path, workspace: Workspace) -> Path | None:
+    """Of a dataset, an owner needs the mock prompts, and an evaluator the interface if any."""
     address = address_of(given) or (only_dataset_in(given) if given.is_dir() else None)
     if address is None:
-        return None, None
+        return given
     data = _linked(workspace.folder / "others-mock", open_dataset(address).mock_files)
+    if role is Role.OWNER:
+        return data
     interface = given / INTERFACE_FILE
-    return data, interface if interface.is_file() else None
+    return interface if interface.is_file() else None
 
 
 def _linked(folder: Path, targets: Mapping[str, Path]) -> Path:

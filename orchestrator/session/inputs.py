@@ -10,7 +10,6 @@ from typing import Any, TypedDict
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from orchestrator.datasets.address import address_of
-from orchestrator.datasets.halves import create_dataset
 from orchestrator.files import PathLike, read_text, write_file
 from orchestrator.keys import Passphrase, read_private_key
 from orchestrator.planfile import read_plan
@@ -21,7 +20,7 @@ from orchestrator.protocol.plan import Plan
 from orchestrator.protocol.program import ProgramContext
 from orchestrator.protocol.roles import Role
 from orchestrator.protocol.signing import public_key_text
-from orchestrator.session.datasets import DatasetAsset, others_mock
+from orchestrator.session.datasets import DatasetAsset
 from orchestrator.session.sources import Source, find_source, require_apart, require_no_copy
 from orchestrator.session.workspace import Attested, Setup, Workspace
 from orchestrator.stock_hooks import Hooks, hooks_of
@@ -147,34 +146,7 @@ class Inputs:
             sources[0] = self.dataset.described(sources[0])
         return sources
 
-    def rehearsal_sources(self) -> list[Source]:
-        asset, *code = self.sources()
-        if self.dataset and self.plan.program(self._role).runs_party_code:
-            asset = self.dataset.with_mock_half(asset)
-        return [asset, *code]
-
-    def others_mock(self, given: PathLike) -> Path | None:
-        """Of a dataset, an owner needs the mock prompts, and an evaluator the interface if any."""
-        data, interface = others_mock(Path(given), self._workspace)
-        if data is None:
-            return Path(given)
-        return data if self._role is Role.OWNER else interface
-
-    def publish_dataset(self, written: Path, out: PathLike | None) -> Path:
-        assert self.dataset is not None
-        interface = written if self._role is Role.OWNER else None
-        return self.dataset.publish(self._asset(), interface, Path(out) if out else None)
-
-    def create_dataset(self, name: PathLike, mock: Path) -> Path:
-        if (address := address_of(name)) is None:
-            raise BadInput("bad_dataset", f"{name} names no dataset", "Write syft://EMAIL/NAME.")
-        if not mock.exists():
-            raise BadInput("not_found", f"there is no {mock}", "Check the path.")
-        create_dataset(address, mock, {file.name: file.path for file in self._asset().files})
-        self.remember()
-        return address.path
-
-    def _asset(self) -> Source:
+    def asset(self) -> Source:
         source = find_source(self.plan, self._role, self._role.asset, self.asset_path)
         self._require_no_keys([source])
         return source

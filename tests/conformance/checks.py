@@ -6,7 +6,7 @@ import secrets
 import shutil
 from pathlib import Path
 
-from orchestrator import verify_receipt
+from orchestrator.verification import verify_receipt
 
 PROGRAMS = Path(__file__).with_name("programs")
 SIDES = ("model", "evaluation")

@@ -22,7 +22,7 @@ from attestation.tokens.authenticate import authenticate_token
 from attestation.tokens.keys import parse_key_set
 from enclave.channel import Channel, ChannelBroken, count_fields
 from evaluator_client.programs import prompts
-from orchestrator import BlindevalError, read_plan
+from orchestrator import BlindevalError
 from orchestrator.cases.arbiterfile import arbiter_table, read_arbiter
 from orchestrator.cases.channels import Webhook
 from orchestrator.cases.eventfile import read_events, write_events
@@ -35,6 +35,7 @@ from orchestrator.ledger.book import Ledger
 from orchestrator.ledger.entries import decode_entry
 from orchestrator.ledger.exports import export_bytes, read_export
 from orchestrator.ledger.standing import standing_of
+from orchestrator.planfile import read_plan
 from orchestrator.protocol import rpc
 from orchestrator.protocol.alerts import SignedAlert
 from orchestrator.protocol.arbiter import Arbiter

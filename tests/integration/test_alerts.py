@@ -9,7 +9,6 @@ import grpc
 import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from orchestrator import verify_receipt
 from orchestrator.cases.transcripts import open_transcript
 from orchestrator.keys import read_private_key
 from orchestrator.protocol import limits
@@ -19,6 +18,7 @@ from orchestrator.protocol.roles import Reason
 from orchestrator.protocol.run_transcript import transcript_context
 from orchestrator.session.alerting import stop_run
 from orchestrator.session.connection import Connection, fetch_certificate
+from orchestrator.verification import verify_receipt
 from tests.peers import SLEEPING_MODEL, impostor
 from tests.support import cli, enclave_changed_by, eventually, merged, plan_from, refusal
 

@@ -8,14 +8,16 @@ import lxml.html
 import pytest
 import tomli_w
 
-from orchestrator import Refused, read_plan, verify_receipt
+from orchestrator import Refused
 from orchestrator.keys import read_private_key
 from orchestrator.ledger import events as ev
 from orchestrator.ledger.book import Ledger
+from orchestrator.planfile import read_plan
 from orchestrator.protocol.generated import enclave_pb2 as pb
 from orchestrator.protocol.manifest import Approval
 from orchestrator.protocol.roles import Role
 from orchestrator.session.approvals import ApprovalBook
+from orchestrator.verification import verify_receipt
 from tests.orchestrator.ledger.support import files, manifest_for, random_hex
 from tests.support import World, cli, merged, refusal
 
@@ -52,10 +54,10 @@ def test_the_enclave_takes_no_approval_that_was_not_counted(world):
     manifest, key = world.evaluator.review().manifest, world.evaluator._inputs.key
 
     def send(party, counted, signed=None):
-        exchange, clock = party._attested().exchange, int(time.time())
+        exchange, clock = party._link.attested().exchange, int(time.time())
         approval = Approval.sign(party._inputs.key, manifest, exchange, clock, signed or counted)
         body = approval.model_copy(update={"counted": counted}).encode()
-        with party._connect() as connection:
+        with party._link.connect() as connection:
             return connection.call("Approve", body, pb.State)
 
     other_plan = again(world, "other").plan

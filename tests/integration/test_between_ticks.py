@@ -36,7 +36,7 @@ def answers(new_world, model, change=""):
     with enclave_changed_by(SLOW_FINISH.format(started=str(started)) + change):
         world.launch()
     world.through("upload")
-    with world.owner._connect() as connection, ThreadPoolExecutor() as pool:
+    with world.owner._link.connect() as connection, ThreadPoolExecutor() as pool:
         upload = HandMadeUpload(world.owner, connection, {"a": b"x"})
         upload.complete()
         manifest = world.evaluator.review().manifest

@@ -20,7 +20,7 @@ from enclave.broker import Broker, ProgramFault
 from enclave.gate import Ending
 from enclave.identity import Identity
 from enclave.instance import Instance
-from orchestrator import generate_keys, verify_receipt
+from orchestrator import generate_keys
 from orchestrator.protocol import capacity, limits
 from orchestrator.protocol.alerts import RUN_ALERTS, SignedAlert, signers
 from orchestrator.protocol.generated import broker_pb2 as pb
@@ -30,6 +30,7 @@ from orchestrator.protocol.roles import CHOSEN_REASONS, Outcome, Role, Source
 from orchestrator.protocol.run_transcript import Recorder
 from orchestrator.protocol.sealing import RecipientKey, view_context
 from orchestrator.protocol.view import SALT_BYTES
+from orchestrator.verification import verify_receipt
 from tests.support import World, cli
 
 METRICS = [
@@ -340,7 +341,7 @@ SIGNALLING_EVALUATION = """
 
 
 def follow(party, states):
-    with party._connect() as connection:
+    with party._link.connect() as connection:
         while not states or states[-1].phase != Phase.RELEASING:
             query = enclave_pb2.StatusQuery(seen=states[-1] if states else None)
             states.append(connection.call("Status", query, enclave_pb2.State))

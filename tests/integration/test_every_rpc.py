@@ -87,7 +87,7 @@ def connect(world, role, caller):
         "other party in disguise": getattr(world, role.other)._inputs.key,
     }
     digest = "0" * 64 if caller == "stranger" else world.plan.digest
-    attested = party._attested()
+    attested = party._link.attested()
     key = keys.get(caller) or Ed25519PrivateKey.generate()
     connection = Connection(world.launched.address, attested.certificate, digest, role, key)
     connection.exchange = attested.exchange.transcript.digest

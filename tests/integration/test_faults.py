@@ -11,10 +11,12 @@ import sys
 
 import pytest
 
-from orchestrator import Observer, stop, verify_receipt
+from orchestrator import stop
 from orchestrator.protocol.limits import MIB
 from orchestrator.session import connection
+from orchestrator.session.observer import Observer
 from orchestrator.simulation import Launched
+from orchestrator.verification import verify_receipt
 from tests.peers import SLEEPING_MODEL, Wire, reason_of
 from tests.support import TINY, cli, command_line, eventually, refusal
 

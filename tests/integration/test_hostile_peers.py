@@ -47,9 +47,9 @@ def recorded_attestation(world, monkeypatch):
 
 def test_a_request_works_once_for_one_method_and_one_exchange(world):
     world.through("attest")
-    first = world.owner._attested().exchange.transcript.digest
+    first = world.owner._link.attested().exchange.transcript.digest
     world.owner.attest()
-    with world.owner._connect() as connection:
+    with world.owner._link.connect() as connection:
         request = connection.sign("Status")
         moved = pb.SignedRequest.FromString(request.SerializeToString())
         moved.exchange = first
@@ -63,9 +63,9 @@ def test_a_request_works_once_for_one_method_and_one_exchange(world):
 
 def test_a_party_cannot_use_the_others_exchange(world):
     world.through("attest")
-    with world.owner._connect() as connection:
+    with world.owner._link.connect() as connection:
         assert connection.call("Status", b"", pb.State).phase == "uploading"
-        connection.exchange = world.evaluator._attested().exchange.transcript.digest
+        connection.exchange = world.evaluator._link.attested().exchange.transcript.digest
         with refusal("unknown_exchange"):
             connection.call("Status", b"", pb.State)
 
@@ -73,7 +73,7 @@ def test_a_party_cannot_use_the_others_exchange(world):
 def test_nothing_signed_for_one_instance_works_on_another(world, twin, monkeypatch):
     challenge, _ = recorded_attestation(world.launch(), monkeypatch)
     world.party("owner", workspace=world.folder / "twin.workspace", enclave=twin).attest()
-    with world.owner._connect() as genuine, unattested(world, twin) as other:
+    with world.owner._link.connect() as genuine, unattested(world, twin) as other:
         abort = genuine.sign("Abort")
         with refusal("bad_signature"):
             other.send("Attest", challenge, pb.AttestReply)
@@ -94,10 +94,10 @@ def test_a_replayed_challenge_displaces_no_session_and_draws_no_new_evidence(wor
 
 def test_a_data_key_opens_only_in_the_exchange_it_was_wrapped_for(world):
     world.through("attest")
-    with world.owner._connect() as earlier:
+    with world.owner._link.connect() as earlier:
         upload = HandMadeUpload(world.owner, earlier, {"a": b"x"})
         world.owner.attest()
-        with world.owner._connect() as later, refusal("bad_seal"):
+        with world.owner._link.connect() as later, refusal("bad_seal"):
             later.call("BeginUpload", upload.opening(), pb.UploadProgress)
         assert "weights" in upload.complete().uploaded
 
@@ -158,7 +158,7 @@ def test_a_new_upload_voids_an_approval(world):
 
 
 def test_nothing_can_be_uploaded_after_both_approve(world):
-    with world.through("review").owner._connect() as connection:
+    with world.through("review").owner._link.connect() as connection:
         upload = HandMadeUpload(world.owner, connection, {"a": b"x"})
         world.owner.approve()
         world.evaluator.approve()
@@ -176,7 +176,7 @@ def test_parties_shown_different_manifests_start_nothing(world):
     with refusal("wrong_manifest"):
         send_approval(world.owner, forged)
     evaluator = world.evaluator
-    transcript = evaluator._attested().exchange.transcript
+    transcript = evaluator._link.attested().exchange.transcript
     with refusal("wrong_manifest", "prompts"):
         evaluator._reviewer.review(None, transcript, forged.encode(), since=None)
     assert send_approval(world.owner, genuine).phase == "running"
@@ -186,7 +186,7 @@ def test_an_approval_is_for_the_callers_own_exchange_and_a_believable_clock(new_
     world = new_world(kind="confidential-space").through("review")
     manifest = world.owner.review().manifest
     with refusal("wrong_exchange"):
-        send_approval(world.owner, manifest, exchange=world.evaluator._attested().exchange)
+        send_approval(world.owner, manifest, exchange=world.evaluator._link.attested().exchange)
     # Such an approval would leave the other party with a receipt that never verifies.
     with refusal("token_expired"):
         send_approval(world.owner, manifest, clock=int(time.time()) + 86_400)
@@ -213,7 +213,7 @@ def test_a_host_cannot_collect_out_of_turn_even_by_stopping_the_enclave(new_worl
     with refusal("not_your_turn"):
         world.owner.collect()
     world.signal()
-    with world.evaluator._connect() as evaluator, world.owner._connect() as owner:
+    with world.evaluator._link.connect() as evaluator, world.owner._link.connect() as owner:
         delivery = evaluator.call("Collect", b"", pb.Delivery)
         received = hashlib.sha256(delivery.receipt).digest()
         for method, body in (("Collect", b""), ("Acknowledge", received)):
@@ -225,10 +225,10 @@ def test_a_host_cannot_collect_out_of_turn_even_by_stopping_the_enclave(new_worl
 
 def test_a_view_opens_only_for_its_recipient(world):
     world.through("approve").evaluator.collect()
-    with world.evaluator._connect() as connection:
+    with world.evaluator._link.connect() as connection:
         sealed = connection.call("Collect", b"", pb.Delivery).sealed_view
     context = view_context(connection.exchange, Role.EVALUATOR)
-    keys = {role: bytes.fromhex(getattr(world, role)._attested().result_key) for role in Role}
+    keys = {role: bytes.fromhex(getattr(world, role)._link.attested().result_key) for role in Role}
     assert RecipientKey(keys[Role.EVALUATOR]).open(sealed, context)
     with refusal("bad_seal"):
         RecipientKey(keys[Role.OWNER]).open(sealed, context)

@@ -25,7 +25,7 @@ def enclave(tmp_path_factory):
 
 @pytest.fixture
 def new_upload(enclave):
-    with enclave.owner._connect() as connection:
+    with enclave.owner._link.connect() as connection:
         yield lambda files=FILES, **rest: HandMadeUpload(enclave.owner, connection, files, **rest)
 
 

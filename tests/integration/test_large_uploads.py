@@ -11,10 +11,10 @@ from unittest import mock
 
 import pytest
 
-from orchestrator import Observer
 from orchestrator.protocol.limits import MIB
 from orchestrator.protocol.sealing import UploadCipher
 from orchestrator.session.connection import Connection
+from orchestrator.session.observer import Observer
 from orchestrator.session.sealed_copy import SealedCopy
 from tests.support import TINY, cli, command_line, refusal
 

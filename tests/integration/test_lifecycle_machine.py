@@ -7,8 +7,8 @@ from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
-from orchestrator import verify_receipt
 from orchestrator.protocol.roles import Role
+from orchestrator.verification import verify_receipt
 from tests.peers import reason_of
 from tests.support import World, eventually
 

@@ -12,7 +12,8 @@ import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from enclave import sessions
-from orchestrator import Refused, read_plan, verify_receipt
+from orchestrator import Refused, verify_receipt
+from orchestrator.planfile import read_plan
 from orchestrator.protocol import limits, rpc
 from orchestrator.protocol.generated import enclave_pb2 as pb
 from orchestrator.protocol.roles import Role
@@ -34,7 +35,7 @@ def test_the_manual_gives_every_limit_its_value():
 
 
 def test_an_oversized_request_is_refused(world):
-    with world.through("attest").owner._connect() as connection:
+    with world.through("attest").owner._link.connect() as connection:
         with refusal("too_large"):
             connection.call("Approve", bytes(limits.REQUEST_BYTES), pb.State)
         with refusal("out_of_order"):
@@ -53,7 +54,7 @@ def test_an_oversized_reply_is_refused(spare, reason):
 
 def test_a_call_past_the_connections_limit_waits(world):
     world.through("attest")
-    with world.owner._connect() as connection:
+    with world.owner._link.connect() as connection:
         seen = pb.StatusQuery(seen=connection.call("Status", b"", pb.State))
         stub = connection._channel.unary_unary(f"/{rpc.SERVICE}/Status")
 
@@ -224,7 +225,7 @@ def test_a_stream_without_a_signed_first_frame_is_dropped(world):
     with shortened("FIRST_FRAME_SECONDS"):
         world.launch()
     done = threading.Event()
-    with world.through("attest").owner._connect() as connection:
+    with world.through("attest").owner._link.connect() as connection:
         stub = connection._channel.stream_unary(f"/{rpc.SERVICE}/SendSegments")
         call = stub.future(iter(done.wait, True), metadata=connection._headers)
         error = call.exception(timeout=60)

@@ -9,9 +9,9 @@ import subprocess
 
 import pytest
 
-from orchestrator import VerificationFailed, verify_receipt
 from orchestrator.protocol.capacity import capacity_bits
 from orchestrator.protocol.roles import Role
+from orchestrator.verification import VerificationFailed, verify_receipt
 from tests.support import cli, command_line, eventually
 
 HALFWAY = """

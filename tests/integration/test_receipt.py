@@ -5,12 +5,12 @@ import json
 import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from orchestrator import Refused, VerificationFailed, verify_receipt
+from orchestrator import Refused
 from orchestrator.protocol.encoding import canonical_json
 from orchestrator.protocol.receipt import sign_receipt
 from orchestrator.protocol.roles import Outcome, Role
 from orchestrator.receiptfile import open_receipt
-from orchestrator.verification import verify_opened
+from orchestrator.verification import VerificationFailed, verify_opened, verify_receipt
 from tests.support import World, cli, refusal
 
 

@@ -9,11 +9,11 @@ from unittest import mock
 
 import pytest
 
-from orchestrator import verify_receipt
 from orchestrator.protocol import limits
 from orchestrator.protocol.roles import Bundle
 from orchestrator.session.connection import Connection
 from orchestrator.session.workspace import Sealed
+from orchestrator.verification import verify_receipt
 from tests.support import World, cli, enclave_changed_by, eventually, refusal
 
 ALLOW = {"functions": ["math.tanh", "numpy.tanh"], "operators": ["arithmetic"]}
@@ -35,7 +35,7 @@ LEAKY = "import numpy as np\n" + MODEL.replace("LEVEL = ", "LEVEL = np.save('loo
 
 
 def skipping_the_check_at_home():
-    return mock.patch("orchestrator.session.party.shown_facts", lambda *_: {})
+    return mock.patch("orchestrator.session.preparing.shown_facts", lambda *_: {})
 
 
 @pytest.fixture
@@ -52,7 +52,7 @@ def evaluated(tmp_path_factory):
     with contextlib.closing(world.through("upload")):
         world.printed = cli("blindeval-evaluator", "review", *world.flags("evaluator")).stdout
         world.as_json = cli("blindeval-evaluator", "review", "--json", *world.flags("evaluator"))
-        with world.evaluator._connect() as connection:
+        with world.evaluator._link.connect() as connection:
             world.served = b"".join(connection.read_program())
         world.review = world.evaluator.review()
         world.result = world.evaluate()
@@ -146,7 +146,7 @@ def test_a_hidden_save_is_refused_before_approval_and_only_its_author_is_told(wo
         with refusal("out_of_order") as caught:
             step()
         assert "save" not in str(caught.value)
-    with refusal("out_of_order"), world.evaluator._connect() as connection:
+    with refusal("out_of_order"), world.evaluator._link.connect() as connection:
         list(connection.read_program())
     world.use_programs(model=MODEL + "# mended\n").owner.upload()
     assert world.evaluator.status().next_verb == "review"

@@ -7,8 +7,8 @@ import pytest
 import tomli_w
 
 from attestation.simulator.catalog import FAULTS, KINDS
-from orchestrator import verify_receipt
 from orchestrator.protocol.stock import PACKAGES
+from orchestrator.verification import verify_receipt
 from tests.support import ROOT, cli, merged, refusal
 
 

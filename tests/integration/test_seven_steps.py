@@ -6,8 +6,9 @@ import subprocess
 import pytest
 
 from examples.tiny import evaluate, model
-from orchestrator import stop, verify_receipt
+from orchestrator import stop
 from orchestrator.protocol.program import GenerateRequest, Generation, Message
+from orchestrator.verification import verify_receipt
 from tests.peers import SLEEPING_MODEL
 from tests.support import TINY, cli, command_line, refusal
 
@@ -120,7 +121,7 @@ def test_an_open_program_is_shown_in_full_and_a_sealed_one_is_not(new_world):
     for name in names:
         assert (shown.program.folder / name).read_bytes() == (world.eval_code / name).read_bytes()
     assert world.evaluator.review().program is None
-    with refusal("not_shown"), world.evaluator._connect() as connection:
+    with refusal("not_shown"), world.evaluator._link.connect() as connection:
         list(connection.read_program())
     assert world.evaluate().metrics == {"accuracy": DIRECT_ACCURACY}
 

@@ -2,7 +2,8 @@ import json
 
 import pytest
 
-from orchestrator import generate_keys, read_plan
+from orchestrator import generate_keys
+from orchestrator.planfile import read_plan
 from tests.support import cli
 
 

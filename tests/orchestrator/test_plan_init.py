@@ -4,8 +4,9 @@ import pytest
 from click.testing import CliRunner
 
 from evaluator_client.programs import ailuminate, prompts
-from orchestrator import generate_keys, read_plan
+from orchestrator import generate_keys
 from orchestrator.cli.main import main
+from orchestrator.planfile import read_plan
 from orchestrator.protocol.capacity import capacity_bits
 from orchestrator.protocol.roles import Role
 

@@ -5,7 +5,6 @@ import lxml.html
 import pytest
 from click.testing import CliRunner
 
-from orchestrator import verify_receipt
 from orchestrator.cli.main import main
 from orchestrator.protocol.release import Release
 from orchestrator.protocol.roles import Outcome, Role
@@ -14,6 +13,7 @@ from orchestrator.report.findings import findings_of, how_the_model_ran, percent
 from orchestrator.report.page import verified_page
 from orchestrator.report.scores import read_results
 from orchestrator.statistics import clopper_pearson
+from orchestrator.verification import verify_receipt
 from tests.support import World
 
 MARKUP = "</style><script>alert(1)</script><img src=x>\u202e"

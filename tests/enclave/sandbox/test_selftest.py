@@ -1,6 +1,6 @@
 import pytest
 
-from orchestrator import verify_receipt
+from orchestrator.verification import verify_receipt
 from tests.support import refusal
 
 EVERY_LAYER = ["landlock", "seccomp", "bubblewrap", "uid"]

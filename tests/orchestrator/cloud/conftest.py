@@ -9,11 +9,12 @@ import pytest
 import tomli_w
 from click.testing import CliRunner
 
-from orchestrator import generate_keys, read_plan
+from orchestrator import generate_keys
 from orchestrator.cli.main import main
 from orchestrator.cloud import launching, resources
 from orchestrator.cloud.deployment import PORT
 from orchestrator.keys import read_public_key
+from orchestrator.planfile import read_plan
 from tests.support import merged, plan_table
 
 IMAGE = "sha256:" + "ab" * 32

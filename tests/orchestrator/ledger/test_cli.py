@@ -5,8 +5,8 @@ import json
 import pytest
 from click.testing import CliRunner
 
-from orchestrator import read_plan
 from orchestrator.cli.ledger import ledger
+from orchestrator.planfile import read_plan
 from orchestrator.protocol.release import Ladder
 from orchestrator.protocol.roles import Outcome, Role
 from tests.orchestrator.ledger.support import Desk, files, laddered

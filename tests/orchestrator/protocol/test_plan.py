@@ -3,7 +3,7 @@ import json
 import pytest
 import tomli_w
 
-from orchestrator import read_plan
+from orchestrator.planfile import read_plan
 from orchestrator.protocol.plan import Plan
 from tests.support import plan_from, refusal
 

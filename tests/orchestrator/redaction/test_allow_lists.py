@@ -5,8 +5,9 @@ import re
 
 import pytest
 
-from orchestrator import generate_keys, read_plan
+from orchestrator import generate_keys
 from orchestrator.plan_summary import warnings
+from orchestrator.planfile import read_plan
 from orchestrator.redaction import allow_lists
 from orchestrator.redaction.allow_lists import READY_MADE, allow_list
 from tests.support import cli, refusal

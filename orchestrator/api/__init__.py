@@ -1,0 +1,1 @@
+"""The Python API. It hands out plain values, so that all behind it is free to change."""

@@ -1,0 +1,32 @@
+"""The model owner's side of an evaluation."""
+
+from pathlib import Path
+from typing import Unpack
+
+from orchestrator.files import PathLike, json_bytes, write_file
+from orchestrator.protocol.formats import Format
+from orchestrator.protocol.roles import Bundle, Role
+from orchestrator.session.party import Party
+from orchestrator.session.preparing import PartyOptions
+from orchestrator.session.sources import Source, find_source
+
+
+class OwnerParty(Party):
+    role = Role.OWNER
+
+    def __init__(
+        self,
+        workspace: PathLike | None = None,
+        *,
+        weights: PathLike | None = None,
+        **options: Unpack[PartyOptions],
+    ) -> None:
+        super().__init__(workspace, asset=weights, **options)
+
+    def _write_mock(self, path: Path) -> None:
+        interface = self.plan.interface.model_dump(mode="json")
+        mock = {**Format.INTERFACE.heading, "interface": interface}
+        write_file(path, json_bytes(mock))
+
+    def _others_mock(self, path: Path) -> list[Source]:
+        return [find_source(self.plan, Role.EVALUATOR, Bundle.PROMPTS, path)]
