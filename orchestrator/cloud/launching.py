@@ -3,9 +3,7 @@
 import contextlib
 import hashlib
 import os
-import signal
 import socket
-import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass
@@ -19,11 +17,11 @@ from orchestrator.files import json_bytes, read_json, read_text, write_file
 from orchestrator.protocol.errors import BadInput, Refused
 from orchestrator.protocol.formats import Format
 from orchestrator.protocol.plan import Plan
+from orchestrator.stop_signals import handling_stop_signals
 
 _POLL_SECONDS = 10
 _FILE_BYTES = 4096
 _ALIVE = ("PENDING", "PROVISIONING", "STAGING", "RUNNING")
-_STOP_SIGNALS = [getattr(signal, name, None) for name in ("SIGINT", "SIGTERM", "SIGHUP")]
 
 Say = Callable[[str], None]
 
@@ -203,11 +201,7 @@ def _interruptions(say: Say) -> Iterator[Callable[[float], None]]:
         if received:
             raise Refused("interrupted", "the launch was interrupted", "Repeat it when you like.")
 
-    with contextlib.ExitStack() as stack:
-        if threading.current_thread() is threading.main_thread():
-            for number in filter(None, _STOP_SIGNALS):
-                if signal.getsignal(number) is not signal.SIG_IGN:  # as under nohup
-                    stack.callback(signal.signal, number, signal.signal(number, note))
+    with handling_stop_signals(note):
         yield pause
 
 

@@ -19,8 +19,7 @@ from typing import IO, Any, NoReturn
 
 from orchestrator.protocol.errors import BadInput, BlindevalError, Refused
 from orchestrator.protocol.roles import Role
-
-STOP_SIGNALS = [each for each in signal.Signals if each.name in ("SIGINT", "SIGTERM", "SIGHUP")]
+from orchestrator.stop_signals import STOP_SIGNALS
 
 MODULES = {
     None: "orchestrator",

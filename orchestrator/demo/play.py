@@ -17,7 +17,6 @@ from orchestrator import simulation
 from orchestrator.cli.output import Output
 from orchestrator.demo.cast import Brings, calls_made_by, context_tokens
 from orchestrator.demo.commands import (
-    STOP_SIGNALS,
     Answer,
     ask,
     asking,
@@ -34,6 +33,7 @@ from orchestrator.protocol.plan import Plan
 from orchestrator.protocol.receipt import Statement
 from orchestrator.protocol.roles import Outcome, Role
 from orchestrator.session.workspace import Attested, Setup
+from orchestrator.stop_signals import STOP_SIGNALS, handling_stop_signals
 
 _LOG_LINES_SHOWN = 40
 _RESULTS = ("plan.toml", "receipt.json", "evaluator.json", "owner.json")
@@ -68,10 +68,11 @@ def play(output: Output, script: Script) -> None:
     simulation.require_linux("the demo")
     _require_free(script.out)
     script.out.mkdir(parents=True, exist_ok=True)
-    for number in STOP_SIGNALS:
-        signal.signal(number, _leave)
     output.label_simulated(True)
-    with tempfile.TemporaryDirectory(prefix="blindeval-demo-") as folder:
+    with (
+        handling_stop_signals(_leave),
+        tempfile.TemporaryDirectory(prefix="blindeval-demo-") as folder,
+    ):
         stage = _Stage(output, script, Path(folder))
         stage.agree()
         stage.rehearse()
