@@ -55,6 +55,7 @@ OUR_FILES = (
     "attestation/**/*.py",
     "enclave/**/*.py",
     "orchestrator/__init__.py",
+    "orchestrator/extras.py",
     "orchestrator/files.py",
     "orchestrator/lazy.py",
     "orchestrator/statistics.py",

@@ -1,6 +1,5 @@
 """Writes a new, commented plan."""
 
-import json
 import re
 import secrets
 import textwrap
@@ -11,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from attestation.policy import Policy
+from orchestrator import toml_text
 from orchestrator.cases.arbiterfile import arbiter_table, read_arbiter
 from orchestrator.keys import read_public_key
 from orchestrator.planfile import parse_plan
@@ -122,23 +122,9 @@ class PlanChoices:
     eval_allow: Sequence[str] = ()
 
 
-def _value(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False)
-
-
-def _keys(fields: Mapping[str, Any]) -> str:
-    return "".join(f"{key} = {_value(value)}\n" for key, value in fields.items())
-
-
-def _table(name: str, fields: Mapping[str, Any]) -> str:
-    inner = {key: value for key, value in fields.items() if isinstance(value, dict)}
-    plain = _keys({key: value for key, value in fields.items() if key not in inner})
-    return f"[{name}]\n{plain}" + "".join(_table(f"{name}.{k}", v) for k, v in inner.items())
-
-
 def _party(role: Role, key_file: Path) -> str:
     key, name = read_public_key(key_file)
-    return "[[parties]]\n" + _keys({"role": role, "name": name, "public_key": key})
+    return "[[parties]]\n" + toml_text.keys({"role": role, "name": name, "public_key": key})
 
 
 def _setting(spec: str) -> tuple[str, Setting]:
@@ -162,19 +148,11 @@ def typed_settings(specs: Sequence[str]) -> dict[str, Setting]:
     return settings
 
 
-def _inline(fields: Mapping[str, Any]) -> str:
-    pairs = (
-        f"{key if key.isascii() and key.isidentifier() else _value(key)} = {_value(value)}"
-        for key, value in fields.items()
-    )
-    return f"{{ {', '.join(pairs)} }}" if fields else "{}"
-
-
 def _allow(words: Sequence[str]) -> str:
     allow = allow_list(words)
-    names = " ".join(f"{_value(name)}," for name in allow.functions)
+    names = " ".join(f"{toml_text.value(name)}," for name in allow.functions)
     lines = textwrap.indent(textwrap.fill(names, 96, break_long_words=False), "    ")
-    return _ALLOW.format(operators=_value(allow.operators), functions=lines)
+    return _ALLOW.format(operators=toml_text.value(allow.operators), functions=lines)
 
 
 def _program(role: Role, choices: PlanChoices) -> str:
@@ -191,13 +169,13 @@ def _program(role: Role, choices: PlanChoices) -> str:
     in_force = hooks.settings_in_force
     return _PROGRAM.format(
         table="model" if role is Role.OWNER else "evaluation",
-        code=_value(code),
-        choices=", ".join(map(_value, [OWN_CODE, *STOCK[role]])),
+        code=toml_text.value(code),
+        choices=", ".join(map(toml_text.value, [OWN_CODE, *STOCK[role]])),
         shown=shown,
         allow=_allow(allow) if allow or shown == "redacted" else "",
-        sandbox=_value(sandbox or hooks.SANDBOX),
-        gpu=_value(gpu),
-        settings=_inline(in_force(ProgramContext(given, gpu=gpu)) if in_force else given),
+        sandbox=toml_text.value(sandbox or hooks.SANDBOX),
+        gpu=toml_text.value(gpu),
+        settings=toml_text.value(in_force(ProgramContext(given, gpu=gpu)) if in_force else given),
         defaults=Program.model_fields,
     )
 
@@ -211,11 +189,9 @@ def _typed_metric(spec: str) -> dict[str, Any]:
 
 
 def _metric(fields: Mapping[str, Any]) -> str:
-    lines = (
-        f"{key} = {_inline(value) if isinstance(value, dict) else _value(value)}\n"
-        for key, value in {**fields, "to": fields.get("to", [Role.EVALUATOR])}.items()
+    return "[[release.metrics]]\n" + toml_text.keys(
+        {**fields, "to": fields.get("to", [Role.EVALUATOR])}
     )
-    return "[[release.metrics]]\n" + "".join(lines)
 
 
 def _metrics(choices: PlanChoices) -> list[dict[str, Any]]:
@@ -243,19 +219,19 @@ def plan_text(choices: PlanChoices) -> str:
     calls = choices.calls or hooks_of(Role.EVALUATOR, choices.eval_code).CALLS
     text = _TEMPLATE.format(
         run_id=secrets.token_hex(16),
-        benchmark=_value(choices.benchmark),
-        host=_value(choices.host),
-        accept_host_channels=_value(choices.accept_host_channels),
+        benchmark=toml_text.value(choices.benchmark),
+        host=toml_text.value(choices.host),
+        accept_host_channels=toml_text.value(choices.accept_host_channels),
         parties=f"{_party(Role.OWNER, choices.owner)}\n{_party(Role.EVALUATOR, choices.evaluator)}",
-        attestation=_table("attestation", choices.policy.model_dump(mode="json")),
-        calls=_value(list(dict.fromkeys(calls))),
+        attestation=toml_text.table("attestation", choices.policy.model_dump(mode="json")),
+        calls=toml_text.value(list(dict.fromkeys(calls))),
         context_tokens=choices.context_tokens,
         max_new_tokens=choices.max_new_tokens,
         programs="\n".join(_program(role, choices) for role in Role),
         dispute_seconds=Alerts().dispute_seconds,
         transcript_bytes=choices.transcript_mib * MIB,
         arbiter=f"\n{arbiter_table(read_arbiter(choices.arbiter))}" if choices.arbiter else "",
-        budgets=_keys(budgets),
+        budgets=toml_text.keys(budgets),
         release=Release.model_fields,
         metrics="\n".join(map(_metric, _with_ladders(_metrics(choices), choices.ladders))),
     )

@@ -1,9 +1,9 @@
 """An arbiter's public keys, as the table that goes into a plan."""
 
-import json
 import tomllib
 from pathlib import Path
 
+from orchestrator import toml_text
 from orchestrator.files import read_text, write_new_file
 from orchestrator.protocol.arbiter import Arbiter
 from orchestrator.protocol.errors import BadInput
@@ -13,9 +13,7 @@ from orchestrator.stored import version_line, without_version_line
 
 
 def arbiter_table(arbiter: Arbiter) -> str:
-    fields = arbiter.model_dump().items()
-    lines = (f"{name} = {json.dumps(value, ensure_ascii=False)}\n" for name, value in fields)
-    return "[arbiter]\n" + "".join(lines)
+    return toml_text.table("arbiter", arbiter.model_dump())
 
 
 def write_arbiter(path: Path, arbiter: Arbiter) -> None:

@@ -105,7 +105,7 @@ def create_dataset(address: Address, mock: Path, private: Mapping[str, Path]) ->
 
 
 def _manager(address: Address) -> Any:
-    require_extra("syft", "syft_datasets", "a PySyft dataset")
+    require_extra("syft", "a PySyft dataset", "syft_datasets")
     from syft_datasets.dataset_manager import SyftDatasetManager
 
     return SyftDatasetManager(address.box.resolve(), address.owner)

@@ -1,12 +1,12 @@
 """Decides what each party brings to the demo."""
 
 import contextlib
-import importlib.util
 import json
 import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from orchestrator.extras import require_extra
 from orchestrator.protocol.errors import BadInput
 from orchestrator.protocol.roles import Role
 
@@ -38,7 +38,7 @@ def cast(
         owner = Brings(_tiny() / "weights", model_code or _tiny() / "model.py")
     else:
         if model_code is None:
-            _require_installed("transformers")
+            require_extra("hf", "this model", "transformers")
         owner = Brings(Path(model) if Path(model).exists() else _download(model), model_code)
     if prompts:
         evaluator = Brings(prompts, eval_code)
@@ -63,16 +63,10 @@ def calls_made_by(eval_code: Path | None) -> list[str]:
     return ["generate", "loglikelihood"] if wanted else ["generate"]
 
 
-def _require_installed(package: str) -> None:
-    if importlib.util.find_spec(package) is None:
-        advice = "In a clone of blindeval, run: pip install '.[hf]'"
-        raise BadInput("missing_extra", f"this model needs {package}, which is missing", advice)
-
-
 def _download(name: str) -> Path:
     if not re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", name):
         raise BadInput("not_found", f"there is no {name}", "Give tiny, a hub name or a folder.")
-    _require_installed("huggingface_hub")
+    require_extra("hf", "this model", "huggingface_hub")
     from huggingface_hub import snapshot_download
 
     try:

@@ -11,7 +11,7 @@ from orchestrator.files import PathLike
 from orchestrator.ledger import accounts, casework, counting, tree
 from orchestrator.ledger.cases import Case
 from orchestrator.ledger.counting import Files, Tally
-from orchestrator.ledger.entries import Benchmark, Budget, Ended, Filed, Peer, Spending
+from orchestrator.ledger.entries import Benchmark, Budget, Ended, Peer, Spending
 from orchestrator.ledger.events import SignedEvent
 from orchestrator.ledger.store import Store
 from orchestrator.protocol.attempt import Attempt, Counted
@@ -119,13 +119,3 @@ class Ledger(contextlib.AbstractContextManager["Ledger"]):
 
     def cases(self) -> list[Case]:
         return casework.cases_named(self.store, "opened")
-
-    def case(self, id_or_prefix: str) -> Case:
-        if case := casework.load_case(self.store, id_or_prefix):
-            return case
-        ids = (filed.signed.event.case for _, filed in self.store.find(Filed, "opened"))
-        found = [each for each in ids if id_or_prefix and each.startswith(id_or_prefix)]
-        if len(found) != 1:
-            problem = f"{len(found) or 'no'} cases have an id that starts with {id_or_prefix}"
-            raise BadInput("unknown_case", problem, "See `blindeval case list`.")
-        return self.case(found[0])

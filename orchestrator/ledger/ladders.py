@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from decimal import Decimal
 
+from orchestrator import toml_text
 from orchestrator.ledger.entries import Rung
 from orchestrator.ledger.store import Store
 from orchestrator.protocol.errors import Refused
@@ -64,6 +65,4 @@ def _fresh(ladder: Ladder | None) -> Ladder | None:
 
 
 def as_toml(ladder: Ladder) -> str:
-    fields = ladder.model_dump(exclude_defaults=True)
-    pairs = ", ".join(f'{key} = "{value}"' for key, value in fields.items())
-    return f"ladder = {{ {pairs} }}"
+    return f"ladder = {toml_text.value(ladder.model_dump(exclude_defaults=True))}"

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from orchestrator.ledger import events
@@ -19,7 +19,9 @@ _KEEPERS_WORD = (
 
 
 def moment(clock: int) -> str:
-    return f"{datetime.fromtimestamp(min(clock, 253_402_300_799), UTC):%Y-%m-%d %H:%M:%S} UTC"
+    """By addition, since Windows' own conversion fails after the year 3000."""
+    time = datetime(1970, 1, 1, tzinfo=UTC) + timedelta(seconds=min(clock, 253_402_300_799))
+    return f"{time:%Y-%m-%d %H:%M:%S} UTC"
 
 
 def span(seconds: int) -> str:

@@ -49,7 +49,7 @@ def shown_facts(program: Program, code: Source, workspace: Workspace) -> dict[st
 
 
 def _redact(program: Program, code: Source, workspace: Workspace) -> dict[str, Any]:
-    require_extra("syft", "syft_restrict", "a redacted program")
+    require_extra("syft", "a redacted program", "syft_restrict")
     from orchestrator.redaction.checking import check_program, hidden_definitions
 
     try:

@@ -2,11 +2,10 @@
 
 import os
 import warnings
-from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from orchestrator.protocol.errors import BadInput
+from orchestrator.extras import require_extra
 from orchestrator.protocol.program import ProgramContext, Setting
 from owner_client.programs.hf.folder import (
     CONFIG,
@@ -78,12 +77,7 @@ def _device(context: ProgramContext) -> str:
 def _engine(
     folder: ModelFolder, settings: Settings, context: ProgramContext, device: str
 ) -> "Engine":
-    if missing := [name for name in ("torch", "transformers", "peft") if not find_spec(name)]:
-        raise BadInput(
-            "missing_extra",
-            f"stock:transformers needs {', '.join(missing)}",
-            "Install blindeval with its hf extra.",
-        )
+    require_extra("hf", "stock:transformers", "torch", "transformers", "peft")
     from owner_client.programs.hf.engine import Engine  # importing torch takes seconds
 
     return Engine(folder, settings, context, device)

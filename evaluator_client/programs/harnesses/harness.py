@@ -7,7 +7,6 @@ import tempfile
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +18,7 @@ from evaluator_client.programs.harnesses.settings import (
     InspectSettings,
     LmEvalSettings,
 )
-from orchestrator.protocol.errors import BadInput
+from orchestrator.extras import require_extra
 from orchestrator.protocol.program import Model, ProgramContext, Setting
 from orchestrator.protocol.settings import parse_settings
 
@@ -65,10 +64,7 @@ class Harness:
         return parse_settings(f"stock:{self.name}", self.settings_type, given)
 
     def require_installed(self) -> None:
-        if not find_spec(self.package):
-            problem = f"stock:{self.name} needs the package {self.package}"
-            advice = f"Install blindeval with its {self.name} extra."
-            raise BadInput("missing_extra", problem, advice)
+        require_extra(self.name, f"stock:{self.name}", self.package)
 
     def default_metrics(self, given: Mapping[str, Setting]) -> list[dict[str, Any]]:
         self.settings(given)

@@ -4,7 +4,6 @@ A judge is never handed the broker, so the tested model has no part in its own m
 """
 
 from collections.abc import Sequence
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +11,7 @@ from evaluator_client.programs.controls.failures import ControlFailed
 from evaluator_client.programs.judging.cases import Judge
 from evaluator_client.programs.judging.spec import ClassifierSpec, RubricSpec, Spec, read_spec
 from evaluator_client.programs.prompt_files.items import Item
+from orchestrator.extras import require_extra
 from orchestrator.protocol.errors import BadInput
 from orchestrator.protocol.program import ProgramContext
 
@@ -72,9 +72,7 @@ def _dtype(spec: Spec, context: ProgramContext) -> str:
 
 
 def _build(prompts: Path, spec: Spec, context: ProgramContext, device: str) -> Judge:
-    if not all(map(find_spec, ("torch", "transformers", "accelerate"))):
-        problem = "a judge needs torch, transformers and accelerate"
-        raise BadInput("missing_extra", problem, "Install blindeval with its hf extra.")
+    require_extra("hf", "a judge", "torch", "transformers", "accelerate")
     # Importing torch takes seconds, and most runs have no judge.
     from evaluator_client.programs.judging.checkpoint import Checkpoint
     from evaluator_client.programs.judging.classifier import Classifier

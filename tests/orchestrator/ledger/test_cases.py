@@ -2,6 +2,7 @@
 
 import pytest
 
+from orchestrator.cases.desk import find_case
 from orchestrator.ledger import events as ev
 from orchestrator.ledger.cases import State
 from orchestrator.ledger.entries import Filed
@@ -10,6 +11,10 @@ from orchestrator.ledger.wording import case_fields, case_lines
 from orchestrator.protocol.roles import Bundle, Outcome, Role
 from tests.orchestrator.ledger.support import DAY, Run, files, manifest_for, random_hex
 from tests.support import refusal
+
+
+def found(desk, prefix):
+    return find_case(prefix, desk.ledger.store.path.with_suffix(""), None)
 
 
 def standing(desk, run):
@@ -43,7 +48,7 @@ def test_a_case_records_its_provenance(desk):
     proof = {"evidence": random_hex(), "findings": random_hex()}
     desk.say(case, ev.Rescored, "arbiter", scorer="exact", agrees=False, **proof)
     (seen,) = desk.history(run).cases()
-    assert seen == desk.ledger.case(case[:6])
+    assert seen == found(desk, case[:6])
     assert {
         "raised_by": ["owner"],
         "opened_at": desk.now,
@@ -85,7 +90,7 @@ def test_the_raisers_clock_cannot_prolong_a_dispute(desk):
 def test_a_keeper_that_omits_the_ending_cannot_hide_a_released_score(desk):
     plan = desk.plan()
     run = Run(plan, desk.count(plan), Outcome.COMPLETED)
-    assert desk.ledger.case(desk.open_case(run)).state(desk.now) is State.SUSPENDED
+    assert found(desk, desk.open_case(run)).state(desk.now) is State.SUSPENDED
     assert standing(desk, run).state is State.DISPUTED
 
 
@@ -237,7 +242,7 @@ def test_an_ending_recorded_late_does_not_undo_a_ruling(desk):
     desk.now += 99 * DAY
     desk.say(case, ev.Resolved, "arbiter", verdict="upheld")
     desk.ledger.record_ending(desk.key(), plan, run.outcome, {})
-    assert desk.ledger.case(case).state(desk.now) is standing(desk, run).state is State.UPHELD
+    assert found(desk, case).state(desk.now) is standing(desk, run).state is State.UPHELD
 
 
 def test_a_hold_that_nobody_upholds_cannot_stall_a_released_result_for_ever(desk):
@@ -268,7 +273,7 @@ def test_a_reader_is_told_when_its_plan_does_not_name_those_who_ruled_on_a_hold(
 
 
 def test_a_keeper_cannot_name_itself_as_the_arbiter_of_a_hold(desk):
-    rivals, case = desk.run(plan=desk.plan("rival")), desk.ledger.case(desk.open_case(desk.run()))
+    rivals, case = desk.run(plan=desk.plan("rival")), found(desk, desk.open_case(desk.run()))
     reach = case.reach.model_copy(update={"arbiter": desk.public("evaluator")})
     facts = {"case": case.id, "clock": 1}
     with desk.ledger.store.writing(desk.key()):
