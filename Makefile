@@ -29,7 +29,7 @@ CORE := attestation conformance enclave orchestrator/ledger orchestrator/protoco
 	integration/test_seven_steps.py
 
 test-core: $(VENV)/.core
-	$(PYTEST) -m 'not long' $(addprefix tests/,$(CORE))
+	$(PYTEST) --cold -m 'not long' $(addprefix tests/,$(CORE))
 
 # `base`, or `gpu` with the engines. Keep INPUTS to rebuild a digest after the mirrors have moved on.
 VARIANT ?= base

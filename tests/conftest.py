@@ -1,12 +1,15 @@
 import compileall
 import gc
 import os
+import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
 from orchestrator.protocol.stock import PACKAGES
+from tests import warm
 from tests.support import ROOT, World
 
 # Child processes must run the source under test, whichever checkout is installed.
@@ -15,6 +18,11 @@ os.environ["PYTHONPATH"] = str(ROOT)
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 # Scripts and notebooks must find the commands of this interpreter's environment.
 os.environ["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+_COLD_POPEN = subprocess.Popen
+
+
+def pytest_addoption(parser):
+    parser.addoption("--cold", action="store_true", help="start no process by tests/warm.py")
 
 
 def pytest_configure(config):
@@ -28,6 +36,20 @@ def pytest_configure(config):
 def pytest_collection_finish():
     """Or every full collection of garbage walks all of torch and both harnesses."""
     gc.freeze()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def warm_starts(pytestconfig):
+    with warm.Server() as server:
+        popen = _COLD_POPEN if pytestconfig.getoption("cold") else warm.popen_through(server)
+        with mock.patch("subprocess.Popen", popen):
+            yield
+
+
+@pytest.fixture
+def cold(monkeypatch):
+    """For a test of what a process imports, inherits or holds in memory."""
+    monkeypatch.setattr(subprocess, "Popen", _COLD_POPEN)
 
 
 @pytest.fixture(scope="session")

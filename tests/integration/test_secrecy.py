@@ -11,6 +11,8 @@ import pytest
 
 from tests.support import TINY, command_line
 
+pytestmark = pytest.mark.usefixtures("cold")
+
 MARKERS = {
     "owner": ["WEIGHTSMARKER7c1e", "SHARDNAMEMARKER55aa", "MODELCODEMARKER90b2"],
     "evaluator": ["PROMPTMARKER41d8", "ANSWERMARKER02fe", "EVALCODEMARKERe3a6"],

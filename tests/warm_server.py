@@ -1,0 +1,79 @@
+"""The process that `warm.py` asks for forks. It imports nothing of ours, and starts no thread."""
+
+import fcntl
+import gc
+import importlib
+import json
+import os
+import runpy
+import signal
+import socket
+import sys
+
+LIBRARIES = """
+    asyncio click concurrent.futures.thread cryptography.hazmat.primitives.serialization
+    cryptography.x509 dcap_qvl google.protobuf.descriptor_pb2 google.protobuf.internal.builder
+    grpc.aio http.server pydantic.fields pydantic.functional_serializers pydantic.main
+    pydantic.type_adapter rich.progress sqlite3 tomllib urllib.request
+""".split()
+MESSAGE_BYTES, MOST_FILES = 2**18, 16
+
+
+def wait_to_be_forked(channel):
+    """Returns the orders and their files in each fork, and never in the server."""
+    while True:
+        message, files, _, _ = socket.recv_fds(channel, MESSAGE_BYTES, MOST_FILES)
+        if not message:
+            os._exit(0)
+        orders, (reading, writing) = json.loads(message), os.pipe()
+        if not (parent := os.fork()):
+            if os.fork():
+                os._exit(0)
+            if orders["new_session"]:
+                os.setsid()
+            os.write(writing, b"%d" % os.getpid())
+            os.close(reading)
+            os.close(writing)
+            return orders, files
+        for file in (*files, writing):
+            os.close(file)
+        os.waitpid(parent, 0)
+        channel.send(os.read(reading, 32))
+        os.close(reading)
+
+
+def take_files(numbers, files):
+    """By way of spare numbers, as one file may have arrived at the number that another needs."""
+    spares = [fcntl.fcntl(file, fcntl.F_DUPFD, max(numbers) + MOST_FILES) for file in files]
+    for file in files:
+        os.close(file)
+    for number, spare in zip(numbers, spares, strict=True):
+        os.dup2(spare, number)
+        os.close(spare)
+    # The server's own streams remember what kind of file they were opened on.
+    for number, name in enumerate(["stdin", "stdout", "stderr"]):
+        old = getattr(sys, name)
+        lines = 1 if number == 2 else -1
+        new = open(number, old.mode, lines, old.encoding, old.errors, closefd=False)  # noqa: SIM115
+        setattr(sys, name, new)
+        setattr(sys, f"__{name}__", new)
+
+
+def main():
+    for library in LIBRARIES:
+        importlib.import_module(library)
+    gc.freeze()
+    # Tests that run as a background job ignore SIGINT, and every fork would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    with socket.socket(fileno=os.dup(0)) as channel:
+        orders, files = wait_to_be_forked(channel)
+    take_files(orders["files"], files)
+    os.chdir(orders["folder"])
+    os.environ.clear()
+    os.environ.update(orders["environment"])
+    sys.argv = orders["words"]
+    runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)
+
+
+if __name__ == "__main__":
+    main()
