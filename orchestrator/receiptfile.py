@@ -35,10 +35,8 @@ def open_receipt(envelope: object, source: PathLike | None = None) -> Receipt:
     require_signature(key, signature, signed_bytes(payload), "the receipt")
     statement = Statement.decode(payload, source)
     receipt = statement.predicate
-    if (statement, envelope) != (
-        Statement.about(receipt),
-        envelope_of(receipt, payload, signature),
-    ):
+    as_written = Statement.about(receipt), envelope_of(receipt, payload, signature)
+    if (statement, envelope) != as_written:
         raise Refused("malformed", "the envelope or its subjects do not match the receipt inside")
     return receipt
 

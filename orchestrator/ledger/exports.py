@@ -61,7 +61,7 @@ def require_replaceable(out: Path) -> None:
 def read_export(path: PathLike) -> History:
     """The file, checked against its own signed checkpoint. Whose key that is, is not judged."""
     path = Path(path)
-    if _starts_with(path, b"SQLite format 3\0"):
+    if _first_line(path).startswith(b"SQLite format 3\0"):
         raise BadInput("not_an_export", f"{path} is the ledger itself, which is private", _HOW)
     return parse_export(
         read_text(path, "the ledger's export", limits.LEDGER_EXPORT_BYTES), str(path)
@@ -115,12 +115,8 @@ def _leaf_saved_again(line: str) -> Leaf:
 
 
 def _is_export(path: Path) -> bool:
-    if not path.is_file():
-        return False
-    with path.open("rb") as file:
-        line = file.readline(_HEADING_BYTES)
     try:
-        fields = json.loads(line)
+        fields = json.loads(_first_line(path))
     except (ValueError, RecursionError):
         return False
     is_export = isinstance(fields, dict) and fields.get("format") == Format.LEDGER_EXPORT.tag
@@ -129,8 +125,8 @@ def _is_export(path: Path) -> bool:
     return is_export
 
 
-def _starts_with(path: Path, start: bytes) -> bool:
+def _first_line(path: Path) -> bytes:
     if not path.is_file():
-        return False
+        return b""
     with path.open("rb") as file:
-        return file.read(len(start)) == start
+        return file.readline(_HEADING_BYTES)

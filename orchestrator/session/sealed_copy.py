@@ -31,10 +31,16 @@ class DamagedCopy(Exception):
 
 
 def discard_copies(workspace: Workspace, bundle: Bundle | None = None) -> None:
-    for path in workspace.folder.glob(f"{bundle or '*'}-*{_SUFFIX}*"):
+    for path in _copies_unless_newer(workspace, bundle):
+        path.unlink(missing_ok=True)
+
+
+def _copies_unless_newer(workspace: Workspace, bundle: Bundle | None) -> list[Path]:
+    paths = list(workspace.folder.glob(f"{bundle or '*'}-*{_SUFFIX}*"))
+    for path in paths:
         with contextlib.suppress(OSError, DamagedCopy), path.open("rb") as copy:
             _read_version(copy, path)
-        path.unlink(missing_ok=True)
+    return paths
 
 
 def _read_version(copy: BinaryIO, path: Path) -> None:
@@ -45,6 +51,8 @@ def _read_version(copy: BinaryIO, path: Path) -> None:
 
 class SealedCopy:
     def __init__(self, workspace: Workspace, source: Source, upload_id: str) -> None:
+        # Before the record that holds a newer copy's key can be replaced.
+        _copies_unless_newer(workspace, source.bundle)
         self._workspace = workspace
         self._source = source
         self._path = workspace.folder / f"{source.bundle}-{upload_id}{_SUFFIX}"

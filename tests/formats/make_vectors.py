@@ -1,0 +1,79 @@
+"""Writes the test vectors and their index."""
+
+from pathlib import Path
+
+import rfc8785 as jcs
+
+from tests.formats import second_verifier as spec
+from tests.formats.drafting import NOW, Draft, index_of, pretty, public
+from tests.formats.vector_cases import CASES
+
+
+class _Files:
+    """Keeps the same bytes once, under the first name that they are given."""
+
+    def __init__(self, folder):
+        self._folder, self._names = folder, {}
+
+    def keep(self, name, data):
+        if data not in self._names:
+            self._names[data] = name
+            (self._folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (self._folder / name).write_bytes(data)
+        return self._names[data]
+
+
+def _anchor(files, case, draft):
+    if who := case.given.get("evaluator_key"):
+        key = files.keep(f"keys/{who}.pub", f"{public(who)} Worthless test {who}\n".encode())
+        image = case.given["measurement"] or spec.measurement(draft.plan["attestation"])
+        return {"evaluator_key": key, "measurement": image}
+    return {"plan": files.keep(f"plans/{case.name}.toml", draft.toml.encode())}
+
+
+def _vector(files, case, draft):
+    views = {role: draft.views[role] for role in case.given.get("views", [])}
+    vector = {
+        "name": case.name,
+        "receipt": files.keep(f"receipts/{case.name}.json", pretty(draft.envelope)),
+        **_anchor(files, case, draft),
+        "allow_simulated": case.given.get("allow_simulated", True),
+        "views": [files.keep(f"views/{case.name}.{r}.json", pretty(v)) for r, v in views.items()],
+    }
+    if case.given.get("ledger"):
+        vector["ledger"] = files.keep(f"exports/{case.name}.jsonl", draft.export)
+    if case.refusal:
+        needs = {"needs": case.given["needs"]} if "needs" in case.given else {}
+        return vector | {"refusal": case.refusal, "check": case.check, **needs}
+    attempts = {"attempts": 3} if "ledger" in vector else {}
+    metrics = {role: view["metrics"] for role, view in views.items()}
+    outcome = draft.receipt["outcome"]
+    return vector | {"refusal": None, "outcome": outcome, "metrics": metrics, **attempts}
+
+
+def _plan(files, folder, name):
+    plan = spec.plan_from_toml((folder / name).read_text("utf-8"))
+    return {
+        "toml": name,
+        "canonical": files.keep(f"plans/{Path(name).stem}.json", jcs.dumps(plan)),
+        "digest": spec.H("plan", plan),
+        "measurement": spec.measurement(plan["attestation"]),
+        "ticks": len(spec.ticks(plan)),
+        "last_tick_ms": spec.ticks(plan)[-1],
+    }
+
+
+def make_vectors(folder):
+    files = _Files(folder)
+    receipts = [_vector(files, case, Draft(case.edits)) for case in CASES]
+    plans = dict.fromkeys(vector["plan"] for vector in receipts if "plan" in vector)
+    index = index_of("weights")
+    commitment = spec.H("commitment", "weights", index)
+    whole = {
+        "version": 1,
+        "clock": NOW,
+        "plans": [_plan(files, folder, name) for name in plans],
+        "commitments": [{"bundle": "weights", "index": index, "commitment": commitment}],
+        "receipts": receipts,
+    }
+    files.keep("index.json", pretty(whole))

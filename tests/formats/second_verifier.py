@@ -1,0 +1,439 @@
+"""A verifier that follows docs/receipt.md and docs/protocol.md, and imports nothing of blindeval.
+
+It shows that those pages suffice. It appraises no evidence and judges no case: do not rely on it.
+"""
+
+import base64
+import contextlib
+import hashlib
+import json
+import tomllib
+from decimal import Decimal
+
+import rfc8785 as jcs
+from cryptography.exceptions import InvalidSignature
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
+
+from tests.formats import second_types as types
+
+NOTICE = "SIMULATED: a software TEE stood in for the hardware and protected nothing."
+PAYLOAD_TYPE = "application/vnd.in-toto+json"
+raw = bytes.fromhex
+
+
+class Refusal(Exception):
+    pass
+
+
+def require(holds, refusal):
+    if not holds:
+        raise Refusal(refusal)
+
+
+@contextlib.contextmanager
+def parsing(refusal="malformed"):
+    try:
+        yield
+    except (ValueError, KeyError, TypeError):
+        raise Refusal(refusal) from None
+
+
+def as_bytes(value):
+    if isinstance(value, int):
+        return value.to_bytes(8, "big")
+    if isinstance(value, str):
+        return value.encode()
+    return value if isinstance(value, bytes) else jcs.dumps(value)
+
+
+def J(*parts):
+    return b"".join(len(part).to_bytes(8, "big") + part for part in map(as_bytes, parts))
+
+
+def L(label, *parts):
+    return J(f"blindeval/1/{label}", *parts)
+
+
+def H(label, *parts):
+    return hashlib.sha256(L(label, *parts)).hexdigest()
+
+
+def b64(data):
+    return base64.b64encode(data).decode()
+
+
+def unb64(text):
+    return base64.b64decode(text, validate=True)
+
+
+def require_signed(key, signature, message, refusal="bad_signature"):
+    public = key if isinstance(key, bytes) else unb64(key.split()[1])[-32:]
+    try:
+        Ed25519PublicKey.from_public_bytes(public).verify(signature, message)
+    except InvalidSignature:
+        raise Refusal(refusal) from None
+
+
+def refuse_newer(document, *path):
+    with contextlib.suppress(KeyError, TypeError):
+        for name in (*path, "version"):
+            document = document[name]
+        require(not (isinstance(document, int) and document > 1), "newer_format")
+
+
+def plan_from_toml(text):
+    return types.plan(tomllib.loads(text, parse_float=Decimal))
+
+
+def statement_about(receipt):
+    commitments = receipt["manifest"]["commitments"] if receipt["manifest"] else {}
+    subjects = [{"name": "plan", "digest": {"blindevalPlan": H("plan", receipt["plan"])}}]
+    for name, commitment in sorted(commitments.items()):
+        subjects.append({"name": name, "digest": {"blindevalCommitment": commitment}})
+    return {
+        "_type": "https://in-toto.io/Statement/v1",
+        "predicateType": "urn:blindeval:receipt:v1",
+        "predicate": receipt,
+        "subject": subjects,
+    }
+
+
+def signed_bytes(payload):
+    return b"DSSEv1 28 %b %d %b" % (PAYLOAD_TYPE.encode(), len(payload), payload)
+
+
+def envelope_around(receipt, payload, signature):
+    return {
+        **({"notice": NOTICE} if receipt["simulated"] else {}),
+        "payloadType": PAYLOAD_TYPE,
+        "signatures": [{"keyid": receipt["instance_key"], "sig": b64(signature)}],
+        "payload": b64(payload),
+    }
+
+
+def open_envelope(envelope):
+    with parsing():
+        payload, statement = unb64(envelope["payload"]), None
+        with contextlib.suppress(ValueError):
+            statement = json.loads(payload)
+        refuse_newer(statement, "predicate")
+        (signer,) = envelope["signatures"]
+        signature = unb64(signer["sig"])
+        require_signed(raw(signer["keyid"]), signature, signed_bytes(payload))
+        refuse_newer(statement, "predicate", "plan")
+        receipt = types.receipt(statement["predicate"])
+        require(payload == jcs.dumps(statement_about(receipt)), "malformed")
+    if arbiter := receipt["plan"]["arbiter"]:
+        vouched, said = L("arbiter", raw(arbiter["seal_key"])), raw(arbiter["seal_key_signature"])
+        require_signed(arbiter["public_key"], said, vouched, "malformed")
+    require(envelope == envelope_around(receipt, payload, signature), "malformed")
+    return receipt
+
+
+def keys_of(plan):
+    return {party["role"]: party["public_key"] for party in plan["parties"]}
+
+
+def measurement(policy):
+    if policy["kind"] != "tdx":
+        return policy["image_digest"]
+    registers = [policy[name] for name in "mrtd rtmr0 rtmr1 rtmr2 rtmr3 mrconfigid".split()]
+    return "tdx:" + hashlib.sha256(" ".join(registers).encode()).hexdigest()
+
+
+def ticks(plan):
+    release = plan["release"]
+    found = [release["first_tick_ms"]]
+    while found[-1] < (plan["budgets"]["run_seconds"] + 120) * 1000:
+        found.append(found[-1] + (found[-1] * release["tick_growth_percent"] + 99) // 100)
+    return found
+
+
+def terms_of(plan, manifest):
+    return {
+        "plan_digest": H("plan", plan),
+        "benchmark": plan["benchmark"],
+        "keys": keys_of(plan),
+        "arbiter": plan["arbiter"] and plan["arbiter"]["public_key"],
+        "dispute_seconds": plan["alerts"]["dispute_seconds"],
+        "commitments": manifest["commitments"],
+        "simulated": plan["attestation"]["simulated"],
+    }
+
+
+def check_binding(evidence, launch, digest):
+    if evidence["kind"] == "tdx":
+        require(evidence["launch"] == launch, "launch_mismatch")
+        covered = J("blindeval attestation v1 report data", digest, launch, _gpus(evidence["gpu"]))
+        quote = unb64(evidence["quote"])
+        found = quote[568:632] if quote[0] == 4 else quote[574:638]
+        require(found == hashlib.sha512(covered).digest(), "binding_mismatch")
+        return
+    claims = json.loads(base64.urlsafe_b64decode(evidence["token"].split(".")[1] + "=="))
+    launched = claims["submods"]["container"]["env"]["BLINDEVAL_PLAN_DIGEST"]
+    require(launched == launch, "launch_mismatch")
+    nonce = hashlib.sha256(J("blindeval attestation v1 token nonce", digest)).hexdigest()
+    require(claims["aud"] == "blindeval.attestation.v1", "wrong_audience")
+    require(claims["eat_nonce"] in (nonce, [nonce]), "binding_mismatch")
+
+
+def _gpus(gpu):
+    if gpu == "none":
+        return b""
+    mode = gpu["mode"]
+    devices = (
+        J(*(J(unb64(each["report"]), each["chain"]) for each in gpu[kind]))
+        for kind in ("gpus", "switches")
+    )
+    blobs = (J(*map(unb64, gpu[kind])) for kind in ("rims", "ocsp"))
+    return J(mode["protection"], bytes([mode["devtools"], mode["production"]]), *devices, *blobs)
+
+
+def check_exchange(receipt, role, allow_simulated):
+    plan, exchange = receipt["plan"], receipt["exchanges"][role]
+    policy, said = plan["attestation"], exchange["transcript"]
+    require(said["plan_digest"] == H("plan", plan), "wrong_plan")
+    require(allow_simulated or not policy["simulated"], "simulated_evidence")
+    require(exchange["evidence"]["kind"] == policy["kind"], "wrong_evidence_kind")
+    check_binding(exchange["evidence"], said["plan_digest"], raw(H("transcript", said)))
+    profiles = {program["sandbox"] for program in plan["programs"].values()}
+    require({each["profile"] for each in said["confinement"]} == profiles, "wrong_sandbox")
+    held = not any(each["escapes"] for each in said["confinement"])
+    require(policy["simulated"] or held, "sandbox_failed")
+    same = all(said[name] == receipt[name] for name in ("instance_key", "confinement"))
+    require(same and said["role"] == role, "wrong_instance")
+    require(receipt["simulated"] == policy["simulated"], "wrong_instance")
+
+
+def check_manifest(receipt):
+    plan, manifest = receipt["plan"], receipt["manifest"]
+    programs = {f"{side}_program": each for side, each in plan["programs"].items()}
+    own = {name for name, each in programs.items() if each["code"] == "own"}
+    redacted = {name for name, each in programs.items() if each["shown"] == "redacted"}
+    require(manifest["plan_digest"] == H("plan", plan), "wrong_manifest")
+    require(manifest["instance_key"] == receipt["instance_key"], "wrong_manifest")
+    require(manifest["commitments"].keys() == {"weights", "prompts", *own}, "wrong_manifest")
+    require(manifest["redactions"].keys() == redacted, "wrong_manifest")
+
+
+def approval_bytes(approval):
+    digests = raw(approval["manifest_digest"]), raw(approval["exchange_digest"])
+    return L("approval", approval["role"], *digests, approval["clock"], approval["counted"] or b"")
+
+
+def check_approval(receipt, role):
+    approval, exchange = receipt["approvals"].get(role), receipt["exchanges"].get(role)
+    plan, manifest = receipt["plan"], receipt["manifest"]
+    require(approval and exchange and manifest, "not_approved")
+    require(approval["manifest_digest"] == H("manifest", manifest), "wrong_manifest")
+    require(approval["role"] == role, "wrong_exchange")
+    require(approval["exchange_digest"] == H("exchange", exchange), "wrong_exchange")
+    require_signed(keys_of(plan)[role], raw(approval["signature"]), approval_bytes(approval))
+    counted = approval["counted"]
+    require(bool(counted) == (role == "evaluator"), "not_counted")
+    if counted:
+        attempt, checkpoint = counted["attempt"], counted["checkpoint"]
+        require(attempt["keeper"] == role, "not_counted")
+        require(attempt["instance_key"] == receipt["instance_key"], "not_counted")
+        require(attempt["terms"] == terms_of(plan, manifest), "not_counted")
+        require(checkpoint["keeper"] == keys_of(plan)[role], "not_counted")
+        check_checkpoint(checkpoint)
+        position, size = counted["position"], checkpoint["size"]
+        found = position < size and _climb(leaf_of(attempt), position, size, counted["path"])
+        require(found == raw(checkpoint["root"]), "not_counted")
+
+
+def checkpoint_bytes(one):
+    return L("checkpoint", raw(one["ledger"]), one["size"], raw(one["root"]), one["clock"])
+
+
+def check_checkpoint(one):
+    require_signed(one["keeper"], raw(one["signature"]), checkpoint_bytes(one))
+
+
+def topics_of(entry):
+    return [entry["series"], *([entry["reach"]["scorer"]] if entry.get("reach") else [])]
+
+
+def leaf_hash(seal, topics):
+    return hashlib.sha256(b"\0" + L("ledger leaf", raw(seal), *map(raw, topics))).digest()
+
+
+def leaf_of(entry):
+    return leaf_hash(H("ledger entry", entry), topics_of(entry))
+
+
+def _node(left, right):
+    return hashlib.sha256(b"\1" + left + right).digest()
+
+
+def _split(size):
+    return 1 << (size - 1).bit_length() - 1
+
+
+def root_of(leaves):
+    if len(leaves) < 2:
+        return leaves[0] if leaves else hashlib.sha256().digest()
+    left = _split(len(leaves))
+    return _node(root_of(leaves[:left]), root_of(leaves[left:]))
+
+
+def _climb(leaf, position, size, path):
+    if size == 1 or not path:
+        require(size == 1 and not path, "not_counted")
+        return leaf
+    left, sibling = _split(size), raw(path[-1])
+    if position < left:
+        return _node(_climb(leaf, position, left, path[:-1]), sibling)
+    return _node(sibling, _climb(leaf, position - left, size - left, path[:-1]))
+
+
+def check_alert(receipt):
+    plan, alert, outcome = receipt["plan"], receipt["alert"] or {}, receipt["outcome"]
+    source, reason = alert.get("source"), alert.get("reason")
+    if "signature" in alert and outcome == "held":
+        exchange = receipt["exchanges"].get("evaluator") or receipt["exchanges"]["owner"]
+        enclave = H("plan", plan), exchange["transcript"]["tls_certificate_sha256"]
+        require((alert["plan_digest"], alert["instance"]) == enclave, "wrong_instance")
+        require(reason in types.CHOSEN, "malformed")
+        key = keys_of(plan).get(source) or (plan["arbiter"] or {}).get("public_key")
+        require(key, "unknown_role")
+        require_signed(key, raw(alert["signature"]), L("alert", alert | {"signature": "00"}))
+    elif source == "tripwire":
+        ending = {"broken_budget": "_over_budget", "malformed_frame": "_failed"}.get(reason)
+        require(ending and outcome.endswith(ending), "impossible_ending")
+    else:
+        by_program = source == "evaluation_program" and reason in types.CHOSEN
+        require(by_program and outcome == "held", "impossible_ending")
+
+
+def _symbol(metric, value):
+    if metric["labels"]:
+        require(value is None or value in metric["labels"], "view_mismatch")
+        return [*metric["labels"], None].index(value)
+    low, high, step = types.bounds(metric["range"])
+    levels = int((high - low) / step) + 1
+    if value is None:
+        return levels
+    require(type(value) in (int, float), "view_mismatch")
+    place = round((value - low) / step)
+    require(0 <= place < levels and float(low + place * step) == value, "view_mismatch")
+    return place
+
+
+def view_commitment(plan, view):
+    role, release = view["recipient"], plan["release"]
+    metrics = [metric for metric in release["metrics"] if role in metric["to"]]
+    require(view["metrics"].keys() == {metric["name"] for metric in metrics}, "view_mismatch")
+    symbols = [_symbol(each, view["metrics"][each["name"]]).to_bytes(4, "big") for each in metrics]
+    cap = release["responses_bytes"] if role == "evaluator" else 0
+    lines = b"".join(jcs.dumps(each) + b"\n" for each in view.get("responses", []))
+    require(("responses" in view) == (cap > 0) and len(lines) <= cap, "view_mismatch")
+    return H("view", role, raw(view["salt"]) + b"".join(symbols) + lines.ljust(cap, b"\0"))
+
+
+def view_heading(receipt):
+    return {
+        **({"notice": NOTICE} if receipt["simulated"] else {}),
+        "format": "blindeval-view",
+        "version": 1,
+        "simulated": receipt["simulated"],
+        "plan_digest": H("plan", receipt["plan"]),
+        "outcome": receipt["outcome"],
+    }
+
+
+def check_view(receipt, view):
+    with parsing():
+        role = types.role(view["recipient"])
+        types.hex32(view["salt"])
+        types.need(isinstance(view["metrics"], dict))
+        types.list_of(types.text())(view.get("responses", []))
+    rest = view.keys() - {"recipient", "salt", "metrics", "responses"}
+    heading = jcs.dumps({name: view[name] for name in rest})
+    require(heading == jcs.dumps(view_heading(receipt)), "view_mismatch")
+    require(view_commitment(receipt["plan"], view) == receipt["views"][role], "view_mismatch")
+
+
+def count_attempts(receipt, export, now):
+    """The 27 in "attempt 8 of 27"."""
+    first, *rest = export.splitlines()
+    with parsing("not_an_export"):
+        heading = json.loads(first)
+        refuse_newer(heading)
+        types.need(heading["format"] == "blindeval-ledger-export")
+        head = types.checkpoint(heading["checkpoint"])
+    check_checkpoint(head)
+    with parsing():
+        lines = [json.loads(line) for line in rest]
+        seals = [line.get("seal") or H("ledger entry", line["entry"]) for line in lines]
+        leaves = [leaf_hash(seal, line["topics"]) for seal, line in zip(seals, lines, strict=True)]
+    require(len(leaves) >= head["size"], "ledger_shortened")
+    whole = len(leaves) == head["size"] and root_of(leaves) == raw(head["root"])
+    require(whole, "ledger_rewritten")
+    require(head["keeper"] == keys_of(receipt["plan"])["evaluator"], "wrong_ledger")
+    counted = receipt["approvals"]["evaluator"]["counted"]
+    _require_continues(head, leaves, counted)
+    require(head["clock"] <= now + 300, "export_from_future")
+    attempts, entries = {}, _about(lines, counted["attempt"]["series"])
+    for entry in (each for each in entries if each["kind"] == "attempt"):
+        found = entry["number"], entry["instance_key"]
+        due = attempts.setdefault(entry["terms"]["plan_digest"], (len(attempts) + 1, found[1]))
+        require(found == due, "ledger_miscounted")
+        require(entry["terms"]["keys"][entry["keeper"]] == head["keeper"], "ledger_miscounted")
+    ended = {each["plan_digest"] for each in entries if each["kind"] == "ended"}
+    require(ended <= attempts.keys(), "ledger_miscounted")
+    _about(lines, counted["attempt"]["scorer"])
+    return len(attempts)
+
+
+def _require_continues(head, leaves, counted):
+    earlier, leaf = counted["checkpoint"], leaf_of(counted["attempt"])
+    require(head["ledger"] == earlier["ledger"], "ledger_forked")
+    no_shorter = len(leaves) >= earlier["size"]
+    if no_shorter and root_of(leaves[: earlier["size"]]) == raw(earlier["root"]):
+        return
+    if leaf in leaves and (no_shorter or leaves.index(leaf) != counted["position"]):
+        raise Refusal("ledger_rewritten")
+    require(not no_shorter, "ledger_forked")
+    raise Refusal("export_too_old" if head["clock"] <= earlier["clock"] else "ledger_shortened")
+
+
+def _about(lines, topic):
+    found = [line for line in lines if topic in line["topics"]]
+    require(all("entry" in line for line in found), "export_incomplete")
+    require(all(topics_of(line["entry"]) == line["topics"] for line in found), "ledger_miscounted")
+    return [line["entry"] for line in found]
+
+
+def verify(envelope, *, plan=None, evaluator_key=None, image=None, views=(), allow_simulated):
+    """Returns the receipt. The anchor is `plan`, or else `evaluator_key` and `image`."""
+    for view in views:
+        refuse_newer(view)
+    receipt = open_envelope(envelope)
+    agreed, policy = receipt["plan"], receipt["plan"]["attestation"]
+    if plan:
+        require(H("plan", plan) == H("plan", agreed), "wrong_plan")
+    else:
+        require(keys_of(agreed)["evaluator"] == types.key(evaluator_key), "wrong_key")
+        require(measurement(policy) == image, "wrong_image")
+        require("evaluator" in receipt["approvals"], "not_approved")
+    for role in types.ROLES:
+        if role in receipt["exchanges"]:
+            check_exchange(receipt, role, allow_simulated)
+    if receipt["manifest"]:
+        check_manifest(receipt)
+    for role in types.ROLES:
+        if role in receipt["approvals"] or receipt["tick"] is not None:
+            check_approval(receipt, role)
+    require(policy.get("issuer") != "google-oidc" or receipt["approvals"], "unvouched_key")
+    if receipt["tick"] is None:
+        possible = receipt["outcome"] in ("timed_out", "aborted", "interrupted", "held")
+    else:
+        possible = receipt["tick"] < len(ticks(agreed))
+    require(possible, "impossible_ending")
+    if receipt["alert"] or receipt["outcome"] == "held":
+        check_alert(receipt)
+    for view in views:
+        check_view(receipt, view)
+    return receipt
