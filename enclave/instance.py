@@ -20,11 +20,11 @@ from enclave.sessions import Session, Sessions
 from enclave.uploading import Uploading
 from enclave.vault import Vault
 from enclave.visible import Visible
-from orchestrator.protocol.alerts import SignedAlert
+from orchestrator.protocol.alerts import AlertAnswer, SignedAlert
 from orchestrator.protocol.exchange import Exchange
 from orchestrator.protocol.generated import enclave_pb2 as pb
 from orchestrator.protocol.lifecycle import Phase, Step
-from orchestrator.protocol.receipt import AlertAnswer, Receipt, Teardown, sign_receipt
+from orchestrator.protocol.receipt import Receipt, Teardown, sign_receipt
 from orchestrator.protocol.roles import Outcome, Role
 from orchestrator.protocol.view import View
 

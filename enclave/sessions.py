@@ -18,9 +18,9 @@ from orchestrator.protocol.errors import Refused
 from orchestrator.protocol.exchange import Confinement, Exchange, Transcript, evidence_refusal
 from orchestrator.protocol.generated.enclave_pb2 import AttestRequest, Challenge, SignedRequest
 from orchestrator.protocol.plan import Plan, plan_digest
+from orchestrator.protocol.requests import UsedNumbers, verify_request
 from orchestrator.protocol.roles import Role, Source
 from orchestrator.protocol.sealing import RecipientKey, seal_to
-from orchestrator.protocol.signing import UsedNumbers, verify_request
 
 
 def wrong_plan() -> Refused:

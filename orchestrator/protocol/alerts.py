@@ -1,11 +1,15 @@
 """Who can stop a result, and all that is ever said about why."""
 
-from typing import TYPE_CHECKING, Literal, Self
+from collections.abc import Mapping
+from typing import Literal, Self
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 
 from orchestrator.protocol.encoding import Clock, Document, Hex, Hex32, labelled
 from orchestrator.protocol.errors import Refused
+from orchestrator.protocol.exchange import Exchange
+from orchestrator.protocol.manifest import Approval, Manifest
+from orchestrator.protocol.plan import Plan
 from orchestrator.protocol.roles import (
     CHOSEN_REASONS,
     FAILED,
@@ -16,9 +20,6 @@ from orchestrator.protocol.roles import (
     Source,
 )
 from orchestrator.protocol.signing import require_signature
-
-if TYPE_CHECKING:
-    from orchestrator.protocol.plan import Plan
 
 # A program can slow its own death, so the time is told only as the first of these that it fits.
 CONTAINMENT_MS: tuple[Literal[100, 1000], ...] = (100, 1000)
@@ -31,13 +32,13 @@ RUN_ALERTS = (
 )
 
 
-def signers(plan: "Plan") -> dict[str, Ed25519PublicKey]:
+def signers(plan: Plan) -> dict[str, Ed25519PublicKey]:
     """The keys that may raise an alert, by source."""
     keys: dict[str, Ed25519PublicKey] = {party.role: party.key for party in plan.parties}
     return keys | ({Source.ARBITER: plan.arbiter.key} if plan.arbiter else {})
 
 
-def key_of(plan: "Plan", source: str) -> Ed25519PublicKey:
+def key_of(plan: Plan, source: str) -> Ed25519PublicKey:
     if (key := signers(plan).get(source)) is None:
         raise Refused("unknown_role", "the caller is neither a party nor the plan's arbiter")
     return key
@@ -64,7 +65,7 @@ class SignedAlert(Document):
     def signed_with(self, key: Ed25519PrivateKey) -> Self:
         return self.model_copy(update={"signature": key.sign(self._signed_bytes()).hex()})
 
-    def verify(self, plan: "Plan", instance: str) -> None:
+    def verify(self, plan: Plan, instance: str) -> None:
         if (self.plan_digest, self.instance) != (plan.digest, instance):
             raise Refused("wrong_instance", "the alert is for another plan or enclave")
         if self.reason not in CHOSEN_REASONS:
@@ -77,3 +78,11 @@ class SignedAlert(Document):
 
     def _signed_bytes(self) -> bytes:
         return labelled("alert", self.model_copy(update={"signature": "00"}).encode())
+
+
+class AlertAnswer(Document):
+    """The reply to an alert: what shows the raiser which enclave took it, and about what."""
+
+    manifest: Manifest | None
+    exchanges: Mapping[Role, Exchange]
+    approvals: Mapping[Role, Approval]

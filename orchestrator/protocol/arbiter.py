@@ -5,13 +5,18 @@ from typing import Annotated, Self
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import Field, model_validator
 
 from orchestrator.protocol import limits
 from orchestrator.protocol.encoding import Document, Hex, labelled
 from orchestrator.protocol.errors import Refused
 from orchestrator.protocol.sealing import RecipientKey, seal_to
-from orchestrator.protocol.signing import parse_public_key, public_key_text, require_signature
+from orchestrator.protocol.signing import (
+    PublicKeyText,
+    parse_public_key,
+    public_key_text,
+    require_signature,
+)
 
 # An ML-KEM-768 seed and an X25519 key.
 _SEAL_SECRET_BYTES = 64 + 32
@@ -33,7 +38,7 @@ class Arbiter(Document):
     """The signature stops a party from putting a key of its own under the arbiter's name."""
 
     name: str = Field(min_length=1, max_length=100)
-    public_key: Annotated[str, AfterValidator(lambda text: public_key_text(parse_public_key(text)))]
+    public_key: PublicKeyText
     seal_key: Hex
     seal_key_signature: Hex
 

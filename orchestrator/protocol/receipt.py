@@ -55,14 +55,6 @@ class Receipt(Document):
         return approval.counted if approval else None
 
 
-class AlertAnswer(Document):
-    """The reply to an alert: what shows the raiser which enclave took it, and about what."""
-
-    manifest: Manifest | None
-    exchanges: Mapping[Role, Exchange]
-    approvals: Mapping[Role, Approval]
-
-
 class Subject(Document):
     name: str
     digest: dict[str, Hex32]

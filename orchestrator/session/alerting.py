@@ -7,11 +7,10 @@ from typing import cast
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from orchestrator.protocol.alerts import SignedAlert, signers
+from orchestrator.protocol.alerts import AlertAnswer, SignedAlert, signers
 from orchestrator.protocol.errors import BadInput, Refused
 from orchestrator.protocol.generated import enclave_pb2 as pb
 from orchestrator.protocol.plan import Plan
-from orchestrator.protocol.receipt import AlertAnswer
 from orchestrator.protocol.roles import Reason, Role, Source
 from orchestrator.session.connection import Connection, fetch_certificate, retrying
 

@@ -18,8 +18,8 @@ from google.protobuf.message import Message
 from orchestrator.protocol import limits, rpc
 from orchestrator.protocol.errors import BadInput, Refused
 from orchestrator.protocol.generated import enclave_pb2 as pb
+from orchestrator.protocol.requests import sign_request
 from orchestrator.protocol.roles import Role
-from orchestrator.protocol.signing import sign_request
 from orchestrator.session.segments import Segment
 
 _CONNECT_SECONDS = 15
