@@ -13,6 +13,7 @@ from pathlib import Path
 
 from orchestrator.keys import read_public_key
 from tests.formats.kept import PASSPHRASE, PLACEHOLDER
+from tests.formats.plan_facts import plan_facts
 from tests.orchestrator.cloud.conftest import Cloud
 from tests.support import ROOT, cli
 
@@ -99,8 +100,7 @@ def _plan(name, options, *changes):
     for old, new in changes:
         assert old in plan.read_text("utf-8")
         plan.write_text(plan.read_text("utf-8").replace(old, new), "utf-8")
-    shown = run(f"blindeval plan show {plan}")
-    Path(name, "plan-as-shown.json").write_text(json.dumps(shown, indent=2) + "\n")
+    Path(name, "plan-facts.json").write_text(json.dumps(plan_facts(plan), indent=2) + "\n")
 
 
 def _party(name, role, verb, code=0):

@@ -9,6 +9,7 @@ import sys
 import tomllib
 from pathlib import Path
 
+from orchestrator.planfile import read_plan
 from orchestrator.protocol.stock import PACKAGES
 from tests.formats.kept import FOLDER
 from tests.support import ROOT, cli
@@ -48,10 +49,10 @@ def test_a_later_release_can_add_a_field_to_every_document(kept, tmp_path, run):
     ):
         assert later(line)["verified"]
     plan = Path("completed/plan.toml")
-    digest = run(f"blindeval plan show {plan}")["digest"]
+    digest = read_plan(plan).digest
     plan.write_text(re.sub(r"(?m)^version = \d+$", "version = 2\nlater = 5", plan.read_text()))
     shown = later(f"plan show {plan}")
-    assert shown["plan"]["later"] == 5 and shown["digest"] != digest
+    assert shown["plan"]["later"] == 5 and digest not in shown.values()
     assert run(f"blindeval plan show {plan}", code=2)["error"]["reason"] == "newer_format"
 
 

@@ -43,6 +43,7 @@ from orchestrator.session.workspace import (
 )
 from tests.formats import second_types
 from tests.formats.kept import PASSPHRASE, read_json
+from tests.formats.plan_facts import plan_facts
 from tests.orchestrator.cloud.conftest import Cloud
 from tests.support import refusal
 
@@ -67,11 +68,8 @@ def decades_later(kept, monkeypatch):
 
 
 @pytest.mark.parametrize("name", ["completed", "held", "sealed"])
-def test_plan(name, run):
-    then = read_json(Path(name, "plan-as-shown.json"))
-    now = run(f"blindeval plan show {name}/plan.toml")
-    for fact in ("plan", "digest", "measurement", "ticks", "capacity_bits"):
-        assert now[fact] == then[fact]
+def test_plan(name):
+    assert plan_facts(f"{name}/plan.toml") == read_json(Path(name, "plan-facts.json"))
 
 
 @pytest.mark.parametrize("who", ["owner", "evaluator", "arbiter", "locked"])
