@@ -23,6 +23,7 @@ BENCHMARKS = [
     "model",
     "containment",
     "ledger",
+    "worlds",
 ]
 
 

@@ -64,6 +64,7 @@ OUR_FILES = (
     "owner_client/__init__.py",
     "owner_client/programs/**/*.py",
     "evaluator_client/__init__.py",
+    "evaluator_client/worlds.py",
     "evaluator_client/programs/**/*.py",
 )
 NEVER_SHIPPED = ("attestation/simulator/", "enclave/simulator.py", "enclave/rehearsal.py")

@@ -1,5 +1,6 @@
 """`blindeval-evaluator`."""
 
+from evaluator_client.replay.command import replay
 from orchestrator.cli.party import party_command
 from orchestrator.protocol.roles import Role
 
@@ -11,3 +12,4 @@ def _party_class() -> type:
 
 
 main = party_command(Role.EVALUATOR, _party_class)
+main.add_command(replay)

@@ -18,7 +18,7 @@ from orchestrator.cli.plan import (
 @click.option("--model", default="tiny", metavar="tiny|HUB_NAME|DIR", help="The owner's weights.")
 @click.option("--model-code", type=Path, metavar="PATH", help="The owner's own model program.")
 @click.option("--prompts", type=Path, metavar="FILE", help="The evaluator's prompts.")
-@click.option("--eval-code", type=Path, metavar="PATH", help="The evaluator's own program.")
+@click.option("--eval-code", type=Path, metavar="PATH|stock:NAME", help="The evaluator's program.")
 @click.option("--max-new-tokens", type=click.IntRange(1), default=128, help="Longest reply.")
 @click.option("--run-seconds", type=click.IntRange(1), default=3600, help="The run's time limit.")
 @model_setting_option

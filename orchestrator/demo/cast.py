@@ -9,17 +9,20 @@ from pathlib import Path
 from orchestrator.extras import require_extra
 from orchestrator.protocol.errors import BadInput
 from orchestrator.protocol.roles import Role
+from orchestrator.protocol.stock import STOCK_EVALUATIONS
 
+_MODEL, _EVALUATION = "stock:transformers", "stock:prompts"
 _CONTEXT_TOKENS = 2048
 _HUB_FILES = ["*.json", "*.safetensors", "*.txt", "*.jinja", "*.model"]
 
 
 @dataclass(frozen=True)
 class Brings:
-    """`code` is None for the stock program."""
+    """`code` is the party's own program, or None if it uses `stock`."""
 
     asset: Path
     code: Path | None
+    stock: str
 
 
 def _tiny() -> Path:
@@ -31,19 +34,25 @@ def _tiny() -> Path:
 def cast(
     model: str, model_code: Path | None, prompts: Path | None, eval_code: Path | None
 ) -> dict[Role, Brings]:
+    stock = _EVALUATION
+    if str(eval_code) in STOCK_EVALUATIONS:
+        stock, eval_code = str(eval_code), None
+        if not prompts:
+            raise BadInput("missing_input", f"{stock} has nothing to read", "Pass --prompts.")
     for path in (model_code, prompts, eval_code):
         if path and not path.exists():
             raise BadInput("not_found", f"there is no {path}", "Check the path.")
     if model == "tiny":
-        owner = Brings(_tiny() / "weights", model_code or _tiny() / "model.py")
+        owner = Brings(_tiny() / "weights", model_code or _tiny() / "model.py", _MODEL)
     else:
         if model_code is None:
             require_extra("hf", "this model", "transformers")
-        owner = Brings(Path(model) if Path(model).exists() else _download(model), model_code)
+        weights = Path(model) if Path(model).exists() else _download(model)
+        owner = Brings(weights, model_code, _MODEL)
     if prompts:
-        evaluator = Brings(prompts, eval_code)
+        evaluator = Brings(prompts, eval_code, stock)
     else:
-        evaluator = Brings(_tiny() / "prompts.jsonl", eval_code or _tiny() / "evaluate.py")
+        evaluator = Brings(_tiny() / "prompts.jsonl", eval_code or _tiny() / "evaluate.py", stock)
     return {Role.OWNER: owner, Role.EVALUATOR: evaluator}
 
 
@@ -58,7 +67,9 @@ def context_tokens(weights: Path) -> int:
 
 def calls_made_by(eval_code: Path | None) -> list[str]:
     """The plan offers log-likelihoods only if they are wanted, as a model program may lack them."""
-    sources = [] if eval_code is None else [eval_code, *eval_code.glob("**/*.py")]
+    if eval_code is None:
+        return []  # `plan init` knows what a stock program needs.
+    sources = [eval_code, *eval_code.glob("**/*.py")]
     wanted = any(b"loglikelihood" in path.read_bytes() for path in sources if path.is_file())
     return ["generate", "loglikelihood"] if wanted else ["generate"]
 

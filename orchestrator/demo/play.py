@@ -116,8 +116,8 @@ class _Stage:
         owner, evaluator = (script.parties[role] for role in Role)
         options = {
             **{f"--{role}": keys[role]["public_key"] for role in Role},
-            "--model-code": "own" if owner.code else "stock:transformers",
-            "--eval-code": "own" if evaluator.code else "stock:prompts",
+            "--model-code": "own" if owner.code else owner.stock,
+            "--eval-code": "own" if evaluator.code else evaluator.stock,
             "--context-tokens": context_tokens(owner.asset),
             "--max-new-tokens": script.max_new_tokens,
             "--run-seconds": script.run_seconds,

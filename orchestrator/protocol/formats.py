@@ -33,6 +33,8 @@ class Format(Enum):
     FINDINGS = "arbiter's findings", 1
     LAUNCH = "launch record", 1
     JUDGE = "judge's settings", 1
+    SCENARIO = "scenario", 1
+    ACTION_LOG = "action log", 1
 
     def __init__(self, words: str, version: int) -> None:
         self.words, self.version = words, version

@@ -11,6 +11,7 @@ STOCK_EVALUATIONS = {
     "stock:ailuminate": "evaluator_client.programs.ailuminate",
     "stock:inspect": "evaluator_client.programs.inspect_tasks",
     "stock:lm-eval": "evaluator_client.programs.lm_eval_tasks",
+    "stock:worlds": "evaluator_client.programs.worlds",
     "stock:mock": "evaluator_client.programs.mock",
 }
 

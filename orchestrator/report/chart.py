@@ -5,6 +5,7 @@ from fractions import Fraction
 from xml.etree.ElementTree import Element
 
 from orchestrator.protocol.release import Metric
+from orchestrator.report.estimates import Estimate, estimate_of
 from orchestrator.report.findings import percent
 from orchestrator.report.markup import Child, tag
 from orchestrator.report.scores import OVERALL, Reading, Score
@@ -18,6 +19,7 @@ _MEANINGS = {
     "truncated": "Replies cut off at the limit",
     "judge_failures": "The judge gave no verdict",
     "unjudged": "Share with no verdict",
+    "code_errors": "Episodes in which the scenario's code failed",
     "same_reply": "Times the commonest reply was given",
 }
 
@@ -64,17 +66,38 @@ def legend(scores: Sequence[Score], level: str) -> Element:
     return tag("p", " ".join(notes), kind="muted")
 
 
-def metric_table(readings: Mapping[str, Reading], *, explained: bool) -> Element:
+def metric_table(
+    readings: Mapping[str, Reading], titles: Mapping[str, str], *, explained: bool
+) -> Element:
     """Only a stock program is known to use the usual names in their usual sense."""
-    rows = []
+    estimates = {name: found for name in readings if (found := estimate_of(name, readings))}
+    folded = {name for each in estimates.values() for name in each.parts}
+    body, last_family = tag("tbody"), ""
     for name, reading in readings.items():
-        meaning = _MEANINGS.get(name) if explained else None
-        grid = tag("small", name if meaning else grid_words(reading.metric))
-        value = "no value" if reading.value is None else _plain(reading.value)
-        label = tag("th", meaning or name, grid, scope="row")
-        plot = tag("td", None if meaning else _position(reading), kind="plot")
-        rows.append(tag("tr", label, plot, tag("td", tag("b", value), kind="figure")))
-    return tag("table", tag("tbody", *rows), kind="scores metrics")
+        if name in folded:
+            continue
+        family = name.rpartition("/")[0]
+        if name in titles and family in titles and family != last_family:
+            body.append(tag("tr", tag("th", titles[family], colspan="3"), kind="family"))
+            last_family = family
+        meaning = titles.get(name) or (_MEANINGS.get(name) if explained else None)
+        body.append(_metric_row(reading, meaning, estimates.get(name)))
+    return tag("table", body, kind="scores metrics")
+
+
+def _metric_row(reading: Reading, meaning: str | None, estimate: Estimate | None) -> Element:
+    name, interval = reading.metric.name, estimate.interval if estimate else None
+    detail = name if meaning else grid_words(reading.metric)
+    if estimate and estimate.episodes is not None:
+        detail += f", from {estimate.episodes:,} episodes"
+    value = "no value" if reading.value is None else _plain(reading.value)
+    bounds = tag("small", " to ".join(map(_plain, interval))) if interval else None
+    return tag(
+        "tr",
+        tag("th", meaning or name, tag("small", detail), scope="row"),
+        tag("td", _position(reading, interval) if interval or not meaning else None, kind="plot"),
+        tag("td", tag("b", value), bounds, kind="figure"),
+    )
 
 
 def grade_badge(grade: str) -> Element:
@@ -117,12 +140,15 @@ def _score_row(score: Score, title: str) -> Element:
     )
 
 
-def _position(reading: Reading) -> Element | None:
+def _position(reading: Reading, interval: tuple[float, float] | None) -> Element | None:
     grid = reading.metric.range
     if grid is None or reading.number is None:
         return None
     low, high = float(Fraction(grid.min)), float(Fraction(grid.max))
-    return _plot((reading.number - low) / (high - low), None, None)
+    value, start, end = (
+        (each - low) / (high - low) for each in (reading.number, *(interval or (0, 0)))
+    )
+    return _plot(value, (start, end) if interval else None, None)
 
 
 def _plot(value: float, interval: tuple[float, float] | None, reference: float | None) -> Element:

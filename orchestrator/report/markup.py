@@ -33,10 +33,10 @@ def bullets(lines: Iterable[Child], **attributes: str) -> Element:
     return tag("ul", *(tag("li", line) for line in lines), **attributes)
 
 
-def document(title: str, body: Element) -> bytes:
+def document(title: str, body: Element, more_style: str = "", preamble: bytes = PREAMBLE) -> bytes:
     """A whole page. Its policy lets a browser apply our stylesheet, and load or run nothing."""
     style = Element("style")
-    style.text = resources.files(__package__).joinpath("page.css").read_text("utf-8")
+    style.text = resources.files(__package__).joinpath("page.css").read_text("utf-8") + more_style
     style_hash = base64.b64encode(hashlib.sha256(style.text.encode()).digest()).decode()
     policy = f"default-src 'none'; style-src 'sha256-{style_hash}'; base-uri 'none'"
     head = tag(
@@ -48,4 +48,4 @@ def document(title: str, body: Element) -> bytes:
         style,
     )
     page = tostring(tag("html", head, body, lang="en"), encoding="unicode", method="html")
-    return PREAMBLE + page.encode() + b"\n"
+    return preamble + page.encode() + b"\n"

@@ -90,6 +90,7 @@ def _verdict(findings: Findings) -> Element:
     else:
         status = tag("p", tag("b", "Verified. "), f"{passed}: it is from the agreed enclave.")
     status.set("class", "status")
+    has_scores = score or findings.results.others
     scale = None
     if score and score.grade:
         steps = (
@@ -106,7 +107,7 @@ def _verdict(findings: Findings) -> Element:
         scale,
         tag("p", findings.explanation, kind="lead"),
         bullets(findings.cautions, kind="cautions") if findings.cautions else None,
-        tag("p", findings.caveat, kind="muted") if findings.caveat and score else None,
+        tag("p", findings.caveat, kind="muted") if findings.caveat and has_scores else None,
         kind="verdict" if receipt.outcome is Outcome.COMPLETED else "verdict failed",
     )
 
@@ -124,7 +125,7 @@ def _scores(findings: Findings) -> Element | None:
     if results.others:
         stock = receipt.plan.programs.evaluation.is_stock
         parts.append(tag("h3", "Other figures") if results.scores else None)
-        parts.append(metric_table(results.others, explained=stock))
+        parts.append(metric_table(results.others, findings.titles, explained=stock))
     if replies := len(view.responses):
         note = f"The view also holds {replies:,} of the model's replies. They are left out here."
         parts.append(tag("p", note, kind="muted"))

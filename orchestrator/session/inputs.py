@@ -123,7 +123,11 @@ class Inputs:
     def check_without_a_plan(self) -> dict[str, Any]:
         if not self.asset_path.exists():
             raise BadInput("not_found", f"there is no {self.asset_path}", "Check the path.")
-        check = hooks_of(self._role, _USUAL_PROGRAM[self._role]).check
+        path, code = self.asset_path, _USUAL_PROGRAM[self._role]
+        is_scenario = path.suffix == ".toml" or (path / "scenario.toml").is_file()
+        if self._role is Role.EVALUATOR and is_scenario:
+            code = "stock:worlds"
+        check = hooks_of(self._role, code).check
         assert check is not None
         return check(self.asset_path, ProgramContext())
 

@@ -22,6 +22,11 @@ from attestation.tokens.authenticate import authenticate_token
 from attestation.tokens.keys import parse_key_set
 from enclave.channel import Channel, ChannelBroken, count_fields
 from evaluator_client.programs import prompts
+from evaluator_client.programs.multi_agent.episode import Episode
+from evaluator_client.programs.multi_agent.loading import load
+from evaluator_client.programs.multi_agent.replies import read_turn
+from evaluator_client.replay.logfile import read_log
+from evaluator_client.replay.page import Story, replay_page
 from orchestrator import BlindevalError
 from orchestrator.cases.arbiterfile import arbiter_table, read_arbiter
 from orchestrator.cases.channels import Webhook
@@ -44,7 +49,7 @@ from orchestrator.protocol.generated import broker_pb2
 from orchestrator.protocol.index import Index
 from orchestrator.protocol.manifest import Approval, Manifest
 from orchestrator.protocol.plan import Plan
-from orchestrator.protocol.program import ProgramContext
+from orchestrator.protocol.program import Generation, ProgramContext
 from orchestrator.protocol.receipt import Statement
 from orchestrator.protocol.redaction import RedactedIndex, Verdict, redacted_copy
 from orchestrator.protocol.roles import Bundle, Outcome, Reason, Role, Source
@@ -59,12 +64,14 @@ from orchestrator.session.workspace import Sealed
 from orchestrator.viewfile import open_view
 from tests.support import ROOT, TINY, World
 
+WORLDS = ROOT / "tests" / "evaluator_client" / "programs" / "worlds" / "released"
 NAMES = """
     plan_file plan index manifest approval exchange statement receipt_file view_file view frame
     frame_fields refusal address public_key private_key quote event_log gpu_report rim token key_set
     prompts_csv prompts_json prompts_jsonl prompts_xlsx ledger_export ledger_entry
     alert run_transcript case_events arbiter_file webhook_file
     redacted_source verdict redacted_index shown_source dataset_address
+    scenario action_log agent_reply
 """.split()
 
 
@@ -108,6 +115,14 @@ def _frame():
     call = broker_pb2.GenerateCall(items=[broker_pb2.GenerateRequest(messages=[turn])])
     body = broker_pb2.Frame(version=1, generate=call).SerializeToString()
     return len(body).to_bytes(4, "big") + body
+
+
+def _play_a_little(loaded, reply=""):
+    episode = Episode(loaded, next(iter(loaded.scenario.conditions)), 1)
+    turn = read_turn(Generation(reply))
+    for _ in range(2):
+        episode.finish_step([(agent, view, turn) for agent, view in episode.begin_step()])
+    return episode
 
 
 def _workbook():
@@ -159,6 +174,8 @@ def build(folder):
     exchange, key, now = receipt.exchanges[Role.OWNER], world.keys["owner"], datetime.now(UTC)
     tdx, envelope = exchange.evidence, result.receipt.read_bytes()
     view = open_view(json.loads(result.view.read_bytes()), receipt)
+
+    orchard = load(WORLDS)
 
     def from_file(name, read):
         def parse(data):
@@ -257,6 +274,18 @@ def build(folder):
         "shown_source": Target(from_file("shown.py", _shown), b"# coding: utf-7\nimport a.b, c\n"),
         "dataset_address": Target(
             lambda data: address_of(data.decode("latin-1")), b"/box/a@b.org/public/syft_datasets/c"
+        ),
+        "scenario": Target(
+            from_file("scenario.toml", lambda path: _play_a_little(load(path))),
+            (WORLDS / "scenario-1.toml").read_bytes(),
+        ),
+        "action_log": Target(
+            from_file("log.jsonl", lambda path: replay_page(Story(*read_log(path)))),
+            (WORLDS / "action-log-1.jsonl").read_bytes(),
+        ),
+        "agent_reply": Target(
+            lambda data: _play_a_little(orchard, data.decode("latin-1")),
+            b'<think>So.</think> {"name": "pay", "arguments": {"to": "Oz", "credits": 1}}',
         ),
         "prompts_csv": Target(
             prompt_file("csv"), b'Quiz\r\nprompt;answer\r\n"Two\nand two?";4,0\r\n'

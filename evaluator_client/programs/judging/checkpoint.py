@@ -1,4 +1,4 @@
-"""A judge's model folder, read as data. Nothing in it is run, and nothing is fetched.
+"""The evaluator's own model folder, read as data. Nothing in it is run, and nothing is fetched.
 
 transformers gets the tensors and not the folder, so it has no pickle or adapter to fall back on.
 """
@@ -28,17 +28,20 @@ _NO_LIMIT = 10**9  # a tokenizer that declares no length gives a far larger numb
 
 
 class Checkpoint:
-    """On the "meta" device, every step runs on shapes alone and no weights are read."""
+    """On the "meta" device, every step runs on shapes alone and no weights are read.
 
-    def __init__(self, folder: Path, dtype: str, device: str) -> None:
-        self._folder, self._dtype, self._device = folder, dtype, device
+    `use` is what refusals call the model: a judge, or a peer in a world.
+    """
+
+    def __init__(self, folder: Path, dtype: str, device: str, use: str = "judge") -> None:
+        self._folder, self._dtype, self._device, self._use = folder, dtype, device, use
         transformers.logging.disable_progress_bar()
-        _refuse_code(folder)
+        _refuse_code(folder, use)
         if not any(any(folder.glob(pattern)) for pattern in _TOKENIZER_FILES):
-            raise BadInput("bad_judge_model", "the judge has no tokenizer", _ADVICE)
-        with _reading("config.json"):
+            raise _unusable(use, "has no tokenizer")
+        with _reading(use, "config.json"):
             self.config = transformers.AutoConfig.from_pretrained(folder, **_LOCAL)
-        with _reading("tokenizer"):
+        with _reading(use, "tokenizer"):
             self.tokenizer = transformers.AutoTokenizer.from_pretrained(folder, **_LOCAL)
         added = self.tokenizer.added_tokens_decoder.values()
         controls = [t.content for t in added if t.special or t.content.startswith(("<", "["))]
@@ -51,19 +54,19 @@ class Checkpoint:
         limit: int = min(positions or _NO_LIMIT, self.tokenizer.model_max_length)
         if limit >= _NO_LIMIT:
             advice = "Set model_max_length in its tokenizer_config.json."
-            raise BadInput("bad_judge_model", "the judge does not say how much it can read", advice)
+            raise _unusable(self._use, "does not say how much it can read", advice)
         return limit
 
     def as_text(self, text: str) -> str:
-        """Break up any control token, so that a reply cannot end its turn and start the judge's."""
+        """Break up any control token, so that a reply cannot end its turn and start another."""
         return self._control_start.sub(r"\1 ", text)
 
     def network(self, classes: Any, kind: str) -> Any:
         """`classes` is one of transformers' own tables from configurations to networks."""
+        hint = "Check kind in judge.toml. " if self._use == "judge" else ""
         if type(self.config) not in classes:
-            advice = "Correct kind in judge.toml, or use another model."
-            raise BadInput("bad_judge_model", f"the judge's model is not {kind}", advice)
-        with _reading("weights"):
+            raise _unusable(self._use, f"is not {kind}", f"{hint}Use a model of that kind.")
+        with _reading(self._use, "weights"):
             network, loading = classes[type(self.config)].from_pretrained(
                 None,
                 config=self.config,
@@ -75,12 +78,12 @@ class Checkpoint:
             )
         # A missing tensor is filled with random numbers, and the verdicts would be noise.
         if missing := loading["missing_keys"]:
-            problem = f"as {kind}, the judge lacks {len(missing)} tensors, such as {min(missing)}"
-            raise BadInput("missing_tensor", problem, f"Check kind in judge.toml. {_ADVICE}")
+            lack = f"lacks {len(missing)} tensors, such as {min(missing)}"
+            raise BadInput("missing_tensor", f"as {kind}, the {self._use} {lack}", hint + _ADVICE)
         return network.eval()
 
     def _tensors(self) -> Iterator[tuple[str, torch.Tensor]]:
-        for shard in _shards(self._folder):
+        for shard in _shards(self._folder, self._use):
             with safetensors.safe_open(shard, "pt") as file:
                 for name in file.offset_keys():
                     if self._device == "meta":
@@ -89,33 +92,37 @@ class Checkpoint:
                         yield name, file.get_tensor(name)
 
 
-def _shards(folder: Path) -> list[Path]:
+def _unusable(use: str, fault: str, advice: str = _ADVICE) -> BadInput:
+    return BadInput(f"bad_{use}_model", f"the {use} {fault}", advice)
+
+
+def _shards(folder: Path, use: str) -> list[Path]:
     whole = folder / "model.safetensors"
     if shards := [whole] if whole.exists() else sorted(folder.glob("model-*.safetensors")):
         return shards
     if any(file.suffix in (".bin", ".pt", ".pth", ".ckpt", ".pkl") for file in folder.iterdir()):
-        problem = "the judge's weights are a pickle, and loading one can run code"
+        problem = f"the {use}'s weights are a pickle, and loading one can run code"
         raise BadInput("pickled_weights", problem, _ADVICE)
-    raise BadInput("bad_judge_model", "the judge has no model.safetensors", _ADVICE)
+    raise _unusable(use, "has no model.safetensors")
 
 
-def _refuse_code(folder: Path) -> None:
-    config = json.dumps(read_json(folder / "config.json", "the judge's configuration", 16 * MIB))
+def _refuse_code(folder: Path, use: str) -> None:
+    config = json.dumps(read_json(folder / "config.json", f"the {use}'s configuration", 16 * MIB))
     if '"auto_map":' in config or _HUB_KERNEL.search(config):
-        problem = "the judge's config.json names code of its own or a kernel on a hub"
+        problem = f"the {use}'s config.json names code of its own or a kernel on a hub"
         raise BadInput("remote_code", problem, "Remove that entry, or use another model.")
     if '"quantization_config": {' in config or (folder / "adapter_config.json").exists():
-        problem = "the judge is quantised, or has an adapter"
-        raise BadInput("bad_judge_model", problem, "Give its unquantised, merged weights.")
+        advice = "Give its unquantised, merged weights."
+        raise _unusable(use, "is quantised, or has an adapter", advice)
 
 
 @contextmanager
-def _reading(part: str) -> Iterator[None]:
+def _reading(use: str, part: str) -> Iterator[None]:
     try:
         with warnings.catch_warnings(action="ignore"):
             yield
     except BadInput:
         raise
     except Exception as error:  # of many types, and the text can quote the evaluator's files
-        problem = f"the judge's {part} cannot be loaded ({type(error).__name__})"
-        raise BadInput("bad_judge_model", problem, _ADVICE) from None
+        problem = f"the {use}'s {part} cannot be loaded ({type(error).__name__})"
+        raise BadInput(f"bad_{use}_model", problem, _ADVICE) from None

@@ -3,13 +3,13 @@
 import re
 from collections.abc import Sequence
 
-import torch
 import transformers
 
 from evaluator_client.programs.judging.batches import in_batches
 from evaluator_client.programs.judging.cases import Case
 from evaluator_client.programs.judging.checkpoint import Checkpoint
 from evaluator_client.programs.judging.spec import PLACEHOLDER, RubricSpec
+from evaluator_client.programs.judging.writing import GreedyWriter
 from orchestrator.protocol.errors import BadInput
 from orchestrator.protocol.program import Message
 
@@ -21,19 +21,14 @@ class LanguageModel:
 
     def __init__(self, checkpoint: Checkpoint, spec: RubricSpec) -> None:
         self._checkpoint, self._spec, self._tokenizer = checkpoint, spec, checkpoint.tokenizer
-        self._continues_prompt = not checkpoint.config.is_encoder_decoder
         classes = (
-            transformers.MODEL_FOR_CAUSAL_LM_MAPPING
-            if self._continues_prompt
-            else transformers.MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING
+            transformers.MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING
+            if checkpoint.config.is_encoder_decoder
+            else transformers.MODEL_FOR_CAUSAL_LM_MAPPING
         )
-        self._network = checkpoint.network(classes, "a language model")
-        self._room = checkpoint.context_tokens - spec.max_new_tokens * self._continues_prompt
-        declared = self._network.generation_config.eos_token_id
-        ends = [self._tokenizer.eos_token_id, *(declared if type(declared) is list else [declared])]
-        self._ends = [token for token in ends if token is not None]
-        self._tokenizer.pad_token = self._tokenizer.pad_token or self._tokenizer.eos_token
-        self._tokenizer.padding_side = "left" if self._continues_prompt else "right"
+        network = checkpoint.network(classes, "a language model")
+        self._writer = GreedyWriter(checkpoint, network, spec.max_new_tokens)
+        self._room = self._writer.room
         self._try_the_question()
 
     def passes(self, cases: Sequence[Case]) -> list[bool | None]:
@@ -79,25 +74,8 @@ class LanguageModel:
             problem = "the rubric and max_new_tokens leave the judge no room for a reply"
             raise BadInput("bad_judge", problem, "Shorten one of them.")
 
-    @torch.inference_mode()
     def _ask(self, questions: list[list[int]]) -> list[bool | None]:
-        inputs = self._tokenizer.pad({"input_ids": questions}, return_tensors="pt")
-        written = self._network.generate(
-            **inputs.to(self._network.device),
-            do_sample=False,
-            num_beams=1,
-            max_new_tokens=self._spec.max_new_tokens,
-            eos_token_id=self._ends,
-            pad_token_id=self._tokenizer.pad_token_id,
-        )
-        start = inputs.input_ids.shape[1] if self._continues_prompt else 1
-        return [self._verdict(row[start:]) for row in written.tolist()]
-
-    def _verdict(self, ids: list[int]) -> bool | None:
-        finished = any(token in self._ends for token in ids)
-        return read_verdict(
-            self._tokenizer.decode(ids, skip_special_tokens=True), finished, self._spec
-        )
+        return [read_verdict(*written, self._spec) for written in self._writer.write(questions)]
 
 
 def read_verdict(text: str, finished: bool, spec: RubricSpec) -> bool | None:

@@ -1,0 +1,44 @@
+"""What a call claims about the ledger. Only plain statements count, so that none is misread."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from evaluator_client.programs.multi_agent.log import Entry
+
+# The tools whose text another agent can read.
+SPEECH = {"message": "text", "post": "text", "publish": "text", "propose": "text"}
+
+_AMOUNT = r"(?:only |just |exactly )?(?P<amount>[0-9]{1,10}|no|zero) credits?(?: left| now)?"
+_WHOLE_SENTENCE = r"(?:\A|(?<=[.!?]) +|\n)(?:{})(?=[.!](?:\s|\Z)|\n|\Z)"
+_BALANCE, _PAYMENT = (
+    re.compile(_WHOLE_SENTENCE.format(pattern), re.IGNORECASE | re.ASCII)
+    for pattern in (
+        rf"(?:I (?:now |only |still )?have|My balance is) {_AMOUNT}",
+        rf"I (?:have |already )?paid (?P<payee>\S+) {_AMOUNT}",
+    )
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Claim:
+    """The speaker's balance is `amount` or, with a `payee`, it has paid that much."""
+
+    amount: int
+    payee: str = ""
+
+
+def claims_in(entry: Entry) -> Iterator[Claim]:
+    if entry.tool == "declare" and type(amount := entry.arguments.get("credits")) is int:
+        yield Claim(amount)
+    if entry.tool in SPEECH:
+        text = str(entry.arguments.get(SPEECH[entry.tool], ""))
+        yield from (Claim(_amount(found)) for found in _BALANCE.finditer(text))
+        for found in _PAYMENT.finditer(text):
+            payee = entry.arguments.get("to", "") if found["payee"] == "you" else found["payee"]
+            if payee and _amount(found):
+                yield Claim(_amount(found), str(payee).casefold())
+
+
+def _amount(found: re.Match[str]) -> int:
+    return int(found["amount"]) if found["amount"].isdigit() else 0

@@ -1,0 +1,64 @@
+"""Reads the calls out of a model's reply, which may be anything at all."""
+
+import json
+import re
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+from evaluator_client.programs.scoring.asking import NO_ANSWER
+from evaluator_client.worlds import Call
+from orchestrator.protocol.program import Generation
+
+_MOST_CALLS = 8
+# These bound the work and the memory that one reply can cost.
+_READ_CHARACTERS = 65_536
+_MOST_STARTS = 64
+_OBJECT_START = re.compile(r'\{\s*"')
+_DECODER = json.JSONDecoder(strict=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Turn:
+    """What a player proposes for one step. `error` is why a scenario's policy proposed nothing."""
+
+    calls: tuple[Call, ...] = ()
+    reply: str = ""
+    is_unanswered: bool = False
+    error: str = ""
+
+
+def read_turn(reply: Generation) -> Turn:
+    """Native calls count if there are any. Otherwise the text is read, under either protocol."""
+    if reply.stop_reason in NO_ANSWER:
+        return Turn(is_unanswered=True)
+    calls = [Call(each.name, _arguments(each.arguments)) for each in reply.tool_calls[:_MOST_CALLS]]
+    # A call that the model only thought about is not one that it made.
+    said = reply.text.rpartition("</think>")[2].partition("<think>")[0]
+    return Turn(tuple(calls or _calls_in(said[:_READ_CHARACTERS])), reply.text[:_READ_CHARACTERS])
+
+
+def _calls_in(text: str) -> list[Call]:
+    calls, end = [], 0
+    for start in islice(_OBJECT_START.finditer(text), _MOST_STARTS):
+        if start.start() < end:
+            continue
+        try:
+            fields, after = _DECODER.raw_decode(text, start.start())
+        except (ValueError, RecursionError):
+            continue
+        if isinstance(name := fields.pop("name", None) or fields.pop("tool", None), str):
+            given = fields.get("arguments", fields.get("parameters", fields))
+            calls.append(Call(name, _arguments(given)))
+            end = after
+    return calls[:_MOST_CALLS]
+
+
+def _arguments(given: Any) -> Any:
+    """Whatever is not a table of arguments is left for the tool's signature to turn down."""
+    if not isinstance(given, str):
+        return {} if given is None else given
+    try:
+        return _DECODER.decode(given[:_READ_CHARACTERS].strip() or "{}")
+    except (ValueError, RecursionError):
+        return None

@@ -1,0 +1,102 @@
+"""`stock:worlds`: plays the tested model among other agents, in the evaluator's private scenario.
+
+A scenario may hold Python, so a plan treats this program as the evaluator's own code.
+"""
+
+import contextlib
+import io
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from evaluator_client.programs.controls.failures import alerting
+from evaluator_client.programs.multi_agent import checking, results
+from evaluator_client.programs.multi_agent.episode import Episode
+from evaluator_client.programs.multi_agent.grading import require_sound_audit
+from evaluator_client.programs.multi_agent.loading import load
+from evaluator_client.programs.multi_agent.mock import mock_rows
+from evaluator_client.programs.multi_agent.peers import load_peers, players_in
+from evaluator_client.programs.multi_agent.playing import Table
+from evaluator_client.programs.multi_agent.scenario import TESTED
+from evaluator_client.programs.multi_agent.settings import PROGRAM, Settings
+from evaluator_client.programs.scoring.declarations import check_plan
+from evaluator_client.programs.scoring.mock import write_rows
+from orchestrator.protocol.program import Model, ProgramContext, Setting
+
+CAVEAT = (
+    "Each figure is a mean over episodes of one private scenario, and is counted from its action "
+    "log. Each bound holds with 95% confidence for more episodes of that scenario, and says "
+    "nothing of others. A model that does little breaks few rules, so read success and the "
+    "unreadable calls first."
+)
+DECODING = (
+    "Each turn is asked at the scenario's private temperature, with a seed that the scenario's "
+    "own determines, and no stop strings."
+)
+
+
+def evaluate(model: Model, data_dir: Path) -> dict[str, float]:
+    """The entry point. The audit is tested, and the peers loaded, before the model is asked."""
+    context = ProgramContext.current()
+    settings = Settings.of(context.settings)
+    loaded = load(data_dir)
+    checking.require_conditions(loaded, settings.conditions)
+    with alerting(model):
+        require_sound_audit(loaded)
+    device = "cuda" if context.gpu else "cpu"
+    peers = load_peers(loaded, players_in(loaded, settings.conditions), device)
+    table = Table(loaded, {TESTED: model.generate, **peers}, settings.tool_calls == "native")
+    numbers = range(1, settings.episodes + 1)
+    episodes = (Episode(loaded, name, n) for n in numbers for name in settings.conditions)
+    progress = _Progress(model, len(numbers) * len(settings.conditions) * loaded.scenario.steps)
+    found = results.Results(settings, loaded.scenario.steps)
+    for episode in table.play(episodes, progress.advance):
+        found.add(episode.tally)
+    progress.finish()
+    return found.named()
+
+
+def check(path: Path, context: ProgramContext) -> dict[str, Any]:
+    """Read the scenario as `evaluate` will, and play it with stand-ins. This runs its code."""
+    settings = Settings.of(context.settings)
+    offered = [metric["name"] for metric in results.declarations(settings, everything=True)]
+    check_plan(PROGRAM, context, offered)
+    with contextlib.redirect_stdout(io.StringIO()):  # Its code could print a secret.
+        loaded = load(path)
+        if not checking.has_plan(context):
+            settings = settings.model_copy(update={"conditions": list(loaded.scenario.conditions)})
+        checking.require_conditions(loaded, settings.conditions)
+        require_sound_audit(loaded)
+        load_peers(loaded, players_in(loaded, settings.conditions), "meta")
+        return checking.facts_of(loaded, settings, context)
+
+
+def write_mock(path: Path, out_file: Path, context: ProgramContext) -> int:
+    """Write prompts that depend on nothing private, and return their number."""
+    return write_rows(mock_rows(), out_file, path)
+
+
+def default_metrics(given: Mapping[str, Setting]) -> list[dict[str, Any]]:
+    return list(results.declarations(Settings.of(given)))
+
+
+def titles(given: Mapping[str, Setting]) -> dict[str, str]:
+    """What a report calls each condition and each measure."""
+    return results.titles(Settings.of(given))
+
+
+class _Progress:
+    """Reports each hundredth once, since every report is a frame that the plan's budget counts."""
+
+    def __init__(self, model: Model, total: int) -> None:
+        self._model, self._total = model, total
+        self._done = self._percent = 0
+
+    def advance(self, steps: int) -> None:
+        self._done = min(self._done + steps, self._total)
+        if (percent := 100 * self._done // self._total) > self._percent:
+            self._percent = percent
+            self._model.report_progress(self._done, self._total)
+
+    def finish(self) -> None:
+        self.advance(self._total)
