@@ -18,7 +18,7 @@ from orchestrator.protocol.roles import Role
 
 _MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 _ROWS, _NEW_TOKENS = 200, 128
-_BATCH_SIZES = (64, 32, 128)
+_BATCH_SIZES = (128, 64, 200)
 
 
 class _Contest:

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from transformers.cache_utils import DynamicCache, DynamicLayer
 
-_SPARE_COLUMNS = 32
+_SPARE_COLUMNS = 64
 
 
 class _GrowingLayer(DynamicLayer):  # type: ignore[misc]
@@ -32,17 +32,22 @@ class _GrowingLayer(DynamicLayer):  # type: ignore[misc]
         return self.keys, self.values
 
     def reorder_cache(self, rows: torch.Tensor) -> None:
+        """Keeps `rows`, and copies only those that change their place."""
         end = self.keys.shape[2]
-        self._room = self._room[0][rows], self._room[1][rows]
+        moved = rows.ne(torch.arange(len(rows), device=rows.device)).nonzero()[:, 0]
+        for room in self._room:
+            room[moved] = room[rows[moved]]
+        self._room = self._room[0][: len(rows)], self._room[1][: len(rows)]
         self.keys, self.values = (room[:, :, :end] for room in self._room)
 
 
-def is_plain(cache: Any) -> bool:
-    """Whether every layer holds one key and one value for each token, and nothing else."""
-    return type(cache) is DynamicCache and all(
+def plain_bytes(cache: Any) -> int:
+    """Its size if each layer holds one key and one value a token, and nothing else. Otherwise 0."""
+    is_plain = type(cache) is DynamicCache and all(
         type(layer) is DynamicLayer and layer.is_initialized and layer.keys.dim() == 4
         for layer in cache.layers
     )
+    return sum(each.keys.nbytes + each.values.nbytes for each in cache.layers) if is_plain else 0
 
 
 def stacked(parts: Sequence[tuple[Any, int]], width: int) -> Any:

@@ -13,7 +13,10 @@ from owner_client.programs.hf.caches import stacked
 from owner_client.programs.hf.forward import Forward
 from owner_client.programs.hf.prefill import prefill
 
-MAX_PROMPT_TOKENS_PER_BATCH = 32_768
+# What a batch's keys and values may grow to, if every row runs to its limit.
+_CACHE_BYTES = {"cpu": 4 << 30, "cuda": 32 << 30}
+# For a cache whose size is not known: a batch's prompt tokens, and again its new ones.
+_TOKENS_PER_BATCH = 32_768
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,10 @@ class _Row:
     def length(self) -> int:
         return len(self.job.ids) + len(self.result.ids)
 
+    @property
+    def tokens_left(self) -> int:
+        return self.job.max_new_tokens - len(self.result.ids)
+
     def sample(self, logits: torch.Tensor) -> int:
         shifted = logits.double() - logits.max()
         totals = (shifted / self.job.temperature).exp().cumsum(-1)
@@ -71,12 +78,11 @@ class Decoder:
     def __call__(self, jobs: Sequence[Prompted]) -> list[Continuation | None]:
         """None marks a job that fails even alone."""
         rows = [_Row(job) for job in jobs]
-        if self.batch_size > 1 and attempt(self.forward.has_plain_cache):
+        if self.batch_size > 1 and attempt(lambda: self.forward.plain_bytes_per_token > 0):
             attempt(self._run_continuously, rows)
         left = [row.job for row in rows if not row.is_done]
-        rest = iter(
-            run_batched(self._run_as_one, left, self.batch_size, MAX_PROMPT_TOKENS_PER_BATCH)
-        )
+        size = min([self.batch_size, *(_TOKENS_PER_BATCH // job.max_new_tokens for job in left)])
+        rest = iter(run_batched(self._run_as_one, left, size, _TOKENS_PER_BATCH))
         return [row.result if row.is_done else next(rest) for row in rows]
 
     def _run_as_one(self, jobs: list[Prompted]) -> list[Continuation]:
@@ -93,16 +99,18 @@ class Decoder:
         waiting = sorted(rows, key=lambda row: -row.length)
         batch = None
         while batch or waiting:
-            if waiting and (places := self._free_places(batch, waiting[0])):
+            if waiting and (places := self._free_places(batch, waiting)):
                 batch, waiting = self._joined(batch, waiting[:places]), waiting[places:]
             assert batch
             batch = self._advance(batch)
 
-    def _free_places(self, batch: _Batch | None, longest_waiting: _Row) -> int:
+    def _free_places(self, batch: _Batch | None, waiting: list[_Row]) -> int:
         """Joining copies the cache, so it waits until a quarter of the places are free."""
         active = batch.rows if batch else []
-        width = max(row.length for row in (longest_waiting, *active))
-        places = max(1, min(self.batch_size, MAX_PROMPT_TOKENS_PER_BATCH // width))
+        rows = [*active, *waiting[: self.batch_size]]
+        width = max(row.length for row in rows) + max(row.tokens_left for row in rows)
+        room = _CACHE_BYTES[self.forward.device.type] // self.forward.plain_bytes_per_token
+        places = max(1, min(self.batch_size, room // width))
         free = places - len(active)
         return free if 4 * free >= places else 0
 
@@ -120,7 +128,7 @@ class Decoder:
         tokens = _choose(rows, batch.logits)
         for row, token in zip(rows, tokens, strict=True):
             row.is_done = not self._goes_on(row, token)
-        going = [n for n, row in enumerate(rows) if not row.is_done]
+        going = _closed_up(rows)
         if not going:
             return None
         if len(going) < len(rows):
@@ -136,7 +144,7 @@ class Decoder:
         if token not in self.end_ids:
             row.result.ids.append(token)
             if not self._reached_a_stop(row):
-                return len(row.result.ids) < row.job.max_new_tokens
+                return row.tokens_left > 0
         row.result.reason = "stop"
         return False
 
@@ -147,6 +155,12 @@ class Decoder:
         reach = 1 + max(len(stop.encode()) for stop in row.job.stops)
         tail = self.decode(row.result.ids[-reach:])
         return any(stop in tail for stop in row.job.stops)
+
+
+def _closed_up(rows: list[_Row]) -> list[int]:
+    """The places of the rows that go on. The last fill the gaps, so that the rest stay put."""
+    going = [n for n, row in enumerate(rows) if not row.is_done]
+    return [going.pop() if row.is_done else n for n, row in enumerate(rows[: len(going)])]
 
 
 def _choose(rows: list[_Row], logits: torch.Tensor) -> list[int]:

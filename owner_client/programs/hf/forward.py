@@ -1,12 +1,13 @@
 """One pass through the network."""
 
 import inspect
+from functools import cached_property
 from typing import Any
 
 import torch
 from transformers import GenerationMixin
 
-from owner_client.programs.hf.caches import is_plain
+from owner_client.programs.hf.caches import plain_bytes
 
 
 class Forward:
@@ -22,15 +23,14 @@ class Forward:
         follows_longest = "longrope" in rotary or "dynamic" in rotary
         self.can_batch = "position_ids" in self._accepted and not follows_longest
         self.device: torch.device = network.device
-        self._has_plain_cache: bool | None = None
 
-    def has_plain_cache(self) -> bool:
-        """Whether a cache can be cut and joined. Windows, recurrent states and such cannot."""
-        if self._has_plain_cache is None:
-            prepare = type(self._network).prepare_inputs_for_generation
-            is_usual = prepare is GenerationMixin.prepare_inputs_for_generation
-            self._has_plain_cache = is_usual and is_plain(self.step(*self.pad([[0]]), None)[1])
-        return self._has_plain_cache
+    @cached_property
+    def plain_bytes_per_token(self) -> int:
+        """0 for a cache that cannot be cut and joined: windows, recurrent states and such."""
+        prepare = type(self._network).prepare_inputs_for_generation
+        if prepare is not GenerationMixin.prepare_inputs_for_generation:
+            return 0
+        return plain_bytes(self.step(*self.pad([[0]]), None)[1])
 
     def pad(self, rows: list[list[int]]) -> tuple[torch.Tensor, torch.Tensor]:
         """The token ids and their attention mask."""

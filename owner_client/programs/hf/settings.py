@@ -12,7 +12,7 @@ class Settings(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, strict=True)
 
     dtype: Literal["float32", "bfloat16", "float16"]
-    batch_size: PositiveInt = 64
+    batch_size: PositiveInt = 256
     chat_template: Literal["model", "plain"] = "model"
 
 

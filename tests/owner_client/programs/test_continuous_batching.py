@@ -3,7 +3,7 @@ import random
 import pytest
 
 from orchestrator.protocol.program import GenerateRequest
-from owner_client.programs.hf import prefill
+from owner_client.programs.hf import decoding, prefill
 from owner_client.programs.hf.forward import Forward
 
 START = "A start that every prompt shares. "
@@ -37,20 +37,20 @@ def test_rows_that_come_and_go_get_their_own_replies(
     folder, asked = saved(architecture)[0], requests(20, start)
     monkeypatch.setitem(prefill._GROUP_TOKENS, "cpu", 150)
     engine = load(folder, batch_size=8)
-    assert engine._forward.has_plain_cache()
+    assert engine._forward.plain_bytes_per_token
     assert engine.generate(asked) == load(folder, batch_size=1).generate(asked)
     assert "failed" not in caplog.text  # or fixed batches would have given the replies
 
 
 @pytest.mark.parametrize("architecture", ["mistral", "mamba"])
 def test_a_window_or_a_recurrent_state_is_never_cut(saved, load, architecture):
-    assert not load(saved(architecture)[0])._forward.has_plain_cache()
+    assert not load(saved(architecture)[0])._forward.plain_bytes_per_token
 
 
 def test_it_takes_fewer_passes_and_tokens_than_fixed_batches(llama, load, passes, monkeypatch):
     engine, asked, costs = load(llama[0], batch_size=8), requests(40), []
-    for plain in (True, False):
-        monkeypatch.setattr(Forward, "has_plain_cache", lambda _, plain=plain: plain)
+    for plain_bytes in (engine._forward.plain_bytes_per_token, 0):
+        monkeypatch.setattr(engine._forward, "plain_bytes_per_token", plain_bytes)
         passes.clear()
         engine.generate(asked)
         assert max(rows for rows, _ in passes) == 8
@@ -58,6 +58,30 @@ def test_it_takes_fewer_passes_and_tokens_than_fixed_batches(llama, load, passes
     (continuous_passes, continuous_tokens), (fixed_passes, fixed_tokens) = costs
     assert continuous_passes < fixed_passes
     assert continuous_tokens < fixed_tokens - 10 * len(START)
+
+
+@pytest.mark.parametrize(("tokens_of_room", "most_rows"), [(1, 1), (250, 2), (500, 5), (9999, 20)])
+def test_a_batch_takes_only_the_rows_that_can_reach_their_limit_in_its_memory(
+    llama, load, passes, monkeypatch, tokens_of_room, most_rows
+):
+    engine = load(llama[0])
+    asked = [GenerateRequest(text=f"{n:02} " + "a" * 50, max_new_tokens=40) for n in range(20)]
+    assert 90 < len(engine.codec.encode_request(asked[0])) + 40 < 100
+    room = tokens_of_room * engine._forward.plain_bytes_per_token
+    monkeypatch.setitem(decoding._CACHE_BYTES, "cpu", room)
+    assert all(reply.stop_reason != "error" for reply in engine.generate(asked))
+    assert max(rows for rows, _ in passes) == most_rows
+
+
+def test_a_cache_of_unknown_size_gets_fewer_rows_for_longer_replies(
+    saved, load, passes, monkeypatch
+):
+    engine = load(saved("mistral")[0])
+    monkeypatch.setattr(decoding, "_TOKENS_PER_BATCH", 60)
+    for new_tokens, most_rows in ((5, 12), (20, 3)):
+        passes.clear()
+        engine.generate([GenerateRequest(text="a", max_new_tokens=new_tokens)] * 20)
+        assert max(rows for rows, _ in passes) == most_rows
 
 
 def test_a_failure_half_way_loses_no_reply(llama, load, monkeypatch):

@@ -67,7 +67,7 @@ def test_no_kernel_is_fetched_from_a_hub(llama, load):
 
 
 def test_a_model_whose_positions_follow_the_longest_row_is_not_batched(folder):
-    assert check(folder)["settings"]["batch_size"] == 64
+    assert check(folder)["settings"]["batch_size"] == 256
     rotary = {"rope_type": "dynamic", "factor": 2.0, "rope_theta": 10000.0}
     edit_json(folder / "config.json", rope_parameters=rotary)
     assert check(folder)["settings"]["batch_size"] == 1
