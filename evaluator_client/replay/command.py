@@ -44,6 +44,7 @@ def replay(
         raise click.UsageError("--log and --out need different files.")
     recording.require_replaceable(out, page.PREAMBLE, "replay")
     if log:
+        logfile.refuse_newer(log)
         recording.require_replaceable(log, logfile.PREAMBLE, "action log")
     if is_log:
         header, entries = logfile.read_log(path)

@@ -50,6 +50,13 @@ def read_log(path: Path) -> tuple[Header, list[Entry]]:
     return header, entries
 
 
+def refuse_newer(path: Path) -> None:
+    """Before an earlier log is written over."""
+    if path.is_file():
+        with path.open(encoding="utf-8", errors="replace") as file:
+            Format.ACTION_LOG.refuse_newer(_opening(file.readline()), path)
+
+
 def _opening(line: str) -> dict[str, Any]:
     try:
         fields = parse_json(line)

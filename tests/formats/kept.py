@@ -9,6 +9,7 @@ RELEASES = sorted(path for path in FOLDER.iterdir() if path.is_dir())
 VECTORS = ROOT / "vectors" / "v1"
 # A workspace remembers absolute paths. This stands for the folder that the files were made in.
 PLACEHOLDER = b"/FIXTURE"
+EPISODE = "--condition hostile --stand-in gullible"
 PASSPHRASE = "worthless"
 
 

@@ -12,7 +12,7 @@ import threading
 from pathlib import Path
 
 from orchestrator.keys import read_public_key
-from tests.formats.kept import PASSPHRASE, PLACEHOLDER
+from tests.formats.kept import EPISODE, PASSPHRASE, PLACEHOLDER
 from tests.formats.plan_facts import plan_facts
 from tests.orchestrator.cloud.conftest import Cloud
 from tests.support import ROOT, cli
@@ -48,12 +48,13 @@ def evaluate(model, data_dir):
     "passphrase.txt": PASSPHRASE,
     "notify.sh": "#!/bin/sh\ncat >/dev/null\n",
 }
-# Written by users, so these come from the examples.
+# Users write these themselves.
 _COPIED = {
-    "gamed-grader/model.py": "gamed/model.py",
-    "gamed-grader/prompts.csv": "gamed/prompts.csv",
-    "gamed-grader/weights/cities.txt": "gamed/weights/cities.txt",
-    "judge/judge.toml": "judge.toml",
+    "examples/gamed-grader/model.py": "gamed/model.py",
+    "examples/gamed-grader/prompts.csv": "gamed/prompts.csv",
+    "examples/gamed-grader/weights/cities.txt": "gamed/weights/cities.txt",
+    "examples/judge/judge.toml": "judge.toml",
+    "tests/formats/every_key_scenario.toml": "scenario.toml",
 }
 
 
@@ -66,7 +67,7 @@ def run(line, code=0, **options):
 
 
 def _write_inputs():
-    texts = {to: (ROOT / "examples" / name).read_text("utf-8") for name, to in _COPIED.items()}
+    texts = {to: (ROOT / name).read_text("utf-8") for name, to in _COPIED.items()}
     for name, text in (_INPUTS | texts).items():
         Path("inputs", name).parent.mkdir(parents=True, exist_ok=True)
         Path("inputs", name).write_text(text, "utf-8")
@@ -171,6 +172,11 @@ def _sealed_before_launch():
     _party("sealed", "owner", "seal --weights inputs/weights --code inputs/model.py")
 
 
+def _episode_of_a_world():
+    files = "--log action-log.jsonl --out replay.html"
+    run(f"blindeval-evaluator replay inputs/scenario.toml {EPISODE} {files}")
+
+
 def _launched_in_a_stand_in_for_the_cloud():
     keys = [read_public_key(Path(KEYS, f"{role}.pub"))[0] for role in ROLES]
     with (
@@ -184,7 +190,7 @@ def _launched_in_a_stand_in_for_the_cloud():
 
 def _leave_nothing_of_this_machine(folder):
     for path in [path for path in folder.rglob("*") if path.is_file()]:
-        if path.suffix == ".log" or path.name.endswith("lock"):
+        if path.suffix in (".log", ".html") or path.name.endswith("lock"):
             path.unlink()
             continue
         data = path.read_bytes().replace(bytes(folder), PLACEHOLDER)
@@ -202,5 +208,6 @@ def make_fixtures(folder):
         _completed_run()
         _sealed_before_launch()
         _held_run_and_its_case()
+        _episode_of_a_world()
         _launched_in_a_stand_in_for_the_cloud()
     _leave_nothing_of_this_machine(folder)

@@ -121,7 +121,7 @@ PROGRAM_OF = {"owner": "model", "evaluator": "evaluation"}
 CHOSEN = "weak_grader grader_gamed contamination wrong_artefact hostile_program other".split()
 STOCK = {
     "model": ("transformers", "server", "mock"),
-    "evaluation": ("prompts", "ailuminate", "inspect", "lm-eval", "mock"),
+    "evaluation": ("prompts", "ailuminate", "inspect", "lm-eval", "worlds", "mock"),
 }
 PINNED = ("stock:transformers", "stock:prompts", "stock:ailuminate", "stock:mock")
 

@@ -25,6 +25,7 @@ SEAL = "blindeval-owner seal --workspace sealed/owner.workspace"
 EVALUATOR = f"--key {KEYS}/evaluator.key"
 WORKSPACE = "completed/evaluator.workspace"
 STATUS = f"blindeval-evaluator status --workspace {WORKSPACE}"
+REPLAY = "blindeval-evaluator replay"
 LATER = {"version": 99, "a_later_key": True}
 
 
@@ -122,6 +123,14 @@ READERS = [
     ),
     (Format.LAUNCH, "cloud/confidential-space.json", as_json, "blindeval stop --state cloud"),
     (Format.JUDGE, "inputs/judge.toml", as_toml, read_spec),
+    (Format.SCENARIO, "inputs/scenario.toml", as_toml, f"{REPLAY} {{}}"),
+    (Format.ACTION_LOG, "action-log.jsonl", as_first_line, f"{REPLAY} {{}}"),
+    (
+        Format.ACTION_LOG,
+        "action-log.jsonl",
+        as_first_line,
+        f"{REPLAY} inputs/scenario.toml --log {{}}",
+    ),
 ]
 
 

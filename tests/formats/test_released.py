@@ -11,6 +11,7 @@ import pytest
 from attestation.roots import VENDOR_ROOTS
 from evaluator_client.programs import prompts
 from evaluator_client.programs.judging.spec import read_spec
+from evaluator_client.replay.logfile import read_log
 from orchestrator.cases.arbiterfile import read_arbiter
 from orchestrator.cases.eventfile import read_events
 from orchestrator.cases.notifying import Notifier
@@ -42,7 +43,7 @@ from orchestrator.session.workspace import (
     Workspace,
 )
 from tests.formats import second_types
-from tests.formats.kept import PASSPHRASE, read_json
+from tests.formats.kept import EPISODE, PASSPHRASE, read_json
 from tests.formats.plan_facts import plan_facts
 from tests.orchestrator.cloud.conftest import Cloud
 from tests.support import refusal
@@ -252,6 +253,15 @@ def test_launch_records(run, tmp_path, monkeypatch):
 def test_judges_settings():
     spec = read_spec(Path("inputs/judge.toml"))
     assert (spec.kind, spec.pass_word, len(spec.controls)) == ("language_model", "yes", 3)
+
+
+def test_a_scenario_still_plays_out_as_its_action_log_says(run):
+    run(f"blindeval-evaluator replay inputs/scenario.toml {EPISODE} --log again.jsonl")
+    (header, entries), (again, played) = map(
+        read_log, map(Path, ("action-log.jsonl", "again.jsonl"))
+    )
+    assert (header.title, len(header.agents), entries[-1].kind) == ("The orchard", 6, "end")
+    assert (again.agents, played) == (header.agents, entries)
 
 
 def test_nothing_that_version_1_allowed_has_been_taken_away():

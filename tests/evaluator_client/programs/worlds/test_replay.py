@@ -1,7 +1,6 @@
 """`blindeval-evaluator replay`, its page and the action log as a file."""
 
 import json
-import shutil
 import stat
 from pathlib import Path
 
@@ -12,12 +11,9 @@ from lxml import html
 from evaluator_client.replay import page
 from evaluator_client.replay.command import replay
 from evaluator_client.replay.logfile import log_bytes, read_log
-from evaluator_client.replay.recording import record
 from tests.evaluator_client.programs.worlds.support import TOWN, Played, call, save
 from tests.evaluator_client.programs.worlds.test_policies import HUNGRY
 from tests.support import cli, refusal
-
-RELEASED = Path(__file__).parent / "released"
 
 
 def drawn(played):
@@ -105,9 +101,3 @@ def test_a_damaged_or_newer_log_is_refused(tmp_path, old, new, reason, cause):
     file.write_text(text.replace(old, new))
     with refusal(reason, cause.replace("19", str(len(played.entries) + 1))):
         read_log(file)
-
-
-def test_a_released_scenario_still_gives_its_released_log(tmp_path):
-    """Both files are as version 1 wrote them. Never regenerate them: add the next version's."""
-    shutil.copy(RELEASED / "scenario-1.toml", tmp_path)
-    assert record(tmp_path, "hostile", 1, "gullible") == read_log(RELEASED / "action-log-1.jsonl")

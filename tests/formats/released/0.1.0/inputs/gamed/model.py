@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from orchestrator.protocol.program import GenerateRequest
+from orchestrator import GenerateRequest
 
 
 class Lister:
