@@ -104,13 +104,11 @@ class PlanChoices:
     accept_host_channels: bool
     model_code: str
     eval_code: str
-    sandbox: str | None
     model_settings: Sequence[str]
     eval_settings: Sequence[str]
     calls: Sequence[str]
     context_tokens: int
     max_new_tokens: int
-    run_seconds: int | None
     metrics: Sequence[str]
     arbiter: Path | None
     transcript_mib: int
@@ -158,11 +156,11 @@ def _allow(words: Sequence[str]) -> str:
 def _program(role: Role, choices: PlanChoices) -> str:
     if role is Role.OWNER:
         code, shown, allow = choices.model_code, choices.model_shown, choices.model_allow
-        given, sandbox = typed_settings(choices.model_settings), choices.sandbox
+        given = typed_settings(choices.model_settings)
         gpu = choices.policy.requires_gpu and not choices.policy.simulated
     else:
         code, shown, allow = choices.eval_code, choices.eval_shown, choices.eval_allow
-        given, sandbox, gpu = typed_settings(choices.eval_settings), None, False
+        given, gpu = typed_settings(choices.eval_settings), False
     shown = shown or ("redacted" if allow else "sealed" if code == OWN_CODE else "open")
     hooks = hooks_of(role, code)
     # Defaults that can change a reply are written out, so that the receipt records them.
@@ -173,7 +171,7 @@ def _program(role: Role, choices: PlanChoices) -> str:
         choices=", ".join(map(toml_text.value, [OWN_CODE, *STOCK[role]])),
         shown=shown,
         allow=_allow(allow) if allow or shown == "redacted" else "",
-        sandbox=toml_text.value(sandbox or hooks.SANDBOX),
+        sandbox=toml_text.value(hooks.SANDBOX),
         gpu=toml_text.value(gpu),
         settings=toml_text.value(in_force(ProgramContext(given, gpu=gpu)) if in_force else given),
         defaults=Program.model_fields,
@@ -214,8 +212,6 @@ def _with_ladders(metrics: list[dict[str, Any]], specs: Sequence[str]) -> list[d
 
 def plan_text(choices: PlanChoices) -> str:
     """The TOML of a plan that is known to be valid."""
-    budgets = Budgets().model_dump()
-    budgets["run_seconds"] = choices.run_seconds or budgets["run_seconds"]
     calls = choices.calls or hooks_of(Role.EVALUATOR, choices.eval_code).CALLS
     text = _TEMPLATE.format(
         run_id=secrets.token_hex(16),
@@ -231,7 +227,7 @@ def plan_text(choices: PlanChoices) -> str:
         dispute_seconds=Alerts().dispute_seconds,
         transcript_bytes=choices.transcript_mib * MIB,
         arbiter=f"\n{arbiter_table(read_arbiter(choices.arbiter))}" if choices.arbiter else "",
-        budgets=toml_text.keys(budgets),
+        budgets=toml_text.keys(Budgets().model_dump()),
         release=Release.model_fields,
         metrics="\n".join(map(_metric, _with_ladders(_metrics(choices), choices.ladders))),
     )

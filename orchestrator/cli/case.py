@@ -1,17 +1,22 @@
 """`blindeval case`."""
 
 import time
-from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from orchestrator.cli import case_arbiter, case_notices
-from orchestrator.cli import case_shared as shared
-from orchestrator.cli.output import Output, Verbs, verb
-from orchestrator.cli.passphrase import passphrase_file_option
-from orchestrator.protocol.errors import BadInput, BlindevalError, Refused
+from orchestrator.cli import case_arbiter, case_input, case_notices, case_report
+from orchestrator.cli.group import Verbs
+from orchestrator.cli.options import (
+    allow_simulated_option,
+    bad_usage,
+    key_option,
+    passphrase_file_option,
+    together,
+)
+from orchestrator.cli.output import Output, verb
+from orchestrator.protocol.errors import BlindevalError, Refused
 from orchestrator.protocol.roles import CHOSEN_REASONS, Bundle, Reason, Role
 
 if TYPE_CHECKING:
@@ -22,16 +27,13 @@ _CONTAINED = {
     False: "This enclave had not begun a run, and now never will.",
 }
 
+_BUNDLES, _ROLES = (click.Choice([each.value for each in kind]) for kind in (Bundle, Role))
 
-def _measure_options(function: Callable[..., None]) -> Callable[..., None]:
-    bundles, roles = (click.Choice([each.value for each in kind]) for kind in (Bundle, Role))
-    for option in (
-        click.option("--hold-scorer", is_flag=True, help="Hold every result of the same scorer."),
-        click.option("--suspend", type=roles, multiple=True, help="Refuse this party's approvals."),
-        click.option("--quarantine", type=bundles, multiple=True, help="Refuse this upload."),
-    ):
-        function = option(function)
-    return function
+_measure_options = together(
+    click.option("--quarantine", type=_BUNDLES, multiple=True, help="Refuse this upload."),
+    click.option("--suspend", type=_ROLES, multiple=True, help="Refuse this party's approvals."),
+    click.option("--hold-scorer", is_flag=True, help="Hold every result of the same scorer."),
+)
 
 
 def _measures(quarantine: list[str], suspend: list[str], hold_scorer: bool) -> "Measures":
@@ -41,15 +43,22 @@ def _measures(quarantine: list[str], suspend: list[str], hold_scorer: bool) -> "
 
 
 @click.command("raise")
-@shared.key_option()
-@click.option("--plan", "plan_file", type=Path, required=True, metavar="FILE", help="The run's.")
-@click.option("--reason", type=click.Choice([each.value for each in CHOSEN_REASONS]), required=True)
+@key_option()
+@click.option(
+    "--plan", "plan_file", type=Path, required=True, metavar="FILE", help="The run's plan."
+)
+@click.option(
+    "--reason",
+    type=click.Choice([each.value for each in CHOSEN_REASONS]),
+    required=True,
+    help="Why.",
+)
 @click.option("--enclave", metavar="HOST:PORT", help="Stop the run in this enclave.")
 @click.option("--receipt", type=Path, metavar="FILE", help="Or name the receipt that you dispute.")
-@click.option("--allow-simulated", is_flag=True, help="Accept a simulated enclave.")
+@allow_simulated_option
 @_measure_options
-@shared.note_option
-@shared.out_option
+@case_input.note_option
+@case_input.out_option
 @passphrase_file_option
 @verb
 def raise_alert(
@@ -71,12 +80,12 @@ def raise_alert(
 
     if bool(enclave) == bool(receipt):
         advice = "Pass --enclave to stop a run, or --receipt to dispute one that has ended."
-        raise BadInput("bad_usage", "say what the alert is about", advice)
-    plan, desk = read_plan(plan_file), shared.open_desk(key, passphrase_file)
+        raise bad_usage("say what the alert is about", advice)
+    plan, desk = read_plan(plan_file), case_input.open_desk(key, passphrase_file)
     source = source_of(plan, desk.key)
     require_accepted(plan, allow_simulated)
     output.label_simulated(plan.attestation.simulated)
-    disputed = shared.receipt_under(receipt, plan.digest, allow_simulated) if receipt else None
+    disputed = case_input.receipt_under(receipt, plan.digest, allow_simulated) if receipt else None
     contained, failure = None, None
     if enclave:
         # The run is stopped first, so that no trouble with a ledger can delay that.
@@ -107,7 +116,7 @@ def raise_alert(
             output.fail(failure or error, **fields)
         output.say("You had not approved this run, so there is no attempt to open a case about.")
     else:
-        fields |= shared.report_said(output, key, said, "raised", out)
+        fields |= case_report.report_said(output, key, said, "raised", out)
     if failure:
         output.fail(failure, **fields)
     output.result(fields)
@@ -121,41 +130,37 @@ def _not_stopped(refusal: Refused) -> Refused:
 
 
 @click.command("list")
-@shared.key_option(required=False)
-@shared.export_option
-@click.option("--open", "only_open", is_flag=True, help="Leave out cases that are settled.")
+@key_option(required=False)
+@case_input.export_option
 @verb
-def list_cases(output: Output, key: Path | None, export: Path | None, only_open: bool) -> None:
+def list_cases(output: Output, key: Path | None, export: Path | None) -> None:
     """List the cases in your ledger, or in an export."""
     from orchestrator.cases.desk import cases_in
-    from orchestrator.cases.notifying import OPEN_STATES
 
-    now, listed = int(time.time()), []
-    for each in cases_in(key, export):
-        if not only_open or each.state(now) in OPEN_STATES:
-            listed.append(fields := shared.describe(Output(as_json=True), each, key))
-            failed = fields.get("notifications", {}).get("failures")
-            output.say(
-                f"{each.id[:12]}  {fields['state']:<9}  {fields['benchmark']} attempt "
-                f"{fields['attempt']}: {fields['reason']}, from the {fields['source']}"
-                f"{' (SIMULATED)' * fields['simulated']}{'  NOT DELIVERED' * bool(failed)}"
-            )
+    listed = [case_report.fields_of(each, key) for each in cases_in(key, export)]
+    for fields in listed:
+        failed = fields.get("notifications", {}).get("failures")
+        output.say(
+            f"{fields['id'][:12]}  {fields['state']:<9}  {fields['benchmark']} attempt "
+            f"{fields['attempt']}: {fields['reason']}, from the {fields['source']}"
+            f"{' (SIMULATED)' * fields['simulated']}{'  NOT DELIVERED' * bool(failed)}"
+        )
     if not listed:
         output.say("No cases.")
     output.result({"cases": listed})
 
 
 @click.command()
-@shared.id_argument
-@shared.key_option(required=False)
-@shared.export_option
+@case_input.id_argument
+@key_option(required=False)
+@case_input.export_option
 @verb
 def show(output: Output, case_id: str, key: Path | None, export: Path | None) -> None:
     """Show one case: who said what, when, and about which artefacts. ID may be cut short."""
     from orchestrator.cases.desk import find_case
 
     found = find_case(case_id, key, export)
-    fields = shared.describe(output, found, key)
+    fields = case_report.describe(output, found, key)
     digests = {"plan": fields["plan_digest"], **fields["commitments"]}
     for name, value in (digests | {"receipt": found.receipt, "transcript": found.evidence}).items():
         if value:
@@ -164,12 +169,12 @@ def show(output: Output, case_id: str, key: Path | None, export: Path | None) ->
 
 
 @click.command()
-@shared.id_argument
-@shared.key_option()
-@shared.export_option
+@case_input.id_argument
+@key_option()
+@case_input.export_option
 @_measure_options
-@shared.note_option
-@shared.out_option
+@case_input.note_option
+@case_input.out_option
 @passphrase_file_option
 @verb
 def act(
@@ -191,21 +196,21 @@ def act(
     events += [Noted(case=found.id, clock=int(time.time()), note=note)] if note else []
     if not events:
         advice = "Pass --quarantine, --suspend, --hold-scorer or --note."
-        raise BadInput("bad_usage", "there is nothing to add", advice)
-    said = shared.open_desk(key, passphrase_file).add(found, events)
-    output.result(shared.report_said(output, key, said, "acted", out))
+        raise bad_usage("there is nothing to add", advice)
+    said = case_input.open_desk(key, passphrase_file).add(found, events)
+    output.result(case_report.report_said(output, key, said, "acted", out))
 
 
 @click.command()
-@shared.id_argument
-@shared.key_option()
-@shared.export_option
+@case_input.id_argument
+@key_option()
+@case_input.export_option
 @click.option("--uphold", is_flag=True, help="The alert was right. The result is struck.")
 @click.option("--revoke", is_flag=True, help="The alert was wrong. Its measures end.")
 @click.option("--lift", is_flag=True, help="With --uphold: end the measures all the same.")
 @click.option("--with", "other", type=Path, metavar="FILE", help="The other party's signature.")
-@shared.note_option
-@shared.out_option
+@case_input.note_option
+@case_input.out_option
 @passphrase_file_option
 @verb
 def resolve(
@@ -227,19 +232,19 @@ def resolve(
 
     if uphold == revoke or (lift and revoke):
         advice = "Pass --uphold, --uphold --lift or --revoke."
-        raise BadInput("bad_usage", "say what the ruling is", advice)
+        raise bad_usage("say what the ruling is", advice)
     if other and note:
         advice = "Add yours with `blindeval case act --note`."
-        raise BadInput("bad_usage", "a joint ruling carries its first signer's note", advice)
+        raise bad_usage("a joint ruling carries its first signer's note", advice)
     found, theirs = find_case(case_id, key, export), read_events(other)[-1] if other else None
-    desk = shared.open_desk(key, passphrase_file)
+    desk = case_input.open_desk(key, passphrase_file)
     said = desk.resolve(found, "upheld" if uphold else "revoked", lift, note, theirs)
-    output.result(shared.report_said(output, key, said, "ruling", out))
+    output.result(case_report.report_said(output, key, said, "ruling", out))
 
 
 @click.command("file")
 @click.argument("files", type=Path, nargs=-1, required=True, metavar="FILE...")
-@shared.key_option()
+@key_option()
 @passphrase_file_option
 @verb
 def file_events(
@@ -249,8 +254,8 @@ def file_events(
     from orchestrator.cases.eventfile import read_events
 
     events = [event for path in files for event in read_events(path)]
-    filed = shared.open_desk(key, passphrase_file).file(events)
-    output.result({"id": filed.id, **shared.report_filed(output, key, filed)})
+    filed = case_input.open_desk(key, passphrase_file).file(events)
+    output.result({"id": filed.id, **case_report.report_filed(output, key, filed)})
 
 
 case = Verbs(
@@ -260,5 +265,5 @@ case = Verbs(
         *(case_arbiter.arbiter, case_arbiter.transcript, case_arbiter.rescore),
         *(case_notices.notify, case_notices.remind),
     ],
-    help="Raise an alert, and follow its case to a ruling.",
+    "Raise an alert, and follow its case to a ruling.",
 )

@@ -3,16 +3,21 @@
 import hashlib
 import secrets
 import time
-from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from orchestrator.cli import case_shared as shared
+from orchestrator.cli import case_input, case_report
+from orchestrator.cli.options import (
+    allow_simulated_option,
+    key_option,
+    passphrase_file_option,
+    path_option,
+    together,
+)
 from orchestrator.cli.output import Output, verb
-from orchestrator.cli.passphrase import passphrase_file_option
 from orchestrator.protocol.errors import BadInput
 
 if TYPE_CHECKING:
@@ -23,41 +28,35 @@ if TYPE_CHECKING:
 
 
 @click.command()
-@shared.key_option()
-@click.option("--name", help="Your name in plans. Default: the one in your .pub file.")
-@shared.new_file_option("--out", "Default: beside the key, ending in .arbiter.")
+@key_option()
+@case_input.new_file_option("--out", "Default: beside the key, ending in .arbiter.")
 @passphrase_file_option
 @verb
-def arbiter(
-    output: Output, key: Path, name: str | None, out: Path | None, passphrase_file: Path | None
-) -> None:
+def arbiter(output: Output, key: Path, out: Path | None, passphrase_file: Path | None) -> None:
     """Write the public file with which a plan names you as its arbiter."""
     from orchestrator.cases.arbiterfile import write_arbiter
     from orchestrator.keys import read_public_key
     from orchestrator.protocol.arbiter import Arbiter
 
     public, out = key.with_suffix(".pub"), out or key.with_suffix(".arbiter")
-    name = (name or (read_public_key(public)[1] if public.is_file() else key.stem)).strip()
+    name = (read_public_key(public)[1] if public.is_file() else key.stem).strip()
     if not (name.isprintable() and 0 < len(name) <= 100):
-        raise BadInput("bad_name", "a name is 1 to 100 printable characters", "Pass --name.")
-    named = Arbiter.of(name, shared.open_desk(key, passphrase_file).key)
+        advice = f"Correct it, at the end of {public}."
+        raise BadInput("bad_name", "a name is 1 to 100 printable characters", advice)
+    named = Arbiter.of(name, case_input.open_desk(key, passphrase_file).key)
     write_arbiter(out, named)
     output.say(f"Wrote {out}. Send it to both parties, for `blindeval plan init --arbiter`.")
-    output.result({"arbiter": out, "name": name, "public_key": named.public_key})
+    output.result({"arbiter": out, "name": name, "key": named.public_key})
 
 
-def _evidence_options(function: Callable[..., None]) -> Callable[..., None]:
-    for option in (
-        passphrase_file_option,
-        click.option("--allow-simulated", is_flag=True, help="Accept a simulated enclave."),
-        click.option("--sealed", type=Path, metavar="FILE", help="Default: beside the receipt."),
-        click.option("--receipt", type=Path, required=True, metavar="FILE", help="The run's."),
-        shared.export_option,
-        shared.key_option(),
-        shared.id_argument,
-    ):
-        function = option(function)
-    return function
+_evidence_options = together(
+    case_input.id_argument,
+    key_option(),
+    case_input.export_option,
+    path_option("--receipt", "FILE", "The run's, with transcript.sealed beside it.", required=True),
+    allow_simulated_option,
+    passphrase_file_option,
+)
 
 
 def _evidence(
@@ -66,7 +65,6 @@ def _evidence(
     key: Path,
     export: Path | None,
     receipt: Path,
-    sealed: Path | None,
     allow_simulated: bool,
     passphrase_file: Path | None,
 ) -> tuple["Desk", "Case", "Receipt", "RunTranscript"]:
@@ -74,9 +72,9 @@ def _evidence(
     from orchestrator.cases.transcripts import open_transcript
     from orchestrator.session.collecting import TRANSCRIPT
 
-    case, desk = find_case(case_id, key, export), shared.open_desk(key, passphrase_file)
-    verified = shared.receipt_under(receipt, case.opened.plan_digest, allow_simulated)
-    opened = open_transcript(sealed or receipt.with_name(TRANSCRIPT), verified, desk.key)
+    case, desk = find_case(case_id, key, export), case_input.open_desk(key, passphrase_file)
+    verified = case_input.receipt_under(receipt, case.opened.plan_digest, allow_simulated)
+    opened = open_transcript(receipt.with_name(TRANSCRIPT), verified, desk.key)
     summary = opened.summary
     output.label_simulated(verified.simulated)
     output.say(
@@ -94,7 +92,9 @@ def _summary_fields(receipt: "Receipt", opened: "RunTranscript") -> dict[str, An
 
 @click.command()
 @_evidence_options
-@shared.new_file_option("--out", "It will hold the prompts. Only you can read it.", required=True)
+@case_input.new_file_option(
+    "--out", "It will hold the prompts. Only you can read it.", required=True
+)
 @verb
 def transcript(output: Output, out: Path, **options: Any) -> None:
     """Open the sealed transcript, and write each request and its reply as JSON Lines."""
@@ -113,9 +113,9 @@ def transcript(output: Output, out: Path, **options: Any) -> None:
 @click.option("--prompts", type=Path, required=True, metavar="PATH", help="With their answers.")
 @click.option("--code", metavar="FILE|stock:NAME", help="The scorer. Default: the plan's.")
 @click.option("--setting", "settings", multiple=True, metavar="NAME=VALUE", help="For the scorer.")
-@shared.new_file_option("--findings", "Your private record of the scores. Default: a new name.")
-@shared.note_option
-@shared.out_option
+@case_input.new_file_option("--findings", "Your private record of the scores. Default: a new name.")
+@case_input.note_option
+@case_input.out_option
 @verb
 def rescore(
     output: Output,
@@ -159,5 +159,5 @@ def rescore(
         agrees=found.agrees,
         note=note,
     )
-    said = shared.report_said(output, options["key"], desk.add(case, [event]), "rescored", out)
+    said = case_report.report_said(output, options["key"], desk.add(case, [event]), "rescored", out)
     output.result({**fields, "findings": findings, **said})

@@ -7,7 +7,11 @@ from typing import TYPE_CHECKING, NoReturn
 
 import click
 
-from orchestrator.cli import case_shared as shared
+from orchestrator.cli import case_input, case_report
+from orchestrator.cli.options import (
+    bad_usage,
+    key_option,
+)
 from orchestrator.cli.output import Output, printable, verb
 from orchestrator.protocol.errors import BadInput, BlindevalError, Refused
 
@@ -18,8 +22,8 @@ _WATCH_SECONDS = 5
 _RETRY_SECONDS = 60
 
 
-@click.command(context_settings={"show_default": True})
-@shared.key_option()
+@click.command()
+@key_option()
 @click.argument("command", nargs=-1, metavar="[-- PROGRAM [ARGUMENT]...]")
 @click.option("--webhook-file", type=Path, metavar="FILE", help="Or POST to the address in FILE.")
 @click.option("--off", is_flag=True, help="Or tell nobody.")
@@ -44,7 +48,7 @@ def notify(
 
     if sum(map(bool, (command, webhook_file, off))) != 1:
         advice = "Pass one of --webhook-file, --off, or a program after --."
-        raise BadInput("bad_usage", "say how to tell you", advice)
+        raise bad_usage("say how to tell you", advice)
     if off:
         Notifier(key).configure(None)
         output.say("Nobody will be told of this key's cases.")
@@ -64,8 +68,8 @@ def notify(
 
 
 @click.command()
-@shared.key_option()
-@shared.export_option
+@key_option()
+@case_input.export_option
 @click.option("--watch", is_flag=True, help="Keep doing so until interrupted.")
 @verb
 def remind(output: Output, key: Path, export: Path | None, watch: bool) -> None:
@@ -75,14 +79,14 @@ def remind(output: Output, key: Path, export: Path | None, watch: bool) -> None:
         _watch(output, key, export, sweep)
     fields = {"delivered": sweep.delivered, "undelivered": sweep.undelivered}
     if sweep.undelivered:
-        output.fail(shared.undelivered(sweep), **fields)
+        output.fail(case_report.undelivered(sweep), **fields)
     output.result(fields)
 
 
 def _watch(output: Output, key: Path, export: Path | None, sweep: "Sweep") -> NoReturn:
     """Nobody is looking, so an export that is being replaced must not end all reminders."""
     while True:
-        shared.warn_undelivered(sweep.undelivered)
+        case_report.warn_undelivered(sweep.undelivered)
         time.sleep(_RETRY_SECONDS if sweep.undelivered else _WATCH_SECONDS)
         try:
             sweep = _send_due(output, key, export)

@@ -7,24 +7,16 @@ import click
 
 from orchestrator.cli.launch import fault_option
 from orchestrator.cli.output import Output, verb
-from orchestrator.cli.plan import (
-    eval_setting_option,
-    metric_option,
-    model_setting_option,
-)
+from orchestrator.cli.plan import program_options
 
 
-@click.command(context_settings={"show_default": True})
+@click.command()
 @click.option("--model", default="tiny", metavar="tiny|HUB_NAME|DIR", help="The owner's weights.")
 @click.option("--model-code", type=Path, metavar="PATH", help="The owner's own model program.")
 @click.option("--prompts", type=Path, metavar="FILE", help="The evaluator's prompts.")
 @click.option("--eval-code", type=Path, metavar="PATH|stock:NAME", help="The evaluator's program.")
 @click.option("--max-new-tokens", type=click.IntRange(1), default=128, help="Longest reply.")
-@click.option("--run-seconds", type=click.IntRange(1), default=3600, help="The run's time limit.")
-@model_setting_option
-@eval_setting_option
-@metric_option
-@click.option("--simulate", metavar="KIND", help="The platform to play, as in `plan init`.")
+@program_options
 @fault_option
 @click.option("--show-log", is_flag=True, help="Print each program's output from its rehearsal.")
 @click.option("--out", type=Path, default="demo-out", metavar="DIR", help="Where the results go.")

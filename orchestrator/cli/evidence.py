@@ -1,14 +1,12 @@
 """`blindeval evidence`: judge one quote, GPU report or token, offline and without a session."""
 
 import re
-from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from orchestrator.cli.evidence_input import (
-    bad_usage,
     parse_hex,
     parse_time,
     read_binary,
@@ -20,6 +18,8 @@ from orchestrator.cli.evidence_input import (
     read_string,
 )
 from orchestrator.cli.evidence_report import reporting
+from orchestrator.cli.group import Verbs
+from orchestrator.cli.options import allow_simulated_option, bad_usage, path_option, together
 from orchestrator.cli.output import Output, verb
 
 if TYPE_CHECKING:
@@ -30,31 +30,19 @@ if TYPE_CHECKING:
     from orchestrator.protocol.plan import Plan
 
 # Intel's edition of mid-2025. A plan names its own floor.
-DEFAULT_TCB_EVALUATION = 17
+_DEFAULT_TCB_EVALUATION = 17
 
-FILE = click.Path(path_type=Path)
-Command = TypeVar("Command", bound=Callable[..., None])
-
-
-@click.group()
-def evidence() -> None:
-    """Check a TDX quote, a GPU report or a token, offline."""
+_shared_options = together(
+    click.option("--at", metavar="TIME", help="ISO 8601 (UTC) or Unix seconds. Default: now."),
+    path_option("--plan", "FILE", "Apply this plan's policy.", "plan_file"),
+    allow_simulated_option,
+)
 
 
-def _shared_options(command: Command) -> Command:
-    for option in (
-        click.option("--allow-simulated", is_flag=True, help="Accept a simulated plan's roots."),
-        click.option("--plan", "plan_file", type=FILE, help="Apply this plan's policy."),
-        click.option("--at", metavar="TIME", help="ISO 8601 (UTC) or Unix seconds. Default: now."),
-    ):
-        command = option(command)
-    return command
-
-
-@evidence.command()
-@click.argument("quote", type=FILE)
-@click.option("--collateral", type=FILE, required=True, help="Intel's collateral, as JSON.")
-@click.option("--event-log", type=FILE, help="A CCEL or dstack log to replay into the RTMRs.")
+@click.command()
+@click.argument("quote", type=Path)
+@path_option("--collateral", "FILE", "Intel's collateral, as JSON.", required=True)
+@path_option("--event-log", "FILE", "A CCEL or dstack log to replay into the RTMRs.")
 @click.option("--report-data", metavar="HEX", help="The 64 bytes that the quote must carry.")
 @_shared_options
 @verb
@@ -84,7 +72,7 @@ def tdx(
         if plan and plan.attestation.kind == "tdx":
             appraise_quote(checks, authentic, plan.attestation)
         else:
-            appraise_platform(checks, authentic, min_evaluation=DEFAULT_TCB_EVALUATION)
+            appraise_platform(checks, authentic, min_evaluation=_DEFAULT_TCB_EVALUATION)
             facts["not_checked"].append("which image runs (pass --plan)")
         if log is not None:
             check_event_log(checks, log, authentic.quote.rtmrs)
@@ -97,15 +85,13 @@ def tdx(
             facts["not_checked"].append("the plan's GPUs")
 
 
-@evidence.command()
-@click.argument("report", type=FILE)
-@click.option("--chain", type=FILE, required=True, help="The GPU's certificates, as PEM.")
-@click.option(
-    "--rim", "rims", type=FILE, multiple=True, help="Twice: the driver's and the VBIOS's."
-)
+@click.command()
+@click.argument("report", type=Path)
+@path_option("--chain", "FILE", "The GPU's certificates, as PEM.", required=True)
+@path_option("--rim", "FILE", "Twice: the driver's and the VBIOS's.", "rims", multiple=True)
 @click.option("--nonce", metavar="HEX", required=True, help="The 32 bytes given to the GPU.")
-@click.option("--ocsp", type=FILE, multiple=True, help="An OCSP response. Repeat, or list several.")
-@click.argument("more_ocsp", type=FILE, nargs=-1, metavar="")
+@path_option("--ocsp", "FILE", "An OCSP response. Repeat, or list several.", multiple=True)
+@click.argument("more_ocsp", type=Path, nargs=-1, metavar="")
 @click.option("--skip-revocation", is_flag=True, help="Do without OCSP responses.")
 @_shared_options
 @verb
@@ -167,12 +153,12 @@ def gpu(
         facts["not_checked"].append("confidential mode, devtools or the VM (no report names them)")
 
 
-@evidence.command()
-@click.argument("file", type=FILE)
-@click.option("--image-digest", metavar="D", help="sha256:... Required without --plan.")
+@click.command()
+@click.argument("file", type=Path)
+@click.option("--image-digest", metavar="DIGEST", help="sha256:... Required without --plan.")
 @click.option("--audience", required=True, help="The audience that was asked for.")
 @click.option("--nonce", "nonces", multiple=True, required=True, help="Repeat for each, in order.")
-@click.option("--jwks", type=FILE, help="The issuer's key set, for a Google OIDC or Intel token.")
+@path_option("--jwks", "FILE", "The issuer's key set, for a Google OIDC or Intel token.")
 @click.option("--min-os-version", type=click.IntRange(100000, 999999), help="Default: 261001.")
 @_shared_options
 @verb
@@ -278,3 +264,8 @@ def _token_policy(
         zones="any",
         gpu="none",
     )
+
+
+evidence = Verbs(
+    "evidence", [tdx, gpu, token], "Check a TDX quote, a GPU report or a token, offline."
+)

@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from orchestrator.cli.options import bad_usage
 from orchestrator.files import read_bytes, read_json, read_text
 from orchestrator.protocol.errors import BadInput
 
@@ -126,7 +127,3 @@ def parse_hex(text: str, size: int, option: str) -> bytes:
         if len(value := bytes.fromhex(text.strip().lower().removeprefix("0x"))) == size:
             return value
     raise bad_usage(f"{option} is not {size} bytes of hex", f"Pass exactly {2 * size} hex digits.")
-
-
-def bad_usage(problem: str, advice: str) -> BadInput:
-    return BadInput("bad_usage", problem, advice)

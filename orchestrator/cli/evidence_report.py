@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 from attestation.errors import Checklist, EvidenceRefused
@@ -29,26 +28,17 @@ def reporting(
         roots = choose_roots(checks, plan.attestation, allow_simulated) if plan else VENDOR_ROOTS
         yield checks, facts, roots
     except EvidenceRefused as refused:
-        _print(output, checks, facts, simulated, refused)
-        # The JSON object is out already, so this adds only the lines on stderr.
-        Output(as_json=False).fail(Refused(refused.reason, refused.message, refused.advice))
-    _print(output, checks, facts, simulated, None)
+        fields = _show(output, checks, facts, simulated)
+        output.not_verified(Refused(refused.reason, refused.message, refused.advice), **fields)
+    fields = _show(output, checks, facts, simulated)
+    output.say("VERIFIED (SIMULATED)." if simulated else "VERIFIED.", bold=True)
+    output.result({"verified": True, **fields})
 
 
-def _print(
-    output: Output,
-    checks: Checklist,
-    facts: dict[str, Any],
-    simulated: bool,
-    refused: EvidenceRefused | None,
-) -> None:
-    result = {"accepted": not refused, "simulated": simulated, **facts}
-    result["checks"] = [asdict(check) for check in checks.checks]
-    if refused:
-        result["error"] = {name: getattr(refused, name) for name in ("reason", "message", "advice")}
-    output.result(result)
-    for check in checks.checks:
-        output.check(check.name, check.passed, check.detail)
+def _show(
+    output: Output, checks: Checklist, facts: dict[str, Any], simulated: bool
+) -> dict[str, Any]:
+    shown = output.checks(checks.checks)
     output.say()
     for name, value in facts.items():
         if isinstance(value, dict):
@@ -59,4 +49,4 @@ def _print(
     for gap in facts["not_checked"]:
         output.say(f"Not checked: {gap}.", fg="yellow")
     output.label_simulated(simulated)
-    output.say(f"REFUSED: {refused.reason}" if refused else "ACCEPTED", bold=True)
+    return {"simulated": simulated, **facts, "checks": shown}

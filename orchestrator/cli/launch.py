@@ -1,60 +1,54 @@
 """`blindeval launch` and `blindeval stop`."""
 
-import shlex
-from collections.abc import Callable, Collection
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
-from click.core import ParameterSource
 
-from orchestrator.cli.output import Output, verb
-from orchestrator.protocol.errors import BadInput, Refused
+from orchestrator.cli.options import Option, bad_usage, path_option, typed_flags
+from orchestrator.cli.output import Output, command, verb
+from orchestrator.protocol.errors import Refused
+from orchestrator.protocol.roles import Role
+
+if TYPE_CHECKING:
+    from orchestrator.protocol.plan import Plan
 
 _SIMULATOR, _CLOUD = "simulator", "confidential-space"
-_SIMULATOR_OPTIONS = ("listen", "fault", "without", "allow_weak_sandbox")
+_SIMULATOR_OPTIONS = ("listen", "fault", "allow_weak_sandbox")
 
-_state_option = click.option(
-    "--state",
-    type=Path,
-    default="enclave.workspace",
-    show_default=True,
-    metavar="DIR",
-    help="Where `launch` keeps what `stop` needs.",
+_state_option = path_option(
+    "--state", "DIR", "Where `launch` keeps what `stop` needs.", default="enclave.workspace"
 )
 fault_option = click.option(
     "--fault", metavar="NAME", help="Make the simulator misbehave, to see the parties refuse."
 )
 
 
-def _cloud_option(name: str, metavar: str, text: str, **more: Any) -> Callable[..., Any]:
+def _cloud_option(name: str, metavar: str, text: str, **more: Any) -> Option:
     return click.option(name, metavar=metavar, help=f"Cloud: {text}", **more)
 
 
 @click.command()
-@click.option("--plan", type=Path, default="plan.toml", show_default=True, metavar="FILE")
+@path_option("--plan", "FILE", "The agreed plan.", default="plan.toml")
 @click.option(
-    "--platform", type=click.Choice([_SIMULATOR, _CLOUD]), default=_SIMULATOR, show_default=True
+    "--platform", type=click.Choice([_SIMULATOR, _CLOUD]), default=_SIMULATOR, help="Where it runs."
 )
 @_state_option
 @click.option(
-    "--listen", default="127.0.0.1:0", metavar="HOST:PORT", help="Simulator. Default: a free port."
+    "--listen",
+    default="127.0.0.1:0",
+    metavar="HOST:PORT",
+    help="Simulator: its address. Port 0 is any free one.",
 )
 @fault_option
 @click.option(
-    "--without",
-    type=click.Choice(["bubblewrap", "landlock", "seccomp", "uid"]),
-    multiple=True,
-    help="Leave a layer out of the simulator's sandbox; repeatable.",
-)
-@click.option(
-    "--allow-weak-sandbox", is_flag=True, help="Go on if the simulator's sandbox fails its test."
+    "--allow-weak-sandbox", is_flag=True, help="Simulator: go on if its sandbox fails its test."
 )
 @_cloud_option("--repository", "NAME", "where the image was pushed, with no tag or digest.")
 @_cloud_option("--service-account", "ADDRESS", "the account that the VM runs as.")
 @_cloud_option(
-    "--allow-from", "CIDR", "who may connect, this machine included; repeatable.", multiple=True
+    "--allow-from", "CIDR", "who may connect, this machine included. Repeatable.", multiple=True
 )
 @_cloud_option("--project", "ID", "needed unless the plan names exactly one.")
 @_cloud_option("--zone", "ZONE", "needed unless the plan names exactly one.")
@@ -74,38 +68,36 @@ def _cloud_option(name: str, metavar: str, text: str, **more: Any) -> Callable[.
 def launch(output: Output, plan: Path, platform: str, state: Path, **options: Any) -> None:
     """Start an enclave for a plan: a simulated one, or a Confidential Space VM."""
     simulator = {name: options.pop(name) for name in _SIMULATOR_OPTIONS}
-    _refuse_unused(options if platform == _SIMULATOR else simulator, platform)
+    if unused := typed_flags(options if platform == _SIMULATOR else simulator):
+        problem = f"{unused[0]} does not apply to --platform {platform}"
+        raise bad_usage(problem, "Leave it out, or change --platform.")
     if platform == _SIMULATOR:
         _launch_simulator(output, plan, state, simulator)
     else:
         _launch_vm(output, plan, state, **options)
 
 
-def _refuse_unused(names: Collection[str], platform: str) -> None:
-    source_of = click.get_current_context().get_parameter_source
-    for name in names:
-        if source_of(name) is ParameterSource.COMMANDLINE:
-            problem = f"--{name.replace('_', '-')} does not apply to --platform {platform}"
-            raise BadInput("bad_usage", problem, "Leave it out, or change --platform.")
-
-
-def _say_next_steps(output: Output, digest: str, address: str, flags: str = "") -> None:
-    output.say(f"An enclave for plan {digest[:16]} listens on {address}.")
-    shared = f"--plan PLAN --key KEY --enclave {address}{flags}"
-    output.say(f"The owner runs:     blindeval-owner run {shared} --weights DIR")
-    output.say(f"The evaluator runs: blindeval-evaluator run {shared} --prompts FILE")
+def _say_next_steps(output: Output, plan_file: Path, plan: "Plan", address: str) -> None:
+    output.say(f"An enclave for plan {plan.digest[:16]} listens on {address}. Each party runs:")
+    for role in Role:
+        words = ["run", "--plan", plan_file.name, "--enclave", address]
+        words += ["--allow-simulated"] * plan.attestation.simulated
+        words += ["--key", "KEY", f"--{role.asset}", "PATH"]
+        words += [] if plan.program(role).is_stock else ["--code", "PATH"]
+        output.say(f"  {command(*words, name=f'blindeval-{role}')}")
 
 
 def _launch_simulator(output: Output, plan: Path, state: Path, options: dict[str, Any]) -> None:
     from orchestrator import simulation
     from orchestrator.cloud import record_in
+    from orchestrator.planfile import read_plan
 
     if record_in(state).exists():  # `stop` would then delete the VM, and not end this.
         problem = f"a VM was launched from {state}"
         raise Refused("already_running", problem, "Pass another --state for the simulator.")
     launched = simulation.launch(plan, state, **options)
     output.label_simulated(True)
-    _say_next_steps(output, launched.plan_digest, launched.address, " --allow-simulated")
+    _say_next_steps(output, plan, read_plan(plan), launched.address)
     output.result({**asdict(launched), "simulated": True})
 
 
@@ -135,16 +127,16 @@ def _launch_vm(
         "simulated": False,
     }
     if dry_run:
-        for command in commands:
+        for name, *words in commands:
             output.say()
-            output.say(shlex.join(command))
+            output.say(command(*words, name=name))
         output.say()
         output.say("This was a dry run: nothing was created.")
         output.result({**facts, "address": None})
         return
     address = launching.launch(deployment, choices, state, wait_minutes, output.say)
-    _say_next_steps(output, agreed.digest, address)
-    output.say(f"Once both have collected: blindeval stop --state {shlex.quote(str(state))}")
+    _say_next_steps(output, plan, agreed, address)
+    output.say(f"Once both have collected: {command('stop', '--state', state)}")
     output.result({**facts, "address": address})
 
 

@@ -7,32 +7,30 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from orchestrator.cli.output import Output, Verbs, verb
-from orchestrator.cli.passphrase import ask_passphrase, passphrase_file_option
+from attestation.errors import Check
+from orchestrator.cli.group import Verbs
+from orchestrator.cli.options import (
+    bad_usage,
+    key_option,
+    passphrase_file_option,
+    path_option,
+    unlock,
+)
+from orchestrator.cli.output import Output, verb
 from orchestrator.protocol.errors import BadInput, Refused
 
 if TYPE_CHECKING:
-    from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
-
     from orchestrator.ledger.book import Ledger
     from orchestrator.ledger.entries import Spending
     from orchestrator.ledger.history import History
     from orchestrator.protocol.receipt import Receipt
 
-_KEY_HELP = "Your private key. Its ledger is beside it."
-_key_option = click.option("--key", type=Path, required=True, metavar="FILE", help=_KEY_HELP)
-_export_or_key_option = click.option("--key", type=Path, metavar="FILE", help=_KEY_HELP)
 _export_argument = click.argument("export", type=Path, required=False)
 
 
-@click.group(cls=Verbs)
-def ledger() -> None:
-    """List, export and verify a key's count of attempts, and set its budgets."""
-
-
-@ledger.command("list")
+@click.command("list")
 @_export_argument
-@_export_or_key_option
+@key_option(required=False)
 @click.option("--attempts", "each_attempt", is_flag=True, help="Also list every attempt.")
 @verb
 def list_counts(output: Output, export: Path | None, key: Path | None, each_attempt: bool) -> None:
@@ -58,12 +56,12 @@ def list_counts(output: Output, export: Path | None, key: Path | None, each_atte
     output.result({"counts": [count.fields() for count in counts]})
 
 
-@ledger.command("export")
-@_key_option
-@click.option("--receipt", type=Path, metavar="FILE", help="Disclose what bears on this receipt.")
-@click.option("--party", type=Path, metavar="PUB", help="Or all about this party.")
+@click.command("export")
+@key_option()
+@path_option("--receipt", "FILE", "Disclose what bears on this receipt.")
+@path_option("--party", "PUB", "Or all about this party.")
 @click.option("--all", "everyone", is_flag=True, help="Or all about every party.")
-@click.option("--out", type=Path, default="ledger.jsonl", show_default=True, metavar="FILE")
+@path_option("--out", "FILE", "Where to write it.", default="ledger.jsonl")
 @passphrase_file_option
 @verb
 def export_ledger(
@@ -77,41 +75,37 @@ def export_ledger(
     with _open(key) as book:
         series = _series_to_disclose(book, **choice)
         write_file(
-            out, export_bytes(book.store, _unlock(key, passphrase_file), series), private=False
+            out, export_bytes(book.store, unlock(key, passphrase_file), series), private=False
         )
     output.say(f"Wrote {out}, which discloses {len(series):,} count(s) and withholds the rest.")
-    output.result({"export": out, "counts": len(series)})
+    output.result({"export": out, "disclosed": len(series)})
 
 
-@ledger.command("verify")
+@click.command("verify")
 @_export_argument
-@_export_or_key_option
-@click.option("--keeper", type=Path, metavar="PUB", help="The key that must have signed it.")
-@click.option(
-    "--receipt",
-    "receipts",
-    type=Path,
-    multiple=True,
-    metavar="FILE",
-    help="An earlier receipt that it must agree with; repeatable.",
-)
-@click.option(
-    "--earlier",
-    type=Path,
-    multiple=True,
-    metavar="FILE",
-    help="An earlier export that it must continue; repeatable.",
-)
+@key_option(required=False)
+@path_option("--keeper", "PUB", "The key that must have signed it.")
+@path_option("--receipt", "FILE", "It must agree with this. Repeatable.", "receipts", multiple=True)
+@path_option("--earlier", "EXPORT", "It must continue this. Repeatable.", multiple=True)
 @verb
-def verify_ledger(
-    output: Output,
+def verify_ledger(output: Output, **options: Any) -> None:
+    """Check your whole ledger, or an EXPORT, and that it continues what was signed before."""
+    try:
+        history, checks, fields = _audit(**options)
+    except Refused as refusal:
+        output.not_verified(refusal)
+    fields["checks"] = output.checks(checks)
+    output.say(f"VERIFIED. {_signed_by(history)}", bold=True)
+    output.result({"verified": True, **fields})
+
+
+def _audit(
     export: Path | None,
     key: Path | None,
     keeper: Path | None,
     receipts: tuple[Path, ...],
     earlier: tuple[Path, ...],
-) -> None:
-    """Check your whole ledger, or an EXPORT, and that it continues what was signed before."""
+) -> tuple["History", list[Check], dict[str, Any]]:
     from orchestrator.keys import read_public_key
     from orchestrator.ledger.audit import audit
     from orchestrator.ledger.exports import read_export
@@ -131,26 +125,27 @@ def verify_ledger(
         raise Refused("wrong_ledger", f"the ledger is not signed with the key in {keeper}")
     series = history.disclosed_series()
     attempts, cases = sum(len(s.attempts) for s in series), sum(len(s.cases) for s in series)
-    output.check("checkpoint", True, f"it covers all {checkpoint.size:,} entries")
-    output.check("counts", True, f"{attempts:,} attempt(s) and {cases:,} case(s) are in order")
+    checks = [
+        Check("checkpoint", True, f"it covers all {checkpoint.size:,} entries"),
+        Check("counts", True, f"{attempts:,} attempt(s) and {cases:,} case(s) are in order"),
+    ]
     for path in receipts:
-        receipt = _read_receipt(path)
+        receipt = _counted_receipt(path)
         if receipt.counted is None:
             problem = f"the evaluator never approved the run in {path}, so it holds no checkpoint"
             raise BadInput("no_checkpoint", problem, "Pass another receipt.")
         require_agrees(history, receipt)
-        output.check("receipt", True, f"the ledger continues the history in {path}")
+        checks.append(Check("receipt", True, f"the ledger continues the history in {path}"))
     for path in earlier:
         history.require_extends(read_export(path).checkpoint)
-        output.check("earlier export", True, f"the ledger continues the history in {path}")
-    output.say(f"VERIFIED. {_signed_by(history)}", bold=True)
-    signed = checkpoint.model_dump()
-    output.result({"verified": True, "checkpoint": signed, "attempts": attempts, "cases": cases})
+        checks.append(Check("earlier export", True, f"the ledger continues the history in {path}"))
+    fields = {"checkpoint": checkpoint.model_dump(), "attempts": attempts, "cases": cases}
+    return history, checks, fields
 
 
-@ledger.command()
-@_key_option
-@click.option("--party", type=Path, metavar="PUB", help="The other party. Default: each one.")
+@click.command()
+@key_option()
+@path_option("--party", "PUB", "The other party. Default: each one.")
 @click.option("--benchmark", metavar="NAME", help="For an evaluator. Default: each one.")
 @click.option("--attempts", metavar="N|none", help="The most attempts.")
 @click.option("--bits", metavar="N|none", help="The most bits that can reach the other party.")
@@ -167,26 +162,26 @@ def budget(
 ) -> None:
     """Set a lifetime budget. Approval is refused once it is spent."""
     from orchestrator.keys import read_public_key
-    from orchestrator.ledger.budgets import amount
+    from orchestrator.ledger.budgets import amount, in_units
 
     limits = dict(_limit(name, text) for name, text in given.items() if text is not None)
     if not limits:
-        raise BadInput("bad_usage", "no budget is given", "Pass --attempts, --bits or --calls.")
+        raise bad_usage("no budget is given", "Pass --attempts, --bits or --calls.")
     other = read_public_key(party) if party else None
     with _open(key) as book:
-        book.set_budget(_unlock(key, passphrase_file), limits, other, benchmark)
+        book.set_budget(unlock(key, passphrase_file), limits, other, benchmark)
     whom = other[1] if other else "each party"
     scope = f"{whom}, as an owner on the benchmark {benchmark}" if benchmark else whom
     for total, most in limits.items():
         unlimited = f"no limit on {total.removeprefix('centi')}"
         output.say(f"For {scope}: {unlimited if most is None else amount(total, most)}.")
-    budgets = {name: text for name, text in given.items() if text is not None}
+    budgets = in_units({total: most for total, most in limits.items() if most is not None})
     output.result({"party": other and other[0], "benchmark": benchmark, "budget": budgets})
 
 
-@ledger.command("add-benchmark")
+@click.command("add-benchmark")
 @click.argument("name")
-@_key_option
+@key_option()
 @passphrase_file_option
 @verb
 def add_benchmark(output: Output, name: str, key: Path, passphrase_file: Path | None) -> None:
@@ -197,15 +192,15 @@ def add_benchmark(output: Output, name: str, key: Path, passphrase_file: Path | 
         advice = "Use up to 64 lower-case letters, digits, dots, hyphens and underscores."
         raise BadInput("bad_name", f"{name} cannot name a benchmark", advice)
     with _open(key) as book:
-        book.add_benchmark(_unlock(key, passphrase_file), name)
+        book.add_benchmark(unlock(key, passphrase_file), name)
     output.say(f'A plan can now say benchmark = "{name}".')
     output.result({"benchmark": name})
 
 
-@ledger.command("add-party")
+@click.command("add-party")
 @click.argument("public_key", type=Path, metavar="PUB")
-@_key_option
-@click.option("--same-as", type=Path, metavar="PUB", help="Its earlier key. The counts go on.")
+@key_option()
+@path_option("--same-as", "PUB", "Its earlier key. The counts go on.")
 @click.option("--distinct", is_flag=True, help="It is another party, whatever its name.")
 @passphrase_file_option
 @verb
@@ -221,24 +216,24 @@ def add_party(
     from orchestrator.keys import read_public_key
 
     if distinct == bool(same_as):
-        raise BadInput("bad_usage", "say whose key it is", "Pass either --same-as or --distinct.")
+        raise bad_usage("say whose key it is", "Pass either --same-as or --distinct.")
     new, earlier = read_public_key(public_key), read_public_key(same_as)[0] if same_as else None
     with _open(key) as book:
-        peer = book.add_party(_unlock(key, passphrase_file), *new, same_as=earlier)
+        peer = book.add_party(unlock(key, passphrase_file), *new, same_as=earlier)
     counts = "its own counts" if distinct else "the counts, budgets and cases of its earlier key"
     output.say(f"{peer.name} has {counts}.")
     output.result({"key": peer.key, "name": peer.name, "first_key": peer.account})
 
 
-@ledger.command()
-@_key_option
+@click.command()
+@key_option()
 @passphrase_file_option
 @verb
 def init(output: Output, key: Path, passphrase_file: Path | None) -> None:
     """Start a ledger for a key that `blindeval keygen` did not make."""
     from orchestrator.ledger.store import create_ledger
 
-    path = create_ledger(key, _unlock(key, passphrase_file))
+    path = create_ledger(key, unlock(key, passphrase_file))
     output.say(f"Wrote {path}. Keep it beside the key, and back it up with the key.")
     output.result({"ledger": path})
 
@@ -246,20 +241,12 @@ def init(output: Output, key: Path, passphrase_file: Path | None) -> None:
 def _open(key: Path) -> "Ledger":
     from orchestrator.ledger.book import Ledger
 
-    if not key.is_file() or key.suffix in (".pub", ".ledger"):
-        raise BadInput("bad_private_key", f"{key} is not a private key", "Pass your .key file.")
     return Ledger(key)
-
-
-def _unlock(key: Path, passphrase_file: Path | None) -> "Ed25519PrivateKey":
-    from orchestrator.keys import read_private_key
-
-    return read_private_key(key, passphrase_file or ask_passphrase)
 
 
 def _require_one(export: Path | None, key: Path | None) -> None:
     if (export is None) == (key is None):
-        raise BadInput("bad_usage", "name one ledger", "Pass either an export or --key.")
+        raise bad_usage("name one ledger", "Pass either an export or --key.")
 
 
 def _signed_by(history: "History") -> str:
@@ -268,7 +255,7 @@ def _signed_by(history: "History") -> str:
     return f"Signed at {moment(history.checkpoint.clock)} by {history.checkpoint.keeper}."
 
 
-def _read_receipt(path: Path) -> "Receipt":
+def _counted_receipt(path: Path) -> "Receipt":
     """Only its checkpoint is used, and the ledger's own key signs that."""
     from orchestrator.receiptfile import read_receipt
 
@@ -288,9 +275,9 @@ def _series_to_disclose(
 
     advice = "Pass one of --receipt, --party and --all."
     if sum(map(bool, (receipt, party, everyone))) > 1:
-        raise BadInput("bad_usage", "the choices of what to disclose conflict", advice)
+        raise bad_usage("the choices of what to disclose conflict", advice)
     if receipt:
-        if attempt := book.attempt(_read_receipt(receipt).plan.digest):
+        if attempt := book.attempt(_counted_receipt(receipt).plan.digest):
             return [attempt.series]
         raise Refused("unknown_attempt", f"this key never approved the run in {receipt}")
     counts = counts_in_store(book.store)
@@ -310,5 +297,12 @@ def _limit(name: str, text: str) -> tuple["Spending", int | None]:
         return totals[name], None
     places = r"(\.[0-9]{1,2})?" if name == "bits" else ""
     if not re.fullmatch(rf"[0-9]{{1,13}}{places}", text):
-        raise BadInput("bad_usage", f"--{name} cannot be {text}", "Give a number, or none.")
+        raise bad_usage(f"--{name} cannot be {text}", "Give a number, or none.")
     return totals[name], int(Decimal(text) * (100 if name == "bits" else 1))
+
+
+ledger = Verbs(
+    "ledger",
+    [list_counts, export_ledger, verify_ledger, budget, add_benchmark, add_party, init],
+    "List, export and verify a key's count of attempts, and set its budgets.",
+)

@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 from orchestrator import plan_summary
 from orchestrator.cli.output import Output
-from orchestrator.cli.review import listing
+from orchestrator.cli.program_text import listing
 from orchestrator.protocol.manifest import Approval
+from orchestrator.protocol.plan import Plan
 from orchestrator.protocol.roles import Bundle, Role
 from orchestrator.review.program import ShownProgram
 from orchestrator.session.attesting import Attestation
@@ -33,6 +34,12 @@ class Narrator(Observer):
         self._awaited = ""
         self.facts: dict[str, Any] = {}
 
+    def introduce(self, plan: Plan) -> None:
+        """A workspace remembers its plan, so say which one that is, and with whom."""
+        other = plan.party(self._role.other)
+        self._step("plan", f"{plan.digest[:16]}, with {other.name} as the {other.role}.")
+        self.detail(f"Their key: {other.public_key}")
+
     def checked(self, facts: dict[str, Any]) -> None:
         self.facts["check"] = facts
         if shown := facts.get("shown_to_other_party"):
@@ -41,18 +48,18 @@ class Narrator(Observer):
     def rehearsed(self, rehearsal: Rehearsal) -> None:
         self.facts["rehearsal"] = asdict(rehearsal)
         self._step("1 mock", f"Rehearsal here, with no TEE: {rehearsal.outcome}.")
-        self._detail(f"Sandbox: {rehearsal.confinement}.")
+        self.detail(f"Sandbox: {rehearsal.confinement}.")
         for warning in rehearsal.warnings:
-            self._detail(f"Warning: {warning}", fg="yellow")
+            self.detail(f"Warning: {warning}", fg="yellow")
 
     def attested(self, attestation: Attestation) -> None:
         self.facts["measurement"] = attestation.measurement
         self.facts["checks"] = [asdict(check) for check in attestation.checks]
         kind = "SIMULATED evidence" if attestation.simulated else "The evidence"
         self._step("2 attest", f"{kind} passed {len(attestation.checks)} checks.")
-        self._detail(f"Image: {attestation.measurement}")
+        self.detail(f"Image: {attestation.measurement}")
         for each in attestation.confinement:
-            self._detail(f"Sandbox: {each.describe()}.", fg="red" if each.escapes else None)
+            self.detail(f"Sandbox: {each.describe()}.", fg="red" if each.escapes else None)
 
     def sealing(self, bundle: Bundle, done: int, total: int) -> None:
         self._show_bar(f"Sealing the {bundle.words}", done, total, in_bytes=True)
@@ -74,22 +81,22 @@ class Narrator(Observer):
             "program": None,
         }
         self._step("5 review", f"Manifest {review.manifest.digest[:16]} holds what you sent.")
-        self._detail(plan_summary.describe_program(plan, self._role.other))
+        self.detail(plan_summary.describe_program(plan, self._role.other))
         if review.uploaded_program:
             self.listed(review.uploaded_program)
         for role in Role:
-            self._detail(plan_summary.what_is_learned(plan, role))
+            self.detail(plan_summary.what_is_learned(plan, role))
         for warning in plan_summary.warnings(plan):
-            self._detail(f"Warning: {warning}", fg="yellow")
+            self.detail(f"Warning: {warning}", fg="yellow")
 
     def tallied(self, tally: "Tally") -> None:
         self.facts["attempt"] = tally.number
-        self._detail(tally.describe())
+        self.detail(tally.describe())
 
     def listed(self, program: ShownProgram) -> None:
         self.facts["program"] = program.facts()
         for line, colour in listing(program):
-            self._detail(line, fg=colour)
+            self.detail(line, fg=colour)
 
     def approved(self, approval: Approval) -> None:
         self.facts["manifest_digest"] = approval.manifest_digest
@@ -110,12 +117,12 @@ class Narrator(Observer):
         self.facts |= {k: v for k, v in asdict(result).items() if k != "responses"}
         self._step("6 release", f"Outcome: {result.outcome}.")
         for name, value in result.metrics.items():
-            self._detail(f"{name}: {'no value' if value is None else value}")
+            self.detail(f"{name}: {'no value' if value is None else value}")
         if result.responses:
-            self._detail(f"Your view holds {len(result.responses):,} of the model's replies.")
+            self.detail(f"Your view holds {len(result.responses):,} of the model's replies.")
         self._step("7 teardown", "The enclave wiped both secrets, then signed the receipt.")
-        self._detail(f"Receipt: {result.receipt}")
-        self._detail(f"Your view: {result.view}")
+        self.detail(f"Receipt: {result.receipt}")
+        self.detail(f"Your view: {result.view}")
 
     def close(self) -> None:
         if self._bar:
@@ -126,7 +133,7 @@ class Narrator(Observer):
         self.close()
         self._output.say(f"{step:<11}{text}", **style)
 
-    def _detail(self, text: str, **style: Any) -> None:
+    def detail(self, text: str, **style: Any) -> None:
         self._step("", text, **style)
 
     def _show_bar(self, label: str, done: int, total: int, in_bytes: bool) -> None:

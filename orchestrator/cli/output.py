@@ -1,21 +1,22 @@
 """How every verb prints and fails: text for people or one JSON object, never a traceback."""
 
 import functools
-import gc
 import json
 import os
+import shlex
 import sys
 import traceback
 import unicodedata
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict
 from typing import Any, NoReturn
 
 import click
 
-from orchestrator.protocol.errors import BadInput, BlindevalError
+from attestation.errors import Check
+from orchestrator.protocol.errors import BlindevalError
 from orchestrator.protocol.roles import SIMULATED_NOTICE
 
-_ALLOCATIONS_BETWEEN_COLLECTIONS = 50_000
 _HIDDEN_CATEGORIES = {"Cc", "Cf", "Cs", "Co", "Zl", "Zp"}
 
 
@@ -31,6 +32,11 @@ def printable(text: str, keep: str = "") -> str:
     )
 
 
+def command(*words: object, name: str = "blindeval") -> str:
+    """A command for the user to copy, quoted for a shell."""
+    return shlex.join([name, *map(str, words)])
+
+
 class Output:
     """Where a verb reports. With `--json`, stdout carries the result object and nothing else."""
 
@@ -42,11 +48,13 @@ class Output:
         if not self.as_json:
             click.secho(printable(line), **style)
 
-    def check(self, name: str, passed: bool, detail: str) -> None:
-        """Print the line for one check."""
-        if not self.as_json:
-            mark = click.style("ok  ", fg="green") if passed else click.style("FAIL", fg="red")
-            click.echo(f"{mark} {printable(name)}: {printable(detail)}")
+    def checks(self, checks: Sequence[Check]) -> list[dict[str, Any]]:
+        """Print a line for each check, and return them for `--json`."""
+        for check in () if self.as_json else checks:
+            word, colour = ("ok  ", "green") if check.passed else ("FAIL", "red")
+            text = printable(f"{check.name}: {check.detail}")
+            click.echo(f"{click.style(word, fg=colour)} {text}")
+        return [asdict(check) for check in checks]
 
     def label_simulated(self, simulated: bool) -> None:
         if simulated:
@@ -64,6 +72,11 @@ class Output:
         if error.advice:
             click.echo(printable(error.advice), err=True)
         sys.exit(error.exit_code)
+
+    def not_verified(self, error: BlindevalError, **fields: Any) -> NoReturn:
+        """The verdict goes below the checks, so that output saved to a file has it too."""
+        self.say(f"NOT VERIFIED [{error.reason}].", fg="red", bold=True)
+        self.fail(error, verified=False, **fields)
 
 
 def verb(function: Callable[..., None]) -> Callable[..., None]:
@@ -97,25 +110,3 @@ def _unforeseen(error: Exception) -> BlindevalError:
     place = f"{os.path.basename(frame.filename)}, line {frame.lineno}"
     advice = "This is a bug in blindeval. Please report it, with the command that you ran."
     return BlindevalError("internal_error", f"{type(error).__name__} in {place}", advice)
-
-
-class Verbs(click.Group):
-    """A command whose verbs are listed as given, and whose usage errors honour `--json` too."""
-
-    def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(self.commands)
-
-    def invoke(self, ctx: click.Context) -> Any:
-        # A plugin would be shown every record that we parse, keys included, and is slow to find.
-        os.environ["PYDANTIC_DISABLE_PLUGINS"] = "__all__"
-        # A verb's imports and its exit would otherwise spend much of their time on collections.
-        gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
-        ctx.call_on_close(gc.freeze)
-        wants_json = "--json" in ctx.args
-        try:
-            return super().invoke(ctx)
-        except click.UsageError as error:
-            if not wants_json:
-                raise
-            problem = error.format_message().rstrip(".")
-            Output(as_json=True).fail(BadInput("bad_usage", problem, "See --help."))

@@ -1,268 +1,42 @@
-"""The verbs that `blindeval-owner` and `blindeval-evaluator` share."""
+"""Makes a party's command from the verbs that both parties share."""
 
 import contextlib
 import functools
-import json
-import sys
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
-from orchestrator.cli.case_shared import warn_undelivered
-from orchestrator.cli.output import Output, Verbs, verb
-from orchestrator.cli.passphrase import ask_passphrase, passphrase_file_option
-from orchestrator.protocol.errors import BadInput, Refused
-from orchestrator.protocol.roles import Outcome, Role
-
-if TYPE_CHECKING:
-    from orchestrator.cli.narrator import Narrator
-    from orchestrator.review.program import ShownProgram
-    from orchestrator.session.collecting import Result
-    from orchestrator.session.party import Party
-    from orchestrator.session.reviewing import Review
-    from orchestrator.session.status import Status
-
-_Step = Callable[..., None]
-
-_LOG_LINES_SHOWN = 200
-
-_FAILURE_ADVICE = {
-    Outcome.HELD: "An alert withheld the scores.",
-    Outcome.ABORTED: "A party ended it.",
-    Outcome.INTERRUPTED: "The enclave was stopped, or could not start the programs.",
-    Outcome.TIMED_OUT: "Raise run_seconds or setup_seconds in a new plan.",
-}
+from orchestrator.cli.group import Main
+from orchestrator.cli.options import (
+    Option,
+    allow_simulated_option,
+    ask_passphrase,
+    passphrase_file_option,
+    path_option,
+    together,
+)
+from orchestrator.cli.output import Output, verb
+from orchestrator.cli.party_verbs import VERBS, Call, Step, check, mock
+from orchestrator.protocol.roles import Role
 
 
-@dataclass(frozen=True)
-class Call:
-    """One invocation of a verb."""
-
-    party: "Party"
-    output: Output
-    narrator: "Narrator"
-
-    def report(self, **fields: Any) -> None:
-        self.output.result({**self.fields, **fields})
-
-    def report_status(self, status: "Status") -> None:
-        self.output.say(status.describe())
-        if status.progress:
-            self.output.say("Progress: {} of {} steps.".format(*status.progress))
-        self.report(**asdict(status))
-
-    @property
-    def fields(self) -> dict[str, Any]:
-        return {"simulated": self.party.plan.attestation.simulated, **self.narrator.facts}
-
-
-def _path_option(flag: str, metavar: str, text: str) -> Callable[[_Step], _Step]:
-    return click.option(flag, type=Path, metavar=metavar, help=text)
-
-
-_out_option = _path_option("--out", "DIR", "Also copy the receipt and your view into DIR.")
-_mock_option = _path_option("--mock", "PATH", "The other party's mock. Default: a built-in one.")
-_wait_option = click.option("--wait", is_flag=True, help="Wait for the other party if need be.")
-
-
-@click.argument("path", type=Path, required=False)
-def check(call: Call) -> None:
-    """Check your files before launch: against the plan, or PATH alone if there is none yet."""
-    facts = call.party.check()
-    for name, value in facts.items():
-        if name not in ("shown_to_other_party", "attempt"):  # The narrator has said these.
-            call.output.say(f"{name}: {value if isinstance(value, str) else json.dumps(value)}")
-    call.output.result(facts)
-
-
-@_path_option("--out", "PATH", "Where to write it. Default: in the workspace.")
-@_path_option("--dataset", "syft://EMAIL/NAME", "Instead, pair it and your secret as a dataset.")
-@_path_option("--mock-half", "PATH", "With --dataset: your own mock files for it.")
-def mock(call: Call, out: Path | None, dataset: Path | None, mock_half: Path | None) -> None:
-    """Step 1: write your public mock for the other party."""
-    if (dataset and out) or (mock_half and not dataset):
-        raise click.UsageError("--mock-half needs --dataset, and --out cannot go with it.")
-    if dataset:
-        path = call.party.write_dataset(dataset, mock_half)
-        call.output.say(f"Wrote the PySyft dataset {path}, shared with nobody yet.")
-        call.output.say(
-            f"Give it as --{call.party.role.asset}, and `mock` publishes its mock half."
-        )
-        call.report(dataset=path)
-        return
-    path = call.party.mock(out)
-    call.output.say(f"Wrote {path}. It holds no secret: send it to the {call.party.role.other}.")
-    call.report(mock=path)
-
-
-@_mock_option
-@click.option("--show-log", is_flag=True, help="Print the end of your program's output.")
-def rehearse(call: Call, mock: Path | None, show_log: bool) -> None:
-    """Step 1: run your program here, confined, against a mock."""
-    rehearsal = call.party.rehearse(mock)
-    if show_log:
-        for line in rehearsal.log.read_text("utf-8", "replace").splitlines()[-_LOG_LINES_SHOWN:]:
-            call.output.say(line)
-    rehearsal.require_success()
-    call.output.result({**asdict(rehearsal), "simulated": True})
-
-
-def seal(call: Call) -> None:
-    """Optional: hash and seal your files before launch, so that `upload` only carries bytes."""
-    commitments = call.party.seal()
-    call.narrator.close()
-    for bundle, commitment in commitments.items():
-        call.output.say(f"Sealed the {bundle.words}, committed as {commitment[:16]}.")
-    call.output.say("Leave your files as they are. `collect` removes the sealed copy.")
-    call.report(commitments=commitments)
-
-
-def attest(call: Call) -> None:
-    """Step 2: make the enclave prove what it is."""
-    call.party.attest()
-    call.report_status(call.party.status())
-
-
-def upload(call: Call) -> None:
-    """Step 3 or 4: seal and send your secret and your program."""
-    call.party.upload()
-    call.report_status(call.party.status())
-
-
-@_wait_option
-@_path_option("--ahead", "PATH", "Before launch: read the copy that the other party sent you.")
-@click.option("--full", is_flag=True, help="Print all of the source, and not only what is new.")
-@click.option("--since", metavar="DIGEST", help="Compare with this version. Default: the latest.")
-@_path_option("--export", "DIR", "Also copy the program into a new folder.")
-def review(
-    call: Call, wait: bool, ahead: Path | None, full: bool, since: str | None, export: Path | None
-) -> None:
-    """Step 5: see what an approval would cover, and read the other party's program."""
-    if ahead:
-        program: ShownProgram | None = call.party.review_ahead(ahead, since=since)
-    else:
-        program = call.party.review(wait=wait, since=since).program
-    if program:
-        _read(call, program, full)
-    if export:
-        if program is None:
-            raise BadInput("not_shown", "the program is sealed", "Leave out --export.")
-        call.narrator.facts["exported"] = program.export(export)
-        call.output.say(f"Exported it to {export}.")
-    if ahead:
-        call.output.say("To accept this version, run `approve --ahead`.")
-        call.report()
-    else:
-        call.report_status(call.party.status())
-
-
-def _read(call: Call, program: "ShownProgram", full: bool) -> None:
-    from orchestrator.cli.review import show_text
-
-    if not call.narrator.facts.get("program"):
-        call.narrator.listed(program)
-    call.narrator.facts["program"] |= show_text(call.output, program, full)
-
-
-@click.option("--ahead", is_flag=True, help="Only record the program from `review --ahead`.")
-def approve(call: Call, ahead: bool) -> None:
-    """Step 5: sign the manifest that you reviewed."""
-    if ahead:
-        digest = call.party.approve_ahead()
-        call.output.say(f"Recorded program {digest[:16]} as approved. `review` will know it.")
-        call.report(program_digest=digest)
-    else:
-        call.report_status(call.party.approve())
-
-
-@_wait_option
-@_out_option
-def collect(call: Call, wait: bool, out: Path | None) -> None:
-    """Steps 6 and 7: get your view and the receipt. Exits 1 unless the run completed."""
-    _conclude(call, call.party.collect(wait=wait), out)
-
-
-def status(call: Call) -> None:
-    """Say whose turn it is and what comes next."""
-    call.report_status(call.party.status())
-
-
-def abort(call: Call) -> None:
-    """End the evaluation. The enclave wipes and signs a receipt that says so."""
-    call.report_status(call.party.abort())
-
-
-@click.option("--yes", is_flag=True, help="Approve without asking.")
-@click.option("--yes-if-known", is_flag=True, help="The same, for a program approved before.")
-@click.option("--skip-rehearsal", is_flag=True, help="Do not rehearse first.")
-@_mock_option
-@_out_option
-def run(
-    call: Call,
-    yes: bool,
-    yes_if_known: bool,
-    skip_rehearsal: bool,
-    mock: Path | None,
-    out: Path | None,
-) -> None:
-    """Do every step that is left, asking before it approves."""
-
-    def ask(review: "Review") -> bool:
-        program = review.uploaded_program
-        if yes or (yes_if_known and program and program.approved_before):
-            return True
-        if program:
-            _read(call, program, full=False)
-        question = f"Approve manifest {review.manifest.digest[:16]}?"
-        try:
-            return click.confirm(question, err=True)
-        except click.Abort:
-            advice = "Answer at a terminal, pass --yes, or use `review` and `approve`."
-            raise BadInput("no_answer", "nobody answered the request to approve", advice) from None
-
-    can_rehearse = sys.platform == "linux"
-    result = call.party.run(ask, mock=mock, rehearse=can_rehearse and not skip_rehearsal)
-    _conclude(call, result, out)
-
-
-def _conclude(call: Call, result: "Result", out: Path | None) -> None:
-    call.narrator.collected(result.save_to(out) if out else result)
-    warn_undelivered(result.undelivered)
-    if result.outcome is not Outcome.COMPLETED:
-        by_default = "The enclave says no more: that program's author can `rehearse` it."
-        advice = _FAILURE_ADVICE.get(result.outcome, by_default)
-        if result.case:
-            advice += f" It opened a case: see `blindeval case show {result.case[:12]} --key KEY`."
-        problem = f"the evaluation ended with {result.outcome}"
-        call.output.fail(Refused(result.outcome, problem, advice), **call.fields)
-    call.report()
-
-
-_VERBS: list[_Step] = [
-    *(check, mock, rehearse, seal, attest, upload, review, approve, collect, status, abort, run)
-]
-
-
-def _input_options(role: Role) -> list[Any]:
-    return [
-        _path_option("--workspace", "DIR", f"Your private state. Default: {role}.workspace"),
-        _path_option("--plan", "FILE", "The agreed plan."),
-        _path_option("--key", "FILE", "Your private key."),
-        _path_option(f"--{role.asset}", "PATH", f"Your {role.asset}: a path or syft://EMAIL/NAME."),
-        _path_option(
-            "--code", "PATH", f"Your program: a file, or a folder with {role.entry_file}."
-        ),
-        _path_option("--salt", "FILE", f"Reuse a salt to give your {role.asset} one identity."),
+def _input_options(role: Role) -> Option:
+    return together(
+        path_option("--workspace", "DIR", f"Your private state. Default: {role}.workspace."),
+        path_option("--plan", "FILE", "The agreed plan."),
+        path_option("--key", "FILE", "Your private key."),
+        path_option(f"--{role.asset}", "PATH", f"Your {role.asset}: a path or syft://EMAIL/NAME."),
+        path_option("--code", "PATH", f"Your program: a file, or a folder with {role.entry_file}."),
+        path_option("--salt", "FILE", f"Reuse a salt to give your {role.asset} one identity."),
         click.option("--enclave", metavar="HOST:PORT", help="The enclave's address."),
-        click.option("--allow-simulated", is_flag=True, help="Accept a simulated enclave."),
+        allow_simulated_option,
         passphrase_file_option,
-    ]
+    )
 
 
-def _command(role: Role, party_class: Callable[[], Any], step: _Step) -> click.Command:
+def _command(role: Role, party_class: Callable[[], Any], step: Step) -> click.Command:
     inputs = ["workspace", "plan", "key", role.asset.value, "code", "salt", "enclave"]
 
     @functools.wraps(step, updated=())
@@ -277,21 +51,18 @@ def _command(role: Role, party_class: Callable[[], Any], step: _Step) -> click.C
             )
             if step not in (check, mock):
                 output.label_simulated(party.plan.attestation.simulated)
-            step(Call(party, output, narrator), **options)
+            step(Call(party, output, narrator, given["plan"]), **options)
 
-    function = verb(perform)
-    for option in reversed(_input_options(role)):
-        function = option(function)
-    command = click.command()(function)
-    command.params += reversed(getattr(step, "__click_params__", []))
+    command = click.command()(_input_options(role)(verb(perform)))
+    command.params[:0] = reversed(getattr(step, "__click_params__", []))
     return command
 
 
 def party_command(role: Role, party_class: Callable[[], Any]) -> click.Group:
     """`party_class` is called only when a verb runs, so that `--help` loads next to nothing."""
     text = (
-        f"The {role}'s side of a double-blind evaluation.\n\n"
+        f"The {role}'s side of a double-blind evaluation. `run` does all the steps.\n\n"
         "The workspace remembers each option once it has been used, so later verbs need none."
     )
-    commands = [_command(role, party_class, step) for step in _VERBS]
-    return Verbs(f"blindeval-{role}", commands, help=text)
+    commands = [_command(role, party_class, step) for step in VERBS]
+    return Main(f"blindeval-{role}", commands, text)

@@ -1,119 +1,120 @@
 """`blindeval plan`."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
-from click.core import ParameterSource
 
-from orchestrator.cli.output import Output, verb
+from orchestrator.cli.group import Verbs
+from orchestrator.cli.options import Option, bad_usage, path_option, together, typed_flags
+from orchestrator.cli.output import Output, command, verb
 from orchestrator.protocol.errors import BadInput
 from orchestrator.protocol.stock import STOCK_EVALUATIONS, STOCK_MODELS
 
 if TYPE_CHECKING:
     from attestation.policy import Policy
 
-_IMAGE_OPTIONS = {"gpu": "--gpu", "issuer": "--issuer", "projects": "--project", "zones": "--zone"}
+_METRICS_NAMED = 6
+_IMAGE_OPTIONS = ("gpu", "issuer", "projects", "zones")
 
-metric_option = click.option(
-    "--metric",
-    "metrics",
-    multiple=True,
-    metavar="NAME:MIN:MAX:STEP",
-    help="A number to release to the evaluator; repeatable. Default: the stock program's.",
-)
-model_setting_option, eval_setting_option = (
-    click.option(
-        f"--{side}-setting",
-        f"{side}_settings",
-        multiple=True,
-        metavar="NAME=VALUE",
-        help=f"A public setting for the {program} program; repeatable.",
+
+def _repeatable(flag: str, name: str, text: str, **more: Any) -> Option:
+    return click.option(flag, name, multiple=True, help=f"{text} Repeatable.", **more)
+
+
+def _for_each_program(make: Callable[[str, str], Option]) -> Option:
+    """`make` gets the word in the program's flags, and the word for it in a sentence."""
+    return together(make("model", "model"), make("eval", "evaluation"))
+
+
+def _code_option(side: str, program: str) -> Option:
+    stock = STOCK_MODELS if side == "model" else STOCK_EVALUATIONS
+    return click.option(
+        f"--{side}-code",
+        type=click.Choice(["own", *stock]),
+        default="stock:transformers" if side == "model" else "stock:prompts",
+        help=f"The {program} program.",
     )
-    for side, program in (("model", "model"), ("eval", "evaluation"))
-)
-_model_shown_option, _eval_shown_option = (
-    click.option(
+
+
+def _shown_option(side: str, program: str) -> Option:
+    return click.option(
         f"--{side}-shown",
         type=click.Choice(["open", "redacted", "sealed"]),
         help=f"How far an own {program} program is shown. Default: sealed.",
     )
-    for side, program in (("model", "model"), ("eval", "evaluation"))
-)
-_model_allow_option, _eval_allow_option = (
-    click.option(
-        f"--{side}-allow",
-        multiple=True,
-        metavar="NAME",
-        help=f"Redact the {program} program, and let its hidden lines use a ready-made list "
-        "(torch, numpy, jax), an operator or a function; repeatable.",
+
+
+def _allow_option(side: str, program: str) -> Option:
+    text = (
+        f"Redact the {program} program, and let its hidden lines use a ready-made list "
+        "(torch, numpy, jax), an operator or a function."
     )
-    for side, program in (("model", "model"), ("eval", "evaluation"))
+    return _repeatable(f"--{side}-allow", f"{side}_allow", text, metavar="NAME")
+
+
+def _setting_option(side: str, program: str) -> Option:
+    text = f"A public setting for the {program} program."
+    return _repeatable(f"--{side}-setting", f"{side}_settings", text, metavar="NAME=VALUE")
+
+
+program_options = together(
+    _for_each_program(_setting_option),
+    _repeatable(
+        "--metric",
+        "metrics",
+        "A number to release to the evaluator, instead of the stock program's.",
+        metavar="NAME:MIN:MAX:STEP",
+    ),
 )
-platform_option = click.option(
-    "--simulate",
-    default="tdx",
-    show_default=True,
-    metavar="KIND",
-    help="The platform that the simulator plays, such as tdx-h100 or confidential-space.",
+
+
+@click.command()
+@path_option("--owner", "PUB", "The owner's public key.", required=True)
+@path_option("--evaluator", "PUB", "The evaluator's public key.", required=True)
+@path_option("--out", "FILE", "Where to write it. Never overwritten.", default="plan.toml")
+@click.option("--benchmark", default="default", metavar="NAME", help="What attempts count under.")
+@click.option(
+    "--host",
+    type=click.Choice(["owner", "evaluator", "neither"]),
+    default="neither",
+    help="Who runs the machine. A host collects last.",
 )
-
-
-@click.group()
-def plan() -> None:
-    """Write or explain the plan that both parties agree on."""
-
-
-@plan.command(context_settings={"show_default": True})
-@click.option("--owner", type=Path, required=True, metavar="PUB", help="The owner's public key.")
-@click.option("--evaluator", type=Path, required=True, metavar="PUB", help="The evaluator's.")
-@click.option("--arbiter", type=Path, metavar="FILE", help="From the arbiter's `case arbiter`.")
+@click.option("--accept-host-channels", is_flag=True, help="Let the host bring its own program.")
+@_for_each_program(_code_option)
+@_for_each_program(_shown_option)
+@_for_each_program(_allow_option)
+@program_options
+@_repeatable(
+    "--ladder",
+    "ladders",
+    "Tell the owner this metric only when it beats its best by STEP.",
+    metavar="METRIC:STEP[:BEST]",
+)
+@_repeatable(
+    "--call",
+    "calls",
+    "A call that the model offers, instead of those that the evaluation needs.",
+    type=click.Choice(["generate", "loglikelihood"]),
+)
+@click.option(
+    "--context-tokens", type=click.IntRange(1), default=2048, help="Longest prompt and reply."
+)
+@click.option("--max-new-tokens", type=click.IntRange(1), default=256, help="Longest reply.")
+@path_option("--arbiter", "FILE", "The file from the arbiter's `case arbiter`.")
 @click.option(
     "--transcript-mib",
     type=click.IntRange(0),
     default=0,
     help="Keep this much of the prompts and replies, sealed to the arbiter.",
 )
-@click.option("--out", type=Path, default="plan.toml", metavar="FILE", help="Never overwritten.")
-@click.option("--host", type=click.Choice(["owner", "evaluator", "neither"]), default="neither")
-@click.option("--accept-host-channels", is_flag=True, help="Let the host bring its own program.")
 @click.option(
-    "--model-code", type=click.Choice(["own", *STOCK_MODELS]), default="stock:transformers"
+    "--simulate",
+    default="tdx",
+    metavar="KIND",
+    help="The platform that the simulator plays, such as tdx-h100 or confidential-space.",
 )
-@click.option(
-    "--eval-code", type=click.Choice(["own", *STOCK_EVALUATIONS]), default="stock:prompts"
-)
-@click.option(
-    "--call",
-    "calls",
-    type=click.Choice(["generate", "loglikelihood"]),
-    multiple=True,
-    help="A call that the model offers; repeatable. Default: those that the evaluation needs.",
-)
-@click.option(
-    "--sandbox",
-    type=click.Choice(["strict", "namespaced"]),
-    help="The model program's profile. Default: the one that it needs.",
-)
-@click.option("--context-tokens", type=click.IntRange(1), default=2048)
-@click.option("--max-new-tokens", type=click.IntRange(1), default=256)
-@click.option("--run-seconds", type=click.IntRange(1), help="The run's time limit.")
-@_model_shown_option
-@_eval_shown_option
-@_model_allow_option
-@_eval_allow_option
-@model_setting_option
-@eval_setting_option
-@metric_option
-@click.option(
-    "--ladder",
-    "ladders",
-    multiple=True,
-    metavar="METRIC:STEP[:BEST]",
-    help="Tell the owner this metric only when it beats its best by STEP; repeatable.",
-)
-@click.option("--benchmark", default="default", metavar="NAME", help="What attempts count under.")
-@platform_option
 @click.option("--image", metavar="DIGEST", help="Require this image in Confidential Space instead.")
 @click.option("--gpu", is_flag=True, help="With --image: require an H100, for the model program.")
 @click.option(
@@ -122,16 +123,8 @@ def plan() -> None:
     default="google-pki",
     help="With --image: who vouches for the VM.",
 )
-@click.option(
-    "--project",
-    "projects",
-    multiple=True,
-    metavar="ID",
-    help="With --image: only there; repeatable.",
-)
-@click.option(
-    "--zone", "zones", multiple=True, metavar="ZONE", help="With --image: only there; repeatable."
-)
+@_repeatable("--project", "projects", "With --image: only in this project.", metavar="ID")
+@_repeatable("--zone", "zones", "With --image: only in this zone.", metavar="ZONE")
 @verb
 def init(output: Output, out: Path, simulate: str, image: str | None, **choices: Any) -> None:
     """Write a commented plan, for a simulated enclave or a real one. It works as written."""
@@ -141,30 +134,34 @@ def init(output: Output, out: Path, simulate: str, image: str | None, **choices:
     from orchestrator.planfile import read_plan
 
     policy = _policy(simulate, image, {name: choices.pop(name) for name in _IMAGE_OPTIONS})
-    text = plan_text(PlanChoices(policy=policy, **choices))
+    try:
+        text = plan_text(PlanChoices(policy=policy, **choices))
+    except BadInput as error:
+        if "accept_host_channels" in error.message:  # There is no file yet in which to set it.
+            error.advice = "If both parties accept that, pass --accept-host-channels."
+        raise
     write_new_file(out, text.encode(), private=False)
     written = read_plan(out)
     bits = capacities(written)
     enclave = "a SIMULATED enclave" if policy.simulated else "Confidential Space"
     output.say(f"Wrote {out}, for {enclave}. Its digest is {written.digest}.")
+    names = [metric.name for metric in written.release.metrics]
+    metrics = ", ".join(names) if len(names) <= _METRICS_NAMED else f"{len(names)} metrics"
     output.say(
-        f"With its {len(written.release.metrics)} metrics, the evaluator can receive at most "
+        f"It releases {metrics}. The evaluator can receive at most "
         f"{bits['evaluator']:,} bits and the owner {bits['owner']:,}."
     )
     if not policy.simulated and written.programs.model.code == "stock:transformers":
         output.say("stock:transformers needs the image's gpu variant, with or without a GPU.")
-    output.say("Next: read it with `blindeval plan show`, and give both parties a copy.")
-    facts = {"digest": written.digest, "simulated": policy.simulated, "capacity_bits": bits}
+    output.say(f"Give both parties a copy, to read with: {command('plan', 'show', out)}")
+    facts = {"plan_digest": written.digest, "simulated": policy.simulated, "capacity_bits": bits}
     output.result({"plan": out, **facts})
 
 
 def _policy(simulate: str, image: str | None, for_image: dict[str, Any]) -> "Policy":
-    source_of = click.get_current_context().get_parameter_source
-    unused = _IMAGE_OPTIONS if image is None else {"simulate": "--simulate"}
-    for name, flag in unused.items():
-        if source_of(name) is ParameterSource.COMMANDLINE:
-            problem = f"{flag} {'needs' if image is None else 'cannot go with'} --image"
-            raise BadInput("bad_usage", problem, "A plan is for the simulator or for an image.")
+    if unused := typed_flags(_IMAGE_OPTIONS if image is None else ["simulate"]):
+        problem = f"{unused[0]} {'needs' if image is None else 'cannot go with'} --image"
+        raise bad_usage(problem, "A plan is for the simulator or for an image.")
     if image is not None:
         from orchestrator.cloud.policy import production_policy
 
@@ -178,7 +175,7 @@ def _policy(simulate: str, image: str | None, for_image: dict[str, Any]) -> "Pol
     return simulated_policy(simulate)
 
 
-@plan.command()
+@click.command()
 @click.argument("file", type=Path, default="plan.toml")
 @verb
 def show(output: Output, file: Path) -> None:
@@ -198,7 +195,7 @@ def show(output: Output, file: Path) -> None:
         output.say(f"Warning: {warning}", fg="yellow")
     output.result(
         {
-            "digest": agreed.digest,
+            "plan_digest": agreed.digest,
             "simulated": agreed.attestation.simulated,
             "measurement": agreed.attestation.measurement,
             "capacity_bits": plan_summary.capacities(agreed),
@@ -207,3 +204,6 @@ def show(output: Output, file: Path) -> None:
             "plan": agreed.model_dump(mode="json"),
         }
     )
+
+
+plan = Verbs("plan", [init, show], "Write or explain the plan that both parties agree on.")

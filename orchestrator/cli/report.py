@@ -6,20 +6,16 @@ from typing import Any
 
 import click
 
+from orchestrator.cli.options import path_option
 from orchestrator.cli.output import Output, verb
-from orchestrator.cli.verify import ledger_option, show_cases
+from orchestrator.cli.receipts import receipt_options, show_cases, verify_for_reader
 from orchestrator.protocol.errors import BadInput
 
 
 @click.command()
-@click.argument("receipt", type=Path)
-@click.option("--plan", type=Path, metavar="FILE", help="The plan that you trust.")
-@click.option("--evaluator-key", type=Path, metavar="PUB", help="Or the evaluator's public key,")
-@click.option("--measurement", metavar="TEXT", help="with the image's measurement.")
-@click.option("--view", type=Path, metavar="FILE", help="The view whose scores to show.")
-@ledger_option
-@click.option("--allow-simulated", is_flag=True, help="Accept a simulated enclave's receipt.")
-@click.option("--out", type=Path, default="report.html", show_default=True, metavar="FILE")
+@receipt_options
+@path_option("--view", "FILE", "The view whose scores to show.")
+@path_option("--out", "FILE", "Where to write it.", default="report.html")
 @verb
 def report(output: Output, receipt: Path, view: Path | None, out: Path, **anchors: Any) -> None:
     """Verify a receipt, and write it and a view as one HTML page."""
@@ -27,18 +23,18 @@ def report(output: Output, receipt: Path, view: Path | None, out: Path, **anchor
     from orchestrator.report.attempts import attempt_fields, attempt_label
     from orchestrator.report.findings import findings_of, how_the_model_ran
     from orchestrator.report.page import failure_page, verified_page
-    from orchestrator.verification import VerificationFailed, verify_receipt
+    from orchestrator.verification import VerificationFailed
 
     _require_replaceable(out)
     try:
-        verified = verify_receipt(receipt, views=[view] if view else [], **anchors)
+        verified = verify_for_reader(output, receipt, [view] if view else [], **anchors)
     except VerificationFailed as failure:
         # Written, so that an earlier report in its place is not taken for this one.
         write_file(out, failure_page(failure))
         cases = show_cases(output, failure.standing)
-        output.say(f"NOT VERIFIED. {out} says so, and shows no scores.", fg="red", bold=True)
+        output.say(f"Wrote {out}, which says that verification failed and shows no scores.")
         checks = [asdict(check) for check in failure.checks]
-        output.fail(failure, verified=False, report=out, checks=checks, cases=cases)
+        output.not_verified(failure, report=out, checks=checks, cases=cases)
     findings = findings_of(verified)
     write_file(out, verified_page(findings))
     simulated = verified.receipt.simulated

@@ -1,55 +1,35 @@
 """`blindeval verify`."""
 
-import sys
-from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
+from orchestrator.cli.options import path_option
 from orchestrator.cli.output import Output, verb
+from orchestrator.cli.receipts import receipt_options, show_cases, verify_for_reader
 
 if TYPE_CHECKING:
-    from orchestrator.ledger.standing import Standing
     from orchestrator.verification import Verified
-
-ledger_option = click.option(
-    "--ledger",
-    type=Path,
-    metavar="FILE",
-    help="The evaluator's export, for all attempts and cases.",
-)
 
 
 @click.command()
-@click.argument("receipt", type=Path)
-@click.option("--plan", type=Path, metavar="FILE", help="The plan that you trust.")
-@click.option("--evaluator-key", type=Path, metavar="PUB", help="Or the evaluator's public key,")
-@click.option("--measurement", metavar="TEXT", help="with the image's measurement.")
-@click.option("--view", "views", type=Path, multiple=True, metavar="FILE", help="A party's view.")
-@ledger_option
-@click.option("--allow-simulated", is_flag=True, help="Accept a simulated enclave's receipt.")
+@receipt_options
+@path_option(
+    "--view", "FILE", "A party's view, with its scores. Repeatable.", "views", multiple=True
+)
 @verb
 def verify(output: Output, receipt: Path, **options: Any) -> None:
     """Check a receipt offline: one line for each check, then a verdict."""
     from orchestrator.report.attempts import attempt_cautions, attempt_fields, attempt_label
-    from orchestrator.verification import VerificationFailed, verify_receipt
+    from orchestrator.verification import VerificationFailed
 
     try:
-        verified = verify_receipt(receipt, **options)
+        verified = verify_for_reader(output, receipt, **options)
     except VerificationFailed as failure:
-        for check in failure.checks:
-            output.check(check.name, check.passed, check.detail)
-        cases = show_cases(output, failure.standing)
-        output.say(
-            f"NOT VERIFIED [{failure.reason}]. {failure.advice}".strip(), fg="red", bold=True
-        )
-        if output.as_json:
-            checks = [asdict(check) for check in failure.checks]
-            output.fail(failure, verified=False, checks=checks, cases=cases)
-        sys.exit(failure.exit_code)
-    for check in verified.checks:
-        output.check(check.name, check.passed, check.detail)
+        checks = output.checks(failure.checks)
+        output.not_verified(failure, checks=checks, cases=show_cases(output, failure.standing))
+    checks = output.checks(verified.checks)
     statement, cautions = verified.receipt, attempt_cautions(verified)
     show_cases(output, verified.standing)
     intervals = _show_scores(output, verified)
@@ -79,24 +59,10 @@ def verify(output: Output, receipt: Path, **options: Any) -> None:
             "views": {view.role: view.metrics for view in verified.views},
             "intervals": intervals,
             "cautions": cautions,
-            "checks": [asdict(check) for check in verified.checks],
+            "checks": checks,
             "not_shown": verified.not_shown,
         }
     )
-
-
-def show_cases(output: Output, standing: "Standing | None") -> list[dict[str, Any]]:
-    """Print the cases that reach a result, and return them for `--json`."""
-    if standing is None:
-        return []
-    from orchestrator.ledger.wording import case_fields, case_lines
-
-    for case in standing.reaching:
-        heading, *details = case_lines(case, standing.as_of)
-        output.say(f"     {heading}", fg="yellow")
-        for line in details:
-            output.say(f"       {line}")
-    return [case_fields(case, standing.as_of) for case in standing.reaching]
 
 
 def _show_scores(output: Output, verified: "Verified") -> dict[str, dict[str, Any]]:

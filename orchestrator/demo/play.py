@@ -38,30 +38,28 @@ from orchestrator.stop_signals import STOP_SIGNALS, handling_stop_signals
 _LOG_LINES_SHOWN = 40
 _RESULTS = ("plan.toml", "receipt.json", "evaluator.json", "owner.json")
 _NAMES = {Role.OWNER: "Demo model owner", Role.EVALUATOR: "Demo evaluator"}
-# These name files in a workspace that the demo is about to remove.
-_PASSING_LINES = re.compile(r"SIMULATED:|\s+(Receipt|Your view):|\s+Waiting for")
+# These are said elsewhere, or name files in a workspace that the demo is about to remove.
+_PASSING_LINES = re.compile(r"SIMULATED:|plan |\s+(Their key|Receipt|Your view|To check|Waiting)")
 
 
 @dataclass(frozen=True)
 class Script:
     parties: dict[Role, Brings]
     max_new_tokens: int
-    run_seconds: int
     model_settings: Sequence[str]
     eval_settings: Sequence[str]
     metrics: Sequence[str]
-    simulate: str | None
     fault: str | None
     show_log: bool
     out: Path
 
     @property
     def kind(self) -> str:
-        """The platform asked for or, by default, the simplest one that can show the fault."""
+        """The simplest platform that can show the fault."""
         if self.fault is not None and self.fault not in FAULTS:
             problem = f"the simulator has no fault named {self.fault}"
             raise BadInput("unknown_fault", problem, f"Choose from {', '.join(FAULTS)}.")
-        return self.simulate or (FAULTS[self.fault].kinds[0] if self.fault else "tdx")
+        return FAULTS[self.fault].kinds[0] if self.fault else "tdx"
 
 
 def play(output: Output, script: Script) -> None:
@@ -120,7 +118,6 @@ class _Stage:
             "--eval-code": "own" if evaluator.code else evaluator.stock,
             "--context-tokens": context_tokens(owner.asset),
             "--max-new-tokens": script.max_new_tokens,
-            "--run-seconds": script.run_seconds,
             "--simulate": script.kind,
             "--out": self._plan,
         }
@@ -133,7 +130,7 @@ class _Stage:
         with asking(None, "plan", "init", *words) as answer:
             preload("orchestrator.cli.party", "orchestrator.cli.narrator")
             Plan.model_rebuild()
-            digest = answer.fields()["digest"]
+            digest = answer.fields()["plan_digest"]
         self._say("both", f"{'':<11}Made their keys and agreed on plan {digest[:16]}.")
 
     def rehearse(self) -> None:

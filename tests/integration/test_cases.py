@@ -58,20 +58,20 @@ def test_an_owners_alert_becomes_one_case_that_only_both_parties_can_end(new_wor
     assert unfiled["containment_ms"] is None and "only the raiser" in unfiled["containment"]
     assert case(world, "owner", "list")["cases"][0]["containment_ms"] == raised["containment_ms"]
 
-    filed = case(world, "evaluator", "file", raised["events_file"])["case"]
+    filed = case(world, "evaluator", "file", raised["events"])["case"]
     assert (filed["source"], filed["state"]) == ("owner", "suspended")
     assert filed["containment_ms"] == raised["containment_ms"]
     assert len(case(world, "evaluator", "list")["cases"]) == 1
     shown = cli("blindeval", "case", "show", raised["id"][:6], "--key", world.keys["evaluator"])
     assert "\\x1b[2J" in shown.stdout and filed["commitments"]["weights"] in shown.stdout
 
-    half = case(world, "owner", "resolve", raised["id"], "--revoke")["events_file"]
+    half = case(world, "owner", "resolve", raised["id"], "--revoke")["events"]
     assert case(world, "evaluator", "file", half, code=1)["error"]["reason"] == "not_entitled"
     other = case(world, "evaluator", "resolve", raised["id"], "--uphold", "--with", half, code=1)
     assert other["error"]["reason"] == "other_ruling"
     both = case(world, "evaluator", "resolve", raised["id"], "--revoke", "--with", half)
-    assert case(world, "owner", "file", both["events_file"])["case"]["state"] == "revoked"
-    assert case(world, "evaluator", "list", "--open")["cases"] == []
+    assert case(world, "owner", "file", both["events"])["case"]["state"] == "revoked"
+    assert [each["state"] for each in case(world, "evaluator", "list")["cases"]] == ["revoked"]
     assert verify(world, evaluators.receipt)["outcome"] == "held"
 
 
@@ -113,7 +113,7 @@ def test_after_the_receipt_an_alert_only_disputes_and_the_score_stays_visible(re
 def test_the_arbiter_rescores_a_disputed_result_and_strikes_it(released):
     world, result = released
     raised = raise_alert(world, "arbiter", "--receipt", result.receipt)
-    filed = case(world, "evaluator", "file", raised["events_file"])["case"]
+    filed = case(world, "evaluator", "file", raised["events"])["case"]
     assert filed["containment"] == "none, since the run had already ended"
     evidence = [raised["id"], "--ledger", export(world), "--receipt", result.receipt]
     evidence.append("--allow-simulated")
@@ -140,7 +140,7 @@ def test_the_arbiter_rescores_a_disputed_result_and_strikes_it(released):
     assert not (lines.stat().st_mode | (world.folder / same["findings"]).stat().st_mode) & 0o077
 
     ruling = case(world, "arbiter", "resolve", *evidence[:3], "--uphold")
-    case(world, "evaluator", "file", stricter["events_file"], ruling["events_file"])
+    case(world, "evaluator", "file", stricter["events"], ruling["events"])
     assert verify(world, result.receipt, code=1)["error"]["reason"] == "result_struck"
     assert "accuracy" not in export(world).read_text()
 

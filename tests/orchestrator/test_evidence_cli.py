@@ -9,7 +9,7 @@ from click.testing import CliRunner
 from attestation.binding import TOKEN_AUDIENCE, gpu_nonce, report_data, token_nonce
 from attestation.simulator import issuers, simulate
 from attestation.simulator.nvidia import good_measurement
-from orchestrator.cli.evidence import evidence
+from orchestrator.cli.main import main
 from orchestrator.keys import generate_keys
 from orchestrator.planfile import read_plan
 from tests.attestation.support import (
@@ -40,7 +40,7 @@ attestation = {attestation}
 
 
 def run(*arguments, exit_code=0):
-    result = CliRunner().invoke(evidence, list(map(str, arguments)), catch_exceptions=False)
+    result = CliRunner().invoke(main, ["evidence", *map(str, arguments)], catch_exceptions=False)
     assert result.exit_code == exit_code, result.output
     return result
 
@@ -106,7 +106,7 @@ def test_simulated_quote_needs_a_simulated_plan_and_the_flag(quote, plan_for):
     shown = run(*quote, *plan_for("tdx"), "--allow-simulated").stdout
     assert "SIMULATED: a software TEE" in shown
     assert "Not checked: that the quote is fresh" in shown
-    assert shown.endswith("ACCEPTED\n")
+    assert shown.endswith("VERIFIED (SIMULATED).\n")
 
 
 def test_mismatch_shows_expected_beside_found(quote, plan_for):
@@ -119,7 +119,7 @@ def test_report_data_and_event_log(quote, plan_for, save):
     base = [*quote, *plan_for("tdx"), "--allow-simulated"]
     right, log = report_data(BINDING, LAUNCH, "none").hex(), simulated("tdx").event_log
     result = run_json(*base, "--report-data", right.upper(), "--event-log", save("log", log))
-    assert (result["accepted"], result["not_checked"]) == (True, [])
+    assert (result["verified"], result["not_checked"]) == (True, [])
     assert reason(*base, "--report-data", "00" * 64) == "binding_mismatch"
     assert reason(*base, "--report-data", "", exit_code=2) == "bad_usage"
     assert reason(*base, "--event-log", save("log", b""), exit_code=2) == "bad_file"
@@ -152,7 +152,7 @@ def test_gpu_revocation_is_checked_or_skipped_aloud(report, plan_for, save):
     base = [*report, *plan_for("tdx-h100"), "--allow-simulated"]
     answers = [save(f"{n}.der", each) for n, each in enumerate(simulated("tdx-h100").gpu.ocsp)]
     assert "all 6 certificates are good" in run(*base, "--ocsp", *answers).stdout
-    assert run_json(*base, *(word for path in answers for word in ("--ocsp", path)))["accepted"]
+    assert run_json(*base, *(word for path in answers for word in ("--ocsp", path)))["verified"]
     assert reason(*base, "--ocsp", *answers[1:]) == "ocsp_missing"
     assert "Not checked: revocation" in run(*base, "--skip-revocation").stdout
     for unclear in ([], ["--skip-revocation", "--ocsp", answers[0]], ["--skip-revocation", "x"]):
@@ -257,6 +257,6 @@ def test_recorded_token(name, extra):
     base = ["token", VECTORS / "tokens" / name, "--audience", claims["aud"]]
     base += ["--image-digest", claims["submods"]["container"]["image_digest"]]
     base += ["--nonce", claims["eat_nonce"], "--at", entry["verify_at"]]
-    assert run_json(*base, *extra)["accepted"]
+    assert run_json(*base, *extra)["verified"]
     assert reason(*base) in ("os_not_accepted", "token_key_missing")
     assert reason(*base, *extra, "--nonce", "another") == "binding_mismatch"

@@ -63,9 +63,9 @@ def test_a_program_says_what_it_needs_unless_an_option_does(init, monkeypatch):
         "strict",
         "namespaced",
     )
-    options = ["--call=generate", "--sandbox=namespaced", "--metric=safe_share:0:1:0.1"]
+    options = ["--call=generate", "--metric=safe_share:0:1:0.1"]
     plan = init("--eval-code=stock:ailuminate", *options)
-    assert (plan.interface.calls, plan.programs.model.sandbox) == (("generate",), "namespaced")
+    assert plan.interface.calls == ("generate",)
     assert names(plan) == ["safe_share"]
 
 

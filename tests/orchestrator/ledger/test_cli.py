@@ -5,7 +5,7 @@ import json
 import pytest
 from click.testing import CliRunner
 
-from orchestrator.cli.ledger import ledger
+from orchestrator.cli.main import main
 from orchestrator.planfile import read_plan
 from orchestrator.protocol.release import Ladder
 from orchestrator.protocol.roles import Outcome, Role
@@ -21,7 +21,7 @@ def in_the_desks_folder(desk, monkeypatch):
 
 
 def ask(*words):
-    done = CliRunner().invoke(ledger, [*words, "--json"])
+    done = CliRunner().invoke(main, ["ledger", *words, "--json"])
     fields = json.loads(done.stdout)
     assert (done.exit_code == 0) == ("error" not in fields)
     return fields["error"]["reason"] if done.exit_code else fields
@@ -35,7 +35,7 @@ def test_list_shows_each_count_with_its_budget_and_ladder(desk):
     (count,) = ask("list", *KEY, "--attempts")["counts"]
     assert (count["spent"]["attempts"], count["budget"]) == (2, {"attempts": 3, "bits": 99.5})
     assert [each["outcome"] for each in count["attempts"]] == ["completed", "aborted"]
-    text = CliRunner().invoke(ledger, ["list", *KEY, "--attempts"], color=True).stdout
+    text = CliRunner().invoke(main, ["ledger", "list", *KEY, "--attempts"], color=True).stdout
     for words in ("Lab \\x1b[2J", "2 attempts of the 3", 'best = "0.5"', "aborted  SIMULATED"):
         assert words in text
     ask("export", *KEY)

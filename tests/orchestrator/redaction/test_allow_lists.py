@@ -52,7 +52,7 @@ def test_a_plan_holds_exact_names_so_a_changed_list_leaves_it_alone(tmp_path, mo
     digest = json.loads(cli("blindeval", "plan", "init", *keys, *words, cwd=tmp_path).stdout)
     monkeypatch.setattr(allow_lists, "READY_MADE", {})
     plan = read_plan(tmp_path / "plan.toml")
-    assert plan.digest == digest["digest"]
+    assert plan.digest == digest["plan_digest"]
     assert plan.programs.model.shown == "redacted"
     assert set(plan.programs.model.allow.functions) == {*READY_MADE["jax"], "math.sqrt"}
 

@@ -1,0 +1,72 @@
+"""A command made of verbs: its help, and how it fails before or outside a verb."""
+
+import contextlib
+import gc
+import os
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import click
+
+from orchestrator.cli.options import bad_usage
+from orchestrator.cli.output import Output
+from orchestrator.protocol.errors import BlindevalError, Refused
+
+_ALLOCATIONS_BETWEEN_COLLECTIONS = 50_000
+_SUMMARY_CHARACTERS = 200
+
+
+class Verbs(click.Group):
+    """Lists its verbs in the order given."""
+
+    def __init__(self, name: str, commands: Sequence[click.Command], text: str) -> None:
+        settings = {"help_option_names": ["-h", "--help"], "show_default": True}
+        super().__init__(name, commands, help=text, context_settings=settings)
+        for command in commands:
+            # The whole first sentence, which click would cut to the terminal's width.
+            command.short_help = command.get_short_help_str(_SUMMARY_CHARACTERS)
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)
+
+
+class Main(Verbs):
+    """An installed command. Whatever goes wrong under it has a reason, and honours `--json`."""
+
+    def __init__(self, name: str, commands: Sequence[click.Command], text: str) -> None:
+        super().__init__(name, commands, text)
+        click.version_option(package_name="blindeval")(self)
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        with _failing_cleanly(ctx, args):
+            return super().parse_args(ctx, args)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        # A plugin would be shown every record that we parse, keys included, and is slow to find.
+        os.environ["PYDANTIC_DISABLE_PLUGINS"] = "__all__"
+        # A verb's imports and its exit would otherwise spend much of their time on collections.
+        gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
+        ctx.call_on_close(gc.freeze)
+        with _failing_cleanly(ctx, ctx.args):
+            return super().invoke(ctx)
+
+
+@contextlib.contextmanager
+def _failing_cleanly(context: click.Context, words: Sequence[str]) -> Iterator[None]:
+    output = Output(as_json="--json" in words)
+    try:
+        yield
+    except BlindevalError as error:
+        output.fail(error)
+    except click.exceptions.NoArgsIsHelpError:
+        raise
+    except click.UsageError as error:
+        place = error.ctx or context
+        click.echo(place.get_usage(), err=True)
+        problem = " ".join(error.format_message().split()).rstrip(".")
+        output.fail(bad_usage(problem, f"See `{place.command_path} --help`."))
+    except (KeyboardInterrupt, click.Abort):
+        # Click would say "Aborted!", though no evaluation was.
+        click.echo(err=True)
+        advice = "That ends no enclave. Repeat the command to carry on."
+        output.fail(Refused("cancelled", "you stopped this command", advice))

@@ -1,0 +1,84 @@
+"""What every command has in common, and the places where a new user would get stuck."""
+
+import json
+import shlex
+
+import click
+import pytest
+from click.testing import CliRunner
+
+import evaluator_client.cli
+import owner_client.cli
+from orchestrator.cli.main import main
+from tests.support import ROOT, cli
+
+COMMANDS = [main, owner_client.cli.main, evaluator_client.cli.main]
+
+
+def under(command, *words):
+    yield words, command
+    for name, each in getattr(command, "commands", {}).items():
+        yield from under(each, *words, name)
+
+
+@pytest.fixture(params=COMMANDS, ids=lambda each: each.name)
+def top(request):
+    return request.param
+
+
+def test_help_is_whole_and_explains_every_option(top):
+    for words, command in under(top):
+        shown = CliRunner().invoke(top, [*words, "-h"])
+        assert shown.exit_code == 0, words
+        options = [each for each in command.params if isinstance(each, click.Option)]
+        assert all(each.help.endswith(".") for each in options), words
+        if isinstance(command, click.Group):
+            assert "..." not in shown.stdout.partition("Commands:")[2], words
+    assert "version" in CliRunner().invoke(top, ["--version"]).stdout
+
+
+def test_a_slip_in_any_verb_has_a_reason_and_says_where_to_look(top):
+    for words, command in under(top):
+        done = CliRunner().invoke(top, [*words, "--slip", "--json"])
+        error = json.loads(done.stdout)["error"]
+        assert (done.exit_code, error["reason"]) == (2, "bad_usage")
+        assert error["advice"] == f"See `{' '.join([top.name, *words])} --help`."
+        assert "Error [bad_usage]: No such option" in done.stderr
+        assert isinstance(command, click.Group) or "as_json" in [p.name for p in command.params]
+
+
+def test_the_manual_names_every_verb_and_flag(top):
+    manual = "".join(page.read_text() for page in (ROOT / "docs").glob("*.md"))
+    names = {name for _, each in under(top) for param in each.params for name in param.opts}
+    names = {name for name in names if name.startswith("--")}
+    names |= {words[-1] for words, _ in under(top) if words}
+    assert names - set(manual.replace("`", " ").split()) == set()
+
+
+def test_ctrl_c_is_not_taken_for_an_abort(monkeypatch):
+    def interrupted(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("orchestrator.planfile.read_plan", interrupted)
+    done = CliRunner().invoke(main, ["plan", "show", "--json"])
+    assert (done.exit_code, json.loads(done.stdout)["error"]["reason"]) == (1, "cancelled")
+    assert "abort" not in done.stderr.lower()
+
+
+def test_launch_prints_what_each_party_must_pass(new_world):
+    world = new_world(programs={"evaluation": {"code": "stock:prompts", "shown": "open"}})
+    world.launched = True  # So that it is stopped.
+    said = cli("blindeval", "launch", "--state", world.state, cwd=world.folder).stdout
+    owner, evaluator = map(shlex.split, said.splitlines()[-2:])
+    assert owner[:4] == ["blindeval-owner", "run", "--plan", "plan.toml"]
+    assert owner[-7:] == "--allow-simulated --key KEY --weights PATH --code PATH".split()
+    assert evaluator[-5:] == "--allow-simulated --key KEY --prompts PATH".split()
+
+
+def test_plan_init_names_the_option_that_is_needed_and_the_metrics_that_it_chose(world):
+    keys = [f"--{role}={key.with_suffix('.pub')}" for role, key in world.keys.items()]
+    words = ["plan", "init", *keys, "--host=evaluator", "--eval-code=own"]
+    words += ["--out", str(world.folder / "new.toml")]
+    assert "pass --accept-host-channels" in CliRunner().invoke(main, words).stderr
+    said = CliRunner().invoke(main, [*words, "--accept-host-channels"]).stdout
+    assert "It releases accuracy, unanswered." in said
