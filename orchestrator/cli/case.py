@@ -76,7 +76,8 @@ def raise_alert(
 ) -> None:
     """Stop a run and withhold its scores, or dispute a result. Either opens a case."""
     from orchestrator.planfile import read_plan
-    from orchestrator.session.alerting import require_accepted, source_of, stop_run
+    from orchestrator.session.alerting import source_of, stop_run
+    from orchestrator.session.attesting import require_accepted
 
     if bool(enclave) == bool(receipt):
         advice = "Pass --enclave to stop a run, or --receipt to dispute one that has ended."

@@ -25,6 +25,8 @@ def demo(output: Output, model: str, model_code: Path | None, **options: Any) ->
     """Play both parties and a simulated enclave, as separate processes, on this machine."""
     from orchestrator.demo.cast import cast
     from orchestrator.demo.play import Script, play
+    from orchestrator.simulation import require_linux
 
+    require_linux("the demo")  # Before any model is downloaded.
     parties = cast(model, model_code, options.pop("prompts"), options.pop("eval_code"))
     play(output, Script(parties, **options))

@@ -2,7 +2,9 @@
 
 import contextlib
 import gc
+import io
 import os
+import sys
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -21,10 +23,14 @@ class Verbs(click.Group):
 
     def __init__(self, name: str, commands: Sequence[click.Command], text: str) -> None:
         settings = {"help_option_names": ["-h", "--help"], "show_default": True}
-        super().__init__(name, commands, help=text, context_settings=settings)
+        super().__init__(name, help=text, context_settings=settings)
         for command in commands:
-            # The whole first sentence, which click would cut to the terminal's width.
-            command.short_help = command.get_short_help_str(_SUMMARY_CHARACTERS)
+            self.add_command(command)
+
+    def add_command(self, cmd: click.Command, name: str | None = None) -> None:
+        # The whole first sentence, which click would cut to the terminal's width.
+        cmd.short_help = cmd.get_short_help_str(_SUMMARY_CHARACTERS)
+        super().add_command(cmd, name)
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(self.commands)
@@ -47,6 +53,8 @@ class Main(Verbs):
         # A verb's imports and its exit would otherwise spend much of their time on collections.
         gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
         ctx.call_on_close(gc.freeze)
+        if isinstance(sys.stdout, io.TextIOWrapper):  # A pipe on Windows is not UTF-8.
+            sys.stdout.reconfigure(errors="backslashreplace")
         with _failing_cleanly(ctx, ctx.args):
             return super().invoke(ctx)
 

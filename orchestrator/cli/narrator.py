@@ -34,8 +34,9 @@ class Narrator(Observer):
         self._awaited = ""
         self.facts: dict[str, Any] = {}
 
-    def introduce(self, plan: Plan) -> None:
+    def began(self, plan: Plan) -> None:
         """A workspace remembers its plan, so say which one that is, and with whom."""
+        self._output.label_simulated(plan.attestation.simulated)
         other = plan.party(self._role.other)
         self._step("plan", f"{plan.digest[:16]}, with {other.name} as the {other.role}.")
         self.detail(f"Their key: {other.public_key}")

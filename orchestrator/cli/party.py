@@ -18,7 +18,7 @@ from orchestrator.cli.options import (
     together,
 )
 from orchestrator.cli.output import Output, verb
-from orchestrator.cli.party_verbs import VERBS, Call, Step, check, mock
+from orchestrator.cli.party_verbs import VERBS, Call, Step, check, mock, run
 from orchestrator.protocol.roles import Role
 
 
@@ -49,7 +49,8 @@ def _command(role: Role, party_class: Callable[[], Any], step: Step) -> click.Co
             party = party_class()(
                 **given, passphrase=passphrase_file or ask_passphrase, observer=narrator
             )
-            if step not in (check, mock):
+            # The first two involve no enclave, and `run` says it once it knows that it can begin.
+            if step not in (check, mock, run):
                 output.label_simulated(party.plan.attestation.simulated)
             step(Call(party, output, narrator, given["plan"]), **options)
 

@@ -226,7 +226,6 @@ def run(
             advice = "Answer at a terminal, pass --yes, or use `review` and `approve`."
             raise BadInput("no_answer", "nobody answered the request to approve", advice) from None
 
-    call.narrator.introduce(call.party.plan)
     can_rehearse = sys.platform == "linux"
     result = call.party.run(ask, mock=mock, rehearse=can_rehearse and not skip_rehearsal)
     _conclude(call, result, out)

@@ -63,7 +63,6 @@ class Script:
 
 
 def play(output: Output, script: Script) -> None:
-    simulation.require_linux("the demo")
     _require_free(script.out)
     script.out.mkdir(parents=True, exist_ok=True)
     output.label_simulated(True)

@@ -12,6 +12,7 @@ from orchestrator.protocol.errors import BadInput, Refused
 from orchestrator.protocol.generated import enclave_pb2 as pb
 from orchestrator.protocol.plan import Plan
 from orchestrator.protocol.roles import Reason, Role, Source
+from orchestrator.session.attesting import require_accepted
 from orchestrator.session.connection import Connection, fetch_certificate, retrying
 
 
@@ -30,12 +31,6 @@ def source_of(plan: Plan, key: Ed25519PrivateKey) -> Source:
             return Source(source)
     problem = "the key is neither a party's nor the arbiter's in this plan"
     raise BadInput("wrong_key", problem, "Check --key and the plan.")
-
-
-def require_accepted(plan: Plan, allow_simulated: bool) -> None:
-    if plan.attestation.simulated and not allow_simulated:
-        problem = "the plan is for a simulated enclave, which protects nothing"
-        raise Refused("simulated_evidence", problem, "Pass --allow-simulated to accept that.")
 
 
 def stop_run(

@@ -27,6 +27,13 @@ class Attestation:
     confinement: tuple[Confinement, ...]
 
 
+def require_accepted(plan: Plan, allow_simulated: bool) -> None:
+    if plan.attestation.simulated and not allow_simulated:
+        problem = "the plan is for a simulated enclave, which protects nothing"
+        advice = "Pass --allow-simulated if this is a test that holds no real secret."
+        raise Refused("simulated_evidence", problem, advice)
+
+
 def attest(
     plan: Plan,
     role: Role,

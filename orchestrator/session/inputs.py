@@ -78,6 +78,16 @@ class Inputs:
             self._workspace.save(self.setup)
             self._stored = self.setup
 
+    def require_all(self) -> None:
+        """What a whole evaluation needs, in one message and before anything slow is done."""
+        role, setup = self._role, self.setup
+        needed = {"plan": setup.plan, "key": setup.key, role.asset.value: setup.asset}
+        if setup.plan and not setup.plan.program(role).is_stock:
+            needed["code"] = setup.code
+        needed["enclave"] = setup.enclave
+        if flags := [f"--{name}" for name, value in needed.items() if value is None]:
+            raise self._missing("all that `run` needs", ", ".join(flags))
+
     @property
     def plan(self) -> Plan:
         if self.setup.plan is None:

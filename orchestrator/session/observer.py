@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 from orchestrator.protocol.manifest import Approval
+from orchestrator.protocol.plan import Plan
 from orchestrator.protocol.roles import Bundle
 from orchestrator.session.attesting import Attestation
 from orchestrator.session.rehearsing import Rehearsal
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 class Observer:
     """Hears how the steps are going. Override what you want to show."""
 
+    def began(self, plan: Plan) -> None: ...
     def checked(self, facts: dict[str, Any]) -> None: ...
     def rehearsed(self, rehearsal: Rehearsal) -> None: ...
     def sealing(self, bundle: Bundle, done: int, total: int) -> None: ...

@@ -125,6 +125,9 @@ class Party(Preparation):
         mock: PathLike | None = None,
         rehearse: bool = True,
     ) -> Result:
+        self._inputs.require_all()
+        attesting.require_accepted(self.plan, self._inputs.setup.allow_simulated)
+        self._observer.began(self.plan)
         if collecting.stored_result(self._workspace, self.role):
             self._require_same_inputs()
         else:

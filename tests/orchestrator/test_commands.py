@@ -1,7 +1,9 @@
 """What every command has in common, and the places where a new user would get stuck."""
 
 import json
+import re
 import shlex
+from unittest import mock
 
 import click
 import pytest
@@ -10,7 +12,7 @@ from click.testing import CliRunner
 import evaluator_client.cli
 import owner_client.cli
 from orchestrator.cli.main import main
-from tests.support import ROOT, cli
+from tests.support import ROOT, cli, refusal
 
 COMMANDS = [main, owner_client.cli.main, evaluator_client.cli.main]
 
@@ -52,7 +54,7 @@ def test_the_manual_names_every_verb_and_flag(top):
     names = {name for _, each in under(top) for param in each.params for name in param.opts}
     names = {name for name in names if name.startswith("--")}
     names |= {words[-1] for words, _ in under(top) if words}
-    assert names - set(manual.replace("`", " ").split()) == set()
+    assert names - set(re.findall(r"[\w-]+", manual)) == set()
 
 
 def test_ctrl_c_is_not_taken_for_an_abort(monkeypatch):
@@ -82,3 +84,34 @@ def test_plan_init_names_the_option_that_is_needed_and_the_metrics_that_it_chose
     assert "pass --accept-host-channels" in CliRunner().invoke(main, words).stderr
     said = CliRunner().invoke(main, [*words, "--accept-host-channels"]).stdout
     assert "It releases accuracy, unanswered." in said
+
+
+def test_run_names_all_that_it_lacks_before_it_rehearses(world, monkeypatch):
+    def advice(*words):
+        words = ["run", "--workspace", str(world.folder / "new"), *words, "--json"]
+        return json.loads(CliRunner().invoke(owner_client.cli.main, words).stdout)["error"][
+            "advice"
+        ]
+
+    assert advice() == "Pass --plan, --key, --weights, --enclave."
+    assert advice(f"--plan={world.plan_file}") == "Pass --key, --weights, --code, --enclave."
+    rehearse = mock.Mock(side_effect=InterruptedError)
+    monkeypatch.setattr("orchestrator.session.rehearsing.rehearse", rehearse)
+    with refusal("missing_input", "Pass --enclave"):
+        world.party("owner").run(bool)
+    with refusal("simulated_evidence", "--allow-simulated"):
+        world.party("owner", enclave="127.0.0.1:1", allow_simulated=False).run(bool)
+    with pytest.raises(InterruptedError):  # With both, it gets that far.
+        world.party("owner", enclave="127.0.0.1:1").run(bool)
+    assert rehearse.call_count == 1
+
+
+def test_a_name_that_the_outputs_encoding_lacks_is_spelled_out(tmp_path):
+    done = CliRunner(charset="cp1252").invoke(main, ["keygen", str(tmp_path / "\u5b89")])
+    assert (done.exit_code, "\\u5b89.pub" in done.stdout) == (0, True)
+
+
+def test_off_linux_the_demo_says_so_before_it_looks_for_a_model(monkeypatch, tmp_path):
+    words = ["demo", "--model", str(tmp_path / "absent"), "--out", str(tmp_path), "--json"]
+    monkeypatch.setattr("orchestrator.simulation.sys", mock.Mock(platform="darwin"))
+    assert json.loads(CliRunner().invoke(main, words).stdout)["error"]["reason"] == "needs_linux"
