@@ -41,7 +41,7 @@ def arbiter(output: Output, key: Path, out: Path | None, passphrase_file: Path |
     public, out = key.with_suffix(".pub"), out or key.with_suffix(".arbiter")
     name = (read_public_key(public)[1] if public.is_file() else key.stem).strip()
     if not (name.isprintable() and 0 < len(name) <= 100):
-        advice = f"Correct it, at the end of {public}."
+        advice = f"Correct it in {public}."
         raise BadInput("bad_name", "a name is 1 to 100 printable characters", advice)
     named = Arbiter.of(name, case_input.open_desk(key, passphrase_file).key)
     write_arbiter(out, named)
