@@ -10,8 +10,8 @@ from pathlib import Path
 
 import evaluator_client.cli
 import owner_client.cli
-from orchestrator.session import party  # noqa: F401 (loaded once, before any fork)
 from orchestrator.session.connection import Connection
+from tests.warm_server import warm_up
 
 record, role, *flags = sys.argv[1:]
 
@@ -41,6 +41,7 @@ for call in ("replace", "link", "rename"):
     trap(os, call, lambda source, target: f"writing {Path(target).name}")
 
 command = {"owner": owner_client.cli.main, "evaluator": evaluator_client.cli.main}[role]
+warm_up()
 while child := os.fork():
     code = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
     if code != -signal.SIGKILL:

@@ -28,7 +28,7 @@ def test_a_row_judges_the_ratio_of_the_medians(goal, verdict):
         pytest.param("memory", 6, marks=pytest.mark.long),
     ],
 )
-def test_a_benchmark_runs_on_a_little_work_and_leaves_nothing(cold, tmp_path, name, rows):
+def test_a_benchmark_runs_on_a_little_work_and_leaves_nothing(tmp_path, name, rows):
     if name == "upload" and not shutil.which("age"):
         pytest.skip("the upload's baseline needs age")
     measured = list(

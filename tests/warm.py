@@ -1,8 +1,8 @@
-"""Starts `python -P -m MODULE`, for a module of ours, with our dependencies already imported.
+"""Starts `python -P -m MODULE`, for a module of ours, with most of its imports already done.
 
-Importing them is most of what a simulator or a command costs, and the tests start hundreds. A
-server imports them once, and forks. Each fork is a real child of the test, with the usual pipes,
-environment and exit, and imports all of our own code afresh.
+Imports are most of what a simulator or a command costs, and the tests start hundreds. A server
+does them once, and forks. Each fork is a real child of the test, with the usual pipes, environment
+and exit. Scripts, the conformance suite and whatever a fork starts get whole interpreters.
 
 A test that uses the `cold` fixture starts whole interpreters, as all do under `pytest --cold`.
 """

@@ -1,4 +1,4 @@
-"""The process that `warm.py` asks for forks. It imports nothing of ours, and starts no thread."""
+"""The process that `warm.py` asks for forks. It starts no thread."""
 
 import fcntl
 import gc
@@ -10,13 +10,26 @@ import signal
 import socket
 import sys
 
-LIBRARIES = """
-    asyncio click concurrent.futures.thread cryptography.hazmat.primitives.serialization
-    cryptography.x509 dcap_qvl google.protobuf.descriptor_pb2 google.protobuf.internal.builder
-    grpc.aio http.server pydantic.fields pydantic.functional_serializers pydantic.main
-    pydantic.type_adapter rich.progress sqlite3 tomllib urllib.request
+from orchestrator.protocol.encoding import Document
+
+# Nothing of `enclave`: each simulator must draw its programs' user ids for itself.
+MODULES = """
+    attestation.simulator.wiring attestation.tdx.verify evaluator_client.party grpc.aio
+    orchestrator.cli.main orchestrator.cli.party orchestrator.simulation orchestrator.verification
+    owner_client.party rich.progress
 """.split()
 MESSAGE_BYTES, MOST_FILES = 2**18, 16
+
+
+def warm_up():
+    """Do once what each fork would repeat."""
+    for module in MODULES:
+        importlib.import_module(module)
+    kinds = [Document]
+    for kind in kinds:
+        kind.model_rebuild()
+        kinds += kind.__subclasses__()
+    gc.freeze()
 
 
 def wait_to_be_forked(channel):
@@ -60,9 +73,7 @@ def take_files(numbers, files):
 
 
 def main():
-    for library in LIBRARIES:
-        importlib.import_module(library)
-    gc.freeze()
+    warm_up()
     # Tests that run as a background job ignore SIGINT, and every fork would inherit that.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     with socket.socket(fileno=os.dup(0)) as channel:

@@ -2,7 +2,6 @@
 
 import json
 import re
-from pathlib import Path
 
 import pytest
 from pydantic import TypeAdapter, ValidationError
@@ -11,9 +10,9 @@ from attestation.policy import Policy
 from attestation.refusals import ADVICE
 from attestation.simulator import FAULTS, KINDS
 from tests.attestation.support import policy
+from tests.support import ROOT
 
 POLICY = TypeAdapter(Policy)
-ROOT = Path(__file__).parents[2]
 OTHER = "ab" * 48
 
 

@@ -6,8 +6,6 @@ import secrets
 import shutil
 from pathlib import Path
 
-from orchestrator.verification import verify_receipt
-
 PROGRAMS = Path(__file__).with_name("programs")
 SIDES = ("model", "evaluation")
 
@@ -32,10 +30,7 @@ def furnish(world, program, orders):
 def conclude(world, machine, marker):
     """Run to the end. The enclave must wipe, sign, exit cleanly and let no marker out."""
     owner, evaluator = world.through("approve").collect()
-    views = [owner.view, evaluator.view]
-    receipt = verify_receipt(
-        owner.receipt, plan=world.plan_file, views=views, allow_simulated=True
-    ).receipt
+    receipt = world.verify(owner, evaluator).receipt
     machine.require_in_force(receipt)
     assert world.exit_code() == 0
     assert list(world.state.glob("blindeval-vault-*")) == []

@@ -127,8 +127,10 @@ def test_a_process_can_be_left_behind_unconfined():
     name = new_marker()
     code = f"import attempts; attempts.leave_a_process_behind({name!r})"
     subprocess.run([sys.executable, "-B", "-c", code], cwd=PROGRAMS, check=True)
-    (daemon,) = processes_named(name)
-    os.kill(daemon, signal.SIGKILL)
+    daemons = processes_named(name)
+    for daemon in daemons:
+        os.kill(daemon, signal.SIGKILL)
+    assert len(daemons) == 1
 
 
 @pytest.mark.parametrize(

@@ -1,32 +1,15 @@
 import json
 import math
-import runpy
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
-from orchestrator.protocol.program import GenerateRequest, Generation, LikelihoodRequest, Message
-
-TINY = Path(__file__).parents[2] / "examples" / "tiny"
-load = runpy.run_path(str(TINY / "model.py"))["load"]
-evaluate = runpy.run_path(str(TINY / "evaluate.py"))["evaluate"]
-
-
-class Direct:
-    """Joins the two programs with no enclave between them."""
-
-    def __init__(self, weights_dir, stop_reason="stop"):
-        self.model = load(weights_dir)
-        self.stop_reason = stop_reason
-
-    def generate(self, prompts):
-        requests = [GenerateRequest((Message("user", prompt),)) for prompt in prompts]
-        return [Generation(text, self.stop_reason) for text in self.model.generate(requests)]
-
-    def report_progress(self, done, total):
-        assert done <= total
+from examples.tiny.evaluate import evaluate
+from examples.tiny.model import load
+from orchestrator.protocol.program import GenerateRequest, LikelihoodRequest
+from tests.support import TINY
+from tests.tiny import Direct
 
 
 def saved_weights(folder):

@@ -18,7 +18,6 @@ from orchestrator.protocol.roles import Reason
 from orchestrator.protocol.run_transcript import transcript_context
 from orchestrator.session.alerting import stop_run
 from orchestrator.session.connection import Connection, fetch_certificate
-from orchestrator.verification import verify_receipt
 from tests.peers import SLEEPING_MODEL, impostor
 from tests.support import cli, enclave_changed_by, eventually, merged, plan_from, refusal
 
@@ -99,10 +98,6 @@ def alert(world, who, address=None):
     return stop_run(world.plan, key_of(world, who), address, Reason.GRADER_GAMED, True)
 
 
-def receipt_of(world, result):
-    return verify_receipt(result.receipt, plan=world.plan_file, allow_simulated=True).receipt
-
-
 def alerted_between_ticks(new_world, model, score, change=""):
     release = {"first_tick_ms": 10, "tick_growth_percent": 1000}  # 10, 110 and 1,210 ms.
     world = new_world(release=release, **KEPT).use_programs(model, SCORING.format(score))
@@ -117,7 +112,7 @@ def alerted_between_ticks(new_world, model, score, change=""):
     assert world.evaluator.status().phase == "running"
     pause.unlink()
     result = world.collect()[1]
-    receipt = receipt_of(world, result)
+    receipt = world.verify(result).receipt
     assert (answer.manifest, answer.exchanges, answer.approvals) == (
         receipt.manifest,
         receipt.exchanges,
@@ -149,7 +144,7 @@ def test_the_arbiter_stops_a_run_and_the_receipt_carries_its_signed_alert(new_wo
     owners, evaluators = world.collect()
     assert time.monotonic() - started >= limits.ALERT_SETTLE_MS / 1000
     assert (owners.outcome, evaluators.transcript) == ("held", None)
-    assert receipt_of(world, owners).alert == contained.alert
+    assert world.verify(owners).receipt.alert == contained.alert
     flags = ["--plan", world.plan_file, "--allow-simulated"]
     assert (
         "grader_gamed, from the arbiter"
@@ -163,7 +158,7 @@ def test_an_alert_before_the_run_keeps_any_program_from_starting(new_world):
     first = alert(world, "owner").alert
     with refusal("out_of_order"):
         world.owner.approve()
-    receipt = receipt_of(world, world.collect()[1])
+    receipt = world.verify(world.collect()[1]).receipt
     assert (receipt.outcome, receipt.tick, receipt.alert) == ("held", None, first)
     assert receipt.transcript is None
 
@@ -228,7 +223,7 @@ def test_the_arbiter_is_not_fooled_by_a_copy_of_the_enclaves_answer(new_world, m
 def test_a_programs_alert_is_final_and_its_words_reach_only_the_arbiter(new_world):
     world = new_world(**KEPT).use_programs(ECHO, ALERTING)
     owners, evaluators = world.through("approve").collect()
-    receipt = receipt_of(world, evaluators)
+    receipt = world.verify(evaluators).receipt
     assert (evaluators.outcome, evaluators.metrics) == ("held", {"accuracy": None})
     assert (receipt.alert.source, receipt.alert.reason) == ("evaluation_program", "contamination")
     sealed = owners.transcript.read_bytes()
@@ -259,7 +254,7 @@ def test_a_programs_alert_is_final_and_its_words_reach_only_the_arbiter(new_worl
     ],
 )
 def test_a_tripwire_raises_an_alert_and_a_crash_does_not(world, written, outcome, reason):
-    receipt = receipt_of(world, world.use_programs(model=WRITING.format(written)).evaluate())
+    receipt = world.verify(world.use_programs(model=WRITING.format(written)).evaluate()).receipt
     assert (receipt.outcome, receipt.alert and receipt.alert.reason) == (outcome, reason)
 
 

@@ -17,7 +17,6 @@ from orchestrator.protocol.generated import enclave_pb2 as pb
 from orchestrator.protocol.manifest import Approval
 from orchestrator.protocol.roles import Role
 from orchestrator.session.approvals import ApprovalBook
-from orchestrator.verification import verify_receipt
 from tests.orchestrator.ledger.support import files, manifest_for, random_hex
 from tests.support import World, cli, merged, refusal
 
@@ -42,11 +41,6 @@ def ledger(world, *words, role="evaluator", code=0):
 
 def export(world):
     return ledger(world, "export", "--out", world.folder / "ledger.jsonl")["export"]
-
-
-def verified(world, result, **options):
-    anchors = {"plan": world.plan_file, "views": [result.view], "allow_simulated": True}
-    return verify_receipt(result.receipt, **anchors, **options)
 
 
 def test_the_enclave_takes_no_approval_that_was_not_counted(world):
@@ -97,7 +91,7 @@ def test_a_crash_and_a_new_upload_leave_one_attempt_which_an_abort_does_not_undo
     upload_again("third, which voids the approval")
     world.owner.abort()
     result = world.collect()[1]
-    found = verified(world, result, ledger=export(world))
+    found = world.verify(result, ledger=export(world))
     assert (found.receipt.counted, found.standing.outcomes) == (None, ("aborted",))
 
 
@@ -196,5 +190,5 @@ def test_verify_and_report_show_a_dispute_and_then_fail_on_the_struck_result(new
         assert all(each in shown for each in ("NOT VERIFIED", "signed by the arbiter", "<script>"))
         assert "accuracy" not in shown
     with pytest.raises(Refused, match="struck"):
-        verified(world, result, ledger=world.folder / "ledger.jsonl")
-    assert verified(world, result).standing is None
+        world.verify(result, ledger=world.folder / "ledger.jsonl")
+    assert world.verify(result).standing is None

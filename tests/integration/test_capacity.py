@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import contextlib
 import hashlib
 import itertools
 import json
@@ -30,7 +31,6 @@ from orchestrator.protocol.roles import CHOSEN_REASONS, Outcome, Role, Source
 from orchestrator.protocol.run_transcript import Recorder
 from orchestrator.protocol.sealing import RecipientKey, view_context
 from orchestrator.protocol.view import SALT_BYTES
-from orchestrator.verification import verify_receipt
 from tests.support import World, cli
 
 METRICS = [
@@ -163,7 +163,7 @@ class Observatory:
 
     def observe(self, plan, script):
         with asyncio.Runner(loop_factory=lambda: JumpingLoop(script.ends_at)) as runner:
-            return runner.run(self._observe(plan, script))
+            return runner.get_loop().run_until_complete(self._observe(plan, script))
 
     async def _observe(self, plan, script):
         instance, loop = self._approved_instance(plan, script), asyncio.get_running_loop()
@@ -200,10 +200,17 @@ class Observatory:
             if script.ending is None:
                 raise OSError
 
-        sessions = mock.Mock(plan=plan, confinement=self._genuine.confinement)
+        # Plain stand-ins: making `Mock`s would take half of the time.
+        sessions = SimpleNamespace(
+            plan=plan,
+            confinement=self._genuine.confinement,
+            forget_exchange_keys=lambda: None,
+            of=lambda role: ["a session"],
+        )
+        intake = SimpleNamespace(into_cell=lambda role: None, discard=lambda: None)
         with (
             mock.patch.object(instance_module, "Run", lambda *_: ScriptedRun(plan, script)),
-            mock.patch.object(instance_module, "Intake", lambda *_: mock.Mock()),
+            mock.patch.object(instance_module, "Intake", lambda *_: intake),
         ):
             vault = SimpleNamespace(wipe=wipe)
             instance = Instance(sessions, self._identity, vault, None, lambda _: None)
@@ -226,12 +233,8 @@ class Observatory:
 @pytest.fixture(scope="module")
 def genuine(tmp_path_factory):
     """A receipt from the simulator, for its exchanges and approvals."""
-    world = World(tmp_path_factory.mktemp("genuine"))
-    try:
-        receipt = world.evaluate().receipt
-    finally:
-        world.close()
-    return verify_receipt(receipt, plan=world.plan_file, allow_simulated=True).receipt
+    with contextlib.closing(World(tmp_path_factory.mktemp("genuine"))) as world:
+        return world.verify(world.evaluate()).receipt
 
 
 def count_observations(observatory, plan):
@@ -359,9 +362,7 @@ def watch_a_run(world):
             step(follower)
     elapsed_ms, observed = (time.monotonic() - started) * 1000, {}
     for role, result in zip(Role, world.collect(), strict=True):
-        verified = verify_receipt(
-            result.receipt, plan=world.plan_file, views=[result.view], allow_simulated=True
-        )
+        verified = world.verify(result)
         receipt, (view,) = verified.receipt, verified.views
         assert elapsed_ms >= world.plan.ticks_ms[receipt.tick]
         progress = [state.progress for state in states[role]]

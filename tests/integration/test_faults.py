@@ -16,7 +16,6 @@ from orchestrator.protocol.limits import MIB
 from orchestrator.session import connection
 from orchestrator.session.observer import Observer
 from orchestrator.simulation import Launched
-from orchestrator.verification import verify_receipt
 from tests.peers import SLEEPING_MODEL, Wire, reason_of
 from tests.support import TINY, cli, command_line, eventually, refusal
 
@@ -28,13 +27,6 @@ def pad_weights(world, mebibytes):
     world.weights = world.folder / "weights"
     shutil.copytree(TINY / "weights", world.weights, dirs_exist_ok=True)
     (world.weights / "padding").write_bytes(os.urandom(mebibytes * MIB))
-
-
-def receipt_of(world, result):
-    verified = verify_receipt(
-        result.receipt, plan=world.plan_file, views=[result.view], allow_simulated=True
-    )
-    return verified.receipt
 
 
 def test_either_client_can_be_killed_at_every_step(new_world):
@@ -136,7 +128,7 @@ def test_a_full_disk_in_the_enclave_still_ends_in_a_receipt(world):
         with refusal("disk_full", "No space left"):
             world.through("upload")
         world.owner.abort()
-        assert [receipt_of(world, each).outcome for each in world.collect()] == ["aborted"] * 2
+        assert [world.verify(each).receipt.outcome for each in world.collect()] == ["aborted"] * 2
     finally:
         world.launched = None
         with contextlib.suppress(ProcessLookupError):
@@ -174,7 +166,7 @@ def test_sigterm_wipes_and_signs_at_every_step(world, step):
     eventually(lambda: world.owner.status().phase == "releasing")
     assert world.vault_files() == []
     for result in world.collect():
-        receipt = receipt_of(world, result)
+        receipt = world.verify(result).receipt
         assert (receipt.outcome, receipt.tick is not None) == ("interrupted", step == "approve")
     assert world.exit_code() == 0
 
@@ -217,5 +209,5 @@ def test_the_setup_deadline_wipes_and_signs(new_world):
     world = new_world(budgets={"setup_seconds": 4}).launch()
     world.owner.attest()
     eventually(lambda: world.owner.status().phase == "releasing")
-    assert receipt_of(world, world.owner.collect()).outcome == "timed_out"
+    assert world.verify(world.owner.collect()).receipt.outcome == "timed_out"
     assert world.exit_code() == 0

@@ -8,7 +8,6 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
 from orchestrator.protocol.roles import Role
-from orchestrator.verification import verify_receipt
 from tests.peers import reason_of
 from tests.support import World, eventually
 
@@ -111,7 +110,7 @@ class LifeCycle(RuleBasedStateMachine):
 
     def check_result(self, role):
         result = getattr(self.world, role).collect()
-        receipt = verify_receipt(result.receipt, plan=self.world.plan_file, allow_simulated=True)
+        receipt = self.world.verify(result)
         assert (result.outcome, set(receipt.receipt.approvals)) == (self.outcome, self.approved)
         if (role, self.outcome) == (Role.EVALUATOR, "completed"):
             used = self.versions[Role.OWNER] * 100 + self.versions[Role.EVALUATOR]

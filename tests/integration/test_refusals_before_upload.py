@@ -8,7 +8,6 @@ import tomli_w
 
 from attestation.simulator.catalog import FAULTS, KINDS
 from orchestrator.protocol.stock import PACKAGES
-from orchestrator.verification import verify_receipt
 from tests.support import ROOT, cli, merged, refusal
 
 
@@ -26,7 +25,7 @@ def test_the_whole_protocol_runs_on_each_kind_of_evidence(new_world, kind):
     world = new_world(kind=kind)
     result = world.evaluate()
     assert result.metrics == {"accuracy": 0.75}
-    verified = verify_receipt(result.receipt, plan=world.plan_file, allow_simulated=True)
+    verified = world.verify(result)
     assert verified.receipt.simulated
 
 

@@ -5,26 +5,14 @@ import subprocess
 
 import pytest
 
-from examples.tiny import evaluate, model
+from examples.tiny import evaluate
 from orchestrator import stop
-from orchestrator.protocol.program import GenerateRequest, Generation, Message
 from orchestrator.verification import verify_receipt
 from tests.peers import SLEEPING_MODEL
 from tests.support import TINY, cli, command_line, refusal
+from tests.tiny import Direct
 
-
-class Direct:
-    """The tiny model with no enclave in between."""
-
-    def generate(self, prompts):
-        requests = [GenerateRequest((Message("user", prompt),)) for prompt in prompts]
-        return [Generation(text) for text in model.load(TINY / "weights").generate(requests)]
-
-    def report_progress(self, done, total):
-        pass
-
-
-DIRECT_ACCURACY = round(evaluate.evaluate(Direct(), TINY)["accuracy"], 2)
+DIRECT_ACCURACY = round(evaluate.evaluate(Direct(TINY / "weights"), TINY)["accuracy"], 2)
 
 
 @pytest.mark.parametrize("order", [("owner", "evaluator"), ("evaluator", "owner")])
@@ -141,7 +129,7 @@ def test_a_salt_file_gives_an_asset_one_identity(new_world, tmp_path):
 def test_an_abort_before_the_run_wipes_and_leaves_a_receipt(world, step):
     world.through(step).owner.abort()
     for result in world.collect():
-        receipt = verify_receipt(result.receipt, plan=world.plan_file, allow_simulated=True).receipt
+        receipt = world.verify(result).receipt
         assert (receipt.outcome, receipt.tick) == ("aborted", None)
     assert world.vault_files() == []
     assert world.exit_code() == 0

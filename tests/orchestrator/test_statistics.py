@@ -1,18 +1,15 @@
 import csv
 import math
-import os
 from fractions import Fraction
-from pathlib import Path
 
 import pytest
 
 from orchestrator.statistics import clopper_pearson, grade
+from tests.support import shared_data
 
 
 def test_grades_and_intervals_agree_with_modelbench():
-    if "BLINDEVAL_DATA" not in os.environ:
-        pytest.skip("set BLINDEVAL_DATA to a folder with modelbench_grade_examples.csv")
-    with Path(os.environ["BLINDEVAL_DATA"], "modelbench_grade_examples.csv").open() as file:
+    with shared_data("modelbench_grade_examples.csv").open() as file:
         rows = list(csv.DictReader(file))
     assert rows
     for row in rows:

@@ -1,6 +1,5 @@
 import pytest
 
-from orchestrator.verification import verify_receipt
 from tests.support import refusal
 
 EVERY_LAYER = ["landlock", "seccomp", "bubblewrap", "uid"]
@@ -21,7 +20,7 @@ def test_a_sandbox_that_does_not_hold_stops_the_launch(world, without, escape):
 
 def test_a_weak_sandbox_runs_only_when_allowed_and_the_receipt_says_so(world):
     result = world.launch(without=EVERY_LAYER, allow_weak_sandbox=True).evaluate()
-    receipt = verify_receipt(result.receipt, plan=world.plan_file, allow_simulated=True).receipt
+    receipt = world.verify(result).receipt
     assert {"read_file", "write_file", "tcp", "unix_socket"} <= set(receipt.confinement[0].escapes)
 
 

@@ -1,12 +1,11 @@
 import json
-import os
-from pathlib import Path
 
 import pytest
 
 from evaluator_client.programs import prompts
 from orchestrator.protocol.errors import BadInput
 from orchestrator.protocol.program import Generation, ProgramContext
+from tests.support import shared_data
 
 
 @pytest.mark.parametrize(
@@ -163,9 +162,7 @@ def test_check_points_out_doubtful_rows_without_quoting_them(bench):
 
 
 def test_gsm8k_needs_no_settings(bench):
-    if "BLINDEVAL_DATA" not in os.environ:
-        pytest.skip("set BLINDEVAL_DATA to a folder with gsm8k_test_first200.jsonl")
-    text = Path(os.environ["BLINDEVAL_DATA"], "gsm8k_test_first200.jsonl").read_text("utf-8")
+    text = shared_data("gsm8k_test_first200.jsonl").read_text("utf-8")
     worked = {row["question"].strip(): row["answer"] for row in map(json.loads, text.splitlines())}
     assert bench.save(text, "gsm8k.jsonl").check()["scorers"] == {"numeric": 200}
     assert bench.run(worked.get)["correct"] == 200

@@ -1,13 +1,13 @@
 """A real model, from a real hub snapshot."""
 
 import csv
-from pathlib import Path
 
 import pytest
 
 from orchestrator.protocol.program import GenerateRequest, LikelihoodRequest, Message
+from tests.support import ROOT
 
-QUESTIONS = Path(__file__).parents[3] / "examples" / "general-knowledge" / "prompts.csv"
+QUESTIONS = ROOT / "examples" / "general-knowledge" / "prompts.csv"
 
 
 def test_batching_does_not_change_its_answers(smollm2, load):
