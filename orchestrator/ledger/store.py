@@ -87,7 +87,9 @@ class Store:
             )
         with self._named_errors():
             address = f"{self.path.as_uri()}?mode=rw"
-            self._database = sqlite3.connect(address, _BUSY_SECONDS, isolation_level=None, uri=True)
+            self._database = sqlite3.connect(
+                address, timeout=_BUSY_SECONDS, isolation_level=None, uri=True
+            )
         try:
             version = self._value("PRAGMA user_version")
             Format.LEDGER.refuse_newer({"version": version}, self.path)
