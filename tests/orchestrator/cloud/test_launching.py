@@ -27,7 +27,7 @@ def test_a_launch_says_what_each_party_runs_and_stop_removes_it_all(cloud):
     cloud.enclave_listens()
     printed = cli("blindeval", "launch", *cloud.flags()).stdout
     for party in ("owner", "evaluator"):
-        assert f"blindeval-{party} run --plan PLAN --key KEY --enclave {cloud.host}:8443" in printed
+        assert f"blindeval-{party} run --plan plan.toml --enclave {cloud.host}:8443" in printed
     assert "simulated" not in printed.lower()
     assert cloud.things == EVERYTHING
     cloud.enclave_exits()
