@@ -53,7 +53,9 @@ class Main(Verbs):
         # A verb's imports and its exit would otherwise spend much of their time on collections.
         gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
         ctx.call_on_close(gc.freeze)
-        if isinstance(sys.stdout, io.TextIOWrapper):  # A pipe on Windows is not UTF-8.
+        # A pipe on Windows is not UTF-8. Once is all: the demo's children inherit a stream that
+        # takes itself for a file, and would fail to seek in their pipe.
+        if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors != "backslashreplace":
             sys.stdout.reconfigure(errors="backslashreplace")
         with _failing_cleanly(ctx, ctx.args):
             return super().invoke(ctx)
