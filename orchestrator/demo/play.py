@@ -150,7 +150,7 @@ class _Stage:
         try:
             warnings = answer.fields()["warnings"]
             lines = ["completed.", *warnings]
-            if warnings and role is Role.EVALUATOR:
+            if warnings and role is Role.EVALUATOR and self._script.parties[role].code:
                 lines.append("Name your program's own metrics with --metric.")
         except Refused as refusal:
             if refusal.reason != "rehearsal_failed":

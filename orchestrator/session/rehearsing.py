@@ -50,10 +50,11 @@ def _with_mock(plan: Plan, role: Role) -> Plan:
 def _warnings(plan: Plan, role: Role, scores: Mapping[str, Value | None]) -> list[str]:
     if role is Role.OWNER:
         return [] if scores.get("answered") else ["The model gave no usable reply to any request."]
+    null = [m.name for m in plan.release.metrics if m.symbol_for(scores.get(m.name)) == m.levels]
     return [
-        f"The program gave no value on the plan's grid for {metric.name}, so it would be null."
-        for metric in plan.release.metrics
-        if metric.symbol_for(scores.get(metric.name)) == metric.levels
+        f"The program gave no value on the plan's grid for {name}, so it would be null."
+        for name in null
+        if name.rpartition("/")[0] not in null  # A null value's bounds are no news.
     ]
 
 

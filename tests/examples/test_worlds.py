@@ -15,6 +15,7 @@ def run_example(name, folder):
     """Its metrics, and the two commands that it suggests."""
     printed = run_script(ROOT / "examples" / name / "run.sh", out := folder / "the results")
     verify_demo(out)
+    assert "/lower, so it would be null" not in printed and "--metric" not in printed
     views = [json.loads((out / f"{role}.json").read_bytes()) for role in ("evaluator", "owner")]
     assert views[1]["metrics"] == {}
     return views[0]["metrics"], *map(shlex.split, printed.splitlines()[-2:])
