@@ -1,1 +1,3 @@
-"""Evidence in, verified claims out."""
+"""Evidence in, verified claims out. `blindeval evidence` and `verify` are its public face."""
+
+__all__: list[str] = []

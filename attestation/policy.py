@@ -59,11 +59,6 @@ class GpuVersions(_Table):
     driver_versions: AnyOr[Some[Word]]
     vbios_versions: AnyOr[Some[Word]]
 
-    def describe(self) -> list[str]:
-        return [
-            f"GPU driver: {_listed(self.driver_versions)}; VBIOS: {_listed(self.vbios_versions)}."
-        ]
-
 
 class GpuPolicy(GpuVersions):
     """The GPUs of a TDX guest: one H100, or a whole board of eight with its four switches."""
@@ -71,25 +66,10 @@ class GpuPolicy(GpuVersions):
     count: Literal[1, 8]
     serials: AnyOr[Some[Annotated[str, _hex(9)]]]
 
-    def describe(self) -> list[str]:
-        lines = [f"{self.count} x NVIDIA H100 in confidential mode, with devtools off."]
-        lines += [*super().describe(), f"GPU serial numbers: {_listed(self.serials)}."]
-        if self.count > 1:
-            lines.append("Relaxed: traffic between the GPUs of the board is not encrypted.")
-        return lines
-
 
 class _Platform(_Table):
     simulated: bool
     tcb_statuses: Some[TcbStatus] = ("UpToDate",)
-
-    def _common_lines(self) -> list[str]:
-        lines = []
-        if self.simulated:
-            lines.append("SIMULATED: evidence is signed with public test keys and proves nothing.")
-        if weaker := [status for status in self.tcb_statuses if status != "UpToDate"]:
-            lines.append(f"Relaxed: accepts a machine whose patch level is {' or '.join(weaker)}.")
-        return lines
 
 
 class TdxPolicy(_Platform):
@@ -121,24 +101,6 @@ class TdxPolicy(_Platform):
     def requires_gpu(self) -> bool:
         return self.gpu != "none"
 
-    def describe(self) -> list[str]:
-        """The policy in plain words, with every relaxation."""
-        lines = [
-            f"An Intel TDX guest, not in debug mode, whose image measures {self.measurement}.",
-            f"Patch level judged by Intel's TCB evaluation {self.min_tcb_evaluation} or later.",
-            f"Machines (by PPID): {_listed(self.machines)}. CPU features (XFAM): {self.xfam}.",
-            *(["No GPU."] if self.gpu == "none" else self.gpu.describe()),
-            *self._common_lines(),
-        ]
-        if self.advisories:
-            lines.append(f"Relaxed: accepts open Intel advisories: {_listed(self.advisories)}.")
-        if self.td_features:
-            lines.append(f"Relaxed: the guest may have {_listed(self.td_features)} turned on.")
-        for name in ("mrconfigid", "mrowner", "mrownerconfig"):
-            if (value := getattr(self, name)) != ZERO_REGISTER:
-                lines.append(f"Relaxed: {name.upper()} is {value} instead of zero.")
-        return lines
-
 
 class ConfidentialSpacePolicy(_Platform):
     """A container in Google Cloud Confidential Space, vouched for by a token."""
@@ -160,29 +122,5 @@ class ConfidentialSpacePolicy(_Platform):
     def requires_gpu(self) -> bool:
         return self.gpu != "none"
 
-    def describe(self) -> list[str]:
-        """The policy in plain words, with every relaxation."""
-        issuer = "Intel" if self.issuer == "intel" else "Google"
-        lines = [
-            f"A production Confidential Space VM on Intel TDX, running {self.image_digest}.",
-            f"Both parties trust {issuer}, which inspects the machine and issues the token.",
-            f"Projects: {_listed(self.projects)}. Zones: {_listed(self.zones)}.",
-            f"Confidential Space image {self.min_os_version} or later.",
-        ]
-        if self.gpu == "none":
-            lines.append("No GPU.")
-        else:
-            lines += ["1 x NVIDIA H100 in confidential mode.", *self.gpu.describe()]
-        lines += self._common_lines()
-        if self.min_os_version < OLDEST_SAFE_OS:
-            lines.append(f"Relaxed: accepts images before {OLDEST_SAFE_OS}, which are unsafe.")
-        if self.issuer == "google-oidc":
-            lines.append("Relaxed: a later reader has only the parties' word for the token's key.")
-        return lines
-
 
 Policy = Annotated[TdxPolicy | ConfidentialSpacePolicy, Field(discriminator="kind")]
-
-
-def _listed(values: str | tuple[str, ...]) -> str:
-    return values if isinstance(values, str) else ", ".join(values)

@@ -67,7 +67,17 @@ OUR_FILES = (
     "evaluator_client/worlds.py",
     "evaluator_client/programs/**/*.py",
 )
-NEVER_SHIPPED = ("attestation/simulator/", "enclave/simulator.py", "enclave/rehearsal.py")
+# Of those, what runs only on a party's own machine.
+NEVER_SHIPPED = (
+    "attestation/describe.py",
+    "attestation/issuer.py",
+    "attestation/simulator/",
+    "enclave/leftovers.py",
+    "enclave/lenient.py",
+    "enclave/rehearsal.py",
+    "enclave/simulator.py",
+    "orchestrator/protocol/capacity.py",
+)
 
 # Each is written out, even where it is the launcher's default today.
 _LAUNCH_POLICY = {

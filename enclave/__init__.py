@@ -1,1 +1,3 @@
-"""The trusted workload. It knows nothing of models or benchmarks."""
+"""The trusted workload. It knows nothing of models or benchmarks, and has no Python API."""
+
+__all__: list[str] = []

@@ -2,11 +2,10 @@
 
 import argparse
 import os
-import re
 import signal
 import sys
 
-from attestation.binding import LAUNCH_VARIABLE
+from attestation.binding import LAUNCH_VARIABLE, is_plan_digest
 from attestation.collect import hardware_collector
 from attestation.errors import EvidenceRefused
 from enclave.sandbox.selftest import Sandbox
@@ -19,7 +18,7 @@ from orchestrator.protocol.exchange import evidence_refusal
 
 def _workload(address: str) -> Workload:
     plan_digest = os.environ.get(LAUNCH_VARIABLE, "")
-    if not re.fullmatch("[0-9a-f]{64}", plan_digest):
+    if not is_plan_digest(plan_digest):
         raise BadInput(
             "no_plan_digest",
             f"{LAUNCH_VARIABLE} does not hold a plan digest",

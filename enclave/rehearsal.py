@@ -12,8 +12,9 @@ from pathlib import Path
 from typing import Any
 
 from enclave.gate import Ending
+from enclave.hardening import protect_this_process
+from enclave.lenient import LenientSandbox
 from enclave.run import Run
-from enclave.sandbox.selftest import Sandbox, protect_this_process
 from enclave.vault import Vault
 from orchestrator.protocol.errors import BlindevalError
 from orchestrator.protocol.limits import MIB
@@ -46,7 +47,7 @@ def _rehearse(orders: dict[str, Any], vault: Vault) -> dict[str, Any]:
         linked += _furnish(cell.asset, orders["bundles"].get(role.asset, {}))
         linked += _furnish(cell.code, orders["bundles"].get(role.program, {}))
     # The only party's code here is the user's own, so a weak sandbox is reported, not refused.
-    sandbox = Sandbox(vault, tolerate_escapes=True, also_readable=linked)
+    sandbox = LenientSandbox(vault, tolerate_escapes=True, also_readable=linked)
     confinement = {role: sandbox.test(plan.program(role).sandbox) for role in Role}
     run = Run(plan, sandbox)
     for number in (signal.SIGINT, signal.SIGTERM):

@@ -19,7 +19,6 @@ from orchestrator.protocol.roles import Outcome, Role
 from orchestrator.protocol.run_transcript import Recorder
 
 _RUNNERS = {Role.OWNER: "enclave.runner.model", Role.EVALUATOR: "enclave.runner.evaluation"}
-_WATCH_SECONDS = 0.1
 
 
 def _ending_of(fault: ProgramFault) -> Ending:
@@ -108,7 +107,7 @@ class Run:
 
     def _next_report(self) -> Ending | None:
         with contextlib.suppress(queue.Empty):
-            return self._reports.get(timeout=_WATCH_SECONDS)
+            return self._reports.get(timeout=watchdog.INTERVAL_SECONDS)
         return None
 
     def _start(self, role: Role, cell: Cell, log: IO[bytes] | None) -> Confined:

@@ -25,7 +25,6 @@ from orchestrator.protocol.redaction import (
 )
 
 _CHECKER = "orchestrator.redaction.confined"
-_WATCH_SECONDS = 0.1
 # A refusal travels in a gRPC trailer, which is small.
 _QUOTED_BYTES = 1000
 _CHECK_AT_HOME = "`check` finds the same at home, and says more."
@@ -121,7 +120,7 @@ class Screening:
 
 def _answer_of(checker: Confined, budget: Program, require_wanted: Callable[[], object]) -> bytes:
     deadline, answer = time.monotonic() + limits.REDACTION_SECONDS, bytearray()
-    checker.channel.settimeout(_WATCH_SECONDS)
+    checker.channel.settimeout(watchdog.INTERVAL_SECONDS)
     while True:
         require_wanted()
         if time.monotonic() >= deadline:

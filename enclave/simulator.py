@@ -14,9 +14,10 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from attestation.policy import Policy
-from attestation.simulator import measure, simulate
+from attestation.simulator.image import measure
+from attestation.simulator.wiring import simulate
+from enclave.lenient import LenientSandbox
 from enclave.sandbox.grants import SOURCE_ROOT
-from enclave.sandbox.selftest import Sandbox
 from enclave.vault import Vault
 from enclave.workload import Workload, serve
 from orchestrator.protocol import limits
@@ -52,7 +53,7 @@ def _simulate(orders: dict[str, Any]) -> bool:
                 orders["address"],
                 collector,
                 vault,
-                Sandbox(vault, without=orders["without"], tolerate_escapes=tolerate),
+                LenientSandbox(vault, without=orders["without"], tolerate_escapes=tolerate),
                 on_listening=lambda port: _answer(port=port),
                 on_phase=lambda phase: _note_phase(state, phase),
                 grace_seconds={signal.SIGTERM: limits.SHUTDOWN_SECONDS, signal.SIGINT: 0},

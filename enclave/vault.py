@@ -2,7 +2,6 @@
 
 import os
 import secrets
-import sys
 import tempfile
 from pathlib import Path
 
@@ -52,8 +51,3 @@ def wipe_folder(root: Path) -> None:
             folders.append(path)
     for folder in reversed(folders):
         os.rmdir(folder)
-
-
-if __name__ == "__main__":
-    # For the vault of a simulator that was killed.
-    wipe_folder(Path(sys.argv[1]))

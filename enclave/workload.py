@@ -10,10 +10,11 @@ from typing import Any
 import grpc
 
 from attestation.collect import Collector
+from enclave.hardening import protect_this_process
 from enclave.identity import Identity
 from enclave.instance import Instance
 from enclave.sandbox import libc
-from enclave.sandbox.selftest import Sandbox, protect_this_process
+from enclave.sandbox.selftest import Sandbox
 from enclave.service import Service
 from enclave.sessions import Sessions
 from enclave.vault import Vault

@@ -2,6 +2,7 @@
 
 import re
 
+from attestation.describe import describe_policy
 from orchestrator.protocol.capacity import arbiter_capacity_bits, capacity_bits
 from orchestrator.protocol.plan import Plan
 from orchestrator.protocol.release import Metric
@@ -65,7 +66,7 @@ def sections(plan: Plan) -> dict[str, list[str]]:
             f"{host}, so the {plan.first_to_collect} collects its result first.",
             f"The evaluator counts this attempt on the benchmark {plan.benchmark}.",
         ],
-        "The enclave must prove that it is": plan.attestation.describe(),
+        "The enclave must prove that it is": describe_policy(plan.attestation),
         "Programs": [
             *(describe_program(plan, role) for role in Role),
             f"The model offers {' and '.join(interface.calls)}, with {interface.context_tokens:,} "

@@ -44,7 +44,7 @@ class Launched:
 
 def simulated_policy(kind: str) -> Policy:
     """The policy that accepts a simulated enclave which runs this very source."""
-    from attestation.simulator import measure, policy_for
+    from attestation.simulator.image import measure, policy_for
 
     return policy_for(kind, measure(_SOURCE_ROOT, PACKAGES))
 
@@ -195,7 +195,8 @@ def _clear(folder: Path) -> None:
     """A killed enclave cannot wipe its vault. Real hardware forgets the disk's key instead."""
     for vault in folder.glob("blindeval-vault-*"):
         # The enclave's own wipe copes with any tree that a hostile program may have left.
-        if subprocess.run([*python_module("enclave.vault"), vault], capture_output=True).returncode:
+        wipe = [*python_module("enclave.leftovers"), str(vault)]
+        if subprocess.run(wipe, capture_output=True).returncode:
             problem = f"{vault} holds secrets and could not be removed"
             raise Refused("wipe_failed", problem, "Remove it as the user who launched the enclave.")
     (folder / "phase").unlink(missing_ok=True)

@@ -7,7 +7,7 @@ from typing import Literal
 from attestation.binding import gpu_nonce, report_data
 from attestation.certificates import load_chain
 from attestation.errors import EvidenceRefused
-from attestation.evidence import Evidence, GpuEvidence, TdxEvidence
+from attestation.evidence import MAX_EVENT_LOG, MAX_QUOTE, Evidence, GpuEvidence, TdxEvidence
 from attestation.policy import GpuPolicy, Policy
 from attestation.tdx.configfs import Kernel, request_quote
 from attestation.tdx.eventlog import without_padding
@@ -36,12 +36,15 @@ class TdxCollector:
             nonce = gpu_nonce(binding)
             gpu = policy.gpu if policy.gpu == "none" else self._collect_gpu(policy.gpu, nonce)
             data, event_log = self._ask_kernel(report_data(binding, self._launch, gpu))
-            quote = parse_quote(data)
+            quote, event_log = parse_quote(data), event_log and without_padding(event_log)
+            if len(quote.encoded) > MAX_QUOTE or len(event_log) > MAX_EVENT_LOG:
+                problem = "the machine's quote or event log is longer than evidence may be"
+                raise EvidenceRefused("collection_failed", problem)
             platform = read_platform(load_chain(quote.pck_chain))
             return TdxEvidence(
                 quote=quote.encoded,
                 collateral=self._pcs.collateral(platform, policy.min_tcb_evaluation),
-                event_log=event_log and without_padding(event_log),
+                event_log=event_log,
                 launch=self._launch,
                 gpu=gpu,
             )

@@ -21,7 +21,7 @@ class Kernel(Protocol):
 
 
 class Sysfs:
-    """The real thing."""
+    """The running kernel's own files."""
 
     def __init__(self, reports: Path = REPORTS, ccel: Path = CCEL) -> None:
         self._reports = reports

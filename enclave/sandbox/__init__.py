@@ -1,1 +1,1 @@
-"""Confinement of both programs. `boot` and the modules it imports run in the child."""
+"""Confinement of both programs. `prelude`, `boot` and what it imports run in the child."""

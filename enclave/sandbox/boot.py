@@ -1,6 +1,6 @@
 """The first code in a program's process: it confines itself, then hands over to the runner.
 
-It is run by path, with one argument: the orders that `Sandbox.start` wrote, as JSON.
+It is run by path, with one argument: the orders that `launcher.start` wrote, as JSON.
 """
 
 import importlib

@@ -3,12 +3,11 @@
 import contextlib
 import json
 import os
-import resource
 import socket
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from enclave.sandbox import bubblewrap, landlock, launcher, libc, syscalls
+from enclave.sandbox import bubblewrap, landlock, launcher, syscalls
 from enclave.sandbox.launcher import Job, Layers
 from enclave.vault import Vault, wipe_folder
 from orchestrator.protocol.errors import Refused
@@ -19,28 +18,13 @@ from orchestrator.protocol.program import ProgramContext
 _PROBE_SECONDS = 60
 
 
-def protect_this_process() -> None:
-    """No tracing and no core dump of the process that holds the keys; and adopt all orphans."""
-    resource.setrlimit(resource.RLIMIT_CORE, (0, resource.getrlimit(resource.RLIMIT_CORE)[1]))
-    libc.prctl(libc.PR_SET_DUMPABLE, 0)
-    libc.prctl(libc.PR_SET_CHILD_SUBREAPER, 1)
-
-
 class Sandbox:
-    """`without` and `tolerate_escapes` are for the simulator; production passes neither."""
+    """It has no switch. `enclave.lenient` holds what the simulator and a rehearsal may waive."""
 
-    def __init__(
-        self,
-        vault: Vault,
-        *,
-        without: Collection[str] = (),
-        tolerate_escapes: bool = False,
-        also_readable: Sequence[str] = (),
-    ) -> None:
+    also_readable: Sequence[str] = ()
+
+    def __init__(self, vault: Vault) -> None:
         self._vault = vault
-        self._without = without
-        self._tolerate_escapes = tolerate_escapes
-        self.also_readable = also_readable
         self._tested: dict[Profile, tuple[Layers, Confinement]] = {}
 
     def layers(self, profile: Profile) -> Layers:
@@ -50,13 +34,16 @@ class Sandbox:
         if profile not in self._tested:
             self._tested[profile] = self._choose(profile)
         confinement = self._tested[profile][1]
-        if confinement.escapes and not self._tolerate_escapes:
+        self._require_no_escape(confinement)
+        return confinement
+
+    def _require_no_escape(self, confinement: Confinement) -> None:
+        if confinement.escapes:
             raise Refused(
                 "sandbox_failed",
                 f"the sandbox does not hold: {confinement.describe()}",
                 "Use a kernel with Landlock and seccomp, or install bubblewrap.",
             )
-        return confinement
 
     def _choose(self, profile: Profile) -> tuple[Layers, Confinement]:
         for layers in self._candidates(profile):
@@ -83,11 +70,9 @@ class Sandbox:
         )
 
     def _candidates(self, profile: Profile) -> Iterator[Layers]:
-        abi = 0 if "landlock" in self._without else landlock.available_abi()
-        seccomp = "seccomp" not in self._without and os.uname().machine in syscalls.MACHINES
-        can_change_uid = os.geteuid() == 0 and "uid" not in self._without
-        for own_uid in (True, False) if can_change_uid else (False,):
-            if "bubblewrap" not in self._without and bubblewrap.executable():
+        abi, seccomp = landlock.available_abi(), os.uname().machine in syscalls.MACHINES
+        for own_uid in (True, False) if os.geteuid() == 0 else (False,):
+            if bubblewrap.executable():
                 # A container that masks parts of /proc cannot mount a new one.
                 for own_procfs in (True, False):
                     yield Layers(abi, seccomp, own_uid, bubblewrap=True, own_procfs=own_procfs)
@@ -112,7 +97,7 @@ class Sandbox:
                     Program(code=OWN_CODE, shown="open", sandbox=profile),
                     ProgramContext(),
                     cell,
-                    Job("enclave.runner.probe", targets),
+                    Job("enclave.sandbox.probe", targets),
                     self.also_readable,
                 )
                 stack.enter_context(probe.channel).settimeout(_PROBE_SECONDS)

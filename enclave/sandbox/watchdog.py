@@ -15,6 +15,8 @@ from enclave.sandbox.process import Confined
 from orchestrator.protocol import limits
 from orchestrator.protocol.plan import Program
 
+INTERVAL_SECONDS = 0.1
+
 _BLOCK_BYTES = 512
 _MEMORY = ("RssAnon", "RssShmem", "VmSwap", "VmPTE")
 

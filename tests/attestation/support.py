@@ -14,8 +14,9 @@ import pytest
 
 from attestation.errors import EvidenceRefused
 from attestation.refusals import ADVICE
-from attestation.simulator import policy_for, simulate
+from attestation.simulator.image import policy_for
 from attestation.simulator.launcher import handler_for, running
+from attestation.simulator.wiring import simulate
 from attestation.verify import verify
 
 SOURCE = b"s" * 32

@@ -7,6 +7,7 @@ import json
 import shutil
 import socket
 import ssl
+import struct
 import subprocess
 from functools import partial
 from pathlib import Path
@@ -18,6 +19,7 @@ from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption,
 from attestation.binding import LAUNCH_VARIABLE, TOKEN_AUDIENCE, token_nonce
 from attestation.certificates import to_pem
 from attestation.collect import hardware_collector
+from attestation.evidence import MAX_EVENT_LOG
 from attestation.fetch import CACHE_SECONDS, MAX_RESPONSE, RETRY_DELAYS, Fetcher, Request, Response
 from attestation.gpu.collector import GpuCollector
 from attestation.gpu.nscq import switch_reports
@@ -31,8 +33,10 @@ from attestation.simulator.image import boot_log
 from attestation.simulator.launcher import Launcher, listening
 from attestation.simulator.nvidia import NvidiaStandIn
 from attestation.simulator.pki import certify, ec_key
+from attestation.simulator.tdx_wiring import wire_guest
 from attestation.tdx.collector import TdxCollector
 from attestation.tdx.configfs import Sysfs, request_quote
+from attestation.tdx.eventlog import NO_ACTION
 from attestation.tdx.pck import Platform
 from attestation.tdx.pcs import Pcs
 from attestation.tokens.collector import TokenCollector
@@ -84,6 +88,17 @@ def test_only_outages_are_retried(status, tries):
     with serving(service) as url, refused("service_unavailable", f"answered {status} 'why\\x1b'"):
         Fetcher(sleep=waits.append).fetch(Request(url))
     assert (len(service.requests), tuple(waits)) == (tries, RETRY_DELAYS[: tries - 1])
+
+
+def test_an_event_log_too_long_to_carry_is_a_named_refusal():
+    def collect(size):
+        note = struct.pack("<IIII", 0, NO_ACTION, 0, size) + bytes(size)
+        guest = Guest(boot_log(SOURCE) + note)
+        return wire_guest(guest, intel.PcsStandIn(), LAUNCH).collect(policy("tdx"), BINDING)
+
+    assert judge(collect(MAX_EVENT_LOG - 1000), policy("tdx"))
+    with refused("collection_failed", "event log is longer"):
+        collect(MAX_EVENT_LOG)
 
 
 def test_cache_expires():

@@ -6,9 +6,10 @@ import re
 import pytest
 from pydantic import TypeAdapter, ValidationError
 
+from attestation.describe import describe_policy
 from attestation.policy import Policy
 from attestation.refusals import ADVICE
-from attestation.simulator import FAULTS, KINDS
+from attestation.simulator.catalog import FAULTS, KINDS
 from tests.attestation.support import policy
 from tests.support import ROOT
 
@@ -23,7 +24,7 @@ def test_dump_has_no_null_or_float_and_loads_again(kind):
     json.loads(text, parse_float=pytest.fail)
     assert POLICY.validate_json(text) == policy(kind)
     assert policy(kind).requires_gpu == kind.endswith("h100")
-    assert any("SIMULATED" in line for line in policy(kind).describe())
+    assert any("SIMULATED" in line for line in describe_policy(policy(kind)))
 
 
 @pytest.mark.parametrize(
@@ -76,8 +77,10 @@ def test_measurement_covers_every_register_that_selects_code(key):
     ],
 )
 def test_description_names_each_relaxation(kind, change, word):
-    assert not any("Relaxed" in line for line in policy(kind).describe())
-    (line,) = [line for line in policy(kind, **change).describe() if line.startswith("Relaxed")]
+    assert not any("Relaxed" in line for line in describe_policy(policy(kind)))
+    (line,) = [
+        line for line in describe_policy(policy(kind, **change)) if line.startswith("Relaxed")
+    ]
     assert word in line
 
 

@@ -9,8 +9,9 @@ import pytest
 from pydantic import TypeAdapter, ValidationError
 
 from attestation.evidence import MAX_QUOTE, Evidence
-from attestation.simulator import FAULTS, KINDS, measure, policy_for, simulate
-from attestation.simulator.catalog import kind_of
+from attestation.simulator.catalog import FAULTS, KINDS, kind_of
+from attestation.simulator.image import measure, policy_for
+from attestation.simulator.wiring import simulate
 from tests.attestation.support import (
     BINDING,
     LAUNCH,

@@ -9,7 +9,7 @@ WIPE_WITHOUT_PRIVILEGE = """
 import runpy
 from enclave.sandbox import privileges
 privileges.drop(None, [], False)
-runpy.run_module("enclave.vault", run_name="__main__")
+runpy.run_module("enclave.leftovers", run_name="__main__")
 """
 
 

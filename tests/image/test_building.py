@@ -77,7 +77,7 @@ def test_the_plans_digest_is_all_that_the_host_can_set():
 @pytest.mark.parametrize(
     "name",
     [
-        *("attestation/simulator", "enclave/simulator", "enclave/rehearsal"),
+        *("attestation/simulator", "enclave/simulator", "enclave/rehearsal", "enclave/lenient"),
         *("orchestrator/simulation", "orchestrator/cli", "orchestrator/session"),
     ],
 )

@@ -7,8 +7,9 @@ import pytest
 from click.testing import CliRunner
 
 from attestation.binding import TOKEN_AUDIENCE, gpu_nonce, report_data, token_nonce
-from attestation.simulator import issuers, simulate
+from attestation.simulator import issuers
 from attestation.simulator.nvidia import good_measurement
+from attestation.simulator.wiring import simulate
 from orchestrator.cli.main import main
 from orchestrator.keys import generate_keys
 from orchestrator.planfile import read_plan

@@ -153,7 +153,7 @@ def _main(harness: str, folder: str, report: str) -> None:
     try:
         facts = _facts(HARNESSES[harness], Path(folder), ProgramContext.current())
     except BadInput as error:
-        facts = {"refusal": [error.reason, error.message, error.advice]}
+        facts = {"refusal": error.parts}
     Path(report).write_text(json.dumps(facts), encoding="utf-8")
 
 

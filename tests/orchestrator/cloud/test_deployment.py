@@ -4,6 +4,7 @@ import shlex
 
 import pytest
 
+from attestation.describe import describe_policy
 from orchestrator import read_plan
 from tests.support import cli
 
@@ -44,7 +45,7 @@ def test_plan_init_writes_the_strict_production_policy(init, typed):
         "zones": "any",
         "gpu": "none",
     }
-    assert not any("Relaxed" in line for line in plan.attestation.describe())
+    assert not any("Relaxed" in line for line in describe_policy(plan.attestation))
 
 
 def test_a_plan_with_a_gpu_and_a_place_needs_neither_said_again(cloud, init):

@@ -1,4 +1,7 @@
-"""The sandbox's self-test: tries what no program may do, on targets that the enclave set up."""
+"""The sandbox's self-test: tries what no program may do, on targets that the enclave set up.
+
+It runs confined, but with no party's code beside it, and the enclave believes its report.
+"""
 
 import json
 import os
