@@ -24,6 +24,7 @@ BENCHMARKS = [
     "containment",
     "ledger",
     "worlds",
+    "evidence",
 ]
 
 
