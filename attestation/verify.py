@@ -58,20 +58,6 @@ def verify(
     return Verified(checks.checks, policy.simulated, policy.measurement)
 
 
-def confirm_issuer(evidence: Evidence, policy: Policy, *, key_set_url: str = "") -> None:
-    """Ask the issuer whether a token's archived key is its own. Other evidence needs no network.
-
-    A party must call this before it sends a secret: offline, nothing stands behind an OIDC key.
-    """
-    if policy.kind == "tdx" or policy.issuer == "google-pki" or policy.simulated:
-        return
-    from attestation.fetch import Fetcher
-    from attestation.tokens.keys import KEY_SET_URLS, fetch_key_set, require_published
-
-    published = fetch_key_set(Fetcher(), key_set_url or KEY_SET_URLS[policy.issuer])
-    require_published(() if evidence.kind == "tdx" else evidence.keys, published)
-
-
 def choose_roots(checks: Checklist, policy: Policy, allow_simulated: bool) -> Roots:
     """The plan and the caller choose the roots together. The evidence has no say."""
     if not policy.simulated:

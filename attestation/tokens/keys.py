@@ -61,10 +61,3 @@ def fetch_key_set(fetcher: Fetcher, url: str) -> list[TokenKey]:
     except ValueError:
         fetcher.forget()
         raise unusable(Request(url), "sent no key set") from None
-
-
-def require_published(archived: Sequence[TokenKey], published: Sequence[TokenKey]) -> None:
-    """Compare whole entries: a name can be copied, and so can numbers beside another chain."""
-    if not archived or any(key not in published for key in archived):
-        problem = "the token is signed with a key that its issuer does not publish"
-        raise EvidenceRefused("token_key_not_published", problem)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from attestation.errors import Check, EvidenceRefused
+from attestation.issuer import confirm_issuer
 from orchestrator.protocol.encoding import PROTOCOL_VERSION
 from orchestrator.protocol.errors import Refused
 from orchestrator.protocol.exchange import NONCE_BYTES, Confinement, Exchange, evidence_refusal
@@ -42,8 +43,6 @@ def attest(
     certificate: str,
     allow_simulated: bool,
 ) -> tuple[Attested, tuple[Check, ...]]:
-    from attestation.verify import confirm_issuer
-
     result_key = RecipientKey.generate()
     challenge = pb.Challenge(
         version=PROTOCOL_VERSION,

@@ -11,10 +11,10 @@ from jwt.algorithms import RSAAlgorithm
 from attestation.binding import LAUNCH_VARIABLE, TOKEN_AUDIENCE, token_nonce
 from attestation.evidence import TokenEvidence, TokenKey
 from attestation.fetch import Response
+from attestation.issuer import confirm_issuer
 from attestation.simulator import issuers
 from attestation.simulator.launcher import Launcher, h100_claim
 from attestation.tokens.keys import parse_key_set
-from attestation.verify import confirm_issuer
 from tests.attestation.support import (
     BINDING,
     LAUNCH,
