@@ -224,7 +224,9 @@ def run(
         except click.Abort:
             click.echo(err=True)
             advice = "Answer at a terminal, pass --yes, or use `review` and `approve`."
-            raise BadInput("no_answer", "nobody answered the request to approve", advice) from None
+            raise BadInput(
+                "not_confirmed", "nobody answered the request to approve", advice
+            ) from None
 
     can_rehearse = sys.platform == "linux"
     result = call.party.run(ask, mock=mock, rehearse=can_rehearse and not skip_rehearsal)

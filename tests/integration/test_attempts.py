@@ -104,7 +104,7 @@ def test_a_spent_budget_is_refused_before_launch_and_at_approval(world, role, bu
     keyless = world.party(role, key=None, workspace=world.folder / "keyless")
     assert keyless.check()["ledger"].startswith("not checked")
     with refusal("budget_spent"):
-        party.run(lambda review: True)
+        world.party(role, enclave="127.0.0.1:1").run(lambda review: True)
     del world.__dict__[role]
     party = getattr(world.through("review"), role)
     with refusal("budget_spent"):

@@ -60,7 +60,7 @@ def test_run_asks_before_approving_and_resumes_after_a_no(world):
         assert "[declined]" in declined.stderr
         assert world.owner.status().phase == "approving"
         unanswered = cli("blindeval-owner", "run", *world.flags("owner"), code=2)
-        assert "[no_answer]" in unanswered.stderr
+        assert "[not_confirmed]" in unanswered.stderr
         accepted = cli("blindeval-owner", "run", *world.flags("owner"), input="y\n")
         assert "Outcome: completed" in accepted.stdout
         assert json.load(evaluator.stdout)["metrics"] == {"accuracy": DIRECT_ACCURACY}

@@ -208,7 +208,7 @@ def test_the_enclave_shows_the_program_that_was_approved_ahead(new_world):
     world.through("upload")
     run = ["run", "--yes-if-known", "--skip-rehearsal", *world.flags("owner")]
     asked = cli("blindeval-owner", *run, code=2)
-    assert "no_answer" in asked.stderr
+    assert "not_confirmed" in asked.stderr
     assert "def evaluate(" in asked.stdout
     world.owner.review_ahead(world.eval_code)
     assert world.owner.approve_ahead() == world.evaluator.check()["program_digest"]
