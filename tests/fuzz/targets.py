@@ -62,9 +62,10 @@ from orchestrator.review.files import ShownFile, indexed
 from orchestrator.session.connection import split_address
 from orchestrator.session.workspace import Sealed
 from orchestrator.viewfile import open_view
+from tests.formats.kept import RELEASES
 from tests.support import ROOT, TINY, World
 
-WORLDS = ROOT / "tests" / "evaluator_client" / "programs" / "worlds" / "released"
+SCENARIO = RELEASES[0] / "inputs" / "scenario.toml"
 NAMES = """
     plan_file plan index manifest approval exchange statement receipt_file view_file view frame
     frame_fields refusal address public_key private_key quote event_log gpu_report rim token key_set
@@ -175,7 +176,7 @@ def build(folder):
     tdx, envelope = exchange.evidence, result.receipt.read_bytes()
     view = open_view(json.loads(result.view.read_bytes()), receipt)
 
-    orchard = load(WORLDS)
+    orchard = load(SCENARIO)
 
     def from_file(name, read):
         def parse(data):
@@ -277,11 +278,11 @@ def build(folder):
         ),
         "scenario": Target(
             from_file("scenario.toml", lambda path: _play_a_little(load(path))),
-            (WORLDS / "scenario-1.toml").read_bytes(),
+            SCENARIO.read_bytes(),
         ),
         "action_log": Target(
             from_file("log.jsonl", lambda path: replay_page(Story(*read_log(path)))),
-            (WORLDS / "action-log-1.jsonl").read_bytes(),
+            (RELEASES[0] / "action-log.jsonl").read_bytes(),
         ),
         "agent_reply": Target(
             lambda data: _play_a_little(orchard, data.decode("latin-1")),
