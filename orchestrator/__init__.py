@@ -68,7 +68,6 @@ __getattr__ = exports(
         "orchestrator.api.review": ["Review", "ReviewedFile", "ReviewedProgram"],
         "orchestrator.api.verifying": ["Verified", "verify_receipt"],
         "orchestrator.keys": ["generate_keys"],
-        "orchestrator.planfile": ["read_plan"],
         "orchestrator.protocol.errors": ["BadInput", "BlindevalError", "Refused"],
         "orchestrator.protocol.program": [
             "GenerateRequest",

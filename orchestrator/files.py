@@ -89,3 +89,14 @@ def write_new_file(path: Path, data: bytes, *, private: bool) -> None:
     except FileExistsError:
         advice = "Choose another name, or move that file away."
         raise BadInput("file_exists", f"{path} already exists", advice) from None
+
+
+def require_free_or_earlier(out: Path, preamble: bytes, what: str) -> None:
+    """A slip in a file's name must cost nobody a file. Only one that starts so is replaced."""
+    if out.is_file():
+        with out.open("rb") as file:
+            if file.read(len(preamble)) == preamble:
+                return
+    if out.exists():
+        problem = f"{out} exists, and is not an earlier {what}"
+        raise BadInput("file_exists", problem, "Name another file.")

@@ -9,7 +9,7 @@ from orchestrator.protocol.release import Metric
 from orchestrator.protocol.roles import Role
 from orchestrator.redaction.allow_lists import beyond_ready_made
 
-_METRICS_NAMED = 6
+METRICS_NAMED = 6
 _ISSUER_NAMES = {"google": r"\b(google|deepmind|alphabet)\b", "intel": r"\bintel\b"}
 
 
@@ -22,9 +22,9 @@ def what_is_learned(plan: Plan, role: Role) -> str:
     release = plan.release
     things = ["the outcome", "any alert", "roughly how long the run took"]
     metrics = release.metrics_for(role)
-    things += [_metric(metric, role) for metric in metrics[:_METRICS_NAMED]]
-    if len(metrics) > _METRICS_NAMED:
-        things.append(f"{len(metrics) - _METRICS_NAMED} more of the plan's metrics")
+    things += [_metric(metric, role) for metric in metrics[:METRICS_NAMED]]
+    if len(metrics) > METRICS_NAMED:
+        things.append(f"{len(metrics) - METRICS_NAMED} more of the plan's metrics")
     if steps := release.progress_steps_for(role):
         things.append(f"progress in {steps} steps")
     if cap := release.responses_bytes_for(role):
@@ -128,10 +128,14 @@ def warnings(plan: Plan) -> list[str]:
     return found
 
 
+def grid_words(metric: Metric) -> str:
+    if grid := metric.range:
+        return f"{grid.min} to {grid.max} in steps of {grid.step}"
+    return f"one of {', '.join(metric.labels)}"
+
+
 def _metric(metric: Metric, role: Role) -> str:
     if (ladder := metric.ladder) and role is Role.OWNER:
         beats = f", which changes only if it beats {ladder.best}" if ladder.best else ""
         return f"{metric.name} (the best so far, in steps of {ladder.step}{beats})"
-    if grid := metric.range:
-        return f"{metric.name} ({grid.min} to {grid.max} in steps of {grid.step})"
-    return f"{metric.name} (one of {', '.join(metric.labels)})"
+    return f"{metric.name} ({grid_words(metric)})"

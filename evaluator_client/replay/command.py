@@ -35,17 +35,17 @@ def replay(
     """
     from evaluator_client.programs.multi_agent.measures import MEASURES
     from evaluator_client.replay import logfile, page, recording
-    from orchestrator.files import write_file
+    from orchestrator.files import require_free_or_earlier, write_file
 
     is_log = path.suffix.lower() == ".jsonl"
     if is_log and (condition or episode or stand_in or log):
         raise click.UsageError("An action log is drawn as it is, so it takes only --out.")
     if log and log.resolve() == out.resolve():
         raise click.UsageError("--log and --out need different files.")
-    recording.require_replaceable(out, page.PREAMBLE, "replay")
+    require_free_or_earlier(out, page.PREAMBLE, "replay")
     if log:
         logfile.refuse_newer(log)
-        recording.require_replaceable(log, logfile.PREAMBLE, "action log")
+        require_free_or_earlier(log, logfile.PREAMBLE, "action log")
     if is_log:
         header, entries = logfile.read_log(path)
     else:

@@ -36,14 +36,3 @@ def record(
         episode = Episode(loaded, condition, number, stand_in=stand_in, listener=entries.append)
         list(Table(loaded, peers).play([episode]))
     return episode.header, entries
-
-
-def require_replaceable(out: Path, preamble: bytes, what: str) -> None:
-    """A slip in a file's name must not cost anyone a scenario."""
-    if out.is_file():
-        with out.open("rb") as file:
-            if file.read(len(preamble)) == preamble:
-                return
-    if out.exists():
-        problem = f"{out} exists, and is not an earlier {what}"
-        raise BadInput("file_exists", problem, "Name another file.")

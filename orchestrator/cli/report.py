@@ -9,7 +9,6 @@ import click
 from orchestrator.cli.options import path_option
 from orchestrator.cli.output import Output, verb
 from orchestrator.cli.receipts import receipt_options, show_cases, verify_for_reader
-from orchestrator.protocol.errors import BadInput
 
 
 @click.command()
@@ -19,13 +18,14 @@ from orchestrator.protocol.errors import BadInput
 @verb
 def report(output: Output, receipt: Path, view: Path | None, out: Path, **anchors: Any) -> None:
     """Verify a receipt, and write it and a view as one HTML page."""
-    from orchestrator.files import write_file
+    from orchestrator.files import require_free_or_earlier, write_file
     from orchestrator.report.attempts import attempt_fields, attempt_label
     from orchestrator.report.findings import findings_of, how_the_model_ran
+    from orchestrator.report.markup import PREAMBLE
     from orchestrator.report.page import failure_page, verified_page
     from orchestrator.verification import VerificationFailed
 
-    _require_replaceable(out)
+    require_free_or_earlier(out, PREAMBLE, "report")
     try:
         verified = verify_for_reader(output, receipt, [view] if view else [], **anchors)
     except VerificationFailed as failure:
@@ -65,17 +65,3 @@ def report(output: Output, receipt: Path, view: Path | None, out: Path, **anchor
             "checks": [asdict(check) for check in verified.checks],
         }
     )
-
-
-def _require_replaceable(out: Path) -> None:
-    """A slip in --out must not cost anyone a receipt."""
-    from orchestrator.report.markup import PREAMBLE
-
-    if not out.exists():
-        return
-    if out.is_file():
-        with out.open("rb") as file:
-            if file.read(len(PREAMBLE)) == PREAMBLE:
-                return
-    problem = f"{out} exists, and is not an earlier report"
-    raise BadInput("file_exists", problem, "Name another file with --out.")

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from fractions import Fraction
 from xml.etree.ElementTree import Element
 
-from orchestrator.protocol.release import Metric
+from orchestrator.plan_summary import grid_words
 from orchestrator.report.estimates import Estimate, estimate_of
 from orchestrator.report.findings import percent
 from orchestrator.report.markup import Child, tag
@@ -102,12 +102,6 @@ def _metric_row(reading: Reading, meaning: str | None, estimate: Estimate | None
 
 def grade_badge(grade: str) -> Element:
     return tag("span", grade, kind=f"badge {grade.lower().replace(' ', '-')}")
-
-
-def grid_words(metric: Metric) -> str:
-    if grid := metric.range:
-        return f"{grid.min} to {grid.max} in steps of {grid.step}"
-    return f"one of {', '.join(metric.labels)}"
 
 
 def _plain(value: float | str) -> str:

@@ -13,13 +13,12 @@ from orchestrator.protocol.plan import Plan
 from orchestrator.protocol.receipt import Receipt
 from orchestrator.protocol.roles import SIMULATED_NOTICE, Outcome, Role
 from orchestrator.report.attempts import attempt_label, level_words
-from orchestrator.report.chart import grid_words, legend, metric_table, score_table
+from orchestrator.report.chart import legend, metric_table, score_table
 from orchestrator.report.findings import Findings, how_the_model_ran
 from orchestrator.report.markup import Child, bullets, document, tag
 from orchestrator.statistics import GRADES
 from orchestrator.verification import VerificationFailed, Verified
 
-_METRICS_NAMED = 6
 _NOT_PROOF = (
     "Anyone can edit a web page, so this one proves nothing by itself. "
     "To be sure, run blindeval verify on the receipt."
@@ -155,8 +154,8 @@ def _what_is_learned(plan: Plan) -> Element:
 def _party_card(plan: Plan, role: Role) -> Element:
     metrics = plan.release.metrics_for(role)
     things: list[Child] = ["How the run ended", "Roughly how long it took"]
-    named = [f"{metric.name} ({grid_words(metric)})" for metric in metrics]
-    if len(named) > _METRICS_NAMED:
+    named = [f"{metric.name} ({plan_summary.grid_words(metric)})" for metric in metrics]
+    if len(named) > plan_summary.METRICS_NAMED:
         things.append(tag("details", tag("summary", f"{len(named)} metrics"), bullets(named)))
     else:
         things += named

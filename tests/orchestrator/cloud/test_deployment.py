@@ -5,7 +5,7 @@ import shlex
 import pytest
 
 from attestation.describe import describe_policy
-from orchestrator import read_plan
+from orchestrator.planfile import read_plan
 from tests.support import cli
 
 IMAGE = "sha256:" + "ab" * 32
