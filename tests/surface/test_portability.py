@@ -1,0 +1,75 @@
+"""The clients and `verify` need nothing that macOS or Windows lacks."""
+
+import json
+
+import pytest
+
+from tests.support import ROOT, TINY
+from tests.surface import tour
+from tests.surface.machine import Machine
+
+# Generated code, scripts, and what imports torch or a harness.
+NOT_IMPORTED = (
+    "generated",
+    "__main__",
+    "for_inspect",
+    "for_lm_eval",
+    "judging",
+    "hf",
+    "peer_engine",
+)
+
+
+@pytest.fixture(scope="module", params=["win32", "darwin"])
+def platform(request):
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def machine(platform, tmp_path_factory):
+    with Machine(platform, tmp_path_factory.mktemp(platform)) as machine:
+        yield machine
+
+
+def test_what_the_system_lacks_is_really_taken_away(machine, platform):
+    linux_only = ["import os; os.memfd_create", "from socket import SO_PEERCRED"]
+    unix_only = ["import fcntl", "import os; os.fork", "import signal; signal.SIGKILL"]
+    lacking = [code for code in linux_only + unix_only if machine.execute(code)[0]]
+    assert lacking == linux_only + unix_only * (platform == "win32")
+
+
+def test_both_parties_and_a_reader_get_from_keys_to_a_verified_receipt(platform):
+    printed = tour.take(platform).printed
+    assert "VERIFIED (SIMULATED)" in printed
+    assert ("owner-\\u8bc4\\u4f30" if platform == "win32" else "owner-评估") in printed
+
+
+def test_every_module_of_the_clients_imports(machine):
+    packages = ("orchestrator", "owner_client", "evaluator_client")
+    paths = (path for package in packages for path in (ROOT / package).rglob("*.py"))
+    for parts in (path.relative_to(ROOT).with_suffix("").parts for path in paths):
+        if not set(parts) & set(NOT_IMPORTED):
+            name = ".".join(parts).removesuffix(".__init__")
+            assert machine.execute(f"import {name}")[0] == 0, name
+    assert machine.execute("import sys; assert 'enclave' not in sys.modules")[0] == 0
+
+
+def test_a_prompt_file_is_checked(machine):
+    code, out, _ = machine.run("blindeval-evaluator", "check", TINY / "prompts.jsonl", "--json")
+    assert code == 0 and json.loads(out)["items"] > 0
+
+
+def test_a_world_is_replayed(machine):
+    assert machine.run("blindeval-evaluator", "replay", ROOT / "examples/town")[0] == 0
+
+
+def test_what_needs_linux_says_so(machine, world):
+    for words in (
+        ("blindeval", "demo", "--model", "no/such/model"),
+        ("blindeval", "launch", "--plan", world.plan_file),
+        ("blindeval", "stop"),
+        ("blindeval-owner", "rehearse", *world.flags("owner")),
+        ("blindeval-evaluator", "rehearse", *world.flags("evaluator")),
+    ):
+        code, _, errors = machine.run(*words)
+        assert code == 1 and "[needs_linux]" in errors and "WSL 2" in errors, (words, errors)
