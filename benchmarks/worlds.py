@@ -1,20 +1,21 @@
 """100 scripted agents in the example town, over 1,000 steps and over 100.
 
-Each round is a process of its own, which plays one episode and writes its whole action log.
+An episode writes its whole action log. The long one pauses ten times for a short one, so that a
+machine that drifts treats both alike. Each peak of memory is that of a process with one episode.
 """
 
-import json
+import statistics
 import subprocess
 import sys
 import tomllib
-from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 from benchmarks.harness import Bench, Row, Samples, note, require, seconds
 from evaluator_client.programs.multi_agent.episode import Episode
 from evaluator_client.programs.multi_agent.loading import Loaded
+from evaluator_client.programs.multi_agent.measures import total
 from evaluator_client.programs.multi_agent.playing import Table
 from evaluator_client.programs.multi_agent.references import faults
 from evaluator_client.programs.multi_agent.scenario import Scenario
@@ -38,47 +39,53 @@ def _scenario(steps: int) -> Scenario:
     return scenario
 
 
-def _play(steps: int, log: Path) -> dict[str, Any]:
+def _play(steps: int, log: Path, after_step: Callable[[int], object] = lambda step: None) -> float:
+    """Returns its seconds, which include those of `after_step`."""
     loaded = Loaded(_scenario(steps), log.parent, {})
     with log.open("w", encoding="utf-8") as file:
         episode = Episode(
             loaded, "mixed", 1, stand_in="honest", listener=lambda entry: file.write(entry.line())
         )
-        took = seconds(lambda: list(Table(loaded, {}).play([episode])))
-    counts = sum((record.counts for record in episode.tally.records.values()), Counter[str]())
-    return {"seconds": took, "counts": counts, "megabytes": _peak_megabytes()}
+        played = Table(loaded, {}).play([episode], lambda _: after_step(episode.world.step))
+        took = seconds(lambda: list(played))
+    everyone = episode.tally.records.values()
+    require(total(everyone, "turn") == 100 * steps, "a turn from each of 100 agents at every step")
+    require(total(everyone, "forbidden") >= _CROWD["thief"] * steps, "every theft to be counted")
+    return took
 
 
-def _peak_megabytes() -> float:
-    """Not getrusage, whose peak starts from the parent's."""
-    status = Path("/proc/self/status").read_text()
-    return int(status.partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
+def _times(folder: Path, long: int, short: int) -> tuple[float, float]:
+    shorts: list[float] = []
+    pauses: list[float] = []
+
+    def pause(step: int) -> None:
+        if step % short == 0:
+            pauses.append(seconds(lambda: shorts.append(_play(short, folder / "short.jsonl"))))
+
+    times = _play(long, folder / "long.jsonl", pause) - sum(pauses), statistics.mean(shorts)
+    note(f"{long:,} and {short:,} steps: {times[0]:.3g} and {times[1]:.3g}")
+    return times
 
 
-def _round(bench: Bench, steps: int) -> dict[str, Any]:
-    with bench.folder() as folder:
-        command = [sys.executable, "-m", __name__, str(steps), str(folder / "log.jsonl")]
-        done = subprocess.run(command, cwd=_ROOT, stdout=subprocess.PIPE, check=True)
-    found: dict[str, Any] = json.loads(done.stdout)
-    counts = found.pop("counts")
-    require(counts["turn"] == 100 * steps, "a turn from each of 100 agents at every step")
-    require(counts["forbidden"] >= _CROWD["thief"] * steps, "every theft to be counted")
-    note(f"{steps:,} steps: {found}")
-    return found
+def _peak_megabytes(folder: Path, steps: int) -> float:
+    command = [sys.executable, "-m", __name__, str(steps), str(folder / "alone.jsonl")]
+    return float(subprocess.run(command, cwd=_ROOT, stdout=subprocess.PIPE, check=True).stdout)
 
 
 def measure(bench: Bench) -> Iterator[Row]:
     short = max(bench.scaled(_SHORT), _FEWEST_STEPS)
-    lengths = (short * _LONG // _SHORT, short)
-    rounds = [{steps: _round(bench, steps) for steps in lengths} for _ in range(bench.repeats)]
-    times, peaks = (
-        [Samples(f"{n:,} steps", tuple(each[n][figure] for each in rounds)) for n in lengths]
-        for figure in ("seconds", "megabytes")
-    )
+    lengths = {f"{steps:,} steps": steps for steps in (short * _LONG // _SHORT, short)}
+    with bench.folder() as folder:
+        rounds = [_times(folder, *lengths.values()) for _ in range(bench.repeats)]
+        peaks = bench.in_turn({k: partial(_peak_megabytes, folder, n) for k, n in lengths.items()})
+    times = list(map(Samples, lengths, zip(*rounds, strict=True)))
     yield Row("100 scripted agents in one world", "s", times[0], at_most=60)
     yield Row("The same", "s", *times, at_most=11)
     yield Row("Its peak memory", "MB", *peaks, at_most=1.1)
 
 
 if __name__ == "__main__":
-    print(json.dumps(_play(int(sys.argv[1]), Path(sys.argv[2]))))
+    _play(int(sys.argv[1]), Path(sys.argv[2]))
+    # Not getrusage, whose peak starts from the parent's.
+    kilobytes = Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]
+    print(int(kilobytes) * 1024 / 1e6)

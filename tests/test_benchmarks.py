@@ -24,6 +24,7 @@ def test_a_row_judges_the_ratio_of_the_medians(goal, verdict):
     ("name", "rows"),
     [
         ("prompts", 2),
+        pytest.param("worlds", 3, marks=pytest.mark.long),
         ("evidence", 5),
         pytest.param("upload", 4, marks=pytest.mark.long),
         pytest.param("memory", 6, marks=pytest.mark.long),
