@@ -40,8 +40,10 @@ def pytest_collection_finish():
 
 @pytest.fixture(scope="session", autouse=True)
 def warm_starts(pytestconfig):
+    # The image's tests move into a network of their own, where the server's forks would not be.
+    is_cold = pytestconfig.getoption("cold") or os.environ.get("BLINDEVAL_TEST_IMAGE")
     with warm.Server() as server:
-        popen = _COLD_POPEN if pytestconfig.getoption("cold") else warm.popen_through(server)
+        popen = _COLD_POPEN if is_cold else warm.popen_through(server)
         with mock.patch("subprocess.Popen", popen):
             yield
 
