@@ -74,8 +74,9 @@ def _lacking(module, platform):
     if b"sys.platform" not in source:
         return set(), False
     body = ast.parse(source).body
-    there = {name for name in _defined(body, platform) if not name.startswith("_")}
-    return set(_defined(body, "linux")) - set(_defined(body, platform)), not there
+    here, there = (set(_defined(body, each)) for each in ("linux", platform))
+    public = {name for name in here if not name.startswith("_")}
+    return here - there, bool(public) and public.isdisjoint(there)
 
 
 class _Without:

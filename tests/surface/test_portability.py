@@ -34,7 +34,8 @@ def machine(platform, tmp_path_factory):
 def test_what_the_system_lacks_is_really_taken_away(machine, platform):
     linux_only = ["import os; os.memfd_create", "from socket import SO_PEERCRED"]
     unix_only = ["import fcntl", "import os; os.fork", "import signal; signal.SIGKILL"]
-    lacking = [code for code in linux_only + unix_only if machine.execute(code)[0]]
+    tried = [*linux_only, *unix_only, "import asyncio", "import os; os.replace"]
+    lacking = [code for code in tried if machine.execute(code)[0]]
     assert lacking == linux_only + unix_only * (platform == "win32")
 
 
