@@ -195,7 +195,7 @@ def test_a_dataset_needs_no_right_to_make_symbolic_links(quiz, monkeypatch):
         return quiz.party("evaluator", prompts=prompts).check()["content_digest"]
 
     def fingerprint():
-        return quiz.party("evaluator")._fingerprint()
+        return [each.fingerprint for each in quiz.party("evaluator")._inputs.sources()]
 
     monkeypatch.setattr(Path, "symlink_to", forbidden)
     with monkeypatch.context() as on_another_drive:
