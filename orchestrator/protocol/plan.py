@@ -206,4 +206,5 @@ class Plan(Document):
             max_new_tokens=self.interface.max_new_tokens,
             max_batch=self.interface.max_batch,
             gpu=self.program(role).gpu,
+            memory_mib=self.program(role).memory_mib,
         )

@@ -130,6 +130,7 @@ class ProgramContext:
     max_new_tokens: int = 256
     max_batch: int = 256
     gpu: bool = False
+    memory_mib: int = 16_384
 
     def to_json(self) -> str:
         return json.dumps(asdict(self))

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from transformers.cache_utils import DynamicCache, DynamicLayer
 
-_SPARE_COLUMNS = 64
+SPARE_COLUMNS = 64
 
 
 class _GrowingLayer(DynamicLayer):  # type: ignore[misc]
@@ -23,7 +23,7 @@ class _GrowingLayer(DynamicLayer):  # type: ignore[misc]
         start = self.keys.shape[2]
         end = start + keys.shape[2]
         if end > self._room[0].shape[2]:
-            more = (0, 0, 0, end - start + _SPARE_COLUMNS)
+            more = (0, 0, 0, end - start + SPARE_COLUMNS)
             pad = torch.nn.functional.pad
             self._room = pad(self.keys, more), pad(self.values, more)
         for room, new in zip(self._room, (keys, values), strict=True):

@@ -9,14 +9,22 @@ import torch
 
 from orchestrator.protocol.program import StopReason
 from owner_client.programs.hf.batching import attempt, run_batched
-from owner_client.programs.hf.caches import stacked
+from owner_client.programs.hf.caches import SPARE_COLUMNS, stacked
 from owner_client.programs.hf.forward import Forward
 from owner_client.programs.hf.prefill import prefill
 
-# What a batch's keys and values may grow to, if every row runs to its limit.
-_CACHE_BYTES = {"cpu": 4 << 30, "cuda": 32 << 30}
+_CPU_CACHE_BYTES, _GPU_CACHE_BYTES = 4 << 30, 32 << 30
 # For a cache whose size is not known: a batch's prompt tokens, and again its new ones.
 _TOKENS_PER_BATCH = 32_768
+
+
+def cache_budget(device: str, memory_mib: int) -> int:
+    """What a batch's keys and values may grow to, if every row runs to its limit.
+
+    Joining holds them twice. A full GPU raises an error, and smaller batches follow, but a program
+    that passes its `memory_mib` is killed.
+    """
+    return _GPU_CACHE_BYTES if device == "cuda" else min(_CPU_CACHE_BYTES, (memory_mib << 20) // 4)
 
 
 @dataclass(frozen=True)
@@ -73,6 +81,7 @@ class Decoder:
     end_ids: Collection[int]
     decode: Callable[[list[int]], str]
     batch_size: int
+    cache_bytes: int
 
     @torch.inference_mode()
     def __call__(self, jobs: Sequence[Prompted]) -> list[Continuation | None]:
@@ -109,8 +118,8 @@ class Decoder:
         active = batch.rows if batch else []
         rows = [*active, *waiting[: self.batch_size]]
         width = max(row.length for row in rows) + max(row.tokens_left for row in rows)
-        room = _CACHE_BYTES[self.forward.device.type] // self.forward.plain_bytes_per_token
-        places = max(1, min(self.batch_size, room // width))
+        room = self.cache_bytes // self.forward.plain_bytes_per_token
+        places = max(1, min(self.batch_size, room // (width + SPARE_COLUMNS)))
         free = places - len(active)
         return free if 4 * free >= places else 0
 

@@ -16,7 +16,7 @@ from orchestrator.protocol.program import (
 )
 from owner_client.programs.hf.batching import attempt, run_batched
 from owner_client.programs.hf.codec import Codec
-from owner_client.programs.hf.decoding import Decoder, Prompted
+from owner_client.programs.hf.decoding import Decoder, Prompted, cache_budget
 from owner_client.programs.hf.folder import ModelFolder, read_json
 from owner_client.programs.hf.forward import Forward
 from owner_client.programs.hf.likelihood import combined, score_windows, windows
@@ -51,7 +51,8 @@ class Engine:
         self._forward = Forward(self.network)
         self.batch_size = settings.batch_size if self._forward.can_batch else 1
         end_ids = _end_ids(folder, self.network.config, self.codec.tokenizer)
-        self._decoder = Decoder(self._forward, end_ids, self.codec.decode, self.batch_size)
+        budget = cache_budget(device, context.memory_mib)
+        self._decoder = Decoder(self._forward, end_ids, self.codec.decode, self.batch_size, budget)
 
     def generate(self, requests: list[GenerateRequest]) -> list[Generation]:
         prepared = [attempt(self._prompted, request) for request in requests]

@@ -5,6 +5,7 @@ import tomli_w
 
 from orchestrator.planfile import read_plan
 from orchestrator.protocol.plan import Plan
+from orchestrator.protocol.roles import Role
 from tests.support import plan_from, refusal
 
 SAVED_AS = {
@@ -31,6 +32,12 @@ def test_the_digest_covers_every_default_and_no_float(plan_with):
     assert fields["interface"]["max_batch"] == 256
     assert fields["release"]["tick_growth_percent"] == 2
     assert plan_with(interface={"max_batch": 255}).digest != plan_with().digest
+
+
+def test_each_program_is_told_its_own_memory(plan_with):
+    plan = plan_with(programs={"model": {"memory_mib": 512}})
+    assert plan.program_context(Role.OWNER).memory_mib == 512
+    assert plan.program_context(Role.EVALUATOR).memory_mib == 16_384
 
 
 def test_only_the_canonical_form_decodes(plan_with):

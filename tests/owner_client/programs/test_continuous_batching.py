@@ -1,8 +1,10 @@
 import random
+from dataclasses import replace
 
 import pytest
 
-from orchestrator.protocol.program import GenerateRequest
+from orchestrator.protocol.program import CONTEXT_VARIABLE, GenerateRequest, ProgramContext
+from owner_client.programs import transformers_engine
 from owner_client.programs.hf import decoding, prefill
 from owner_client.programs.hf.forward import Forward
 
@@ -42,6 +44,19 @@ def test_rows_that_come_and_go_get_their_own_replies(
     assert "failed" not in caplog.text  # or fixed batches would have given the replies
 
 
+@pytest.mark.parametrize("architecture", ["llama", "mistral"])
+def test_a_row_that_changes_its_place_keeps_its_dice_and_its_stops(
+    saved, load, caplog, architecture
+):
+    folder = saved(architecture)[0]
+    asked = [
+        replace(each, temperature=n % 3 / 2, seed=n, stop=tuple("aeiou"[: n % 4]))
+        for n, each in enumerate(requests(16))
+    ]
+    assert load(folder, batch_size=6).generate(asked) == load(folder, batch_size=1).generate(asked)
+    assert "failed" not in caplog.text
+
+
 @pytest.mark.parametrize("architecture", ["mistral", "mamba"])
 def test_a_window_or_a_recurrent_state_is_never_cut(saved, load, architecture):
     assert not load(saved(architecture)[0])._forward.plain_bytes_per_token
@@ -60,17 +75,37 @@ def test_it_takes_fewer_passes_and_tokens_than_fixed_batches(llama, load, passes
     assert continuous_tokens < fixed_tokens - 10 * len(START)
 
 
-@pytest.mark.parametrize(("tokens_of_room", "most_rows"), [(1, 1), (250, 2), (500, 5), (9999, 20)])
+@pytest.mark.parametrize(("tokens_of_room", "most_rows"), [(1, 1), (400, 2), (850, 5), (9999, 20)])
 def test_a_batch_takes_only_the_rows_that_can_reach_their_limit_in_its_memory(
-    llama, load, passes, monkeypatch, tokens_of_room, most_rows
+    llama, load, passes, tokens_of_room, most_rows
 ):
     engine = load(llama[0])
     asked = [GenerateRequest(text=f"{n:02} " + "a" * 50, max_new_tokens=40) for n in range(20)]
     assert 90 < len(engine.codec.encode_request(asked[0])) + 40 < 100
     room = tokens_of_room * engine._forward.plain_bytes_per_token
-    monkeypatch.setitem(decoding._CACHE_BYTES, "cpu", room)
+    engine._decoder = replace(engine._decoder, cache_bytes=room)
     assert all(reply.stop_reason != "error" for reply in engine.generate(asked))
     assert max(rows for rows, _ in passes) == most_rows
+
+
+def test_the_cache_keeps_to_a_quarter_of_the_plans_memory(llama, monkeypatch):
+    step, sizes = Forward.step, []
+
+    def weighing(*arguments):
+        logits, cache = step(*arguments)
+        tensors = [each for layer in cache.layers for each in (layer.keys, layer.values)]
+        sizes.append(sum(each.untyped_storage().nbytes() for each in tensors))
+        return logits, cache
+
+    monkeypatch.setattr(Forward, "step", weighing)
+    asked, outcomes = [GenerateRequest(text=f"{n}", max_new_tokens=4) for n in range(100)], []
+    for memory_mib in (1, 16_384):
+        context = ProgramContext(context_tokens=512, memory_mib=memory_mib)
+        monkeypatch.setenv(CONTEXT_VARIABLE, context.to_json())
+        outcomes.append((transformers_engine.load(llama[0]).generate(asked), max(sizes)))
+    (replies, small), (same_replies, large) = outcomes
+    assert small <= 2**20 / 4 < large
+    assert replies == same_replies
 
 
 def test_a_cache_of_unknown_size_gets_fewer_rows_for_longer_replies(
