@@ -1,4 +1,4 @@
-"""Peak memory of each client and of the trusted process, through all seven steps."""
+"""Peak memory of each client and of the trusted process, from `check` to the receipt."""
 
 import json
 import os
@@ -25,10 +25,15 @@ class load:
 """
 
 
-def _peak_of_run(role: Role, process: subprocess.Popen[bytes]) -> float:
+def _start(stage: Stage, role: Role, *words: object) -> subprocess.Popen[bytes]:
+    command = command_line(role, *stage.words(role, *words))
+    return subprocess.Popen(command, stdout=subprocess.DEVNULL)
+
+
+def _peak_at_exit(role: Role, process: subprocess.Popen[bytes]) -> float:
     _, status, usage = os.wait4(process.pid, 0)
     process.returncode = os.waitstatus_to_exitcode(status)
-    require(process.returncode == 0, f"the {role}'s `run` to succeed")
+    require(process.returncode == 0, f"the {role}'s command to succeed")
     return usage.ru_maxrss * KIB / 1e6
 
 
@@ -46,16 +51,13 @@ def _peaks(bench: Bench, size: int) -> dict[str, float]:
         code.write_text(_MODEL)
         prompts.write_text(json.dumps({"prompt": "How many bytes?", "answer": str(size)}))
         stage = Stage(folder, "--model-code=own")
-        stage.bring(Role.OWNER, weights, code)
-        stage.bring(Role.EVALUATOR, prompts)
+        peaks: dict[Role, list[float]] = {}
+        for role, brings in ((Role.OWNER, [weights, code]), (Role.EVALUATOR, [prompts])):
+            commands = stage.before_launch(role, *brings)
+            peaks[role] = [_peak_at_exit(role, _start(stage, role, *each)) for each in commands]
         with stage.enclave() as (address, pid):
             words = ["run", "--enclave", address, "--skip-rehearsal", "--yes"]
-            runs = {
-                role: subprocess.Popen(
-                    command_line(role, *stage.words(role, *words)), stdout=subprocess.DEVNULL
-                )
-                for role in Role
-            }
+            runs = {role: _start(stage, role, *words) for role in Role}
             # The enclave exits once both have collected, so its figure is read while it lives.
             trusted = 0.0
             while peak := _peak_so_far(pid):
@@ -63,10 +65,11 @@ def _peaks(bench: Bench, size: int) -> dict[str, float]:
                 if any(_has_failed(each) for each in runs.values()):
                     break
                 time.sleep(0.02)
-            peaks = {f"the {role}": _peak_of_run(role, runs[role]) for role in Role}
+            for role, run in runs.items():
+                peaks[role].append(_peak_at_exit(role, run))
         view = json.loads((stage.workspace(Role.EVALUATOR) / "evaluator.json").read_bytes())
     require(view["metrics"]["accuracy"] == 1, "the model program to read all the weights")
-    return peaks | {_TRUSTED: trusted}
+    return {f"the {role}": max(each) for role, each in peaks.items()} | {_TRUSTED: trusted}
 
 
 def _has_failed(process: subprocess.Popen[bytes]) -> bool:

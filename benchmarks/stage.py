@@ -49,11 +49,16 @@ class Stage:
     def ask(self, role: Role, *words: object) -> dict[str, Any]:
         return ask(role, *self.words(role, *words))
 
-    def bring(self, role: Role, asset: Path, code: Path | None = None) -> None:
-        """The party's `check` and `mock`, which come before launch."""
+    def before_launch(
+        self, role: Role, asset: Path, code: Path | None = None
+    ) -> list[list[object]]:
+        """The party's `check` and `mock`."""
         inputs = ["--plan", self.plan, "--key", self.folder / f"{role}.key", "--allow-simulated"]
-        self.ask(role, "check", asset, *inputs, *(["--code", code] if code else []))
-        self.ask(role, "mock")
+        return [["check", asset, *inputs, *(["--code", code] if code else [])], ["mock"]]
+
+    def bring(self, role: Role, asset: Path, code: Path | None = None) -> None:
+        for words in self.before_launch(role, asset, code):
+            self.ask(role, *words)
 
     @contextlib.contextmanager
     def enclave(self) -> Iterator[tuple[str, int]]:
