@@ -124,7 +124,8 @@ class Upload:
         # Links, not moves, so that an attempt which fails on a full disk can be repeated.
         wipe_folder(self.tree)
         for staged, entry in zip(self._files, index.files, strict=True):
-            staged.path.touch()
+            if not staged.size:  # Any other that is missing must not come back empty.
+                staged.path.touch()
             staged.path.chmod(0o500)
             target = self.tree / entry.path
             target.parent.mkdir(mode=0o700, parents=True, exist_ok=True)

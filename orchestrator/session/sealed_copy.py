@@ -88,12 +88,13 @@ class SealedCopy:
                         stored = int.from_bytes(copy.read(_LENGTH_BYTES))
                         if not length < stored < 2 * limits.SEGMENT_BYTES:
                             raise DamagedCopy
+                        done += length
                         if offset < received[number]:
+                            # Not reported: it takes no time, and would pass for a huge rate.
                             copy.seek(stored, os.SEEK_CUR)
                         else:
                             yield Segment(number, offset, copy.read(stored))
-                        done += length
-                        progress(self._source.bundle, done, total)
+                            progress(self._source.bundle, done, total)
         except OSError:
             raise DamagedCopy from None
 

@@ -1,5 +1,6 @@
 """Steps 3 and 4: seal a bundle and send it, resuming wherever the enclave stopped."""
 
+import contextlib
 import secrets
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -53,6 +54,11 @@ class _Shared(Generic[_Item]):
             except Exception as failure:
                 self.failure = failure
                 raise StopIteration from None
+
+    def close(self) -> None:
+        """gRPC's threads outlive a failed call, and must read and report nothing after it."""
+        with self._lock:
+            self._items = iter(())
 
 
 class Outgoing:
@@ -129,9 +135,9 @@ class Outgoing:
         self, connection: Connection, items: Iterator[_Item], prepare: Callable[[_Item], Segment]
     ) -> None:
         """`prepare` runs on all the streams' threads at once."""
-        shared = _Shared(items)
         count = min(_STREAMS, 1 + self._source.size // _BYTES_WORTH_A_STREAM)
-        connection.send_segments(self._name, *(map(prepare, shared) for _ in range(count)))
+        with contextlib.closing(_Shared(items)) as shared:
+            connection.send_segments(self._name, *(map(prepare, shared) for _ in range(count)))
         if shared.failure:
             raise shared.failure
 

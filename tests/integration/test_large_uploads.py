@@ -73,11 +73,30 @@ def test_an_upload_of_the_sealed_copy_resumes(world):
     world.through("attest")
     with pytest.raises(RuntimeError):
         world.party("owner", observer=Interrupter()).upload()
+    watcher = mock.Mock(spec=Observer)
     with spy(SealedCopy, "segments") as resumed:
-        world.owner.upload()
-    assert sum(resumed.call_args_list[0].args[1]) >= 20 * MIB
+        world.party("owner", observer=watcher).upload()
+    held = sum(resumed.call_args_list[0].args[1])
+    # A bar takes its rate from what follows the first report, so that must skip what is held.
+    assert watcher.uploading.call_args_list[0].args[1] > held >= 20 * MIB
     assert len(copies(world)) == 2
     assert stored_padding(world) == PADDING
+
+
+def test_an_interrupted_upload_reads_and_reports_nothing_more(world):
+    watcher, streams = mock.Mock(spec=Observer), []
+
+    def interrupted(connection, name, *each):
+        streams.extend(each)
+        assert next(streams[0]) and next(streams[1])
+        raise KeyboardInterrupt
+
+    world.through("attest")
+    interrupting = mock.patch.object(Connection, "send_segments", interrupted)
+    with interrupting, pytest.raises(KeyboardInterrupt):
+        world.party("owner", observer=watcher).upload()
+    assert [next(each, None) is None for each in streams] == [True] * 4
+    assert watcher.uploading.call_count == 1
 
 
 @pytest.mark.parametrize("damage", ["a changed byte", "a changed length", "cut short"])

@@ -1,0 +1,32 @@
+import errno
+import hashlib
+from pathlib import Path
+from unittest import mock
+
+from enclave.upload import Upload
+from orchestrator.protocol.generated.enclave_pb2 import Segment
+from orchestrator.protocol.index import Index, IndexedFile
+from orchestrator.protocol.roles import Bundle
+from orchestrator.protocol.sealing import UploadCipher
+from tests.support import refusal
+
+
+def test_a_repeated_finish_never_puts_an_empty_file_in_place_of_a_lost_one(tmp_path):
+    cipher, unlink = UploadCipher(Bundle.WEIGHTS, bytes(16), bytes(32)), Path.unlink
+    upload = Upload(cipher, [1, 1], tmp_path)
+    for number in range(2):
+        upload.accept(Segment(file=number, sealed=cipher.seal_segment(number, 0, b"x")))
+    sha256 = hashlib.sha256(b"x").hexdigest()
+    files = tuple(IndexedFile(path=name, size=1, sha256=sha256) for name in "ab")
+    sealed_index = cipher.seal_index(Index(salt="0" * 64, files=files).encode())
+
+    def failing_on_the_second(path):
+        if path.name == "1":
+            raise OSError(errno.EIO, "Input/output error")
+        unlink(path)
+
+    with mock.patch.object(Path, "unlink", failing_on_the_second), refusal("storage_failed"):
+        upload.finish(sealed_index, None)
+    with refusal("storage_failed"):
+        upload.finish(sealed_index, None)
+    assert upload.index is None
