@@ -142,3 +142,14 @@ def test_the_readme_from_a_fresh_copy(person):
     printed = user.types("\n".join(["cd clone", *first_screen(), "command -v blindeval"]))
     assert printed.splitlines()[-2].startswith("VERIFIED (SIMULATED)")
     assert verdict(printed) == str(user.home / "clone/.venv/bin/blindeval")
+
+
+@pytest.mark.long
+def test_make_demo_once_installed(person):
+    from huggingface_hub.constants import HF_HOME
+
+    user = person()
+    user.environment = {**os.environ, "HF_HOME": HF_HOME, "HOME": str(user.home)}
+    installed = f"BIN={Path(sys.executable).parent} -o .venv/.demo"
+    printed = user.types(f"make -s -f {ROOT / 'Makefile'} VENV=.venv {installed} demo")
+    assert "The evaluator: outcome completed, accuracy 0.775" in printed
