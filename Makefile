@@ -6,7 +6,7 @@ STUBS := orchestrator/protocol/generated
 # The release of torch that the tests run on. The `hf` extra itself accepts a range.
 TORCH := torch==2.13.0
 
-.PHONY: demo image image-locks test-image test test-long test-core lint stubs check-stubs fuzz bench
+.PHONY: demo image image-locks test-image test pytest test-long test-core lint stubs check-stubs fuzz bench
 
 demo: $(VENV)/.demo
 	$(BIN)/blindeval demo --model HuggingFaceTB/SmolLM2-135M-Instruct \
@@ -16,7 +16,11 @@ demo: $(VENV)/.demo
 WORKERS ?= 3
 PYTEST := $(BIN)/pytest -n $(WORKERS) --dist worksteal
 
-test: lint
+# Side by side, as mypy keeps only one core busy.
+test: $(VENV)/.dev
+	@$(MAKE) --no-print-directory --jobs 2 lint pytest
+
+pytest: $(VENV)/.dev
 	$(PYTEST) -m 'not long'
 
 # Real models at full size, the long examples and the benchmarks' trial runs.
@@ -24,7 +28,7 @@ test-long: $(VENV)/.dev
 	$(PYTEST) -m long
 
 # For another Python, without torch: make test-core PYTHON=python3.13 VENV=build/python3.13
-CORE := attestation conformance enclave orchestrator/ledger orchestrator/protocol \
+CORE := attestation conformance enclave formats orchestrator/ledger orchestrator/protocol \
 	integration/test_every_rpc.py integration/test_receipt.py integration/test_secrecy.py \
 	integration/test_seven_steps.py
 
@@ -85,7 +89,8 @@ $(VENV)/.demo: pyproject.toml | $(BIN)/python
 	touch $@
 
 $(VENV)/.core: pyproject.toml | $(BIN)/python
-	$(BIN)/pip install --quiet '.[gpu]' hypothesis pytest pytest-xdist tomli-w
+	$(BIN)/pip install --quiet '.[gpu]' hypothesis in-toto-attestation pytest pytest-xdist \
+		rfc8785 securesystemslib tomli-w
 	touch $@
 
 $(VENV)/.dev: pyproject.toml | $(BIN)/python

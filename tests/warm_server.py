@@ -1,5 +1,6 @@
 """The process that `warm.py` asks for forks. It starts no thread."""
 
+import atexit
 import fcntl
 import gc
 import importlib
@@ -72,7 +73,17 @@ def take_files(numbers, files):
         setattr(sys, f"__{name}__", new)
 
 
+def skip_teardown(codes):
+    """Freeing every object would copy each page that the fork shares, and outlast most verbs."""
+    if codes and isinstance(codes[0], int):
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(codes[0])
+
+
 def main():
+    codes = []
+    atexit.register(skip_teardown, codes)  # The first to be registered is the last to run.
     warm_up()
     # Tests that run as a background job ignore SIGINT, and every fork would inherit that.
     signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -83,7 +94,11 @@ def main():
     os.environ.clear()
     os.environ.update(orders["environment"])
     sys.argv = orders["words"]
-    runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)
+    try:
+        runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)
+    except SystemExit as ending:
+        codes.append(ending.code)
+        raise
 
 
 if __name__ == "__main__":

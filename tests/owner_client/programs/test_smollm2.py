@@ -10,6 +10,7 @@ from tests.support import ROOT
 QUESTIONS = ROOT / "examples" / "general-knowledge" / "prompts.csv"
 
 
+@pytest.mark.long
 def test_batching_does_not_change_its_answers(smollm2, load):
     with QUESTIONS.open(encoding="utf-8") as file:
         prompts = [row["prompt"] for row in csv.DictReader(file)][::8]
