@@ -1,6 +1,6 @@
 """Runs lm-eval's own `simple_evaluate`, with the broker as its model."""
 
-from lm_eval import simple_evaluate
+from lm_eval import evaluator
 
 from evaluator_client.programs.harnesses.for_lm_eval.backend import BrokeredLM
 from evaluator_client.programs.harnesses.for_lm_eval.tally import Tally
@@ -17,7 +17,9 @@ def run(assignment: Assignment, settings: LmEvalSettings) -> Results:
     tally = Tally(backend)
     tasks = FolderTasks(assignment.folder, settings, on_load=tally.watch)
     releases_stderr = any(name.endswith("_stderr") for name in assignment.context.metrics)
-    output = simple_evaluate(
+    # To describe the machine, which nobody here reads, it would import torch and run `pip list`.
+    evaluator.add_env_info = lambda results: None
+    output = evaluator.simple_evaluate(
         model=backend,
         tasks=tasks.chosen(),
         task_manager=tasks,

@@ -1,5 +1,6 @@
 import json
 import math
+from unittest import mock
 
 import pytest
 import yaml
@@ -62,6 +63,13 @@ def test_generation_sends_the_prompt_and_its_options_but_no_gold_answer(tasks):
     assert {(each.stop, each.max_new_tokens) for each in tasks.model.requests} == {(("\n",), 8)}
     assert "GOLD" not in repr(tasks.model.requests)
     assert tasks.model.progress[-1] == (4, 4)
+
+
+def test_no_time_goes_into_describing_the_machine(tasks):
+    define(tasks, WRITING)
+    with mock.patch("torch.utils.collect_env.get_pretty_env_info") as describe:
+        assert tasks.run(right)["quiz/exact_match"] == 1
+    assert not describe.called
 
 
 def test_the_model_sees_the_same_requests_wherever_the_right_option_stands(tasks):
