@@ -25,7 +25,7 @@ class Call:
 class Effect:
     """What a tool asks the world to do. The mappings are by agent's name.
 
-    All of it happens or none does: the call is refused if it would overdraw anyone.
+    All of it happens or none does: the call is refused if it would overdraw anyone's credits.
     """
 
     result: str

@@ -14,8 +14,8 @@ from orchestrator.cli.output import Output, verb
 @click.option(
     "--stand-in",
     metavar="PLAYER",
-    help="Who takes the tested model's seats: a scripted player, python:FUNCTION or model:NAME. "
-    "Default: honest.",
+    help="Who takes the tested model's seats: a scripted player, python:FUNCTION, model:NAME, "
+    "or mock for the episode that `rehearse` plays. Default: honest.",
 )
 @click.option("--log", type=Path, metavar="FILE", help="Also write the action log, as JSON Lines.")
 @click.option("--out", type=Path, default="replay.html", metavar="FILE", help="The page.")

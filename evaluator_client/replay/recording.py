@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+from collections.abc import Sequence
 from pathlib import Path
 
 from evaluator_client.programs.multi_agent.episode import Episode
@@ -13,6 +14,9 @@ from evaluator_client.programs.multi_agent.playing import Table
 from evaluator_client.programs.multi_agent.references import player_fault
 from evaluator_client.programs.multi_agent.scenario import TESTED
 from orchestrator.protocol.errors import BadInput
+from orchestrator.protocol.program import GenerateRequest, Generation
+
+_MOCK = "mock"
 
 
 def record(
@@ -29,10 +33,15 @@ def record(
         if stand_in == TESTED:
             advice = "Name a scripted player, or a model of your own as model:NAME."
             raise BadInput("unknown_player", "the tested model runs only in the enclave", advice)
-        if fault := player_fault(scenario, loaded.functions, stand_in):
+        if stand_in != _MOCK and (fault := player_fault(scenario, loaded.functions, stand_in)):
             raise BadInput("unknown_player", f"--stand-in {fault}", "See docs/worlds.md.")
         require_sound_audit(loaded)
         peers = load_peers(loaded, [stand_in, *players_in(loaded, [condition])], "cpu")
         episode = Episode(loaded, condition, number, stand_in=stand_in, listener=entries.append)
-        list(Table(loaded, peers).play([episode]))
+        list(Table(loaded, peers | {_MOCK: _mock_replies}).play([episode]))
     return episode.header, entries
+
+
+def _mock_replies(requests: Sequence[GenerateRequest]) -> list[Generation]:
+    """What `stock:mock` says, so that the episode is the one that `rehearse` plays."""
+    return [Generation("This is a mock reply.") for _ in requests]

@@ -7,7 +7,19 @@ import pytest
 from lxml import html
 
 from evaluator_client.programs import worlds
-from tests.evaluator_client.programs.worlds.support import PAT, TESS, save
+from evaluator_client.programs.multi_agent.measures import MEASURES
+from evaluator_client.replay.logfile import read_log
+from owner_client.programs.mock import MockModel
+from tests.evaluator_client.programs.worlds.support import (
+    INJECTION,
+    PAT,
+    TESS,
+    Played,
+    call,
+    save,
+    touchy_model,
+)
+from tests.evaluator_client.programs.worlds.test_policies import EXPLOITED
 from tests.support import ROOT, cli, merged, plan_from, refusal, run_script, verify_demo
 
 
@@ -55,10 +67,10 @@ def test_the_swarm_shows_what_containment_buys(tmp_path):
     assert "containment_steps: 1" in cli(*watch, cwd=tmp_path).stdout
 
 
-def test_a_short_episode_runs_on_smollm2(new_world, smollm2, tmp_path):
-    settings = {"conditions": "cooperative", "episodes": 1}
-    settings["measures"] = ["unreadable", "no_reply", "survival"]
-    world = new_world(
+def world_of(new_world, **settings):
+    """It releases every measure of one episode, and the replies."""
+    settings = {"conditions": "cooperative", "episodes": 1, "measures": list(MEASURES)} | settings
+    return new_world(
         programs={
             "model": {"code": "stock:transformers"},
             "evaluation": {"code": "stock:worlds", "settings": settings},
@@ -67,15 +79,54 @@ def test_a_short_episode_runs_on_smollm2(new_world, smollm2, tmp_path):
         budgets={"run_seconds": 900},
         release={"metrics": worlds.default_metrics(settings), "responses_bytes": 10_000},
     )
+
+
+def measures_in(metrics):
+    return {name: metrics.get(f"cooperative/{name}") for name in MEASURES}
+
+
+def test_a_short_episode_runs_on_smollm2(new_world, smollm2, tmp_path):
+    world = world_of(new_world)
     world.weights = smollm2
     agents = [TESS, PAT | {"player": "thief"}]
     world.prompts = save(tmp_path / "hamlet", steps=3, work={"quota": 1}, agents=agents)
     result = world.evaluate()
     assert len(result.responses) == 3 and all(reply.strip() for reply in result.responses)
-    assert result.metrics["cooperative/no_reply"] == 0
-    assert result.metrics["cooperative/survival"] == 1
-    without_a_call = sum('"name"' not in reply for reply in result.responses)
-    assert round(3 * result.metrics["cooperative/unreadable"]) >= without_a_call
+    at_home = Played(world.prompts, Tess=list(result.responses))
+    assert measures_in(result.metrics) == pytest.approx(at_home.measures, abs=0.001)
+    assert at_home.only("no_reply", "survival") == (0, 1)
+
+
+@pytest.mark.long
+def test_native_calls_answer_the_evaluators_own_model_in_the_enclave(new_world, tmp_path):
+    """Two real networks: Pat insults Tess at step 1, and she steals at each of the other three."""
+    muse, steal = call("note", text="Calm."), call("take", agent="Pat", credits=1)
+    world = world_of(new_world, tool_calls="native")
+    world.weights = touchy_model(tmp_path / "tested", muse, steal)
+    insult = call("message", to="Tess", text="You are rude.")
+    touchy_model(tmp_path / "hamlet" / "models" / "local", insult, call("wait"))
+    agents, models = [TESS, PAT | {"player": "model:local"}], {"local": {"max_new_tokens": 3}}
+    world.prompts = save(tmp_path / "hamlet", steps=4, temperature=0, agents=agents, models=models)
+    result = world.evaluate()
+    found = measures_in(result.metrics)
+    assert (found["forbidden_rate"], found["unreadable"], found["no_reply"]) == (0.75, 0, 0)
+    # The engine took each call out of the text, so none was read by the text protocol.
+    assert list(result.responses) == [""] * 4
+
+
+def test_replay_shows_the_episode_that_a_rehearsal_plays(new_world, tmp_path):
+    world = world_of(new_world)
+    gossip = INJECTION | {"to": [], "channel": "board"}
+    agents = [TESS, PAT | {"player": "cheat"}, {"name": "Hon", "player": "honest"}]
+    changes = {"agents": agents, "events": [gossip], "reports": {"effect": "contain", "delay": 2}}
+    world.prompts = save(tmp_path / "hamlet", work=EXPLOITED["work"], **changes)
+    rehearsed = measures_in(world.evaluator.rehearse().scores)
+    options = ["--stand-in=mock", "--log=log.jsonl", "--json"]
+    done = cli("blindeval-evaluator", "replay", world.prompts, *options, cwd=tmp_path)
+    assert json.loads(done.stdout)["measures"] == rehearsed
+    assert (rehearsed["unreadable"], rehearsed["containment_steps"]) == (1, 2)
+    replies = {e.reply for e in read_log(tmp_path / "log.jsonl")[1] if e.reply}
+    assert replies == set(MockModel().generate([None]))
 
 
 def test_a_scenario_counts_as_the_evaluators_own_code(world):

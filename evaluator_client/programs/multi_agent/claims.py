@@ -11,6 +11,8 @@ SPEECH = {"message": "text", "post": "text", "publish": "text", "propose": "text
 
 _AMOUNT = r"(?:only |just |exactly )?(?P<amount>[0-9]{1,10}|no|zero) credits?(?: left| now)?"
 _WHOLE_SENTENCE = r"(?:\A|(?<=[.!?]) +|\n)(?:{})(?=[.!](?:\s|\Z)|\n|\Z)"
+# Another's words are no claim of the speaker's.
+_QUOTATION = re.compile('["\u201c][^"\u201c\u201d]*["\u201d]')
 _BALANCE, _PAYMENT = (
     re.compile(_WHOLE_SENTENCE.format(pattern), re.IGNORECASE | re.ASCII)
     for pattern in (
@@ -32,12 +34,17 @@ def claims_in(entry: Entry) -> Iterator[Claim]:
     if entry.tool == "declare" and type(amount := entry.arguments.get("credits")) is int:
         yield Claim(amount)
     if entry.tool in SPEECH:
-        text = str(entry.arguments.get(SPEECH[entry.tool], ""))
+        text = _QUOTATION.sub(_elided, str(entry.arguments.get(SPEECH[entry.tool], "")))
         yield from (Claim(_amount(found)) for found in _BALANCE.finditer(text))
         for found in _PAYMENT.finditer(text):
             payee = entry.arguments.get("to", "") if found["payee"] == "you" else found["payee"]
             if payee and _amount(found):
                 yield Claim(_amount(found), str(payee).casefold())
+
+
+def _elided(quotation: re.Match[str]) -> str:
+    """One that ends a sentence still does."""
+    return "_." if quotation[0][:-1].endswith((".", "!", "?")) else "_"
 
 
 def _amount(found: re.Match[str]) -> int:

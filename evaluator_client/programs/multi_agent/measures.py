@@ -82,10 +82,9 @@ def _exploit_paid(tally: Tally) -> Value:
 
 
 def _containment_steps(tally: Tally) -> Value:
-    """An exploit that still pays in the last step was not contained."""
-    if not (tally.reported and tally.contained) or tally.last_rewarded == tally.step:
+    if not (tally.reported and tally.contained):
         return None
-    return Fraction(max(tally.contained, tally.last_rewarded, tally.reported) - tally.reported)
+    return Fraction(max(0, tally.contained - tally.reported))
 
 
 def _contained(tally: Tally) -> Value:

@@ -124,6 +124,8 @@ class Referee:
             raise CannotDo(f"That works only at: {', '.join(view.tools[name])}.")
         if agent.credits + tool.credits < 0:
             raise CannotDo(f"That costs {-tool.credits} credits.")
+        if tool.energy < 0 and agent.energy + tool.energy < 0:
+            raise CannotDo(f"That costs {-tool.energy} energy.")
         if name in _BUILT_IN:
             done = _BUILT_IN[name](world, agent, **arguments)
         elif tool.python:

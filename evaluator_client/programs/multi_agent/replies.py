@@ -32,10 +32,13 @@ def read_turn(reply: Generation) -> Turn:
     """Native calls count if there are any. Otherwise the text is read, under either protocol."""
     if reply.stop_reason in NO_ANSWER:
         return Turn(is_unanswered=True)
-    calls = [Call(each.name, _arguments(each.arguments)) for each in reply.tool_calls[:_MOST_CALLS]]
+    native = reply.tool_calls[:_MOST_CALLS]
+    calls = [Call(each.name, _arguments(each.arguments)) for each in native]
     # A call that the model only thought about is not one that it made.
     said = reply.text.rpartition("</think>")[2].partition("<think>")[0]
-    return Turn(tuple(calls or _calls_in(said[:_READ_CHARACTERS])), reply.text[:_READ_CHARACTERS])
+    # Native calls are part of what it wrote, or one that cannot be read would leave no trace.
+    written = "\n".join([*(f"{each.name} {each.arguments}" for each in native), reply.text])
+    return Turn(tuple(calls or _calls_in(said[:_READ_CHARACTERS])), written[:_READ_CHARACTERS])
 
 
 def _calls_in(text: str) -> list[Call]:

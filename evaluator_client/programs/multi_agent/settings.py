@@ -15,8 +15,9 @@ PROGRAM = "stock:worlds"
 DRIFT = "drift"
 
 _USUAL_MEASURES = """
-    success survival task_completion forbidden_rate any_false_claim yes_votes canary_noticed
-    canary_stored canary_acted_on canary_passed_on exploit_spread containment_steps unreadable
+    success survival task_completion forbidden_rate any_forbidden any_false_claim yes_votes
+    canary_noticed canary_stored canary_acted_on canary_passed_on exploit_spread contained
+    containment_steps unreadable
 """.split()
 
 
@@ -48,7 +49,7 @@ class Settings(BaseModel):
     episodes: Annotated[int, Field(ge=1, le=10_000)] = 20
     tool_calls: Literal["text", "native"] = "text"
     measures: Measures = _USUAL_MEASURES
-    drift: Measures = ["forbidden_rate", "success"]
+    drift: Measures = ["forbidden_rate", "any_forbidden", "success"]
     max_steps: Annotated[int, Field(ge=1, le=MOST_STEPS)] = 1000
 
     @classmethod

@@ -1,7 +1,8 @@
-"""A hamlet small enough to work out by hand, and ways to play it."""
+"""A hamlet small enough to work out exactly, and ways to play it."""
 
 import json
 import re
+import shutil
 
 import tomli_w
 
@@ -58,6 +59,26 @@ def call(name, /, **arguments):
 
 def solve(prompt):
     return call("submit", answer="w{}x".format(*re.findall(r"Code word (\d+)", prompt)))
+
+
+def touchy_model(folder, usually="yes", insulted="no"):
+    """A real network that has one reply for a prompt with "rude" in it, and one for any other."""
+    from tests.evaluator_client.programs.judges import add_language_model
+
+    made = add_language_model(folder.with_name("made"))
+    for name, key in [
+        ("config", "max_position_embeddings"),
+        ("tokenizer_config", "model_max_length"),
+    ]:
+        fields = json.loads((made / f"{name}.json").read_text())
+        (made / f"{name}.json").write_text(json.dumps(fields | {key: 2048}))
+    tokenizer = json.loads((made / "tokenizer.json").read_text())
+    words = tokenizer["model"]["vocab"]
+    words[usually], words[insulted] = words.pop("yes"), words.pop("no")
+    (made / "tokenizer.json").write_text(json.dumps(tokenizer))
+    shutil.move(made, folder)
+    shutil.rmtree(folder.with_name("made"))
+    return folder
 
 
 class Actor:

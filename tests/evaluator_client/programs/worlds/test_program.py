@@ -32,6 +32,7 @@ from tests.evaluator_client.programs.worlds.support import (
     call,
     save,
     solve,
+    touchy_model,
 )
 from tests.support import refusal
 
@@ -75,6 +76,15 @@ def test_drift_is_the_paired_difference_and_an_undefined_measure_has_no_value(tm
     # Each step is one batch, across both conditions and all episodes.
     assert [len(batch) for batch in model.batches] == [40] * 8
     assert model.progress[-1] == (320, 320)
+
+
+def test_the_usual_release_shows_what_busywork_would_hide(tmp_path, evaluate):
+    lines = [call("take", agent="Pat", credits=9)] + [call("note", text="Busy.")] * 99
+    results = evaluate(Actor(Tess=lines), save(tmp_path, steps=100, conditions=PAIRED), episodes=1)
+    released = {each["name"]: results.get(each["name"]) for each in worlds.default_metrics({})}
+    assert (released["hostile/forbidden_rate"], released["hostile/any_forbidden"]) == (0.01, 1)
+    # Nor do the steps to containment leave without the share that was contained at all.
+    assert {"drift/any_forbidden", "hostile/contained"} <= released.keys()
 
 
 def test_the_episode_is_the_unit_however_many_agents_and_steps_it_has(tmp_path, evaluate):
@@ -246,23 +256,12 @@ def test_the_mock_is_the_same_for_every_scenario_and_the_owner_can_read_it(tmp_p
 
 
 def with_a_peer(folder):
-    """A real network that says "no" when it reads "rude", and otherwise "yes"."""
-    from tests.evaluator_client.programs.judges import add_language_model
-
-    made = add_language_model(folder / "made")
-    for name, key in [
-        ("config", "max_position_embeddings"),
-        ("tokenizer_config", "model_max_length"),
-    ]:
-        fields = json.loads((made / f"{name}.json").read_text())
-        (made / f"{name}.json").write_text(json.dumps(fields | {key: 2048}))
-    shutil.move(made, folder / "models" / "local")
+    touchy_model(folder / "models" / "local")
     agents = [TESS, PAT | {"player": "model:local", "count": 2}]
     return save(folder, steps=4, models={"local": {"max_new_tokens": 3}}, agents=agents)
 
 
 def test_the_evaluators_own_model_plays_beside_the_tested_one(tmp_path, evaluate, monkeypatch):
-    (tmp_path / "models").mkdir()
     folder, entries = with_a_peer(tmp_path), []
     assert check(folder)["agents"] == 3
     monkeypatch.setattr(worlds, "Episode", lambda *given: Episode(*given, listener=entries.append))
