@@ -10,6 +10,11 @@ from pydantic import AfterValidator
 
 from orchestrator.protocol.errors import Refused
 
+_PRIME = 2**255 - 19
+_ORDER_8 = 0x05FC536D880238B13933C6D305ACDFD5F098EFF289F4C345B027B2C28F95E826
+# The y of each point of small order, as libsodium lists them. OpenSSL lets anyone sign for these.
+_SMALL_ORDER = (0, 1, _PRIME - 1, _ORDER_8, _PRIME - _ORDER_8)
+
 
 def public_key_text(key: Ed25519PublicKey) -> str:
     """The form used in plans: OpenSSH's, without a comment."""
@@ -25,6 +30,9 @@ def parse_public_key(text: str) -> Ed25519PublicKey:
         key = None
     if not isinstance(key, Ed25519PublicKey):
         raise ValueError("not an ssh-ed25519 public key, as `blindeval keygen` writes")
+    y = int.from_bytes(key.public_bytes_raw(), "little") % 2**255
+    if y >= _PRIME or y in _SMALL_ORDER:
+        raise ValueError("a weak key, whose signatures prove nothing: use `blindeval keygen`")
     return key
 
 
