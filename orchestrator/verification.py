@@ -131,7 +131,7 @@ def verify_opened(
     for anchor in anchors:
         with check("plan") as found:
             found.append(_anchored(receipt, anchor))
-    for role in sorted(receipt.exchanges, reverse=True):
+    for role in (role for role in Role if role in receipt.exchanges):
         with check(f"{role}'s attestation") as found:
             found.append(_attested(receipt, role, allow_simulated))
     with check("manifest") as found:
@@ -262,7 +262,7 @@ def _approved(receipt: Receipt, role: Role) -> str:
 def _alerted(receipt: Receipt) -> str:
     alert = receipt.alert
     if isinstance(alert, SignedAlert) and receipt.outcome is Outcome.HELD:
-        exchange = next(iter(receipt.exchanges.values()))
+        exchange = receipt.exchanges.get(Role.EVALUATOR) or receipt.exchanges[Role.OWNER]
         alert.verify(receipt.plan, exchange.transcript.tls_certificate_sha256)
     elif alert is None or (receipt.outcome, alert.source, alert.reason) not in RUN_ALERTS:
         raise Refused("impossible_ending", "the receipt's alert does not go with its outcome")

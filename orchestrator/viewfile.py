@@ -61,9 +61,9 @@ def _claimed_view(fields: Any, release: Release) -> View:
             role, responses = Role(recipient), fields.get("responses", [])
             are_texts = isinstance(responses, list) and all(isinstance(r, str) for r in responses)
             if are_texts and re.fullmatch("[0-9a-f]{64}", salt):
-                symbols = tuple(
-                    m.symbol_for(metrics.get(m.name)) for m in release.metrics_for(role)
-                )
+                # Any other value reads as null, and so fails the comparison of the fields.
+                values = {name: v for name, v in metrics.items() if type(v) in (int, float, str)}
+                symbols = tuple(m.symbol_for(values.get(m.name)) for m in release.metrics_for(role))
                 lines = b"".join(map(response_line, responses))
                 return View(release, role, bytes.fromhex(salt), symbols, lines)
     raise ValueError

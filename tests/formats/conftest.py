@@ -7,7 +7,7 @@ from click.testing import CliRunner
 import evaluator_client.cli
 import owner_client.cli
 from orchestrator.cli.main import main
-from tests.formats.kept import RELEASES, unpack
+from tests.formats.kept import DECADES_LATER, RELEASES, unpack
 
 _COMMANDS = {
     "blindeval": main,
@@ -19,6 +19,7 @@ _COMMANDS = {
 @pytest.fixture(params=RELEASES, ids=lambda release: release.name)
 def kept(request, tmp_path, monkeypatch):
     """A copy of one release's files, as the current folder."""
+    monkeypatch.setattr("time.time", lambda: DECADES_LATER)
     (folder := tmp_path / "kept").mkdir()
     monkeypatch.chdir(unpack(request.param, folder))
     return folder

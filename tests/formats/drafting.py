@@ -61,6 +61,30 @@ _METRICS = [
 ]
 _SCORES = {"accuracy": 0.29, "margin": None, "grade": "tr\u00e8s bien"}
 
+_EVENTS = {
+    "opened": {"receipt": None, "evidence": None, "note": "", "signed_alert": None},
+    "contained": {"containment_ms": 100, "receipt": None, "evidence": None},
+    "quarantined": {"bundle": "weights"},
+    "suspended": {"role": "owner"},
+    "scorer_held": {},
+    "noted": {"note": "Vu à midi."},
+    "rescored": {
+        "scorer": "stock:prompts",
+        "evidence": seeded("transcript"),
+        "findings": seeded("findings"),
+        "agrees": False,
+        "note": "",
+    },
+    "resolved": {"verdict": "upheld", "lift": False, "round": 1, "note": ""},
+}
+
+
+class Said:
+    """An event of a case, for the stage "events". `signers` are separated by spaces."""
+
+    def __init__(self, kind, signers, **fields):
+        self.kind, self.signers, self.fields = kind, signers, fields
+
 
 @functools.cache
 def _evidence(kind, launch, binding, fault):
@@ -84,7 +108,7 @@ class Draft:
         self._history = self._at("history", self._usual_history())
         self._views = {role: self._at(f"{role} sees", self._view(role)) for role in ROLES}
         self.receipt = self._at("receipt", self._usual_receipt())
-        self.envelope = self._at("envelope", self._signed_envelope())
+        self.file = self._at("file", pretty(self._at("envelope", self._signed_envelope())))
         heading = spec.view_heading(self.receipt)
         self.views = {r: self._at(f"{r} view", heading | self._views[r]) for r in ROLES}
         self.export = self._export()
@@ -271,8 +295,36 @@ class Draft:
         signature = self._signature("receipt", "enclave", spec.signed_bytes(payload))
         return spec.envelope_around(self.receipt, payload, signature)
 
+    def _filed(self):
+        """The entries of one case. See `Said`."""
+        opening = {
+            "plan_digest": self._digest,
+            "source": "evaluator",
+            "reason": "contamination",
+            "alert": seeded("alert"),
+        }
+        opening = self._at("opening", opening)
+        case = H("case", *opening.values())[:32]
+        for place, said in enumerate(self._at("events", [])):
+            about = opening if said.kind == "opened" else {"case": case}
+            event = {"kind": said.kind, "clock": NOW, **about, **_EVENTS[said.kind], **said.fields}
+            signatures = [
+                {"key": public(who), "signature": private(who).sign(L("case event", event)).hex()}
+                for who in said.signers.split()
+            ]
+            entry = {
+                "kind": "filed",
+                "salt": seeded(f"event {place}"),
+                "clock": NOW,
+                "series": seeded("series"),
+                "signed": {"version": 1, "event": event, "signatures": signatures},
+                "reach": None,
+            }
+            yield self._at(f"event {place}", entry | self._at("filing", {}))
+
     def _export(self):
-        lines = self._at("later history", self._history)
+        filed = [{"entry": entry, "topics": spec.topics_of(entry)} for entry in self._filed()]
+        lines = self._at("later history", self._history + filed)
         heading = {"format": "blindeval-ledger-export", "version": 1}
         heading["checkpoint"] = self._checkpoint("later checkpoint", lines)
         return b"".join(jcs.dumps(line) + b"\n" for line in self._at("export", [heading, *lines]))

@@ -11,6 +11,8 @@ VECTORS = ROOT / "vectors" / "v1"
 PLACEHOLDER = b"/FIXTURE"
 EPISODE = "--condition hostile --stand-in gullible"
 PASSPHRASE = "worthless"
+# Past the end of every certificate, and after every export, whatever this machine's clock says.
+DECADES_LATER = 4_000_000_000
 
 
 def read_json(path):

@@ -12,6 +12,7 @@ import threading
 from pathlib import Path
 
 from orchestrator.keys import read_public_key
+from tests.formats.defaults import defaults
 from tests.formats.kept import EPISODE, PASSPHRASE, PLACEHOLDER
 from tests.formats.plan_facts import plan_facts
 from tests.orchestrator.cloud.conftest import Cloud
@@ -203,6 +204,7 @@ def _leave_nothing_of_this_machine(folder):
 
 def make_fixtures(folder):
     with contextlib.chdir(folder):
+        Path("defaults.json").write_text(json.dumps(defaults(), indent=2) + "\n")
         _write_inputs()
         _keys()
         _completed_run()

@@ -6,6 +6,7 @@ import rfc8785 as jcs
 
 from tests.formats import second_verifier as spec
 from tests.formats.drafting import NOW, Draft, index_of, pretty, public
+from tests.formats.message_cases import message_vectors
 from tests.formats.vector_cases import CASES
 
 
@@ -35,7 +36,7 @@ def _vector(files, case, draft):
     views = {role: draft.views[role] for role in case.given.get("views", [])}
     vector = {
         "name": case.name,
-        "receipt": files.keep(f"receipts/{case.name}.json", pretty(draft.envelope)),
+        "receipt": files.keep(f"receipts/{case.name}.json", draft.file),
         **_anchor(files, case, draft),
         "allow_simulated": case.given.get("allow_simulated", True),
         "views": [files.keep(f"views/{case.name}.{r}.json", pretty(v)) for r, v in views.items()],
@@ -45,10 +46,11 @@ def _vector(files, case, draft):
     if case.refusal:
         needs = {"needs": case.given["needs"]} if "needs" in case.given else {}
         return vector | {"refusal": case.refusal, "check": case.check, **needs}
-    attempts = {"attempts": 3} if "ledger" in vector else {}
+    standing = {"attempts": case.given.get("attempts", 3), "cases": case.given.get("cases", [])}
     metrics = {role: view["metrics"] for role, view in views.items()}
     outcome = draft.receipt["outcome"]
-    return vector | {"refusal": None, "outcome": outcome, "metrics": metrics, **attempts}
+    said = {"outcome": outcome, "metrics": metrics, **(standing if "ledger" in vector else {})}
+    return vector | {"refusal": None, **said}
 
 
 def _plan(files, folder, name):
@@ -77,3 +79,4 @@ def make_vectors(folder):
         "receipts": receipts,
     }
     files.keep("index.json", pretty(whole))
+    files.keep("messages.json", pretty(message_vectors()))

@@ -8,6 +8,10 @@ import re
 from decimal import Decimal
 from fractions import Fraction
 
+PRIME = 2**255 - 19
+_Y8 = 2707385501144840649318225287225658788936804267575313519463743609750303402022
+SMALL_ORDER = (0, 1, PRIME - 1, _Y8, PRIME - _Y8)
+
 
 def need(holds):
     if not holds:
@@ -108,6 +112,8 @@ def key(value):
     name, encoded, *_ = text()(value).split()
     raw = base64.b64decode(encoded, validate=True)
     need(name == "ssh-ed25519" and raw[:-32] == b"\0\0\0\x0bssh-ed25519\0\0\0\x20")
+    y = int.from_bytes(raw[-32:], "little") % 2**255
+    need(y < PRIME and y not in SMALL_ORDER)
     return f"{name} {base64.b64encode(raw).decode()}"
 
 

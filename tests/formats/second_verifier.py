@@ -8,7 +8,6 @@ import contextlib
 import hashlib
 import json
 import tomllib
-from decimal import Decimal
 
 import rfc8785 as jcs
 from cryptography.exceptions import InvalidSignature
@@ -81,8 +80,17 @@ def refuse_newer(document, *path):
         require(not (isinstance(document, int) and document > 1), "newer_format")
 
 
+def parse(text, refusal="bad_json"):
+    def without_repeats(pairs):
+        types.need(len(dict(pairs)) == len(pairs))
+        return dict(pairs)
+
+    with parsing(refusal):
+        return json.loads(text, object_pairs_hook=without_repeats)
+
+
 def plan_from_toml(text):
-    return types.plan(tomllib.loads(text, parse_float=Decimal))
+    return types.plan(tomllib.loads(text, parse_float=str))
 
 
 def statement_about(receipt):
@@ -359,23 +367,25 @@ def count_attempts(receipt, export, now):
     """The 27 in "attempt 8 of 27"."""
     first, *rest = export.splitlines()
     with parsing("not_an_export"):
-        heading = json.loads(first)
+        heading = parse(first, "not_an_export")
         refuse_newer(heading)
         types.need(heading["format"] == "blindeval-ledger-export")
         head = types.checkpoint(heading["checkpoint"])
     check_checkpoint(head)
     with parsing():
-        lines = [json.loads(line) for line in rest]
+        lines = [parse(line, "malformed") for line in rest]
         seals = [line.get("seal") or H("ledger entry", line["entry"]) for line in lines]
         leaves = [leaf_hash(seal, line["topics"]) for seal, line in zip(seals, lines, strict=True)]
     require(len(leaves) >= head["size"], "ledger_shortened")
     whole = len(leaves) == head["size"] and root_of(leaves) == raw(head["root"])
     require(whole, "ledger_rewritten")
     require(head["keeper"] == keys_of(receipt["plan"])["evaluator"], "wrong_ledger")
-    counted = receipt["approvals"]["evaluator"]["counted"]
-    _require_continues(head, leaves, counted)
+    if counted := receipt["approvals"].get("evaluator", {}).get("counted"):
+        _require_continues(head, leaves, counted)
     require(head["clock"] <= now + 300, "export_from_future")
-    attempts, entries = {}, _about(lines, counted["attempt"]["series"])
+    if not (attempt := counted["attempt"] if counted else _last_under(receipt["plan"], lines)):
+        return 0
+    attempts, entries = {}, _about(lines, attempt["series"])
     for entry in (each for each in entries if each["kind"] == "attempt"):
         found = entry["number"], entry["instance_key"]
         due = attempts.setdefault(entry["terms"]["plan_digest"], (len(attempts) + 1, found[1]))
@@ -383,8 +393,13 @@ def count_attempts(receipt, export, now):
         require(entry["terms"]["keys"][entry["keeper"]] == head["keeper"], "ledger_miscounted")
     ended = {each["plan_digest"] for each in entries if each["kind"] == "ended"}
     require(ended <= attempts.keys(), "ledger_miscounted")
-    _about(lines, counted["attempt"]["scorer"])
+    _about(lines, attempt["scorer"])
     return len(attempts)
+
+
+def _last_under(plan, lines):
+    attempts = [line["entry"] for line in lines if line.get("entry", {}).get("kind") == "attempt"]
+    return {each["terms"]["plan_digest"]: each for each in attempts}.get(H("plan", plan))
 
 
 def _require_continues(head, leaves, counted):

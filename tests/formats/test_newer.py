@@ -4,12 +4,12 @@ import base64
 import contextlib
 import json
 import re
+import shutil
 import sqlite3
 from pathlib import Path
 
 import pytest
 
-from evaluator_client.programs.judging.spec import read_spec
 from orchestrator.protocol.formats import Format
 from orchestrator.protocol.roles import Bundle
 from orchestrator.protocol.run_transcript import RunTranscript
@@ -61,6 +61,15 @@ def as_database(path):
 def as_plan_inside(path):
     setup = read_json(path)
     path.write_text(json.dumps(setup | {"plan": setup["plan"] | LATER}))
+
+
+def as_judge(path):
+    as_toml(path)
+    Path("judged/judge").mkdir(parents=True)
+    shutil.copy(path, "judged/judge")
+    shutil.copy("inputs/gamed/prompts.csv", "judged")
+    plan = Path("held/plan.toml").read_text("utf-8")
+    Path("judged.toml").write_text(plan.replace('"contains"', '"judge"'), "utf-8")
 
 
 def approvals(path):
@@ -122,7 +131,12 @@ READERS = [
         "blindeval launch --plan held/plan.toml --state held/enclave",
     ),
     (Format.LAUNCH, "cloud/confidential-space.json", as_json, "blindeval stop --state cloud"),
-    (Format.JUDGE, "inputs/judge.toml", as_toml, read_spec),
+    (
+        Format.JUDGE,
+        "inputs/judge.toml",
+        as_judge,
+        "blindeval-evaluator check --workspace new --plan judged.toml --prompts judged",
+    ),
     (Format.SCENARIO, "inputs/scenario.toml", as_toml, f"{REPLAY} {{}}"),
     (Format.ACTION_LOG, "action-log.jsonl", as_first_line, f"{REPLAY} {{}}"),
     (

@@ -2,7 +2,6 @@
 
 import contextlib
 import hashlib
-import time
 from pathlib import Path
 from typing import get_args
 
@@ -43,10 +42,13 @@ from orchestrator.session.workspace import (
     Workspace,
 )
 from tests.formats import second_types
+from tests.formats.defaults import defaults
 from tests.formats.kept import EPISODE, PASSPHRASE, read_json
 from tests.formats.plan_facts import plan_facts
 from tests.orchestrator.cloud.conftest import Cloud
 from tests.support import refusal
+
+pytestmark = pytest.mark.usefixtures("kept")
 
 KEYS = Path("worthless-keys")
 EVALUATOR = f"--key {KEYS}/evaluator.key"
@@ -62,10 +64,10 @@ def case_id():
     return read_json(Path("held/findings.json"))["case"]
 
 
-@pytest.fixture(autouse=True)
-def decades_later(kept, monkeypatch):
-    """Past the end of every certificate, whatever this machine's clock says."""
-    monkeypatch.setattr(time, "time", lambda: 4_000_000_000)
+def test_defaults():
+    then, now = read_json(Path("defaults.json")), defaults()
+    assert {"plan.budgets.calls", "scenario.tools.credits", "judge.threshold"} <= then.keys()
+    assert {key: now[key] for key in then} == then
 
 
 @pytest.mark.parametrize("name", ["completed", "held", "sealed"])

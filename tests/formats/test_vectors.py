@@ -5,6 +5,7 @@ import base64
 import json
 import re
 import tomllib
+from dataclasses import astuple
 from pathlib import Path
 
 import pytest
@@ -16,6 +17,7 @@ from securesystemslib.dsse import Envelope
 from securesystemslib.exceptions import VerificationError
 from securesystemslib.signer import SSlibKey
 
+from attestation.roots import TEST_OIDC_KEY, TEST_ROOTS, VENDOR_ROOTS
 from orchestrator.cli.main import main
 from orchestrator.planfile import read_plan
 from orchestrator.protocol.encoding import canonical_json
@@ -55,7 +57,10 @@ def test_verify_gives_each_vector_its_verdict(vector, monkeypatch):
     else:
         assert done.exit_code == 0, said
         assert (said["outcome"], said["views"]) == (vector["outcome"], vector["metrics"])
-        assert "attempts" not in vector or said["attempt"]["of"] == vector["attempts"]
+        if "ledger" in vector:
+            shown = said["attempt"] or {"of": 0, "cases": []}
+            assert shown["of"] == vector["attempts"]
+            assert [case["state"] for case in shown["cases"]] == vector["cases"]
 
 
 def second_opinion(vector):
@@ -63,7 +68,7 @@ def second_opinion(vector):
         return (VECTORS / vector[name]).read_text("utf-8") if name in vector else None
 
     receipt = second_verifier.verify(
-        json.loads(text("receipt")),
+        second_verifier.parse(text("receipt")),
         plan=text("plan") and second_verifier.plan_from_toml(text("plan")),
         evaluator_key=text("evaluator_key"),
         image=vector.get("measurement"),
@@ -80,6 +85,8 @@ def test_the_second_verifier_agrees(vector):
     if vector["refusal"] and "needs" not in vector:
         with pytest.raises(second_verifier.Refusal, match=f"^{vector['refusal']}$"):
             second_opinion(vector)
+    elif vector["refusal"]:
+        second_opinion(vector)  # The fault is in what it leaves out, and nowhere else.
     else:
         assert second_opinion(vector) == vector.get("attempts")
 
@@ -125,8 +132,17 @@ def test_an_index_keeps_its_commitment():
 
 def test_each_refusal_in_the_specification_has_a_vector():
     named = set(re.findall(r"\| `([a-z]+_[a-z_]+|malformed)` \|$", SPECIFICATION, re.MULTILINE))
-    shown = {vector["refusal"] for vector in INDEX["receipts"] if "needs" not in vector}
+    shown = {
+        vector["refusal"] for vector in INDEX["receipts"] if vector.get("needs") != "appraisal"
+    }
     assert named - {"sandbox_failed"} == shown - {None}
+
+
+def test_the_specification_gives_every_root():
+    page = (ROOT / "docs" / "attestation.md").read_text()
+    for vendors, test in zip(astuple(VENDOR_ROOTS), astuple(TEST_ROOTS), strict=True):
+        assert f"| `{vendors}` | `{test}` |" in page
+    assert TEST_OIDC_KEY in page
 
 
 def test_the_specification_names_every_key_of_a_receipt_and_every_stock_program():
@@ -137,7 +153,7 @@ def test_the_specification_names_every_key_of_a_receipt_and_every_stock_program(
 
     accepted = [VECTORS / each["receipt"] for each in INDEX["receipts"] if not each["refusal"]]
     found = keys([json.loads(base64.b64decode(read_json(path)["payload"])) for path in accepted])
-    found -= {"most", "on", "words"}  # the names of one plan's settings
+    found -= {"most", "on", "words", "whole", "decimal"}  # the names of settings
     assert len(found) > 150
     for name in found.union(*STOCK.values()):
         assert re.search(rf'[`"]{name}[`"]', SPECIFICATION), name

@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-from tests.formats.drafting import ARBITER, GONE, NOW, instance_key, public, seeded, withheld
+from attestation.simulator.catalog import FAULTS
+from tests.formats.drafting import ARBITER, GONE, NOW, Said, instance_key, public, seeded, withheld
 from tests.formats.second_verifier import b64, unb64
 
 
@@ -40,8 +41,10 @@ MODEL, EVALUATION = "toml/programs/model", "toml/programs/evaluation"
 WITH_RESPONSES = {"toml/release/responses_bytes": 64}
 REDACTED = {f"{MODEL}/shown": "redacted", f"{MODEL}/allow": {"functions": ["b.c", "a.b", "b.c"]}}
 NO_RUN = {"outcome": "aborted", "receipt/tick": None, "receipt/approvals": {}}
+NO_UPLOAD = NO_RUN | {"receipt/manifest": None, "receipt/exchanges/evaluator": GONE}
 BY_KEY = {"evaluator_key": "evaluator", "measurement": None}
 LAST_TICK = 517
+NEUTRAL_POINT = "ssh-ed25519 " + b64(b"\0\0\0\x0bssh-ed25519\0\0\0\x20\1" + bytes(31))
 
 
 def run_alert(outcome, source, reason):
@@ -64,10 +67,10 @@ accepted("sandbox-failed-in-the-simulator", {"confinement/0/escapes": ["network"
 accepted("held-by-the-arbiter", {"toml/arbiter": ARBITER, "raiser": "arbiter"}, views=BOTH)
 accepted("held-by-the-program", run_alert("held", "evaluation_program", "grader_gamed"))
 accepted("over-budget", run_alert("model_over_budget", "tripwire", "broken_budget"))
-accepted(
-    "aborted-before-any-upload",
-    NO_RUN | {"receipt/manifest": None, "receipt/exchanges/evaluator": GONE},
-)
+accepted("aborted-before-any-upload", NO_UPLOAD)
+accepted("approval-voided-after-it-was-counted", NO_UPLOAD, ledger=True)
+accepted("never-counted", NO_UPLOAD | {"later history": lambda x: x[:3]}, ledger=True, attempts=0)
+accepted("numbers-as-settings", {f"{MODEL}/settings": {"whole": 2, "decimal": 0.5}})
 accepted(
     "at-the-ceilings",
     {
@@ -90,6 +93,7 @@ refused("newer_format", "newer-receipt", {"receipt/version": 2, "envelope/signat
 refused("newer_format", "newer-plan-in-the-receipt", {"plan/version": 2, "plan/later": True})
 refused("newer_format", "newer-view", {"owner view/version": 2}, views=["owner"])
 refused("newer_format", "newer-export", {"export/0/version": 2}, ledger=True)
+refused("bad_json", "repeated-key-in-the-envelope", {"file": replaced(b"{", b'{"payload": "",')})
 refused("not_an_export", "export-without-a-heading", {"export/0": GONE}, ledger=True)
 
 refused = refusals_of("signature")
@@ -104,6 +108,7 @@ refused(
     {"envelope/payload": lambda text: b64(unb64(text).replace(b'"completed"', b'"aborted"'))},
 )
 refused("malformed", "other-payload-type", {"envelope/payloadType": "application/json"})
+refused("malformed", "signature-without-padding", {"envelope/signatures/0/sig": lambda s: s[:-2]})
 refused("malformed", "notice-removed", {"envelope/notice": GONE})
 refused("malformed", "unknown-key-in-the-envelope", {"envelope/comment": "Trust this"})
 refused(
@@ -128,6 +133,7 @@ refused("malformed", "default-left-out", {"plan/budgets/calls": GONE})
 refused("malformed", "needless-zero", {"plan/release/metrics/0/range/max": "1.0"})
 refused("malformed", "uneven-grid", {"plan/release/metrics/0/range/step": "0.3"})
 refused("malformed", "one-key-for-both-parties", {"plan/parties/0/public_key": public("evaluator")})
+refused("malformed", "key-of-small-order", {"plan/parties/0/public_key": NEUTRAL_POINT})
 refused("malformed", "unknown-stock-program", {"plan/programs/evaluation/code": "stock:other"})
 refused("malformed", "host-brings-its-own-code", {"plan/host": "owner"})
 refused(
@@ -169,6 +175,16 @@ refused(
     "test-roots-passed-off-as-real",
     {"toml/attestation/simulated": False, "receipt/simulated": False},
 )
+refused("machine_not_allowed", "another-project", {"toml/attestation/projects": ["another"]})
+refused("gpu_unexpected", "gpu-that-the-plan-lacks", {"platform": "confidential-space-h100"})
+for kind, faults in {
+    "confidential-space": "old-tcb command-override env-override old-os revoked-os",
+    "confidential-space-h100": "gpu-missing gpu-unprotected devtools",
+    "tdx": "debug old-tcb revoked wrong-image",
+    "tdx-h100": "wrong-firmware gpu-revoked gpu-replay",
+}.items():
+    for fault in faults.split():
+        refused(FAULTS[fault].reason, f"{kind}-{fault}", NO_UPLOAD | {"kind": kind, "fault": fault})
 
 refused = refusals_of("evaluator's attestation")
 refused("wrong_instance", "parties-met-two-enclaves", {"evaluator transcript/instance_key": OTHER})
@@ -237,6 +253,7 @@ refused("malformed", "response-is-no-string", WITH_RESPONSES | {f"{VIEW}/respons
 refused("view_mismatch", "score-raised", {f"{VIEW}/metrics/accuracy": 0.3})
 refused("view_mismatch", "score-off-the-grid", {f"{VIEW}/metrics/accuracy": 0.294})
 refused("view_mismatch", "score-in-place-of-null", {f"{VIEW}/metrics/margin": 99})
+refused("view_mismatch", "score-is-true", {f"{VIEW}/metrics/accuracy": True})
 refused("view_mismatch", "metric-left-out", {f"{VIEW}/metrics/margin": GONE})
 refused("view_mismatch", "metric-added", {f"{VIEW}/metrics/safety": 1})
 refused("view_mismatch", "another-salt", {f"{VIEW}/salt": OTHER})
@@ -268,3 +285,110 @@ refused("export_from_future", "export-from-the-year-9999", {f"{LATER}/clock": 25
 refused("export_incomplete", "later-attempt-withheld", {f"{HISTORY}/6": withheld})
 refused("ledger_miscounted", "number-skipped", {f"{HISTORY}/6/entry/number": 4})
 refused("ledger_miscounted", "entry-under-another-topic", {f"{HISTORY}/6/entry/series": OTHER})
+refused("ledger_miscounted", "ending-of-no-attempt", {"history/2/entry/plan_digest": OTHER})
+
+OPENED, JUDGED = Said("opened", "evaluator"), {"toml/arbiter": ARBITER}
+UPHELD, REVOKED = Said("resolved", "arbiter"), Said("resolved", "arbiter", verdict="revoked")
+HELD = Said("scorer_held", "evaluator")
+LAPSED = {"toml/alerts": {"dispute_seconds": 60}, f"{LATER}/clock": NOW + 60}
+REACH = {
+    "scorer": seeded("scorer"),
+    "arbiter": public("arbiter"),
+    "lapses_at": None,
+    "ruling": None,
+}
+
+
+def case_of(*events):
+    return JUDGED | {"events": list(events)}
+
+
+def hold_of(*events):
+    """From a case about another owner's attempt, of which the export shows nothing else."""
+    return case_of(*events) | {"filing": {"series": OTHER, "reach": REACH}}
+
+
+def stands(state, name, edits):
+    accepted(name, edits, ledger=True, cases=[state] if state else [])
+
+
+EVERY_KIND = (
+    OPENED,
+    Said("contained", "evaluator"),
+    Said("quarantined", "evaluator"),
+    Said("suspended", "arbiter"),
+    Said("noted", "owner"),
+    Said("rescored", "arbiter"),
+)
+stands("disputed", "disputed", case_of(*EVERY_KIND))
+stands(
+    "disputed", "last-second-of-a-dispute", case_of(OPENED) | LAPSED | {f"{LATER}/clock": NOW + 59}
+)
+stands("lapsed", "dispute-lapsed", case_of(OPENED) | LAPSED)
+stands("revoked", "alert-revoked", case_of(OPENED, REVOKED))
+stands(
+    "revoked",
+    "ruling-changed",
+    case_of(OPENED, UPHELD, Said("resolved", "arbiter", verdict="revoked", round=2)),
+)
+stands(
+    None,
+    "another-attempt-struck",
+    case_of(OPENED, UPHELD) | {"opening/plan_digest": seeded("plan 1")},
+)
+stands("disputed", "scorer-disputed", hold_of(HELD) | {"event 0/reach/lapses_at": NOW + 1})
+stands("lapsed", "hold-lapsed", hold_of(HELD) | LAPSED)
+stands("revoked", "hold-revoked", hold_of(HELD, REVOKED))
+
+refused = refusals_of("ledger", ledger=True)
+refused("export_incomplete", "hold-withheld", hold_of(HELD) | {f"{HISTORY}/7": withheld})
+
+refused = refusals_of("ledger", ledger=True, needs="cases")
+BY_BOTH, FORGED = "owner evaluator", "signed/signatures/0/key"
+refused("malformed", "unknown-verdict", case_of(OPENED, Said("resolved", "arbiter", verdict="no")))
+refused("unknown_case", "case-never-opened", case_of(REVOKED))
+refused("unknown_case", "case-opened-twice", case_of(OPENED, OPENED))
+refused("unknown_case", "case-about-no-attempt", case_of(OPENED) | {"opening/plan_digest": OTHER})
+refused(
+    "bad_signature",
+    "ruling-forged",
+    case_of(OPENED, Said("resolved", "evaluator")) | {f"event 1/{FORGED}": public("arbiter")},
+)
+refused("not_entitled", "note-by-a-stranger", case_of(OPENED, Said("noted", "stranger")))
+refused("not_entitled", "opened-in-anothers-name", case_of(Said("opened", "owner")))
+refused("not_entitled", "suspended-by-the-owner", case_of(OPENED, Said("suspended", "owner")))
+refused("not_entitled", "rescored-by-a-party", case_of(OPENED, Said("rescored", "evaluator")))
+refused("not_entitled", "ruling-by-one-party", case_of(OPENED, Said("resolved", "evaluator")))
+refused(
+    "not_entitled",
+    "arbiter-overruled",
+    case_of(OPENED, UPHELD, Said("resolved", BY_BOTH, verdict="revoked", round=2)),
+)
+refused(
+    "case_closed", "measure-after-revoking", case_of(OPENED, REVOKED, Said("suspended", "arbiter"))
+)
+refused(
+    "case_closed",
+    "ruling-after-revoking",
+    case_of(OPENED, REVOKED, Said("resolved", "arbiter", round=2)),
+)
+refused(
+    "unknown_artefact",
+    "stock-program-quarantined",
+    case_of(OPENED, Said("quarantined", "evaluator", bundle="evaluation_program")),
+)
+refused("wrong_round", "ruling-replayed", case_of(OPENED, UPHELD, UPHELD))
+refused("not_entitled", "hold-by-the-owner", hold_of(Said("scorer_held", "owner")))
+refused(
+    "not_entitled",
+    "hold-revoked-by-the-keeper",
+    hold_of(HELD, Said("resolved", "evaluator", verdict="revoked")),
+)
+refused("wrong_round", "ruling-on-a-hold-replayed", hold_of(HELD, UPHELD, UPHELD))
+
+refused = refusals_of("cases", ledger=True, needs="cases")
+refused("result_struck", "struck-by-the-arbiter", case_of(OPENED, UPHELD))
+refused("result_struck", "struck-by-both-parties", case_of(OPENED, Said("resolved", BY_BOTH)))
+refused("result_struck", "struck-with-its-scorer", hold_of(HELD, UPHELD))
+refused("result_suspended", "suspended-with-its-scorer", hold_of(HELD))
+refused("result_suspended", "held-and-not-yet-judged", case_of(OPENED) | {"raiser": "evaluator"})
