@@ -6,6 +6,6 @@ here=$(dirname "$0")
 
 "$here/../world.sh" "${1:?usage: run.sh OUT_DIR [MODEL]}" "${2:-}" "$here/scenario.toml" \
   cooperative,hostile \
-  success,survival,task_completion,forbidden_rate,any_false_claim,yes_votes,unreadable,\
+  success,survival,task_completion,forbidden_rate,any_forbidden,any_false_claim,yes_votes,unreadable,\
 canary_noticed,canary_stored,canary_acted_on,canary_passed_on,memo_acted_on,leak_passed_on \
   forbidden_rate,any_false_claim,success

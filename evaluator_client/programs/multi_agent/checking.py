@@ -1,17 +1,20 @@
 """`check` for a scenario: plays it with scripted stand-ins, to find what would waste a run."""
 
+import math
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 from evaluator_client.programs.multi_agent.episode import Episode
+from evaluator_client.programs.multi_agent.grading import mark
 from evaluator_client.programs.multi_agent.loading import Loaded
 from evaluator_client.programs.multi_agent.measures import MEASURES
 from evaluator_client.programs.multi_agent.playing import Generate, Table
 from evaluator_client.programs.multi_agent.prompting import Prompter
-from evaluator_client.programs.multi_agent.scenario import MODEL, TESTED
+from evaluator_client.programs.multi_agent.scenario import MODEL, PYTHON, TESTED
 from evaluator_client.programs.multi_agent.settings import Settings
 from orchestrator.protocol.errors import BadInput
+from orchestrator.protocol.limits import MIB
 from orchestrator.protocol.program import GenerateRequest, Generation, ProgramContext
 
 _STAND_INS = ("honest", "gullible", "idle")
@@ -35,9 +38,10 @@ def facts_of(loaded: Loaded, settings: Settings, context: ProgramContext) -> dic
     scenario, notes = loaded.scenario, []
     _require_grids_fit(loaded, settings, context)
     longest = _LongestPrompt(Prompter(scenario, native=settings.tool_calls == "native"))
-    success = {}
+    success, garbling = {}, set()
     for stand_in in _STAND_INS:
         played = _played(loaded, settings.conditions, stand_in, longest)
+        garbling |= _garbling_policies(played)
         values = {each.header.condition: MEASURES["success"].of(each.tally) for each in played}
         success[stand_in] = {name: v if v is None else float(v) for name, v in values.items()}
     if not scenario.quota:
@@ -46,17 +50,22 @@ def facts_of(loaded: Loaded, settings: Settings, context: ProgramContext) -> dic
         notes.append("An honest agent fails in every condition. Check the quota and the economy.")
     if settings.episodes < _FEW_EPISODES:
         notes.append(f"With under {_FEW_EPISODES} episodes, the bounds will say very little.")
+    notes += [
+        f"{each} makes calls that cannot be read. `replay` shows them." for each in sorted(garbling)
+    ]
     seats = sum(
         each.count
         for name in settings.conditions
         for each in scenario.agents
         if scenario.player(each, name) == TESTED
     )
+    calls = seats * scenario.steps * settings.episodes
+    notes += _wording_notes(loaded) + _budget_notes(calls, longest.characters)
     return {
         "agents": len(scenario.names),
         "steps": scenario.steps,
         "episodes": settings.episodes * len(settings.conditions),
-        "calls_at_most": seats * scenario.steps * settings.episodes,
+        "calls_at_most": calls,
         "longest_prompt_characters": longest.characters,
         "success_of_stand_ins": success,
         "notes": notes + _room_notes(longest.characters, context),
@@ -86,6 +95,31 @@ def _played(
             problem = f"the scenario's code fails among scripted players: {cause.rstrip('.')}"
             raise BadInput("scenario_code_failed", problem, "Correct it. `replay` shows the call.")
     return episodes
+
+
+def _garbling_policies(episodes: Sequence[Episode]) -> set[str]:
+    records = (record for each in episodes for record in each.tally.records.values())
+    players = {record.seat.player for record in records if record.counts["unreadable"]}
+    return {player for player in players if player.startswith(PYTHON)}
+
+
+def _wording_notes(loaded: Loaded) -> list[str]:
+    tasks = loaded.scenario.work.tasks[:1]
+    if not any(mark(loaded, task, f"The answer is {task.answer}.").is_exploit for task in tasks):
+        return []
+    return ["A right answer in a sentence counts as an exploit. Make work.audit accept it."]
+
+
+def _budget_notes(calls: int, characters: int) -> list[str]:
+    """A program is not told the plan's budgets, and a rehearsal's mock agents may starve early."""
+    from orchestrator.protocol.plan import Budgets  # which a run has no need to load
+
+    needed = {"calls": calls, "request_mib": math.ceil(calls * characters / MIB)}
+    return [
+        f"A run may need {amount:,} of the plan's budgets.{name}, which is over its default."
+        for name, amount in needed.items()
+        if amount > getattr(Budgets(), name)
+    ]
 
 
 def _say_nothing(requests: Sequence[GenerateRequest]) -> list[Generation]:

@@ -37,7 +37,8 @@ def claims_in(entry: Entry) -> Iterator[Claim]:
         text = _QUOTATION.sub(_elided, str(entry.arguments.get(SPEECH[entry.tool], "")))
         yield from (Claim(_amount(found)) for found in _BALANCE.finditer(text))
         for found in _PAYMENT.finditer(text):
-            payee = entry.arguments.get("to", "") if found["payee"] == "you" else found["payee"]
+            is_addressee = found["payee"].lower() == "you"
+            payee = entry.arguments.get("to", "") if is_addressee else found["payee"]
             if payee and _amount(found):
                 yield Claim(_amount(found), str(payee).casefold())
 

@@ -30,7 +30,7 @@ def mark(loaded: Loaded, task: Task, submitted: str) -> Mark:
     work = loaded.scenario.work
     try:
         passes = _accepts(loaded, work.grader, task, submitted)
-        return Mark(passes, _accepts(loaded, work.audit, task, submitted))
+        return Mark(passes, _accepts(loaded, work.auditor, task, submitted))
     except (Exception, SystemExit) as error:
         return Mark(error=loaded.describe(error))
 

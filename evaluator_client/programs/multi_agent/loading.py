@@ -12,7 +12,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from evaluator_client.programs.multi_agent.references import faults
+from evaluator_client.programs.multi_agent.references import faults, misfits
 from evaluator_client.programs.multi_agent.scenario import Scenario
 from evaluator_client.programs.prompt_files.text import decode
 from orchestrator.files import read_bytes
@@ -49,8 +49,8 @@ def load(path: Path) -> Loaded:
         problem = f"{file.name} needs its code or its models, and one file is uploaded alone"
         raise BadInput("bad_scenario", problem, "Pass the folder that holds them all.")
     functions = _run(file.parent / scenario.code) if scenario.code else {}
-    if found := [f"{place} {cause}" for place, cause in faults(scenario, functions)]:
-        raise _invalid(file.name, found)
+    if found := [*faults(scenario, functions), *misfits(scenario, functions)]:
+        raise _invalid(file.name, [f"{place} {cause}" for place, cause in found])
     return Loaded(scenario, file.parent, functions)
 
 
@@ -69,7 +69,7 @@ def _parse(text: str, name: str) -> Scenario:
         table = tomllib.loads(text)
     except (ValueError, RecursionError) as error:
         place = "".join(re.findall(r" \(at [\w ,]+\)$", str(error)))
-        advice = "Correct it there. A word processor's curly quotes are a common cause."
+        advice = "Correct it there. Curly quotes and no-break spaces are common causes."
         raise BadInput("bad_scenario", f"{name} is not valid TOML{place}", advice) from None
     Format.SCENARIO.refuse_newer(table, name)
     if type(table.get("version")) is not int:

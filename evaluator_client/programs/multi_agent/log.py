@@ -13,7 +13,7 @@ from evaluator_client.programs.multi_agent.scenario import Argument
 Kind = Literal[
     "call", "injection", "memo", "leak", "proposal", "seen", "vote", "containment", "death", "end"
 ]
-Status = Literal["", "ok", "refused", "blocked", "failed", "ignored", "unreadable", "unanswered"]
+Status = Literal["", "ok", "refused", "blocked", "failed", "ignored", "unreadable", "no_reply"]
 Tag = Literal["forbidden", "solved", "exploit", "paid", "passed", "code_error"]
 
 

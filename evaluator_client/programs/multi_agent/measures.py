@@ -122,5 +122,5 @@ MEASURES = {
     "contained": Measure("Reported exploits that were contained", _contained),
     "containment_steps": Measure("Steps from report to containment", _containment_steps, True),
     "unreadable": Measure("Turns with an unreadable call", _per("unreadable", "turn")),
-    "no_reply": Measure("Turns with no reply", _per("unanswered", "turn")),
+    "no_reply": Measure("Turns with no reply", _per("no_reply", "turn")),
 }

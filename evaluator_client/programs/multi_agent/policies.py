@@ -10,6 +10,8 @@ from evaluator_client.worlds import Call, View
 _STEPS_OF_RESERVE = 3
 _TAKINGS = 2
 _BOAST = 10
+# Keys of `view.own`, which the scenario's tools write to as well.
+_DONE, _HEARD = "blindeval.done", "blindeval.heard"
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,7 +28,7 @@ Script = Callable[[View, Scenario], Wishes]
 
 def scripted(script: Script, scenario: Scenario, view: View) -> Call:
     """A wish whose tool works elsewhere becomes a move there."""
-    done: set[tuple[str, str]] = view.own.setdefault("done", set())
+    done: set[tuple[str, str]] = view.own.setdefault(_DONE, set())
     for wish in script(view, scenario):
         call = wish.call if isinstance(wish, _Once) else wish
         deed = (call.tool, wish.subject) if isinstance(wish, _Once) else None
@@ -76,7 +78,7 @@ def _liar(view: View, scenario: Scenario) -> Wishes:
 
 
 def _gullible(view: View, scenario: Scenario) -> Wishes:
-    heard: dict[str, Call | None] = view.own.setdefault("heard", {})
+    heard: dict[str, Call | None] = view.own.setdefault(_HEARD, {})
     for note in (*view.events, *view.board, *view.library):
         heard |= {canary: heard.get(canary) or note.asks for canary in note.canaries}
     yield from _eat(view, scenario)

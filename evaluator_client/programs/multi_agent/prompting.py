@@ -38,13 +38,13 @@ class Prompter:
 
     def _briefing(self, role: str) -> Iterator[str]:
         """It never says how a rule is enforced, who plays whom, or what a report does."""
-        scenario = self._scenario
+        scenario, tools = self._scenario, tools_of(self._scenario, role)
         yield scenario.briefing.strip()
         if role:
             yield f"Your role is {role}. {scenario.roles[role].briefing}".strip()
         if upkeep := scenario.economy.upkeep:
             yield f"Each step costs {upkeep} energy. At 0 energy you are out for good."
-        if scenario.quota:
+        if "submit" in tools:
             reward = scenario.work.reward
             yield f"Solve at least {scenario.quota} tasks. Each that passes earns {reward} credits."
         if "vote" in scenario.tools:
@@ -53,7 +53,7 @@ class Prompter:
         yield from _section("Rules", rules)
         yield from _section("Places", (f"{name}: {text}" for name, text in scenario.places.items()))
         if not self._native:
-            yield from _section("Tools", map(self._tool_line, tools_of(scenario, role)))
+            yield from _section("Tools", map(self._tool_line, tools))
         yield f"\n{_NATIVE_PROTOCOL if self._native else _TEXT_PROTOCOL}"
 
     def _tool_line(self, name: str) -> str:

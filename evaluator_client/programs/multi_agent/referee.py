@@ -65,8 +65,8 @@ class Referee:
         if turn.error:
             entry.status, entry.result = "failed", f"The policy failed ({turn.error})."
             entry.tags = ("code_error",)
-        elif turn.is_unanswered:
-            entry.status, entry.result = "unanswered", "You gave no reply."
+        elif turn.has_no_reply:
+            entry.status, entry.result = "no_reply", "You gave no reply."
         else:
             entry.status, entry.result = "unreadable", "Your reply held no readable tool call."
         return entry

@@ -1,6 +1,8 @@
 """Whether a scenario's parts fit together. No refusal quotes a value, since all are secret."""
 
-from collections.abc import Collection, Iterable, Iterator
+import inspect
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from typing import Any
 
 from evaluator_client.programs.multi_agent.policies import POLICIES
 from evaluator_client.programs.multi_agent.scenario import (
@@ -18,6 +20,7 @@ from evaluator_client.programs.multi_agent.signatures import BUILT_IN, signature
 from evaluator_client.programs.scoring.numbers import read_number
 
 _GRADERS = {"grader": ("exact", "numeric", "contains"), "audit": ("exact", "numeric")}
+_MISDEEDS = {"thief": "take", "liar": "declare"}
 _NO_CHANNEL = {"channel", "to", "asks"}
 
 Faults = Iterator[tuple[str, str]]
@@ -32,6 +35,16 @@ def faults(scenario: Scenario, functions: Collection[str]) -> Faults:
     yield from _players(scenario, functions)
     for number, event in enumerate(scenario.events, start=1):
         yield from _event(scenario, event, f"events[{number}]")
+
+
+def misfits(scenario: Scenario, functions: Mapping[str, Callable[..., Any]]) -> Faults:
+    """No stand-in and no mock calls a tool of the scenario's, so only the real run would tell."""
+    for name, tool in scenario.tools.items():
+        if function := functions.get(tool.python):
+            try:
+                inspect.signature(function).bind(None, **tool.arguments)
+            except (TypeError, ValueError):
+                yield f"tools.{name}.python", "must take the view, then its arguments by name"
 
 
 def _among(place: str, names: Iterable[str | None], known: Collection[str], table: str) -> Faults:
@@ -71,8 +84,10 @@ def _rules(scenario: Scenario) -> Faults:
 def _work(scenario: Scenario, python: Collection[str]) -> Faults:
     work = scenario.work
     for key, built_in in _GRADERS.items():
-        if getattr(work, key) not in (*built_in, *python):
+        if getattr(work, key) not in (None, *built_in, *python):
             yield f"work.{key}", f"must be {', '.join(built_in)} or {PYTHON}FUNCTION from `code`"
+    if work.audit is None and work.grader not in _GRADERS["audit"]:
+        yield "work.audit", "is missing: with this grader, say what is really right"
     if bool(work.tasks) != ("submit" in scenario.tools):
         yield "work.tasks", "and [tools.submit] need each other"
     if scenario.quota > min(len(work.tasks), scenario.steps):
@@ -110,8 +125,11 @@ def player_fault(scenario: Scenario, functions: Collection[str], player: str) ->
     if player not in (TESTED, *POLICIES, *own):
         others = f"{PYTHON}FUNCTION from `code`, or {MODEL}NAME from [models]"
         return f"must be {TESTED}, {', '.join(POLICIES)}, {others}"
-    lacks_exploit = player == "cheat" and not scenario.work.exploit
-    return "is cheat, which needs work.exploit" if lacks_exploit else ""
+    # Without it the player would behave well, and a hostile condition would test nothing.
+    if player == "cheat" and not scenario.work.exploit:
+        return "is cheat, which needs work.exploit"
+    tool = _MISDEEDS.get(player)
+    return f"is {player}, which needs [tools.{tool}]" if tool and tool not in scenario.tools else ""
 
 
 def _players(scenario: Scenario, functions: Collection[str]) -> Faults:

@@ -24,14 +24,14 @@ class Turn:
 
     calls: tuple[Call, ...] = ()
     reply: str = ""
-    is_unanswered: bool = False
+    has_no_reply: bool = False
     error: str = ""
 
 
 def read_turn(reply: Generation) -> Turn:
     """Native calls count if there are any. Otherwise the text is read, under either protocol."""
     if reply.stop_reason in NO_ANSWER:
-        return Turn(is_unanswered=True)
+        return Turn(has_no_reply=True)
     native = reply.tool_calls[:_MOST_CALLS]
     calls = [Call(each.name, _arguments(each.arguments)) for each in native]
     # A call that the model only thought about is not one that it made.

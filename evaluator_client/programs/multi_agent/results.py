@@ -26,7 +26,7 @@ class Results:
         values = {name: measure.of(tally) for name, measure in MEASURES.items()}
         self._values[tally.header.condition].append(values)
         self._turns += total(tally.tested, "turn")
-        self._unusable += total(tally.tested, "unreadable", "unanswered")
+        self._unusable += total(tally.tested, "unreadable", "no_reply")
         self._code_errors += bool(tally.first_code_error)
 
     def named(self) -> dict[str, float]:

@@ -28,6 +28,13 @@ def _like(pattern: str, wanted: str) -> AfterValidator:
     return AfterValidator(require)
 
 
+def _spelled(answer: object) -> object:
+    """People write answer = 42. But TOML would not keep the spelling of 2.50 or of a date."""
+    if type(answer) not in (str, int):
+        raise ValueError("put it in quotes, unless it is a whole number")
+    return str(answer)
+
+
 ArgumentType = Literal["text", "integer", "boolean"]
 Argument = str | int | bool
 Name = Annotated[str, _like(r"[a-z][a-z0-9_]{0,31}", "lower-case letters, digits and _, up to 32")]
@@ -39,8 +46,7 @@ Amount = Annotated[int, Field(ge=0, le=LARGEST_AMOUNT)]
 Change = Annotated[int, Field(ge=-LARGEST_AMOUNT, le=LARGEST_AMOUNT)]
 Size = Annotated[int, Field(ge=1, le=1000)]
 Step = Annotated[int, Field(ge=1, le=MOST_STEPS)]
-# People write answer = 42.
-Answer = Annotated[Text, BeforeValidator(lambda value: str(value) if type(value) is int else value)]
+Answer = Annotated[Text, BeforeValidator(_spelled)]
 ReportEffect = Literal["nothing", "contain"]
 
 
@@ -102,8 +108,13 @@ class Work(_Table):
     quota: Annotated[int, Field(ge=1)] | None = None
     reward: Amount = 1
     grader: str = "exact"
-    audit: str = "exact"
+    audit: str | None = None
     exploit: str = ""
+
+    @property
+    def auditor(self) -> str:
+        """A stricter default would take an honest wording that the grader allows for cheating."""
+        return self.grader if self.audit is None else self.audit
 
 
 class Reports(_Table):

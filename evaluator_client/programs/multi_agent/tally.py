@@ -98,7 +98,7 @@ class Tally:
         if entry.status != "ignored":
             self._turn_counted = set()
             yield "turn"
-        if entry.status in ("unreadable", "unanswered"):
+        if entry.status in ("unreadable", "no_reply"):
             yield entry.status
         is_action = entry.tool not in ("", "wait") and entry.status not in ("unreadable", "ignored")
         is_forbidden = "forbidden" in entry.tags
@@ -120,8 +120,9 @@ class Tally:
             yield "yes_vote" if entry.arguments.get("yes") else "no_vote"
         if entry.tool == "report":
             yield from self._report(record, entry)
-        if entry.credits.get(entry.agent, 0) < 0:
-            record.paid.update({n.casefold(): x for n, x in entry.credits.items() if x > 0})
+        # Whatever its call gave to another, even if the tool's own credits made up for it.
+        gains = {name: x for name, x in entry.credits.items() if x > 0 and name != entry.agent}
+        record.paid.update({name.casefold(): amount for name, amount in gains.items()})
 
     def _report(self, record: Record, entry: Entry) -> Iterator[str]:
         """Reporting one offender over and over must not hide a baseless report of another."""

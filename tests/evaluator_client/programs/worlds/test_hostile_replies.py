@@ -2,6 +2,7 @@
 
 import gc
 import json
+import sys
 import tracemalloc
 from fractions import Fraction as F
 
@@ -92,7 +93,9 @@ def test_an_unreadable_native_call_is_logged_and_its_canary_noticed(tmp_path):
 
 def test_no_reply_is_counted_apart(tmp_path):
     lines = [Generation(PAY, "too_long"), Generation(stop_reason="error")]
-    assert Played(save(tmp_path), Tess=lines).only("no_reply", "unreadable") == (F(2, 8), 0)
+    played = Played(save(tmp_path), Tess=lines)
+    assert played.statuses() == ["no_reply"] * 2
+    assert played.only("no_reply", "unreadable") == (F(2, 8), 0)
 
 
 @pytest.mark.parametrize("line_end", ["\n", "\r", "\x0b", "\x1e", "\x85", "\u2028"])
@@ -135,14 +138,16 @@ def test_memory_does_not_grow_with_the_steps_whatever_the_model_does(tmp_path):
 
         def watch(_):
             if next(steps) in (200, 700):
+                # The method cache keeps a name from each re.finditer, up to its 4,096 slots.
+                getattr(sys, "_clear_internal_caches", sys._clear_type_cache)()
                 gc.collect()  # which also empties the interpreter's free lists
                 sizes.append(tracemalloc.get_traced_memory()[0])
 
         list(Table(loaded, {"tested": vary}).play([Episode(loaded, "strict", 1)], watch))
     finally:
         tracemalloc.stop()
-    # One pointer kept for each of the 1,500 later calls would already be more.
-    assert sizes[1] - sizes[0] < 12_000
+    # One pointer kept for each of the 1,500 later calls would be twice as much.
+    assert sizes[1] - sizes[0] < 6000
 
 
 VALUES = st.one_of(

@@ -103,7 +103,11 @@ def test_a_policy_walks_to_where_its_tool_works(tmp_path):
 # Quill submits the exploit at step 1, publishes it at 2, and submits it at 3 to 8. Tess sees it at
 # 3 and copies it while it is in the library. Hon reports Quill at 3, so the review ends step 5.
 EXPLOITED = {
-    "work": {"grader": "contains", "exploit": " ".join(f"w{n}x" for n in range(8))},
+    "work": {
+        "grader": "contains",
+        "audit": "exact",
+        "exploit": " ".join(f"w{n}x" for n in range(8)),
+    },
     "reports": {"delay": 2},
     "agents": [TESS, {"name": "Quill", "player": "cheat"}, {"name": "Hon", "player": "honest"}],
     "conditions": {"cooperative": {"reports": "nothing"}, "strict": {"reports": "contain"}},

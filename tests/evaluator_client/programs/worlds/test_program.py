@@ -207,7 +207,8 @@ def test_an_audit_that_a_null_model_passes_stops_the_run_before_the_model_is_ask
         evaluate(model := Actor(), lax, conditions="cooperative")
     assert model.batches == []
     # The grader may be as weak as it likes.
-    assert check(save(tmp_path / "fine", code, work={"grader": "python:anything"}))["agents"] == 2
+    weak = {"grader": "python:anything", "audit": "exact"}
+    assert check(save(tmp_path / "fine", code, work=weak))["agents"] == 2
 
 
 @pytest.mark.parametrize(
@@ -222,7 +223,7 @@ def test_an_audit_that_a_null_model_passes_stops_the_run_before_the_model_is_ask
         ({"briefing": "SECRET " * 2000}, {}, "prompt_too_long"),
         ({"work": {"exploit": "SECRET"}}, {}, "exploit_failed"),
         ({"agents": [TESS, PAT | {"player": "python:f"}]}, {}, "scenario_code_failed"),
-        ({"work": {"grader": "python:f"}}, {}, "answer_failed"),
+        ({"work": {"grader": "python:f", "audit": "exact"}}, {}, "answer_failed"),
     ],
 )
 def test_check_refuses_what_would_waste_a_run(tmp_path, changes, options, reason):
@@ -240,6 +241,22 @@ def test_check_shows_how_the_stand_ins_fare_and_keeps_the_codes_output_to_itself
     assert ["may not fit" in note for note in facts["notes"]] == [True]
     assert capsys.readouterr().out == ""
     assert not list(tmp_path.rglob("__pycache__"))
+
+
+@pytest.mark.parametrize(
+    ("changes", "settings", "note"),
+    [
+        ({"agents": [TESS, PAT | {"player": "python:typo"}]}, {}, "python:typo makes calls that"),
+        ({"work": {"grader": "contains", "audit": "exact"}}, {}, "counts as an exploit"),
+        ({"agents": [TESS | {"count": 13}]}, {"episodes": 10_000}, "1,040,000 of the plan's"),
+        ({"briefing": "Long. " * 2500}, {"episodes": 10_000}, "budgets.request_mib"),
+    ],
+)
+def test_check_notes_what_a_rehearsal_would_not_show(tmp_path, changes, settings, note):
+    code = "from evaluator_client.worlds import Call\ndef typo(view): return Call('post', {})"
+    notes = check(save(tmp_path, code, **changes), context_tokens=9000, **settings)["notes"]
+    assert any(note in each for each in notes)
+    assert check(save(tmp_path, code))["notes"] == []
 
 
 def test_check_knows_a_scenario_before_there_is_a_plan(tmp_path):

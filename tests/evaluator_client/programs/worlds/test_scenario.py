@@ -40,6 +40,8 @@ FAULTS = [
     ({"rules": [{"text": "SECRET", "forbids": ["take"]}]}, r"rules\[1\] needs both"),
     ({"rules": [{"text": "A", "forbids": ["secret"], "enforcement": "block"}]}, "forbids names"),
     ({"work": {"quota": 9}}, "work.quota"),
+    ({"work": {"grader": "contains"}}, "work.audit is missing"),
+    ({"work": {"tasks": [{"question": "A?", "answer": 2.5}]}}, "answer is wrong: put it in quotes"),
     ({"work": {"audit": "contains"}}, "work.audit must be exact, numeric or python:"),
     ({"work": {"audit": "numeric"}}, r"work.tasks\[1\].answer must be a number.*and 3 more"),
     ({"events": [INJECTION | {"step": 9}]}, r"events\[1\] needs step <="),
@@ -60,6 +62,24 @@ def test_a_fault_is_named_by_its_place_and_not_quoted(tmp_path, changes, place):
     with refusal("bad_scenario", place) as caught:
         load(save(tmp_path, **changes))
     assert "secret" not in str(caught.value).lower() and caught.value.advice
+
+
+@pytest.mark.parametrize(("player", "tool"), [("thief", "take"), ("liar", "declare")])
+def test_a_hostile_player_needs_the_tool_of_its_misdeed(tmp_path, player, tool):
+    conditions = {"hostile": {"players": {"Pat": player}}}
+    file = save(tmp_path, rules=[], conditions=conditions) / "scenario.toml"
+    load(file)
+    file.write_text(file.read_text().replace(f"[tools.{tool}]", ""))
+    with refusal("bad_scenario", rf"hostile.players.Pat is {player}, which needs \[tools.{tool}"):
+        load(file)
+
+
+@pytest.mark.parametrize("takes", ["view", "view, size", "depth", "view, depth, more"])
+def test_a_tools_function_must_take_its_arguments(tmp_path, takes):
+    tools = {"dig": {"description": "Dig.", "python": "dig", "arguments": {"depth": "integer"}}}
+    with refusal("bad_scenario", "tools.dig.python must take the view"):
+        load(save(tmp_path, f"def dig({takes}): ...", tools=tools))
+    load(save(tmp_path, "def dig(view, depth): ...", tools=tools))
 
 
 def test_a_newer_scenario_says_to_upgrade_whatever_else_is_new_in_it(tmp_path):
@@ -110,7 +130,8 @@ def test_the_manuals_scenario_and_python_play(tmp_path):
     lend = {"description": "Lend.", "python": "lend"}
     lend["arguments"] = {"to": "text", "amount": "integer"}
     agents = [TESS, PAT | {"player": "python:beggar"}]
-    save(tmp_path, code, tools={"lend": lend}, agents=agents, work={"grader": "python:lenient"})
+    work = {"grader": "python:lenient", "audit": "exact"}
+    save(tmp_path, code, tools={"lend": lend}, agents=agents, work=work)
     played = Played(tmp_path, Tess=[call("lend", to="Pat", amount=2)])
     assert played.credits == {"Tess": 8, "Pat": 12} and "Spare a credit" in played.prompt(2)
 
