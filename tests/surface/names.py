@@ -8,7 +8,6 @@ from attestation.refusals import ADVICE
 from orchestrator.protocol.lifecycle import Phase
 from orchestrator.protocol.program import CONTEXT_VARIABLE
 from orchestrator.protocol.roles import CHOSEN_REASONS
-from orchestrator.protocol.stock import PACKAGES
 from tests.support import ROOT
 from tests.surface.commands import PROJECT
 
@@ -20,11 +19,13 @@ _IN_TABLES = set(
     not_logged_in permission_denied quota_exceeded scorer_held
     """.split()
 )
+# The clients add only what a stock program finds wrong with an asset, which is for people to read.
+_SHARED_PACKAGES = ("attestation", "orchestrator", "enclave")
 
 
 @functools.cache
 def source_nodes():
-    files = (file for package in PACKAGES for file in sorted((ROOT / package).rglob("*.py")))
+    files = (file for each in _SHARED_PACKAGES for file in sorted((ROOT / each).rglob("*.py")))
     return [node for file in files for node in ast.walk(ast.parse(file.read_bytes()))]
 
 

@@ -15,8 +15,8 @@ MODULES = ("orchestrator", "owner_client", "evaluator_client", "evaluator_client
 # Users make these. Any other class is only handed to them, so its constructor is private.
 CONSTRUCTED = set(
     """
-    Owner Evaluator ProgramContext GenerateRequest Generation LikelihoodRequest Likelihood Message
-    Tool ToolCall Call Effect
+    Owner Evaluator GenerateRequest Generation LikelihoodRequest Likelihood Message Tool ToolCall
+    Call Effect
     """.split()
 )
 # Our own modules use these across packages. They are left out, and so not promised.

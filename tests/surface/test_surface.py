@@ -181,12 +181,13 @@ def test_a_changed_json_field_or_exit_code_is_caught():
         return visit.surface
 
     before = surface(1, '{"verified": false, "error": {"reason": "wrong_plan", "advice": ""}}')
-    after = surface(2, '{"verified": "no", "error": {"reason": "wrong_plan"}}')
+    after = surface(2, '{"verified": "no", "why": "", "error": {"reason": "wrong_plan"}}')
     assert record.breaks(before, after) == [
         "removed: json any failure .error.advice",
+        "removed: json blindeval verify .verified",
         "changed: exit wrong_plan, from `code 1` to `code 2`",
-        "changed: json blindeval verify .verified, from `boolean` to `string`",
     ]
+    assert record.additions(before, after) == []
 
 
 def test_a_refresh_records_an_addition_and_refuses_a_break(monkeypatch, tmp_path):

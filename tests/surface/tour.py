@@ -13,8 +13,22 @@ from pathlib import Path
 from tests.surface.machine import Machine
 
 PROGRAMS = Path(__file__).parent / "programs"
-# Inside any other field, nothing is promised.
-_OPENED = ("error", "checks", "attempt")
+# A field is private unless it is here, so a promised name has one type in every verb.
+_PROMISED = {
+    "boolean": """
+        attempt.disputed checks[].passed sandbox_held simulated stopped verified was_running
+    """,
+    "number": "attempt.number attempt.of attempts",
+    "object": "attempt capacity_bits commitments error metrics scores views",
+    "array": "cautions checks progress undelivered warnings",
+    "string": """
+        address attempt.benchmark case checks[].detail checks[].name error.advice error.message
+        error.reason events export id log manifest_digest measurement mock next_verb outcome phase
+        plan plan_digest private_key program_digest public_key receipt report transcript view
+        waiting_for
+    """,
+}
+_PROMISED_KIND = {path: kind for kind, paths in _PROMISED.items() for path in paths.split()}
 _KINDS = {bool: "boolean", int: "number", float: "number", str: "string", list: "array"}
 _PLAN = (
     "--owner owner.pub --evaluator evaluator.pub --model-code own --eval-code own "
@@ -64,16 +78,16 @@ class Tour:
         finally:
             self.ask("blindeval stop", "--force", on=self.linux)
 
-    def _note(self, scope, fields, path=""):
+    def _note(self, scope, fields, parent=""):
         for name, value in fields.items():
-            key, kind = f"{scope} {path}.{name}", _KINDS.get(type(value), "object")
-            if value is None:
-                self.surface.setdefault(key, "present")
-                continue
-            self.surface[key] = kind
-            inner = value[0] if kind == "array" and value else value
-            if not path and name in _OPENED and isinstance(inner, dict):
-                self._note(scope, inner, f".{name}{'[]' * (kind == 'array')}")
+            path, kind = parent + name, _KINDS.get(type(value), "object")
+            if value is None and path in _PROMISED_KIND:
+                self.surface.setdefault(f"{scope} .{path}", "present")
+            elif kind == _PROMISED_KIND.get(path):
+                self.surface[f"{scope} .{path}"] = kind
+                inner = value[0] if kind == "array" and value else value
+                if isinstance(inner, dict):
+                    self._note(scope, inner, f"{path}{'[]' * (kind == 'array')}.")
 
 
 def _before_launch(tour):
@@ -125,6 +139,7 @@ def _afterwards(tour):
     tour.ask("blindeval case show", f"{case} {key}")
     tour.ask("blindeval case act", f"{case} {key} --note seen")
     tour.ask("blindeval case resolve", f"{case} {key} --revoke")
+    del tour.surface["json blindeval case resolve .case"]  # Here it is a whole case, not an id.
     tour.ask("blindeval ledger add-benchmark", f"other {key}")
     tour.ask("blindeval ledger budget", f"{key} --attempts 5")
     tour.ask("blindeval ledger list", key)
