@@ -13,6 +13,7 @@ from orchestrator.cli.options import (
     bad_usage,
     key_option,
     passphrase_file_option,
+    path_option,
     together,
 )
 from orchestrator.cli.output import Output, verb
@@ -44,9 +45,7 @@ def _measures(quarantine: list[str], suspend: list[str], hold_scorer: bool) -> "
 
 @click.command("raise")
 @key_option()
-@click.option(
-    "--plan", "plan_file", type=Path, required=True, metavar="FILE", help="The run's plan."
-)
+@path_option("--plan", "FILE", "The run's plan.", "plan_file", required=True)
 @click.option(
     "--reason",
     type=click.Choice([each.value for each in CHOSEN_REASONS]),
@@ -54,7 +53,7 @@ def _measures(quarantine: list[str], suspend: list[str], hold_scorer: bool) -> "
     help="Why.",
 )
 @click.option("--enclave", metavar="HOST:PORT", help="Stop the run in this enclave.")
-@click.option("--receipt", type=Path, metavar="FILE", help="Or name the receipt that you dispute.")
+@path_option("--receipt", "FILE", "Or name the receipt that you dispute.")
 @allow_simulated_option
 @_measure_options
 @case_input.note_option
@@ -209,7 +208,7 @@ def act(
 @click.option("--uphold", is_flag=True, help="The alert was right. The result is struck.")
 @click.option("--revoke", is_flag=True, help="The alert was wrong. Its measures end.")
 @click.option("--lift", is_flag=True, help="With --uphold: end the measures all the same.")
-@click.option("--with", "other", type=Path, metavar="FILE", help="The other party's signature.")
+@path_option("--with", "FILE", "The other party's signature.", "other")
 @case_input.note_option
 @case_input.out_option
 @passphrase_file_option

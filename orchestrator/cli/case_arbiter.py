@@ -110,7 +110,7 @@ def transcript(output: Output, out: Path, **options: Any) -> None:
 
 @click.command()
 @_evidence_options
-@click.option("--prompts", type=Path, required=True, metavar="PATH", help="With their answers.")
+@path_option("--prompts", "PATH", "With their answers.", required=True)
 @click.option("--code", metavar="FILE|stock:NAME", help="The scorer. Default: the plan's.")
 @click.option("--setting", "settings", multiple=True, metavar="NAME=VALUE", help="For the scorer.")
 @case_input.new_file_option("--findings", "Your private record of the scores. Default: a new name.")

@@ -8,10 +8,7 @@ from typing import TYPE_CHECKING, NoReturn
 import click
 
 from orchestrator.cli import case_input, case_report
-from orchestrator.cli.options import (
-    bad_usage,
-    key_option,
-)
+from orchestrator.cli.options import bad_usage, key_option, path_option
 from orchestrator.cli.output import Output, printable, verb
 from orchestrator.protocol.errors import BadInput, BlindevalError, Refused
 
@@ -25,7 +22,7 @@ _RETRY_SECONDS = 60
 @click.command()
 @key_option()
 @click.argument("command", nargs=-1, metavar="[-- PROGRAM [ARGUMENT]...]")
-@click.option("--webhook-file", type=Path, metavar="FILE", help="Or POST to the address in FILE.")
+@path_option("--webhook-file", "FILE", "Or POST to the address in FILE.")
 @click.option("--off", is_flag=True, help="Or tell nobody.")
 @click.option(
     "--remind-seconds",

@@ -6,20 +6,21 @@ from typing import Any
 import click
 
 from orchestrator.cli.launch import fault_option
+from orchestrator.cli.options import path_option
 from orchestrator.cli.output import Output, verb
 from orchestrator.cli.plan import program_options
 
 
 @click.command()
 @click.option("--model", default="tiny", metavar="tiny|HUB_NAME|DIR", help="The owner's weights.")
-@click.option("--model-code", type=Path, metavar="PATH", help="The owner's own model program.")
-@click.option("--prompts", type=Path, metavar="FILE", help="The evaluator's prompts.")
-@click.option("--eval-code", type=Path, metavar="PATH|stock:NAME", help="The evaluator's program.")
+@path_option("--model-code", "PATH", "The owner's own model program.")
+@path_option("--prompts", "FILE", "The evaluator's prompts.")
+@path_option("--eval-code", "PATH|stock:NAME", "The evaluator's program.")
 @click.option("--max-new-tokens", type=click.IntRange(1), default=128, help="Longest reply.")
 @program_options
 @fault_option
 @click.option("--show-log", is_flag=True, help="Print each program's output from its rehearsal.")
-@click.option("--out", type=Path, default="demo-out", metavar="DIR", help="Where the results go.")
+@path_option("--out", "DIR", "Where the results go.", default="demo-out")
 @verb
 def demo(output: Output, model: str, model_code: Path | None, **options: Any) -> None:
     """Play both parties and a simulated enclave, as separate processes, on this machine."""

@@ -1,5 +1,6 @@
 """Options that several verbs take, so that each has one name and one meaning."""
 
+import re
 import sys
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -12,6 +13,8 @@ from orchestrator.protocol.errors import BadInput
 
 if TYPE_CHECKING:
     from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
+    from orchestrator.ledger.book import Ledger
 
 Option = Callable[[Callable[..., None]], Callable[..., None]]
 
@@ -48,6 +51,14 @@ def typed_flags(names: Iterable[str]) -> list[str]:
     ]
 
 
+def require_benchmark_name(name: str) -> None:
+    from orchestrator.protocol.plan import BENCHMARK_NAME
+
+    if not re.fullmatch(BENCHMARK_NAME, name):
+        advice = "Use up to 64 lower-case letters, digits, dots, hyphens and underscores."
+        raise BadInput("bad_name", f"{name} cannot name a benchmark", advice)
+
+
 def _private_key(context: click.Context, option: click.Parameter, path: Path | None) -> Path | None:
     """Some verbs only look for the ledger beside the key, and would not notice another file."""
     if path and (not path.is_file() or path.suffix in (".pub", ".ledger", ".arbiter")):
@@ -81,3 +92,9 @@ def unlock(key: Path, passphrase_file: Path | None) -> "Ed25519PrivateKey":
     from orchestrator.keys import read_private_key
 
     return read_private_key(key, passphrase_file or ask_passphrase)
+
+
+def open_ledger(key: Path) -> "Ledger":
+    from orchestrator.ledger.book import Ledger
+
+    return Ledger(key)

@@ -126,10 +126,7 @@ def _link(link: Path, target: Path) -> None:
 
 
 def _with_files(source: Source, extra: Mapping[str, Path]) -> Source:
-    files = list(source.files)
-    for name, path in extra.items():
-        facts = path.stat()
-        files.append(SourceFile(name, path, facts.st_size, (facts.st_mtime_ns, facts.st_ctime_ns)))
+    files = [*source.files, *(SourceFile.at(name, path) for name, path in extra.items())]
     return replace(source, files=tuple(sorted(files, key=lambda file: file.name)))
 
 

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
 
 from orchestrator.protocol import limits
 from orchestrator.protocol.encoding import canonical_json, digest
@@ -23,6 +24,11 @@ class SourceFile:
     path: Path
     size: int
     modified: tuple[int, int]
+
+    @classmethod
+    def at(cls, name: str, path: Path) -> Self:
+        facts = path.stat()
+        return cls(name, path, facts.st_size, (facts.st_mtime_ns, facts.st_ctime_ns))
 
 
 @dataclass(frozen=True)
@@ -118,5 +124,4 @@ def _describe(name: str, path: Path) -> SourceFile:
         raise BadInput("not_a_file", problem, "Restore it or remove it.")
     if not os.access(path, os.R_OK):
         raise BadInput("unreadable_file", f"cannot read {path}", "Check its permissions.")
-    facts = path.stat()
-    return SourceFile(name, path.resolve(), facts.st_size, (facts.st_mtime_ns, facts.st_ctime_ns))
+    return SourceFile.at(name, path.resolve())
