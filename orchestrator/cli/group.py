@@ -37,15 +37,29 @@ class Verbs(click.Group):
 
 
 class Main(Verbs):
-    """An installed command. Whatever goes wrong under it has a reason, and honours `--json`."""
+    """An installed command. Whatever goes wrong under it has a reason, and honours `--json`.
 
-    def __init__(self, name: str, commands: Sequence[click.Command], text: str) -> None:
+    `elsewhere` is for someone who asks it for a verb that it lacks.
+    """
+
+    def __init__(
+        self, name: str, commands: Sequence[click.Command], text: str, elsewhere: str
+    ) -> None:
         super().__init__(name, commands, text)
+        self._elsewhere = elsewhere
         click.version_option(package_name="blindeval")(self)
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         with _failing_cleanly(ctx, args):
             return super().parse_args(ctx, args)
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        try:
+            return super().resolve_command(ctx, args)
+        except click.UsageError as error:
+            raise click.UsageError(f"{error.format_message()} {self._elsewhere}", ctx) from None
 
     def invoke(self, ctx: click.Context) -> Any:
         # A plugin would be shown every record that we parse, keys included, and is slow to find.

@@ -6,6 +6,7 @@ import click
 
 from orchestrator.cli.options import ask_passphrase, passphrase_file_option
 from orchestrator.cli.output import Output, verb
+from orchestrator.protocol.errors import BadInput
 
 
 @click.command()
@@ -21,6 +22,9 @@ def keygen(
     from orchestrator.keys import generate_keys, passphrase_text
 
     asked = ask_passphrase(confirm=True) if protect and not passphrase_file else None
+    if asked == "":
+        advice = "Use a terminal, or pass --passphrase-file."
+        raise BadInput("empty_passphrase", "there is no terminal to ask for a passphrase", advice)
     passphrase = passphrase_text(passphrase_file or asked)
     private, public = generate_keys(prefix, name, passphrase)
     output.say(f"Wrote {private}, which only you can read, and {public} for the other party.")

@@ -20,4 +20,5 @@ main = Main(
     `plan init`, the host runs `launch`, and each party runs its own command, `blindeval-owner run`
     or `blindeval-evaluator run`. Anyone can then `verify` the receipt.
     """,
+    "A party's own steps, such as `run`, belong to `blindeval-owner` and `blindeval-evaluator`.",
 )

@@ -31,7 +31,7 @@ class Narrator(Observer):
         self._output = output
         self._role = role
         self._bar: Progress | None = None
-        self._awaited = ""
+        self._awaited = self._counts = ""
         self.facts: dict[str, Any] = {}
 
     def began(self, plan: Plan) -> None:
@@ -40,6 +40,12 @@ class Narrator(Observer):
         other = plan.party(self._role.other)
         self._step("plan", f"{plan.digest[:16]}, with {other.name} as the {other.role}.")
         self.detail(f"Their key: {other.public_key}")
+
+    def already_collected(self) -> None:
+        self.detail(
+            "This plan has had its one run. What follows is that run's result.", fg="yellow"
+        )
+        self.detail("Another run needs a new plan and a new --workspace.", fg="yellow")
 
     def checked(self, facts: dict[str, Any]) -> None:
         self.facts["check"] = facts
@@ -90,9 +96,18 @@ class Narrator(Observer):
         for warning in plan_summary.warnings(plan):
             self.detail(f"Warning: {warning}", fg="yellow")
 
+    def outdated(self, bundle: Bundle) -> None:
+        self.facts.setdefault("outdated", []).append(bundle)
+        changed = f"Warning: you have changed your {bundle.words} since the upload."
+        self.detail(
+            f"{changed} The run will use what was sent, unless you `upload` again.", fg="yellow"
+        )
+
     def tallied(self, tally: "Tally") -> None:
         self.facts["attempt"] = tally.number
-        self.detail(tally.describe())
+        if (counts := tally.describe()) != self._counts:
+            self._counts = counts
+            self.detail(counts)
 
     def listed(self, program: ShownProgram) -> None:
         self.facts["program"] = program.facts()

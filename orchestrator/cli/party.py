@@ -13,6 +13,7 @@ from orchestrator.cli.options import (
     Option,
     allow_simulated_option,
     ask_passphrase,
+    bad_usage,
     passphrase_file_option,
     path_option,
     together,
@@ -44,7 +45,13 @@ def _command(role: Role, party_class: Callable[[], Any], step: Step) -> click.Co
         from orchestrator.cli.narrator import Narrator
 
         given = {name: options.pop(name) for name in [*inputs, "allow_simulated"]}
-        given[role.asset] = options.pop("path", None) or given[role.asset]
+        if path := options.pop("path", None):
+            if given[role.asset]:
+                raise bad_usage(
+                    f"your {role.asset} are named twice", f"Leave out --{role.asset} or PATH."
+                )
+            # Alone it is only a look, and a later `upload` must not send it for the real one.
+            given |= {role.asset: path, "remember": given["plan"] is not None}
         with contextlib.closing(Narrator(output, role)) as narrator:
             party = party_class()(
                 **given, passphrase=passphrase_file or ask_passphrase, observer=narrator
@@ -66,4 +73,5 @@ def party_command(role: Role, party_class: Callable[[], Any]) -> click.Group:
         "The workspace remembers each option once it has been used, so later verbs need none."
     )
     commands = [_command(role, party_class, step) for step in VERBS]
-    return Main(f"blindeval-{role}", commands, text)
+    elsewhere = "Keys, plans, launches and receipts are handled by `blindeval`."
+    return Main(f"blindeval-{role}", commands, text, elsewhere)

@@ -70,7 +70,7 @@ _wait_option = click.option("--wait", is_flag=True, help="Wait for the other par
 
 @click.argument("path", type=Path, required=False)
 def check(call: Call) -> None:
-    """Check your files before launch: against the plan, or PATH alone if there is none yet."""
+    """Check your files before launch. Without --plan, PATH is not remembered."""
     facts = call.party.check()
     for name, value in facts.items():
         if name not in ("shown_to_other_party", "attempt"):  # The narrator has said these.
@@ -228,6 +228,10 @@ def run(
                 "not_confirmed", "nobody answered the request to approve", advice
             ) from None
 
+    if mock and skip_rehearsal:
+        raise bad_usage("--mock is for a rehearsal", "Leave out --mock or --skip-rehearsal.")
+    if out:
+        call.party.require_room_in(out)
     can_rehearse = sys.platform == "linux"
     result = call.party.run(ask, mock=mock, rehearse=can_rehearse and not skip_rehearsal)
     _conclude(call, result, out)

@@ -7,7 +7,14 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from orchestrator.cli.group import Verbs
-from orchestrator.cli.options import Option, bad_usage, path_option, together, typed_flags
+from orchestrator.cli.options import (
+    Option,
+    bad_usage,
+    path_option,
+    require_benchmark_name,
+    together,
+    typed_flags,
+)
 from orchestrator.cli.output import Output, command, verb
 from orchestrator.protocol.errors import BadInput
 from orchestrator.protocol.stock import STOCK_EVALUATIONS, STOCK_MODELS
@@ -15,7 +22,6 @@ from orchestrator.protocol.stock import STOCK_EVALUATIONS, STOCK_MODELS
 if TYPE_CHECKING:
     from attestation.policy import Policy
 
-_METRICS_NAMED = 6
 _IMAGE_OPTIONS = ("gpu", "issuer", "projects", "zones")
 
 
@@ -129,10 +135,11 @@ program_options = together(
 def init(output: Output, out: Path, simulate: str, image: str | None, **choices: Any) -> None:
     """Write a commented plan, for a simulated enclave or a real one. It works as written."""
     from orchestrator.files import write_new_file
-    from orchestrator.plan_summary import capacities
+    from orchestrator.plan_summary import METRICS_NAMED, capacities
     from orchestrator.plan_template import PlanChoices, plan_text
     from orchestrator.planfile import read_plan
 
+    require_benchmark_name(choices["benchmark"])
     policy = _policy(simulate, image, {name: choices.pop(name) for name in _IMAGE_OPTIONS})
     try:
         text = plan_text(PlanChoices(policy=policy, **choices))
@@ -146,7 +153,7 @@ def init(output: Output, out: Path, simulate: str, image: str | None, **choices:
     enclave = "a SIMULATED enclave" if policy.simulated else "Confidential Space"
     output.say(f"Wrote {out}, for {enclave}. Its digest is {written.digest}.")
     names = [metric.name for metric in written.release.metrics]
-    metrics = ", ".join(names) if len(names) <= _METRICS_NAMED else f"{len(names)} metrics"
+    metrics = ", ".join(names) if len(names) <= METRICS_NAMED else f"{len(names)} metrics"
     output.say(
         f"It releases {metrics}. The evaluator can receive at most "
         f"{bits['evaluator']:,} bits and the owner {bits['owner']:,}."

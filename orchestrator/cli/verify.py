@@ -8,6 +8,7 @@ import click
 from orchestrator.cli.options import path_option
 from orchestrator.cli.output import Output, verb
 from orchestrator.cli.receipts import receipt_options, show_cases, verify_for_reader
+from orchestrator.protocol.roles import Outcome
 
 if TYPE_CHECKING:
     from orchestrator.verification import Verified
@@ -33,6 +34,8 @@ def verify(output: Output, receipt: Path, **options: Any) -> None:
     statement, cautions = verified.receipt, attempt_cautions(verified)
     show_cases(output, verified.standing)
     intervals = _show_scores(output, verified)
+    if not verified.views and statement.outcome is Outcome.COMPLETED:
+        output.say("No score was checked. For that, pass a party's view with --view.", fg="yellow")
     for caution in cautions:
         output.say(f"Caution: {caution}", fg="yellow")
     output.say(verified.not_shown)

@@ -19,6 +19,10 @@ from orchestrator.protocol.sealing import RecipientKey
 from orchestrator.session.connection import Connection, retrying
 from orchestrator.session.workspace import Attested
 
+_SIMULATED_IMAGE = (
+    "A simulator's image is the host's copy of blindeval: it must equal the plan writer's copy."
+)
+
 
 @dataclass(frozen=True)
 class Attestation:
@@ -64,14 +68,23 @@ def attest(
     if said.tls_certificate_sha256 != connection.instance.hex():
         problem = "the evidence is for another TLS certificate, so something is in between"
         raise Refused("relayed_evidence", problem, "Connect to the enclave directly.")
-    verified = exchange.verify(plan, int(time.time()), allow_simulated)
-    try:
-        confirm_issuer(exchange.evidence, plan.attestation)
-    except EvidenceRefused as refusal:
-        raise evidence_refusal(refusal) from None
+    checks = _judge(exchange, plan, allow_simulated)
     record = Attested(
         certificate=certificate,
         exchange=exchange,
         result_key=result_key.secret.hex(),
     )
-    return record, verified.checks
+    return record, checks
+
+
+def _judge(exchange: Exchange, plan: Plan, allow_simulated: bool) -> tuple[Check, ...]:
+    try:
+        verified = exchange.verify(plan, int(time.time()), allow_simulated)
+        confirm_issuer(exchange.evidence, plan.attestation)
+    except EvidenceRefused as refusal:
+        raise evidence_refusal(refusal) from None
+    except Refused as refusal:
+        if plan.attestation.simulated and refusal.reason == "measurement_mismatch":
+            refusal.advice += f" {_SIMULATED_IMAGE}"
+        raise
+    return verified.checks

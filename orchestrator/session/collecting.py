@@ -59,8 +59,19 @@ class Result:
         )
 
 
+def _view_name(role: Role) -> str:
+    return f"{role}.json"
+
+
+def require_no_view(folder: Path, role: Role) -> None:
+    """A receipt alone may be this run's, if the other party collects into the same folder."""
+    if folder.is_file() or (folder / _view_name(role)).exists():
+        problem = f"{folder} " + ("is a file" if folder.is_file() else "holds an earlier result")
+        raise BadInput("file_exists", problem, "Pass another --out.")
+
+
 def stored_result(workspace: Workspace, role: Role) -> Result | None:
-    receipt, view = workspace.folder / RECEIPT, workspace.folder / f"{role}.json"
+    receipt, view = workspace.folder / RECEIPT, workspace.folder / _view_name(role)
     if not (receipt.exists() and view.exists()):
         return None
     try:
@@ -96,4 +107,4 @@ def store(
     if sealed:
         workspace.write(TRANSCRIPT, sealed)
     workspace.write(RECEIPT, delivery.receipt)
-    workspace.write(f"{transcript.role}.json", json_bytes(fields))
+    workspace.write(_view_name(transcript.role), json_bytes(fields))

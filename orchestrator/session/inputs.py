@@ -1,8 +1,5 @@
 """What a party brings: its plan, key, asset and code, as given now or remembered from before."""
 
-import contextlib
-import re
-import secrets
 from functools import cached_property
 from pathlib import Path
 from typing import Any, TypedDict
@@ -10,23 +7,23 @@ from typing import Any, TypedDict
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from orchestrator.datasets.address import address_of
-from orchestrator.files import PathLike, read_text, write_file
+from orchestrator.files import PathLike
 from orchestrator.keys import Passphrase, read_private_key
 from orchestrator.planfile import read_plan
 from orchestrator.protocol.errors import BadInput
-from orchestrator.protocol.formats import Format
-from orchestrator.protocol.limits import KIB
 from orchestrator.protocol.plan import Plan
 from orchestrator.protocol.program import ProgramContext
 from orchestrator.protocol.roles import Role
 from orchestrator.protocol.signing import public_key_text
+from orchestrator.session.connection import split_address
 from orchestrator.session.datasets import DatasetAsset
 from orchestrator.session.sources import Source, find_source, require_apart, require_no_copy
 from orchestrator.session.workspace import Attested, Setup, Workspace
 from orchestrator.stock_hooks import Hooks, hooks_of
-from orchestrator.stored import version_line, without_version_line
 
 _USUAL_PROGRAM = {Role.OWNER: "stock:transformers", Role.EVALUATOR: "stock:prompts"}
+# `allow_simulated` was given for these, so it is forgotten when one of them is replaced.
+_AT_RISK = {"plan", "asset", "code"}
 
 
 class GivenInputs(TypedDict, total=False):
@@ -37,6 +34,7 @@ class GivenInputs(TypedDict, total=False):
     enclave: str | None
     allow_simulated: bool
     passphrase: Passphrase
+    remember: bool
 
 
 class Inputs:
@@ -46,6 +44,7 @@ class Inputs:
         self._role = role
         self._workspace = workspace
         self._passphrase = options.get("passphrase")
+        self._remembers = options.get("remember", True)
         self._stored = workspace.load(Setup)
         known = self._stored or Setup(role=role)
         if known.role is not role:
@@ -68,13 +67,16 @@ class Inputs:
         if given["plan"] not in (None, known.plan) and workspace.load(Attested):
             problem = f"{workspace.folder} has been used with another plan"
             raise BadInput("wrong_workspace", problem, "Use a new --workspace for each plan.")
-        self.setup = known.model_copy(update={k: value for k, value in given.items() if value})
+        given = {name: value for name, value in given.items() if value}
+        if any(getattr(known, name) not in (None, given[name]) for name in _AT_RISK & given.keys()):
+            given.setdefault("allow_simulated", False)
+        self.setup = known.model_copy(update=given)
         if self.setup.plan and self.setup.plan.program(role).is_stock and not code:
             self.setup = self.setup.model_copy(update={"code": None})
 
     def remember(self) -> None:
         """Called once a step has used them, so that a mistyped value is not kept."""
-        if self.setup != self._stored:
+        if self._remembers and self.setup != self._stored:
             self._workspace.save(self.setup)
             self._stored = self.setup
 
@@ -87,6 +89,7 @@ class Inputs:
         needed["enclave"] = setup.enclave
         if flags := [f"--{name}" for name, value in needed.items() if value is None]:
             raise self._missing("all that `run` needs", ", ".join(flags))
+        split_address(self.enclave)
 
     @property
     def plan(self) -> Plan:
@@ -119,10 +122,15 @@ class Inputs:
 
     @cached_property
     def key(self) -> Ed25519PrivateKey:
-        expected = self.plan.party(self._role).public_key
+        role, expected = self._role, self.plan.party(self._role).public_key
         key = read_private_key(self.key_path, self._passphrase)
-        if public_key_text(key.public_key()) != expected:
-            problem = f"{self.key_path} is not the key that the plan gives the {self._role}"
+        found = public_key_text(key.public_key())
+        if found == self.plan.party(role.other).public_key:
+            problem = f"the plan gives {self.key_path} to the {role.other}, not to the {role}"
+            advice = f"Use blindeval-{role.other}, or have the roles in the plan swapped."
+            raise BadInput("wrong_key", problem, advice)
+        if found != expected:
+            problem = f"{self.key_path} is not the key that the plan gives the {role}"
             raise BadInput("wrong_key", problem, f"Pass the private half of {expected}.")
         return key
 
@@ -171,22 +179,6 @@ class Inputs:
         private += [self._passphrase] if isinstance(self._passphrase, Path) else []
         for source in sources:
             require_apart(source, "your key, passphrase, salt or workspace", private)
-
-    def salt(self) -> str | None:
-        """The asset's salt, from the party's salt file, which is made on first use."""
-        if self.setup.salt is None:
-            return None
-        path = Path(self.setup.salt)
-        if not path.exists():
-            with contextlib.suppress(FileExistsError):
-                text = f"{secrets.token_hex(32)}\n{version_line(Format.SALT)}"
-                write_file(path, text.encode(), replace=False)
-        text = without_version_line(Format.SALT, read_text(path, "the salt", KIB), path)
-        salt = text.strip().lower()
-        if not re.fullmatch("[0-9a-f]{64}", salt):
-            problem = f"{path} does not hold 64 hexadecimal digits"
-            raise BadInput("bad_salt", problem, "Name a file that does not exist yet to make one.")
-        return salt
 
     def _missing(self, what: str, flag: str) -> BadInput:
         problem = f"the workspace {self._workspace.folder} does not know {what} yet"

@@ -5,9 +5,10 @@ import hashlib
 import time
 from collections.abc import Callable, Iterator
 from functools import cached_property
+from pathlib import Path
 
 from orchestrator.files import PathLike
-from orchestrator.protocol.errors import BlindevalError, Refused
+from orchestrator.protocol.errors import BadInput, BlindevalError, Refused
 from orchestrator.protocol.generated import enclave_pb2 as pb
 from orchestrator.protocol.lifecycle import Phase, Step
 from orchestrator.protocol.manifest import Approval
@@ -48,6 +49,7 @@ class Party(Preparation):
 
     def upload(self) -> dict[Bundle, str]:
         transcript = self._link.attested().exchange.transcript
+        attesting.require_accepted(self.plan, self._inputs.setup.allow_simulated)
         outgoing, observer, commitments = self._outgoing(), self._observer, {}
         with self._link.connect() as connection:
             for each in outgoing:
@@ -65,6 +67,9 @@ class Party(Preparation):
             review = self._reviewer.review(connection, transcript, state.manifest, since)
         self._workspace.save(Reviewed(manifest=review.manifest))
         self._observer.reviewed(review)
+        with contextlib.suppress(BadInput):  # Files that have been sent need not be kept.
+            for bundle in self._changed_since_sent():
+                self._observer.outdated(bundle)
         with contextlib.suppress(BlindevalError):  # `approve` will refuse, and say why.
             self._observer.tallied(self._counter.before_approval(review.manifest))
         return review
@@ -130,6 +135,7 @@ class Party(Preparation):
         self._observer.began(self.plan)
         if collecting.stored_result(self._workspace, self.role):
             self._require_same_inputs()
+            self._observer.already_collected()
         else:
             if not self._link.is_attested():
                 self._prepare(mock, rehearse)
@@ -137,17 +143,27 @@ class Party(Preparation):
             self._run_until_released(approve)
         return self.collect(wait=True)
 
+    def require_room_in(self, folder: Path) -> None:
+        """Where the result is to be copied. Better learnt before an attempt is spent than after."""
+        if not collecting.stored_result(self._workspace, self.role):
+            collecting.require_no_view(folder, self.role)
+
     def _require_same_inputs(self) -> None:
         """Once it is too late to upload, the old result must not pass for that of new files."""
-        sent = [
-            (self._workspace.load(Sealed, each.bundle), each) for each in self._inputs.sources()
-        ]
-        if any(record and record.fingerprint != source.fingerprint for record, source in sent):
+        if self._changed_since_sent():
             raise Refused(
                 "already_evaluated",
                 "this plan's one run was not on these files as they are now",
                 "`collect` gives that run's result. New files need a new plan and --workspace.",
             )
+
+    def _changed_since_sent(self) -> list[Bundle]:
+        return [
+            source.bundle
+            for source in self._inputs.sources()
+            if (sent := self._workspace.load(Sealed, source.bundle))
+            and sent.fingerprint != source.fingerprint
+        ]
 
     def _run_until_released(self, approve: Callable[[Review], bool]) -> None:
         if self.status().phase in (Phase.UPLOADING, Phase.APPROVING):

@@ -17,6 +17,7 @@ from orchestrator.session.inputs import GivenInputs, Inputs
 from orchestrator.session.observer import Observer
 from orchestrator.session.rehearsing import Rehearsal
 from orchestrator.session.reviewing import Reviewer
+from orchestrator.session.salt import salt_in
 from orchestrator.session.showing import shown_facts
 from orchestrator.session.sources import Source
 from orchestrator.session.uploading import Outgoing
@@ -117,7 +118,8 @@ class Preparation(ABC):
             self._rehearse(sources, mock).require_success()
 
     def _outgoing(self) -> list[Outgoing]:
-        sources, salts = self._checked_sources(), {self.role.asset: self._inputs.salt()}
+        sources, salt_file = self._checked_sources(), self._inputs.setup.salt
+        salts = {self.role.asset: salt_in(Path(salt_file))} if salt_file else {}
         return [Outgoing(self._workspace, each, salts.get(each.bundle)) for each in sources]
 
     def _checked_sources(self) -> list[Source]:

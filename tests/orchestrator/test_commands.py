@@ -3,6 +3,7 @@
 import json
 import re
 import shlex
+import shutil
 from unittest import mock
 
 import click
@@ -12,6 +13,7 @@ from click.testing import CliRunner
 import evaluator_client.cli
 import owner_client.cli
 from orchestrator.cli.main import main
+from owner_client import Owner
 from tests.support import ROOT, cli, refusal
 
 COMMANDS = [main, owner_client.cli.main, evaluator_client.cli.main]
@@ -115,3 +117,93 @@ def test_off_linux_the_demo_says_so_before_it_looks_for_a_model(monkeypatch, tmp
     words = ["demo", "--model", str(tmp_path / "absent"), "--out", str(tmp_path), "--json"]
     monkeypatch.setattr("orchestrator.simulation.sys", mock.Mock(platform="darwin"))
     assert json.loads(CliRunner().invoke(main, words).stdout)["error"]["reason"] == "needs_linux"
+
+
+def advice_of(command, *words):
+    error = json.loads(CliRunner().invoke(command, [*map(str, words), "--json"]).stdout)["error"]
+    return f"[{error['reason']}] {error['message']}. {error['advice']}"
+
+
+def test_a_verb_of_another_command_is_pointed_to():
+    assert "`blindeval-owner`" in advice_of(main, "run")
+    assert "`blindeval`" in advice_of(owner_client.cli.main, "keygen")
+
+
+def test_a_benchmarks_name_is_explained_in_words(world):
+    keys = [f"--{role}={key.with_suffix('.pub')}" for role, key in world.keys.items()]
+    words = ["plan", "init", *keys, "--out", world.folder / "new.toml", "--benchmark=My Bench"]
+    assert "[bad_name]" in (said := advice_of(main, *words)) and "lower-case" in said
+
+
+def test_a_party_is_never_told_to_find_the_others_private_key(world):
+    said = advice_of(
+        owner_client.cli.main, "check", *world.flags("owner"), "--key", world.keys["evaluator"]
+    )
+    assert "[wrong_key]" in said and "swapped" in said and "private half" not in said
+
+
+def test_run_finds_a_slip_in_its_options_before_it_rehearses(world, monkeypatch):
+    monkeypatch.setattr(
+        "orchestrator.session.rehearsing.rehearse", mock.Mock(side_effect=InterruptedError)
+    )
+    run = [owner_client.cli.main, "run", *world.flags("owner"), "--enclave=127.0.0.1:1"]
+    earlier = world.write("earlier/owner.json", "{}")
+    assert "[bad_address]" in advice_of(*run, "--enclave=http://127.0.0.1:1")
+    assert "[file_exists]" in advice_of(*run, "--out", earlier.parent)
+    assert "[file_exists]" in advice_of(*run, "--out", earlier)
+    assert "[bad_usage]" in advice_of(*run, "--mock", earlier, "--skip-rehearsal")
+    shared = world.write("shared/evaluator.json", "{}").parent
+    assert "InterruptedError" in advice_of(*run, "--out", shared)
+
+
+def test_a_file_that_was_only_checked_is_not_the_one_that_is_uploaded(new_world):
+    world = new_world(programs={"evaluation": {"code": "stock:prompts"}})
+    other = world.write("other.jsonl", "".join(world.prompts.read_text().splitlines(True)[:15]))
+    check = ["check", f"--workspace={world.folder / 'evaluator.workspace'}"]
+
+    def items(*words):
+        done = CliRunner().invoke(evaluator_client.cli.main, [*check, *map(str, words), "--json"])
+        return json.loads(done.stdout)["items"]
+
+    world.evaluator.check()
+    assert (items(other), items()) == (15, 20)
+    assert (items("--prompts", other), items()) == (15, 15)
+    assert (items(world.prompts, "--plan", world.plan_file), items()) == (20, 20)
+    assert "[bad_usage]" in advice_of(evaluator_client.cli.main, *check, other, "--prompts", other)
+
+
+def test_allow_simulated_does_not_pass_to_other_files_or_another_plan(new_world):
+    world, other = new_world().launch(), new_world()
+    real = shutil.copytree(world.weights, world.folder / "real")
+    workspace = world.folder / "owner.workspace"
+    world.owner.check()
+    with refusal("simulated_evidence"):
+        Owner(workspace, plan=other.plan_file, key=other.keys["owner"]).run(bool)
+    Owner(workspace, plan=world.plan_file).attest()
+    with refusal("simulated_evidence"):
+        Owner(workspace, weights=real).upload()
+    assert Owner(workspace, weights=world.weights).upload()
+    assert Owner(workspace, weights=real, allow_simulated=True).upload()
+
+
+def test_a_simulator_of_other_source_is_explained(world):
+    with refusal("measurement_mismatch", "the host's copy of blindeval"):
+        world.launch(fault="wrong-image").owner.attest()
+
+
+def test_old_files_an_old_result_and_an_unchecked_score_are_each_called_that(world):
+    def said(command, *words):
+        return CliRunner().invoke(command, list(map(str, words))).stdout
+
+    world.use_programs(model=world.model_code.read_text()).through("upload")
+    review = [owner_client.cli.main, "review", *world.flags("owner")]
+    assert "Warning" not in said(*review)
+    world.model_code.write_text(world.model_code.read_text() + "# edited\n")
+    assert "you have changed your model program since the upload" in said(*review)
+    result = world.evaluate()
+    assert "has had its one run" in said(
+        evaluator_client.cli.main, "run", *world.flags("evaluator")
+    )
+    verify = [main, "verify", result.receipt, "--plan", world.plan_file, "--allow-simulated"]
+    assert "No score was checked" in said(*verify)
+    assert "No score" not in (printed := said(*verify, "--view", result.view)) and "0.75" in printed
