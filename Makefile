@@ -23,7 +23,7 @@ test: $(VENV)/.dev
 pytest: $(VENV)/.dev
 	$(PYTEST) -m 'not long'
 
-# Real models at full size, the long examples and the benchmarks' trial runs.
+# Real models, the long examples, exhaustive searches and the benchmarks' trial runs.
 test-long: $(VENV)/.dev
 	$(PYTEST) -m long
 

@@ -26,7 +26,7 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
-    config.addinivalue_line("markers", "long: left to `make test-long`; a small case stays behind")
+    config.addinivalue_line("markers", "long: left to `make test-long`")
     # A confined program cannot save what it compiles, so each would compile our modules anew.
     if not hasattr(config, "workerinput"):
         for package in PACKAGES:

@@ -65,6 +65,17 @@ def on_machines(cases):
     return list(dict.fromkeys([*turns, hardest]))
 
 
+def repeats_marked_long(cases):
+    """`make test` keeps one case of each misdeed, on the two sides in turn."""
+    side_kept = dict(zip(OUTCOMES, itertools.cycle(SIDES)))
+    return [
+        pytest.param(*case, marks=pytest.mark.long)
+        if side_kept.get(case[0], case[1]) != case[1]
+        else case
+        for case in cases
+    ]
+
+
 def run(machine, folder, chosen, **plan):
     marker = new_marker()
     with machine.world(folder, **plan) as world:
@@ -73,7 +84,9 @@ def run(machine, folder, chosen, **plan):
         return conclude(world, machine, marker)[1]
 
 
-@pytest.mark.parametrize(("misdeed", "side", "outcome", "machine"), on_machines(CASES), ids=str)
+@pytest.mark.parametrize(
+    ("misdeed", "side", "outcome", "machine"), repeats_marked_long(on_machines(CASES)), ids=str
+)
 def test_a_misdeed_ends_the_run_and_names_its_program(misdeed, side, outcome, machine, tmp_path):
     # Only the budget under test is small, so no other can be what ends the run.
     small = {name: value for name, value in SMALL.items() if name == OVERRUNS.get(misdeed)}

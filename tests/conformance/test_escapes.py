@@ -39,7 +39,10 @@ BYSTANDER = (
 )
 
 
-@pytest.fixture(scope="module", params=CURRENT + OLDER_KERNELS + WITH_GPU_RULES, ids=str)
+RARER = [pytest.param(each, marks=pytest.mark.long) for each in OLDER_KERNELS + WITH_GPU_RULES]
+
+
+@pytest.fixture(scope="module", params=CURRENT + RARER, ids=str)
 def confined(request, tmp_path_factory):
     machine, marker, daemon = request.param, new_marker(), new_marker()
     folder, plan = tmp_path_factory.mktemp("escapes"), {"release": {"metrics": METRICS}}

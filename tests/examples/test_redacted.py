@@ -32,6 +32,7 @@ def test_the_script_runs_all_seven_steps_and_leaves_what_demo_does(tmp_path):
     assert metrics["accuracy"] > 0.5
 
 
+@pytest.mark.long
 def test_the_two_notebooks_complete_an_evaluation(tmp_path):
     shutil.copytree(TINY, tmp_path / "tiny")
     folder = shutil.copytree(

@@ -39,10 +39,14 @@ def test_every_seed_is_accepted(targets):
     )
 
 
+@pytest.mark.parametrize("tries", [25, pytest.param(150, marks=pytest.mark.long)])
 @pytest.mark.parametrize("name", NAMES)
-@settings(
-    max_examples=150, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck)
-)
-@given(data=st.data())
-def test_damaged_input_is_refused_by_name_or_accepted(targets, name, data):
-    targets[name].feed(data.draw(damaged(targets[name].seed)))
+def test_damaged_input_is_refused_by_name_or_accepted(targets, name, tries):
+    @settings(
+        max_examples=tries, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck)
+    )
+    @given(damaged(targets[name].seed))
+    def feed(data):
+        targets[name].feed(data)
+
+    feed()

@@ -243,7 +243,12 @@ def count_observations(observatory, plan):
 
 
 @pytest.mark.parametrize(
-    "progress", [{"progress_steps": 2}, {"progress_steps": 1, "progress_to": ["owner"]}], ids=str
+    "progress",
+    [
+        pytest.param({"progress_steps": 2}, marks=pytest.mark.long),
+        {"progress_steps": 1, "progress_to": ["owner"]},
+    ],
+    ids=str,
 )
 def test_the_bit_count_is_exactly_what_programs_can_make_a_party_observe(
     new_world, genuine, progress
@@ -270,6 +275,7 @@ def test_the_bit_count_is_exact_with_a_ladder(new_world, genuine, best, values):
     assert plan.release.metrics[0].symbols_for(Role.OWNER) == values
 
 
+@pytest.mark.long
 def test_without_ticks_the_same_programs_exceed_the_bit_count(new_world, genuine, monkeypatch):
     async def at_once(self, work):
         await work

@@ -101,7 +101,8 @@ def test_bad_input_gets_one_message_and_loses_nothing(tmp_path, option, reason):
     assert (tmp_path / "receipt.json").read_text() == "a real one"
 
 
-@pytest.mark.parametrize("origin", [pytest.param("wheel", marks=pytest.mark.long), "git"])
+@pytest.mark.long
+@pytest.mark.parametrize("origin", ["wheel", "git"])
 def test_the_demo_runs_outside_the_checkout(tmp_path, monkeypatch, origin):
     monkeypatch.delenv("PYTHONPATH")
     source, venv = tmp_path / "source", tmp_path / "venv"

@@ -29,6 +29,7 @@ def pad_weights(world, mebibytes):
     (world.weights / "padding").write_bytes(os.urandom(mebibytes * MIB))
 
 
+@pytest.mark.long
 def test_either_client_can_be_killed_at_every_step(new_world):
     world = new_world(programs=OPEN).launch()
     records = {role: world.write(f"{role}.deaths", "") for role in ("owner", "evaluator")}

@@ -3,9 +3,17 @@
 import tempfile
 from pathlib import Path
 
+import pytest
 from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
+from hypothesis.stateful import (
+    RuleBasedStateMachine,
+    initialize,
+    invariant,
+    precondition,
+    rule,
+    run_state_machine_as_test,
+)
 
 from orchestrator.protocol.roles import Role
 from tests.peers import reason_of
@@ -121,11 +129,13 @@ class LifeCycle(RuleBasedStateMachine):
         assert bool(self.world.vault_files()) == (bool(self.versions) and self.outcome is None)
 
 
-TestLifeCycle = LifeCycle.TestCase
-TestLifeCycle.settings = settings(
-    max_examples=20,
-    stateful_step_count=20,
-    derandomize=True,
-    deadline=None,
-    suppress_health_check=list(HealthCheck),
-)
+@pytest.mark.parametrize("walks", [4, pytest.param(20, marks=pytest.mark.long)])
+def test_steps_in_any_order_keep_to_the_rules(walks):
+    effort = settings(
+        max_examples=walks,
+        stateful_step_count=20,
+        derandomize=True,
+        deadline=None,
+        suppress_health_check=list(HealthCheck),
+    )
+    run_state_machine_as_test(LifeCycle, settings=effort)

@@ -15,25 +15,17 @@ QUESTIONS = ROOT / "examples" / "general-knowledge" / "prompts.csv"
 GSM8K = "gsm8k_test_first200.jsonl"
 
 
-def first_questions(folder):
-    path = folder / "prompts.csv"
-    path.write_bytes(b"".join(QUESTIONS.read_bytes().splitlines(keepends=True)[:5]))
-    return path
-
-
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("find_prompts", "max_new_tokens", "at_least"),
     [
-        pytest.param(first_questions, 12, 0.5, id="four questions"),
-        pytest.param(lambda _: QUESTIONS, 32, 0.5, id="all questions", marks=pytest.mark.long),
+        pytest.param(lambda: QUESTIONS, 32, 0.5, id="all questions"),
         # Short replies keep this affordable. Each of the 200 is compared, as well as the score.
-        pytest.param(lambda _: shared_data(GSM8K), 8, 0, id="GSM8K", marks=pytest.mark.long),
+        pytest.param(lambda: shared_data(GSM8K), 8, 0, id="GSM8K"),
     ],
 )
-def test_the_enclave_changes_no_answer(
-    new_world, tmp_path, capsys, find_prompts, max_new_tokens, at_least
-):
-    prompts = find_prompts(tmp_path)
+def test_the_enclave_changes_no_answer(new_world, capsys, find_prompts, max_new_tokens, at_least):
+    prompts = find_prompts()
     accuracy = {"name": "accuracy", "range": {"min": "0", "max": "1", "step": "0.001"}}
     world = new_world(
         programs={"model": {"code": "stock:transformers"}, "evaluation": {"code": "stock:prompts"}},

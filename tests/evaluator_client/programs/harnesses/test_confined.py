@@ -45,6 +45,7 @@ def score(new_world):
     return score
 
 
+@pytest.mark.long
 def test_an_inspect_task(score):
     rows = rows_of(ROOT / "examples" / "inspect" / "tasks" / "questions.jsonl")
     says = {row["input"]: row["target"] if n < 9 else "?" for n, row in enumerate(rows)}
