@@ -55,6 +55,7 @@ OUR_FILES = (
     "attestation/**/*.py",
     "enclave/**/*.py",
     "orchestrator/__init__.py",
+    "orchestrator/assets.py",
     "orchestrator/extras.py",
     "orchestrator/files.py",
     "orchestrator/lazy.py",

@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NoReturn
 
+from orchestrator.assets import as_a_folder
 from orchestrator.files import read_bytes
 from orchestrator.protocol.errors import BadInput, BlindevalError, Refused
 from orchestrator.protocol.limits import MIB
@@ -157,8 +158,8 @@ def _scorer(code: str) -> tuple[str, _Evaluate]:
     source = read_bytes(Path(code), "the scorer", 16 * MIB)
 
     def evaluate(model: Model, prompts: Path) -> Mapping[str, Any]:
-        folder = prompts if prompts.is_dir() else prompts.parent
-        scores: Mapping[str, Any] = runpy.run_path(code)["evaluate"](model, folder)
+        with as_a_folder(prompts) as folder:
+            scores: Mapping[str, Any] = runpy.run_path(code)["evaluate"](model, folder)
         return scores
 
     return f"the arbiter's own code, sha256:{hashlib.sha256(source).hexdigest()}", evaluate

@@ -118,8 +118,11 @@ def test_the_arbiter_rescores_a_disputed_result_and_strikes_it(released):
     evidence = [raised["id"], "--ledger", export(world), "--receipt", result.receipt]
     evidence.append("--allow-simulated")
 
+    prompts = world.write("inbox/prompts.jsonl", (TINY / "prompts.jsonl").read_text())
+    world.write("inbox/neighbour.jsonl", '{"prompt": "Never asked", "answer": "no"}')
+
     def rescore(code, exits=0):
-        words = ["--prompts", TINY / "prompts.jsonl", *(["--code", code] if code else [])]
+        words = ["--prompts", prompts, *(["--code", code] if code else [])]
         return case(world, "arbiter", "rescore", *evidence, *words, code=exits)
 
     same = rescore(TINY / "evaluate.py")

@@ -7,7 +7,6 @@ It is no sandbox: `rehearse` has that.
 
 import json
 import os
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -18,6 +17,7 @@ from typing import Any, NoReturn
 
 from evaluator_client.programs.harnesses.harness import HARNESSES, Harness
 from evaluator_client.programs.harnesses.results import Results
+from orchestrator.assets import as_a_folder
 from orchestrator.protocol.errors import BadInput, Refused
 from orchestrator.protocol.program import (
     CONTEXT_VARIABLE,
@@ -36,17 +36,12 @@ _HOMES = ("HOME", "USERPROFILE", "LOCALAPPDATA", "TMPDIR", "TEMP")
 def check(harness: Harness, path: Path, context: ProgramContext) -> dict[str, Any]:
     harness.settings(context.settings)
     harness.require_installed()
-    with tempfile.TemporaryDirectory(prefix="blindeval-check-") as home:
-        if not path.is_dir():  # One file travels without its neighbours.
-            alone = Path(home, "tasks")
-            alone.mkdir()
-            shutil.copyfile(path, alone / path.name)
-            path = alone
+    with tempfile.TemporaryDirectory(prefix="blindeval-check-") as home, as_a_folder(path) as tasks:
         report = Path(home, "report.json")
         environment = {name: os.environ[name] for name in _INHERITED if name in os.environ}
         environment |= dict.fromkeys(_HOMES, home) | {CONTEXT_VARIABLE: context.to_json()}
         child = subprocess.run(
-            [sys.executable, "-P", "-B", "-m", __name__, harness.name, path.resolve(), report],
+            [sys.executable, "-P", "-B", "-m", __name__, harness.name, tasks.resolve(), report],
             env=environment,
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,

@@ -10,6 +10,7 @@ from evaluator_client.programs.prompt_files.json_files import json_records
 from evaluator_client.programs.prompt_files.records import Record
 from evaluator_client.programs.prompt_files.text import decode
 from evaluator_client.programs.prompt_files.workbooks import workbook_records
+from orchestrator.assets import files_under
 from orchestrator.protocol.errors import BadInput
 
 JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
@@ -34,11 +35,9 @@ def prompt_files(path: Path, beside: Collection[str] = ()) -> dict[str, Path]:
     """
     if not path.is_dir():
         return {path.name: path}
-    files = {
-        file.relative_to(path).as_posix(): file
-        for file in path.rglob("*")
-        if not file.is_dir() and file.relative_to(path).parts[0] not in beside
-    }
+    # A hidden file reaches the enclave only if it was given alone.
+    found = dict(files_under(path)) or {f.name: f for f in path.iterdir() if f.is_file()}
+    files = {name: file for name, file in found.items() if name.partition("/")[0] not in beside}
     if len(files) == 1:
         return files
     chosen = {name: files[name] for name in sorted(files) if _holds_prompts(Path(name))}

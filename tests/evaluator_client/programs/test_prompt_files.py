@@ -289,6 +289,23 @@ def test_a_folder_is_read_whole_except_for_what_holds_no_prompts(tmp_path):
     assert (facts["items"], facts["files"]) == (2, ["a.csv", "more/b.jsonl"])
 
 
+def test_check_follows_a_link_to_a_folder_as_an_upload_does(bench, tmp_path):
+    bench.save(GOOD).path = bench.folder
+    (tmp_path / "elsewhere").mkdir()
+    (tmp_path / "elsewhere" / "b.jsonl").write_text(LINE)
+    (bench.folder / "more").symlink_to(tmp_path / "elsewhere")
+    assert bench.check()["files"] == ["more/b.jsonl", "prompts.csv"]
+    (tmp_path / "elsewhere" / "back").symlink_to(bench.folder)
+    assert bench.refusal().reason == "link_loop"
+
+
+@pytest.mark.parametrize("names", [["set.txt"], ["set.txt", ".DS_Store"], [".set"]])
+def test_the_only_file_that_travels_may_have_any_name(tmp_path, names):
+    for name in names:
+        (tmp_path / name).write_text(GOOD)
+    assert prompts.check(tmp_path, ProgramContext())["files"] == names[:1]
+
+
 CHAT = [("system", "Be brief."), ("user", "Hi"), ("assistant", "Hello"), ("user", "Sure?")]
 MESSAGES = [{"role": role, "content": content} for role, content in CHAT]
 SPEAKERS = {"system": "system", "user": "human", "assistant": "gpt"}

@@ -61,7 +61,10 @@ def test_the_command_describes_the_tasks_and_leaves_no_copy_at_home(
         interface={"calls": ["generate", "loglikelihood"]},
         release={"metrics": [{"name": "acc", "range": {"min": "0", "max": "1", "step": "0.1"}}]},
     )
-    world.prompts = ROOT / "examples" / "lm-eval" / "tasks"
+    # An upload follows a link and leaves a hidden file at home. lm-eval itself does neither.
+    world.prompts = world.write("tasks/.draft.yaml", "task: [").parent
+    (world.prompts / "linked").symlink_to(example := ROOT / "examples" / "lm-eval" / "tasks")
+    (world.prompts / "sentences.jsonl").symlink_to(example / "sentences.jsonl")
     for name in ("HOME", "HF_HOME"):
         monkeypatch.setenv(name, str(tmp_path / "home"))
     facts = json.loads(
