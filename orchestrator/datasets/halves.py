@@ -1,6 +1,7 @@
 """Reads and writes a dataset with PySyft's own manager."""
 
 import filecmp
+import os
 import shutil
 import tempfile
 from collections.abc import Iterable, Mapping
@@ -86,7 +87,9 @@ def create_dataset(address: Address, mock: Path, private: Mapping[str, Path]) ->
         raise BadInput("file_exists", f"{address} already exists", "Choose another name.")
     for name in _BOOKKEEPING & private.keys():
         raise BadInput("bad_file_name", f"PySyft keeps the name {name} for itself", "Rename it.")
-    require_mock_differs(address, mock.rglob("*") if mock.is_dir() else [mock], private.values())
+    # PySyft copies what a link leads to, and hidden files too.
+    inside = (Path(top, n) for top, _, names in os.walk(mock, followlinks=True) for n in names)
+    require_mock_differs(address, inside if mock.is_dir() else [mock], private.values())
     private_dir.mkdir(mode=0o700, parents=True)
     try:
         # Beside the private half, since without symbolic links this is a copy of the secret.

@@ -180,7 +180,9 @@ def test_a_mock_half_that_is_the_secret_is_not_published(quiz):
 
 def test_the_secret_is_never_written_as_a_mock_half(world, box):
     name = f"syft://{EMAILS['owner']}/tiny"
-    for mock in (TINY / "weights", TINY / "weights" / "model.json"):
+    linking = world.write("linking/README", "mock").parent
+    (linking / "more").symlink_to(TINY / "weights")
+    for mock in (TINY / "weights", TINY / "weights" / "model.json", linking):
         with refusal("secret_in_mock"):
             world.owner.write_dataset(name, mock)
     assert not list(box.rglob("model.json"))
