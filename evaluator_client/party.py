@@ -32,7 +32,7 @@ class EvaluatorParty(Party):
         if write_mock := self._inputs.hooks.write_mock:
             write_mock(self._inputs.asset_path, path, context)
         else:
-            mock.write_mock(path, path, context)
+            mock.write_prompts(path, context)
 
     def _others_mock(self, path: Path) -> list[Source]:
         published = read_json(path, "the owner's mock", limits.PLAN_BYTES)

@@ -7,7 +7,6 @@ import json
 from pathlib import Path
 from typing import Any
 
-from evaluator_client.programs.prompt_files.columns import Columns
 from evaluator_client.programs.prompt_files.items import Item, read_items
 from evaluator_client.programs.scoring.asking import NO_ANSWER, final_replies
 from evaluator_client.programs.scoring.mock import mock_rows
@@ -19,7 +18,7 @@ def evaluate(model: Model, data_dir: Path) -> dict[str, int]:
     context = ProgramContext.current()
     if not any(data_dir.iterdir()):
         data_dir = Path("prompts.jsonl")
-        write_mock(data_dir, data_dir, context)
+        write_prompts(data_dir, context)
     items = _read(data_dir, context)
     failed: list[bool] = []
     if "generate" in context.calls:
@@ -35,14 +34,17 @@ def check(path: Path, context: ProgramContext) -> dict[str, Any]:
     return {"items": len(_read(path, context))}
 
 
-def write_mock(path: Path, out_file: Path, context: ProgramContext) -> int:
-    """Write prompts that depend on nothing private, and return their number."""
-    rows = mock_rows({"single_turn"}, Settings())
+def write_prompts(out_file: Path, context: ProgramContext) -> None:
+    """The mock of a program that writes none. It depends on nothing private."""
+    rows = mock_rows({"single_turn"}, _column_names(context))
     out_file.write_text("".join(json.dumps(row) + "\n" for row in rows), encoding="utf-8")
-    return len(rows)
 
 
 def _read(path: Path, context: ProgramContext) -> list[Item]:
-    named = {role: context.settings.get(f"{role}_column", "") for role in ("prompt", "choices")}
-    columns = Columns({"prompt": str(named["prompt"]), "choices": str(named["choices"])})
-    return list(read_items(path, columns))
+    return list(read_items(path, _column_names(context).columns()))
+
+
+def _column_names(context: ProgramContext) -> Settings:
+    """The settings are those of the program that this stands in for, which may have any others."""
+    names = ("prompt_column", "answer_column", "choices_column")
+    return Settings.of({name: str(context.settings.get(name, "")) for name in names})

@@ -1,8 +1,9 @@
 import pytest
 
-from evaluator_client.programs import prompts
+from evaluator_client.programs import mock, prompts
 from orchestrator.protocol.errors import BadInput
-from orchestrator.protocol.program import ProgramContext
+from orchestrator.protocol.program import CONTEXT_VARIABLE, ProgramContext
+from tests.evaluator_client.programs.conftest import ScriptedModel
 
 SINGLE = {"prompt": "SECRET", "answer": "7"}
 MULTI = {"prompt": ["SECRET", "SECRET"], "answer": "7"}
@@ -36,6 +37,21 @@ def test_the_mock_works_under_the_plans_settings(bench, choice_answers):
     settings |= {"scorer": "numeric", "choice_answers": choice_answers}
     facts = prompts.check(mock_of(bench, rows, **settings), ProgramContext(settings))
     assert facts["kinds"] == {"single_turn": 3, "choice": 2}
+
+
+@pytest.mark.parametrize("has_a_mock", [True, False])
+@pytest.mark.parametrize("settings", [{"prompt_column": "q"}, {"answer_column": "input"}])
+def test_an_owner_can_rehearse_under_the_plans_column_names(
+    bench, monkeypatch, settings, has_a_mock
+):
+    monkeypatch.chdir(bench.folder.parent)
+    (folder := bench.folder.parent / "received").mkdir()
+    if has_a_mock:
+        row = {settings.get("prompt_column", "prompt"): "SECRET"}
+        row[settings.get("answer_column", "answer")] = "7"
+        mock_of(bench, [row], **settings).rename(folder / "mock.jsonl")
+    monkeypatch.setenv(CONTEXT_VARIABLE, ProgramContext(settings, calls=["generate"]).to_json())
+    assert mock.evaluate(ScriptedModel(str), folder) == {"requests": 3, "answered": 3}
 
 
 def test_the_mock_never_replaces_the_private_file(bench):
