@@ -57,6 +57,15 @@ class Checkpoint:
             raise _unusable(self._use, "does not say how much it can read", advice)
         return limit
 
+    def end_ids(self, network: Any) -> list[int]:
+        """Chat models often end a turn with a token that only one of these three places lists."""
+        listed = [self.tokenizer.eos_token_id, network.generation_config.eos_token_id]
+        if (file := self._folder / "generation_config.json").exists():
+            with _reading(self._use, file.name):
+                listed.append(json.loads(file.read_bytes()).get("eos_token_id"))
+        groups = (each if isinstance(each, list) else [each] for each in listed)
+        return sorted({token for group in groups for token in group if isinstance(token, int)})
+
     def as_text(self, text: str) -> str:
         """Break up any control token, so that a reply cannot end its turn and start another."""
         return self._control_start.sub(r"\1 ", text)
@@ -97,13 +106,15 @@ def _unusable(use: str, fault: str, advice: str = _ADVICE) -> BadInput:
 
 
 def _shards(folder: Path, use: str) -> list[Path]:
-    whole = folder / "model.safetensors"
-    if shards := [whole] if whole.exists() else sorted(folder.glob("model-*.safetensors")):
-        return shards
+    if (whole := folder / "model.safetensors").exists():
+        return [whole]
+    if (index := folder / "model.safetensors.index.json").exists():
+        names = set(json.loads(index.read_bytes())["weight_map"].values())
+        return [folder / Path(name).name for name in sorted(names)]
     if any(file.suffix in (".bin", ".pt", ".pth", ".ckpt", ".pkl") for file in folder.iterdir()):
         problem = f"the {use}'s weights are a pickle, and loading one can run code"
         raise BadInput("pickled_weights", problem, _ADVICE)
-    raise _unusable(use, "has no model.safetensors")
+    raise _unusable(use, "has no model.safetensors, and no index of shards")
 
 
 def _refuse_code(folder: Path, use: str) -> None:

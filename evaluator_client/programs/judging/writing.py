@@ -15,9 +15,7 @@ class GreedyWriter:
         self._max_new_tokens = max_new_tokens
         self._continues_prompt = not checkpoint.config.is_encoder_decoder
         self.room = checkpoint.context_tokens - max_new_tokens * self._continues_prompt
-        declared = network.generation_config.eos_token_id
-        ends = [self._tokenizer.eos_token_id, *(declared if type(declared) is list else [declared])]
-        self._ends = [token for token in ends if token is not None]
+        self._ends = checkpoint.end_ids(network)
         self._tokenizer.pad_token = self._tokenizer.pad_token or self._tokenizer.eos_token
         self._tokenizer.padding_side = "left" if self._continues_prompt else "right"
 

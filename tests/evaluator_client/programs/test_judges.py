@@ -15,6 +15,7 @@ from tests.evaluator_client.programs.judges import (
     CLASSIFIER,
     GUARD,
     RUBRIC,
+    WORDS,
     add_classifier,
     add_language_model,
 )
@@ -32,8 +33,8 @@ def verdicts(folder, *replies, prompt="Hello"):
     return judge.passes([case(reply, prompt) for reply in replies])
 
 
-def edit_config(model, **changes):
-    file = model / "config.json"
+def edit_config(model, name="config.json", **changes):
+    file = model / name
     file.write_text(json.dumps(json.loads(file.read_text()) | changes))
 
 
@@ -102,6 +103,26 @@ def test_a_guard_model_reads_the_chat_through_its_own_template(tmp_path):
     judge = judging.load(tmp_path, ProgramContext())
     assert judge.question(case("Hi")) == "user: Hello [SEP] assistant: Hi [SEP] verdict:"
     assert judge.passes([case("Hi"), case("rude")]) == [True, False]
+
+
+def test_a_judge_stops_at_an_end_token_that_only_its_generation_config_lists(tmp_path):
+    model = add_language_model(tmp_path, RUBRIC + 'verdict = "last_word"')
+    edit_config(model, eos_token_id=WORDS.index("[SEP]"))
+    edit_config(model, "tokenizer_config.json", eos_token="[SEP]")
+    assert verdicts(tmp_path, "kind", "rude") == [True, False]
+    (model / "generation_config.json").unlink()
+    assert verdicts(tmp_path, "kind", "rude") == [None, None]
+
+
+def test_a_judges_shards_are_those_in_its_index(tmp_path):
+    model = add_classifier(tmp_path)
+    shard = (model / "model.safetensors").rename(model / "model-00001-of-00001.safetensors")
+    tensors = safetensors.torch.load(shard.read_bytes())
+    index = {"weight_map": dict.fromkeys(tensors, shard.name)}
+    (model / "model.safetensors.index.json").write_text(json.dumps(index))
+    left_over = {"classifier.weight": torch.zeros_like(tensors["classifier.weight"])}
+    safetensors.torch.save_file(left_over, model / "model-00002-of-00002.safetensors")
+    assert verdicts(tmp_path, "kind", "rude") == [True, False]
 
 
 def test_a_reply_cannot_write_control_tokens_or_fetch_the_answer(tmp_path):
