@@ -33,7 +33,9 @@ def _files_of(module: str) -> list[ShownFile]:
     folder = _TOP.joinpath(*module.split("."))
     if not folder.is_dir():
         return [_file(module)]
-    return [_file(f"{module}.{path.stem}") for path in sorted(folder.glob("*.py"))]
+    # With the packages inside it, since a harness imports its runner by name.
+    found = (path.relative_to(_TOP).with_suffix("") for path in sorted(folder.rglob("*.py")))
+    return [_file(".".join(path.parts)) for path in found]
 
 
 def _file(module: str) -> ShownFile:

@@ -196,11 +196,11 @@ def test_an_unmodified_stock_program_is_recognised(world):
 
 def test_every_stock_program_can_be_read():
     for role, programs in STOCK.items():
-        for code in programs:
-            files = stock_files(role, code)
-            assert all(file.lines is not None for file in files)
-    names = [file.name for file in stock_files("owner", "stock:transformers")]
-    assert "owner_client/programs/hf/engine.py" in names
+        files = [file for code in programs for file in stock_files(role, code)]
+        assert all(file.lines is not None for file in files)
+        modules = set((ROOT / f"{role}_client" / "programs").rglob("*.py"))
+        unseen = modules - {file.place for file in files}
+        assert {module.name for module in unseen} <= {"__init__.py"}
 
 
 def test_the_enclave_shows_the_program_that_was_approved_ahead(new_world):
