@@ -4,14 +4,14 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt
 
-from evaluator_client.programs.controls.settings import HarnessControlSettings
+from evaluator_client.programs.controls.settings import HarnessControlSettings, split_words
 
 
 def _listed(value: Any) -> Any:
     return [value] if isinstance(value, str) else value
 
 
-Names = Annotated[list[Annotated[str, Field(min_length=1)]], BeforeValidator(_listed)]
+Names = Annotated[list[Annotated[str, Field(min_length=1)]], BeforeValidator(split_words)]
 Pairs = Annotated[list[Annotated[str, Field(pattern=r"^\w+=")]], BeforeValidator(_listed)]
 
 

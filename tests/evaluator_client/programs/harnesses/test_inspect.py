@@ -247,6 +247,7 @@ def test_settings_choose_the_tasks_and_their_arguments(tasks):
     assert tasks.run(right, task_args=["size=1"]).keys() >= {"other/includes/accuracy"}
     assert tasks.results.items == {"other": 4, "quiz": 1}
     assert tasks.run(right, tasks="more/other.py")["items"] == 4
+    assert tasks.run(right, tasks="quiz,other", task_args="size=1")["items"] == 5
     with refusal("unknown_task", "quiz.py@quiz"):
         tasks.run(right, tasks=["quizz"])
     with refusal("bad_setting", "task_args"):
