@@ -11,7 +11,7 @@ from orchestrator.files import PathLike
 from orchestrator.ledger import accounts, casework, counting, tree
 from orchestrator.ledger.cases import Case
 from orchestrator.ledger.counting import Files, Tally
-from orchestrator.ledger.entries import Benchmark, Budget, Ended, Peer, Spending
+from orchestrator.ledger.entries import Benchmark, Budget, Peer, Spending
 from orchestrator.ledger.events import SignedEvent
 from orchestrator.ledger.store import Store
 from orchestrator.protocol.attempt import Attempt, Counted
@@ -61,8 +61,7 @@ class Ledger(contextlib.AbstractContextManager["Ledger"]):
         return self.store.latest(Attempt, plan_digest)
 
     def outcome(self, plan_digest: str) -> Outcome | None:
-        ended = self.store.latest(Ended, plan_digest)
-        return ended.outcome if ended else None
+        return casework.outcome_of(self.store, plan_digest)
 
     def record_ending(
         self,

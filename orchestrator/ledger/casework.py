@@ -22,7 +22,7 @@ def load_case(store: Store, case_id: str) -> Case | None:
     events = [filed for _, filed in store.find(Filed, case_id)]
     if not events or not isinstance(opened := events[0].signed.event, Opened):
         return None
-    return Case.replay(_attempt(store, opened), _outcome(store, opened.plan_digest), events)
+    return Case.replay(_attempt(store, opened), outcome_of(store, opened.plan_digest), events)
 
 
 def cases_named(store: Store, name: str) -> list[Case]:
@@ -37,7 +37,7 @@ def file_event(store: Store, signed: SignedEvent) -> Case:
         if not isinstance(event, Opened):
             problem = f"this ledger has no case {event.case}"
             raise Refused("unknown_case", problem, "File the event that opens it first.")
-        case = Case(_attempt(store, event), _outcome(store, event.plan_digest), ())
+        case = Case(_attempt(store, event), outcome_of(store, event.plan_digest), ())
     elif isinstance(event, Opened) or event in (each.signed.event for each in case.events):
         case.who_signed(signed)
         return case
@@ -123,6 +123,6 @@ def _attempt(store: Store, opened: Opened) -> Attempt:
     raise Refused("unknown_attempt", problem, "A case is about a run that this key approved.")
 
 
-def _outcome(store: Store, plan_digest: str) -> Outcome | None:
+def outcome_of(store: Store, plan_digest: str) -> Outcome | None:
     ended = store.latest(Ended, plan_digest)
     return ended.outcome if ended else None

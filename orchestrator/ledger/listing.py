@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from orchestrator.ledger import accounts, budgets, counting, ladders, wording
-from orchestrator.ledger.entries import Ended, Rung, Spending
+from orchestrator.ledger import accounts, budgets, casework, counting, ladders, wording
+from orchestrator.ledger.entries import Rung, Spending
 from orchestrator.ledger.history import History
 from orchestrator.ledger.store import Store
 from orchestrator.protocol.attempt import Attempt
@@ -97,8 +97,7 @@ def counts_in_export(history: History, *, each_attempt: bool = False) -> list[Co
 
 def _attempts(store: Store, series: str) -> tuple[tuple[Attempt, Outcome | None], ...]:
     latest = {each.terms.plan_digest: each for _, each in store.find(Attempt, f"series {series}")}
-    endings = ((each, store.latest(Ended, plan)) for plan, each in latest.items())
-    return tuple((each, ended.outcome if ended else None) for each, ended in endings)
+    return tuple((each, casework.outcome_of(store, plan)) for plan, each in latest.items())
 
 
 def _others_key(attempt: Attempt) -> str:

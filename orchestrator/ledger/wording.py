@@ -6,8 +6,9 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from orchestrator.ledger import events
-from orchestrator.ledger.cases import Case, Hold, State
+from orchestrator.ledger.cases import Case, State
 from orchestrator.ledger.entries import Filed
+from orchestrator.ledger.holds import Hold
 from orchestrator.ledger.standing import Standing
 from orchestrator.protocol.roles import Outcome, Source
 
