@@ -71,7 +71,6 @@ def _machine_type(plan: Plan, disk_gib: int, wanted: str | None) -> str:
         if types[name] >= needed:
             return name
     problem = f"the plan's budgets need {needed:,} GiB of memory, and {name} has {types[name]}"
-    advice = "Lower each program's memory_mib in the plan" + ", or drop --machine-type" * bool(
-        wanted
-    )
-    raise BadInput("plan_too_large", problem, f"{advice}.")
+    other = ", or drop --machine-type" if wanted else ""
+    advice = f"Lower each program's memory_mib in the plan{other}."
+    raise BadInput("plan_too_large", problem, advice)

@@ -82,8 +82,6 @@ def _download(name: str) -> Path:
 
     try:
         return Path(snapshot_download(name, allow_patterns=_HUB_FILES, ignore_patterns=["*/*"]))
-    except (
-        Exception
-    ) as error:  # The hub client raises its HTTP library's errors as well as its own.
+    except Exception as error:  # The hub's client raises its HTTP library's errors too.
         problem = f"{name} is not a folder, and the hub did not give it ({type(error).__name__})"
         raise BadInput("not_found", problem, "Check the name, your network and login.") from None

@@ -1,7 +1,6 @@
 """Lays out the page for a verified receipt, and the page for one that failed."""
 
 from collections.abc import Sequence
-from datetime import UTC, datetime
 from xml.etree.ElementTree import Element
 
 from attestation.errors import Check
@@ -71,7 +70,7 @@ def _heading(verified: Verified) -> Element:
         "Evaluator": receipt.plan.party(Role.EVALUATOR).name,
     }
     if approval := receipt.approvals.get(Role.EVALUATOR):
-        facts["Approved"] = f"{datetime.fromtimestamp(approval.clock, UTC):%Y-%m-%d %H:%M} UTC"
+        facts["Approved"] = moment(approval.clock)
     if attempt := attempt_label(verified):
         facts |= {"Benchmark": receipt.plan.benchmark, "Run": attempt}
     if verified.standing:

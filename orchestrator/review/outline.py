@@ -11,9 +11,9 @@ from typing import NamedTuple
 from orchestrator.review.text import visible
 
 _RUN_TEXT = {"compile", "eval", "exec"}
-_LOAD_BY_NAME = {
-    *("__import__", "import_module", "load_dataset_code", "run_path", "spec_from_file_location")
-}
+_LOAD_BY_NAME = set(
+    "__import__ import_module load_dataset_code run_path spec_from_file_location".split()
+)
 _STAND_INS = str.maketrans("■░", "__")
 _LAYOUT = (tokenize.COMMENT, tokenize.NL, tokenize.INDENT, tokenize.DEDENT)
 

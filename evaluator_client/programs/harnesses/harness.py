@@ -18,6 +18,7 @@ from evaluator_client.programs.harnesses.settings import (
     InspectSettings,
     LmEvalSettings,
 )
+from evaluator_client.programs.scoring.declarations import share
 from orchestrator.extras import require_extra
 from orchestrator.protocol.program import Model, ProgramContext, Setting
 from orchestrator.protocol.settings import parse_settings
@@ -68,11 +69,7 @@ class Harness:
 
     def default_metrics(self, given: Mapping[str, Setting]) -> list[dict[str, Any]]:
         self.settings(given)
-        steps = {self.usual_metric: "0.001", "unanswered": "0.01"}
-        return [
-            {"name": name, "range": {"min": "0", "max": "1", "step": step}}
-            for name, step in steps.items()
-        ]
+        return [share(self.usual_metric), share("unanswered", "0.01")]
 
     def evaluate(self, model: Model, folder: Path) -> dict[str, float]:
         context = ProgramContext.current()

@@ -13,6 +13,7 @@ from orchestrator.protocol.program import GenerateRequest, Generation, Message, 
 from owner_client.programs.hf.folder import FETCH_AGAIN
 from owner_client.programs.hf.network import refusing
 from owner_client.programs.hf.tools import (
+    PROBE_TOOL,
     call_fields,
     in_plain_words,
     split_calls,
@@ -22,7 +23,6 @@ from owner_client.programs.hf.tools import (
 
 _PLAIN_STOP = "\nUser:"
 _PROBE = (Message("user", "Is anyone there?"),)
-_PROBE_TOOL = Tool("probe_tool", "Does nothing.", '{"type": "object", "properties": {}}')
 
 
 class Codec:
@@ -123,7 +123,7 @@ class Codec:
 
     def _renders_tools(self) -> bool:
         try:
-            return _PROBE_TOOL.name in self._render(_PROBE, [_PROBE_TOOL])
+            return PROBE_TOOL.name in self._render(_PROBE, [PROBE_TOOL])
         except Exception:  # a template may refuse tools in any way it likes
             return False
 

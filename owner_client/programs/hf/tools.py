@@ -7,6 +7,7 @@ from typing import Any
 
 from orchestrator.protocol.program import Message, Tool, ToolCall
 
+PROBE_TOOL = Tool("probe_tool", "Does nothing.", '{"type": "object", "properties": {}}')
 _TAGGED_CALL = re.compile(r"<tool_call>(.*?)</tool_call>", re.DOTALL)
 _HOW_TO_CALL = (
     "You can use the tools below. To use one, write "

@@ -6,8 +6,14 @@ from dataclasses import replace
 from typing import Any
 
 from orchestrator.protocol.errors import Refused
-from orchestrator.protocol.program import GenerateRequest, Generation, Message, StopReason, Tool
-from owner_client.programs.hf.tools import in_plain_words, split_calls, tool_call, tool_schema
+from orchestrator.protocol.program import GenerateRequest, Generation, Message, StopReason
+from owner_client.programs.hf.tools import (
+    PROBE_TOOL,
+    in_plain_words,
+    split_calls,
+    tool_call,
+    tool_schema,
+)
 from owner_client.programs.server.process import SEE_LOG, RequestFailed, Server
 from owner_client.programs.server.replies import Choice, Reply, ask
 
@@ -16,7 +22,6 @@ _TOO_LONG = re.compile(
     r"context.(length|size|window)|max(imum)?.model.len|too long|model takes at most", re.I
 )
 _PROBE = GenerateRequest((Message("user", "Is anyone there?"),), max_new_tokens=1)
-_PROBE_TOOL = Tool("probe_tool", "Does nothing.", '{"type": "object", "properties": {}}')
 
 
 class Generator:
@@ -31,7 +36,7 @@ class Generator:
         self.native_tools = False
         # A server may refuse tools, or take them and leave them out of the prompt.
         with contextlib.suppress(RequestFailed):
-            offered = self._ask(replace(_PROBE, tools=(_PROBE_TOOL,)), native_tools=True)
+            offered = self._ask(replace(_PROBE, tools=(PROBE_TOOL,)), native_tools=True)
             self.native_tools = not 0 < offered.prompt_tokens <= plain.prompt_tokens
 
     def __call__(self, request: GenerateRequest) -> Generation:

@@ -13,7 +13,6 @@ class Function(BaseModel):
 
 
 class Call(BaseModel):
-    id: str | None = None
     function: Function
 
 
