@@ -9,6 +9,7 @@ from inspect_ai._eval.loader import load_tasks
 from evaluator_client.programs.harnesses.for_inspect.chats import to_message
 from evaluator_client.programs.harnesses.requests import not_carried, require_inside
 from evaluator_client.programs.harnesses.settings import InspectSettings, as_table
+from orchestrator.assets import files_under
 from orchestrator.protocol.errors import BadInput
 
 
@@ -56,7 +57,10 @@ def _require_fit(task: Task) -> None:
 
 def _require_fit_samples(task: Task, folder: Path) -> None:
     location = task.dataset.location
-    if location and not location.startswith("example://"):  # Those are part of Inspect.
+    # Inspect resolves links, and at home a large file is linked into the folder.
+    linked = {str(file.resolve()) for _, file in files_under(folder) if file.is_symlink()}
+    is_inspects_own = location and location.startswith("example://")
+    if location and not (is_inspects_own or location in linked):
         require_inside(folder, location)
     for sample in task.dataset:
         sandbox = sample.sandbox or task.sandbox

@@ -9,7 +9,7 @@ from tests.support import refusal
 HEADER = '''
 from inspect_ai import Epochs, Task, task
 from inspect_ai.agent import react
-from inspect_ai.dataset import Sample
+from inspect_ai.dataset import Sample, json_dataset
 from inspect_ai.model import *
 from inspect_ai.scorer import *
 from inspect_ai.solver import *
@@ -237,6 +237,16 @@ def test_what_would_differ_from_inspects_own_run_is_refused(
         tasks.run("x", is_dry=True, limit=1)
     define(tasks, **{field: accepted})
     assert tasks.run("x", is_dry=True, limit=1)["errors"] == 0
+
+
+def test_data_outside_the_folder_is_refused_unless_it_is_linked_in(tasks, tmp_path):
+    (outside := tmp_path / "set.jsonl").write_text('{"input": "q0", "target": "GOLD0"}')
+    define(tasks, dataset='json_dataset("../set.jsonl")')
+    with refusal("data_outside_folder"):
+        tasks.run(right)
+    (tasks.folder / "set.jsonl").symlink_to(outside)
+    define(tasks, dataset='json_dataset("set.jsonl")')
+    assert tasks.run(right)["items"] == 1
 
 
 def test_settings_choose_the_tasks_and_their_arguments(tasks):
