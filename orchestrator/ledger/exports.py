@@ -109,6 +109,8 @@ def _leaf_saved_again(line: str) -> Leaf:
     if len(fields) != 2 or not isinstance(topics, list) or not all(map(_DIGEST.fullmatch, topics)):
         raise ValueError
     if "seal" in fields:
+        if not _DIGEST.fullmatch(fields["seal"]):
+            raise ValueError
         return Leaf(topics, bytes.fromhex(fields["seal"]), None)
     entry = canonical_json(fields["entry"])
     return Leaf(topics, seal_of(entry), entry)

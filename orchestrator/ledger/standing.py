@@ -72,8 +72,6 @@ def standing_of(history: History, receipt: Receipt, now: int) -> Standing | None
         return None
     series = history.series(attempt.series)
     plan_digest = attempt.terms.plan_digest
-    if series.attempts[plan_digest].number != attempt.number:
-        raise Refused("ledger_miscounted", "the ledger gives this attempt two numbers")
     # The enclave's word on the ending counts above the keeper's.
     outcomes = series.outcomes | {plan_digest: receipt.outcome}
     cases = tuple(

@@ -59,6 +59,7 @@ def test_an_export_cannot_withhold_drop_or_alter_a_later_attempt(desk):
     for last_lines, reason in [
         ([], "ledger_shortened"),
         ([json.dumps(sealed)], "export_incomplete"),
+        ([json.dumps({**sealed, "seal": sealed["seal"].upper()})], "malformed"),
         ([json.dumps({**sealed, "topics": []})], "ledger_rewritten"),
         ([lines[-1].replace('"number":2', '"number":1')], "ledger_rewritten"),
         ([lines[-1]] * 2, "ledger_rewritten"),
