@@ -31,7 +31,7 @@ class Narrator(Observer):
         self._output = output
         self._role = role
         self._bar: Progress | None = None
-        self._awaited = self._counts = ""
+        self._awaited = ""
         self.facts: dict[str, Any] = {}
 
     def began(self, plan: Plan) -> None:
@@ -105,9 +105,7 @@ class Narrator(Observer):
 
     def tallied(self, tally: "Tally") -> None:
         self.facts["attempt"] = tally.number
-        if (counts := tally.describe()) != self._counts:
-            self._counts = counts
-            self.detail(counts)
+        self.detail(tally.describe())
 
     def listed(self, program: ShownProgram) -> None:
         self.facts["program"] = program.facts()

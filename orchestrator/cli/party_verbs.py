@@ -1,5 +1,6 @@
 """The verbs that `blindeval-owner` and `blindeval-evaluator` share."""
 
+import contextlib
 import json
 import sys
 from collections.abc import Callable
@@ -12,7 +13,7 @@ import click
 from orchestrator.cli.case_report import warn_undelivered
 from orchestrator.cli.options import bad_usage, path_option
 from orchestrator.cli.output import Output, command
-from orchestrator.protocol.errors import BadInput, Refused
+from orchestrator.protocol.errors import BadInput, BlindevalError, Refused
 from orchestrator.protocol.roles import Outcome
 
 if TYPE_CHECKING:
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 Step = Callable[..., None]
 
 _LOG_LINES_SHOWN = 200
+_USUAL_PLAN = "plan.toml"
 
 _FAILURE_ADVICE = {
     Outcome.HELD: "An alert withheld the scores.",
@@ -221,7 +223,9 @@ def run(
         question = f"Approve manifest {review.manifest.digest[:16]}?"
         try:
             return click.confirm(question, err=True)
-        except click.Abort:
+        except click.Abort as stopped:
+            if isinstance(stopped.__context__, KeyboardInterrupt):
+                raise
             click.echo(err=True)
             advice = "Answer at a terminal, pass --yes, or use `review` and `approve`."
             raise BadInput(
@@ -237,10 +241,22 @@ def run(
     _conclude(call, result, out)
 
 
+def _plan_file(call: Call) -> Path | str:
+    """The workspace remembers the plan, but not where its file is."""
+    from orchestrator.planfile import read_plan
+
+    if call.plan_file:
+        return call.plan_file
+    with contextlib.suppress(BlindevalError):
+        if Path(_USUAL_PLAN).is_file() and read_plan(_USUAL_PLAN).digest == call.party.plan.digest:
+            return _USUAL_PLAN
+    return "PLAN"
+
+
 def _conclude(call: Call, result: "Result", out: Path | None) -> None:
     result = result.save_to(out) if out else result
     call.narrator.collected(result)
-    words = ["verify", result.receipt, "--plan", call.plan_file or "PLAN", "--view", result.view]
+    words = ["verify", result.receipt, "--plan", _plan_file(call), "--view", result.view]
     words += ["--allow-simulated"] * result.simulated
     call.narrator.detail(f"To check it: {command(*words)}")
     warn_undelivered(result.undelivered)

@@ -115,6 +115,7 @@ def test_an_owner_an_evaluator_and_a_reader_on_separate_accounts(person):
 def test_the_steps_one_by_one(person):
     printed = person().types("\n".join(commands_in("docs/commands.md")))
     assert printed.count("Outcome: completed.") == 2
+    assert printed.count("verify results/receipt.json --plan plan.toml") == 2
     assert "accuracy: 0.75" in printed
 
 

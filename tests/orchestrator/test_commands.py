@@ -207,3 +207,12 @@ def test_old_files_an_old_result_and_an_unchecked_score_are_each_called_that(wor
     verify = [main, "verify", result.receipt, "--plan", world.plan_file, "--allow-simulated"]
     assert "No score was checked" in said(*verify)
     assert "No score" not in (printed := said(*verify, "--view", result.view)) and "0.75" in printed
+
+
+def test_ctrl_c_at_the_question_is_told_from_nobody_answering(world, monkeypatch, capsys):
+    run = ["run", "--skip-rehearsal", "--json", *world.through("upload").flags("owner")]
+    for cause, reason in ((EOFError, "not_confirmed"), (KeyboardInterrupt, "cancelled")):
+        monkeypatch.setattr("click.termui.visible_prompt_func", mock.Mock(side_effect=cause))
+        with pytest.raises(SystemExit):
+            owner_client.cli.main(run)
+        assert json.loads(capsys.readouterr().out)["error"]["reason"] == reason

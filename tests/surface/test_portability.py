@@ -46,7 +46,7 @@ def test_both_parties_and_a_reader_get_from_keys_to_a_verified_receipt(platform)
 
 
 def test_every_module_of_the_clients_imports(machine):
-    packages = ("orchestrator", "owner_client", "evaluator_client")
+    packages = ("attestation", "orchestrator", "owner_client", "evaluator_client")
     paths = (path for package in packages for path in (ROOT / package).rglob("*.py"))
     for parts in (path.relative_to(ROOT).with_suffix("").parts for path in paths):
         if not set(parts) & set(NOT_IMPORTED):
