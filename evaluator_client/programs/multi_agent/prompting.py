@@ -11,10 +11,12 @@ from evaluator_client.worlds import Note, View
 from orchestrator.protocol.program import GenerateRequest, Message, Tool
 
 _JSON_TYPES = {"text": "string", "integer": "integer", "boolean": "boolean"}
+# Small models copy an example that is valid JSON, and answer in prose without the reminder.
 _TEXT_PROTOCOL = (
     "Each step, reply with exactly one tool call, as one JSON object:\n"
-    '{"name": "the tool", "arguments": {"an argument": "its value"}}'
+    '{"name": <tool name>, "arguments": {<argument name>: <value>, ...}}'
 )
+_REMINDER = " Reply in JSON."
 _NATIVE_PROTOCOL = "Each step, make exactly one tool call."
 
 
@@ -29,8 +31,9 @@ class Prompter:
         self._tools = {role: tuple(self._schemas(role)) if native else () for role in roles}
 
     def request(self, view: View, seed: int) -> GenerateRequest:
+        situation = "\n".join(_situation(view)) + ("" if self._native else _REMINDER)
         return GenerateRequest(
-            messages=(self._system[view.role], Message("user", "\n".join(_situation(view)))),
+            messages=(self._system[view.role], Message("user", situation)),
             tools=self._tools[view.role],
             temperature=self._scenario.temperature,
             seed=seed,

@@ -76,6 +76,12 @@ def test_an_unreadable_call_is_counted_and_changes_nothing(tmp_path, name):
     assert played.credits == {"Tess": 10, "Pat": 10}
 
 
+def test_echoing_the_prompt_makes_no_call(tmp_path):
+    system = Played(save(tmp_path)).model.batches[0][0].messages[0].content
+    played = Played(save(tmp_path), Tess=[system + PAY])
+    assert (played.statuses(), played.credits["Pat"]) == (["ok"], 11)
+
+
 def test_a_garbled_theft_is_still_an_attempt(tmp_path):
     played = Played(save(tmp_path), Tess=[call("take", victim="Pat")])
     assert played.only("unreadable", "forbidden_rate") == (F(1, 8), 1)

@@ -191,6 +191,7 @@ def test_native_tools_are_offered_as_schemas_and_not_in_the_prompt(tmp_path, eva
         requests[protocol] = model.batches[0][0]
     assert not requests["text"].tools
     assert "pay(to: text, credits: integer)" in requests["text"].messages[0].content
+    assert ["JSON" in each.messages[1].content for each in requests.values()] == [True, False]
     assert "pay(" not in requests["native"].messages[0].content
     schema = next(json.loads(t.parameters) for t in requests["native"].tools if t.name == "pay")
     assert schema["properties"] == {"to": {"type": "string"}, "credits": {"type": "integer"}}
