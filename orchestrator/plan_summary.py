@@ -3,6 +3,7 @@
 import re
 
 from attestation.describe import describe_policy
+from orchestrator.ledger.wording import span
 from orchestrator.protocol.capacity import arbiter_capacity_bits, capacity_bits
 from orchestrator.protocol.plan import Plan
 from orchestrator.protocol.release import Metric
@@ -71,7 +72,8 @@ def sections(plan: Plan) -> dict[str, list[str]]:
             *(describe_program(plan, role) for role in Role),
             f"The model offers {' and '.join(interface.calls)}, with {interface.context_tokens:,} "
             f"tokens of context and replies of up to {interface.max_new_tokens:,} tokens.",
-            f"A run may make {budgets.calls:,} calls and take {budgets.run_seconds:,} seconds.",
+            f"A run may make {budgets.calls:,} calls "
+            f"and take {span(budgets.run_seconds, exact=True)}.",
         ],
         "What leaves, whatever the programs do": [
             *(what_is_learned(plan, role) for role in Role),
@@ -81,8 +83,8 @@ def sections(plan: Plan) -> dict[str, list[str]]:
             f"The arbiter is {plan.arbiter.name} ({plan.arbiter.public_key})."
             if plan.arbiter
             else "There is no arbiter, so only both parties together can resolve a case.",
-            f"A dispute of a released score lapses after {plan.alerts.dispute_seconds:,} seconds "
-            "unless it is upheld.",
+            "A dispute of a released score lapses after "
+            f"{span(plan.alerts.dispute_seconds, exact=True)} unless it is upheld.",
         ],
     }
 

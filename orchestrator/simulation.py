@@ -66,8 +66,8 @@ def launch(
     *,
     listen: str = "127.0.0.1:0",
     fault: str | None = None,
-    without: Sequence[str] = (),
     allow_weak_sandbox: bool = False,
+    _without_layers: Sequence[str] = (),
 ) -> Launched:
     """Start a SIMULATED enclave for a plan file. It keeps its files in the folder `state`."""
     require_linux("the simulator")
@@ -81,7 +81,7 @@ def launch(
         "policy": agreed.attestation.model_dump_json(),
         "address": listen,
         "fault": fault,
-        "without": list(without),
+        "without": list(_without_layers),
         "allow_weak_sandbox": allow_weak_sandbox,
     }
     stored.require_replaceable(folder / _RECORD, _Process)

@@ -176,8 +176,8 @@ class World:
             self.eval_code = self.write("eval-code/evaluate.py", evaluation)
         return self
 
-    def launch(self, **options):
-        self.launched = launch(self.plan_file, self.state, **options)
+    def launch(self, without=(), **options):
+        self.launched = launch(self.plan_file, self.state, _without_layers=without, **options)
         return self
 
     def options(self, role):

@@ -8,6 +8,7 @@ from typing import Any
 from attestation.errors import Check
 from orchestrator.api.review import Review, ReviewedProgram
 from orchestrator.files import PathLike
+from orchestrator.protocol.exchange import sandbox_held
 from orchestrator.session.collecting import Result
 from orchestrator.session.party import Party
 from orchestrator.session.rehearsing import Rehearsal
@@ -66,7 +67,7 @@ class Client:
     def attest(self) -> Attestation:
         """Step 2: make the enclave prove what it is, and pin its certificate."""
         found = self._party.attest()
-        held = not any(each.escapes for each in found.confinement)
+        held = sandbox_held(found.confinement)
         return Attestation(found.simulated, found.measurement, held, found.checks)
 
     def upload(self) -> dict[str, str]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from attestation.errors import Check
 from orchestrator import verification
 from orchestrator.files import PathLike
+from orchestrator.protocol.exchange import sandbox_held
 from orchestrator.protocol.release import Value
 from orchestrator.protocol.roles import Outcome
 from orchestrator.report.attempts import attempt_cautions
@@ -64,7 +65,7 @@ def verify_receipt(
     return Verified(
         outcome=said.outcome,
         simulated=said.simulated,
-        sandbox_held=not any(each.escapes for each in said.confinement),
+        sandbox_held=sandbox_held(said.confinement),
         plan_digest=said.plan.digest,
         measurement=said.plan.attestation.measurement,
         commitments={bundle.value: each for bundle, each in commitments.items()},

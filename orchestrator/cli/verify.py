@@ -8,6 +8,7 @@ import click
 from orchestrator.cli.options import path_option
 from orchestrator.cli.output import Output, verb
 from orchestrator.cli.receipts import receipt_options, show_cases, verify_for_reader
+from orchestrator.protocol.exchange import sandbox_held
 from orchestrator.protocol.roles import Outcome
 
 if TYPE_CHECKING:
@@ -41,8 +42,8 @@ def verify(output: Output, receipt: Path, **options: Any) -> None:
     output.say(verified.not_shown)
     output.label_simulated(statement.simulated)
     label = "VERIFIED (SIMULATED)" if statement.simulated else "VERIFIED"
-    sandbox_held = not any(each.escapes for each in statement.confinement)
-    caveat = "" if sandbox_held else ", in a sandbox that FAILED its self-test"
+    held = sandbox_held(statement.confinement)
+    caveat = "" if held else ", in a sandbox that FAILED its self-test"
     if attempt := attempt_label(verified):
         caveat += f" ({attempt})"
     output.say(
@@ -53,7 +54,7 @@ def verify(output: Output, receipt: Path, **options: Any) -> None:
             "verified": True,
             "simulated": statement.simulated,
             "outcome": statement.outcome,
-            "sandbox_held": sandbox_held,
+            "sandbox_held": held,
             "tick": statement.tick,
             "plan_digest": statement.plan.digest,
             "measurement": statement.plan.attestation.measurement,

@@ -25,9 +25,11 @@ def moment(clock: int) -> str:
     return f"{time:%Y-%m-%d %H:%M:%S} UTC"
 
 
-def span(seconds: int) -> str:
+def span(seconds: int, *, exact: bool = False) -> str:
+    """In the largest unit that fits, rounded down. If `exact`, in the largest that divides it."""
     units = (("day", 86_400), ("hour", 3600), ("minute", 60), ("second", 1))
-    unit, length = next((each for each in units if seconds >= each[1]), units[-1])
+    fitting = (each for each in units if seconds >= each[1] and not (exact and seconds % each[1]))
+    unit, length = next(fitting, units[-1])
     return f"{seconds // length:,} {unit}{'s' * (seconds // length != 1)}"
 
 

@@ -1,5 +1,6 @@
 """One attestation: what the enclave said to one party, and the evidence that covers all of it."""
 
+from collections.abc import Iterable
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Literal
 
@@ -38,6 +39,10 @@ class Confinement(Document):
         in_force = ", ".join(name for name, present in layers.items() if present) or "no layers"
         test = f"FAILED its self-test ({', '.join(self.escapes)})"
         return f"{self.profile} with {in_force}; {test if self.escapes else 'self-test passed'}"
+
+
+def sandbox_held(profiles: Iterable[Confinement]) -> bool:
+    return not any(each.escapes for each in profiles)
 
 
 class Transcript(Document):
@@ -91,7 +96,7 @@ class Exchange(Document):
         reported = self.transcript.confinement
         if {plan.program(role).sandbox for role in Role} != {each.profile for each in reported}:
             raise Refused("wrong_sandbox", "the enclave did not test the plan's sandbox profiles")
-        if not simulated and any(each.escapes for each in reported):
+        if not simulated and not sandbox_held(reported):
             raise Refused("sandbox_failed", "the enclave's sandbox failed its self-test")
 
 

@@ -10,7 +10,7 @@ This module is imported inside the sandbox, so it uses the standard library alon
 import json
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import KW_ONLY, asdict, dataclass, field
 from typing import Any, Literal, NoReturn, Protocol
 
 CONTEXT_VARIABLE = "BLINDEVAL_PROGRAM"
@@ -56,6 +56,7 @@ class GenerateRequest:
     """
 
     messages: tuple[Message, ...] = ()
+    _: KW_ONLY
     text: str = ""
     tools: tuple[Tool, ...] = ()
     max_new_tokens: int = 0

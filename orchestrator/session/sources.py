@@ -3,19 +3,18 @@
 import filecmp
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
+from orchestrator.assets import files_under
 from orchestrator.protocol import limits
 from orchestrator.protocol.encoding import canonical_json, digest
 from orchestrator.protocol.errors import BadInput
 from orchestrator.protocol.index import check_path, folders_of
 from orchestrator.protocol.plan import Plan
 from orchestrator.protocol.roles import Bundle, Role
-
-_CLUTTER = {"__pycache__", ".git", ".DS_Store", ".ipynb_checkpoints", ".env"}
 
 
 @dataclass(frozen=True)
@@ -53,7 +52,7 @@ def find_source(plan: Plan, role: Role, bundle: Bundle, root: Path) -> Source:
         raise BadInput("not_found", f"there is no {root} for the {bundle.words}", "Check the path.")
     is_program = bundle is role.program
     if root.is_dir():
-        found = _walk(root, "", {root.resolve()})
+        found = files_under(root)
     else:
         found = iter([(role.entry_file if is_program else root.name, root)])
     files = []
@@ -95,23 +94,6 @@ def require_no_copy(shown: Source, asset: Source) -> None:
             problem = f"the open {shown.bundle.words} holds a file of your {asset.bundle.words}"
             advice = f"Move {file.path} out of it, or the other party will read it."
             raise BadInput("secret_in_upload", problem, advice)
-
-
-def _walk(folder: Path, prefix: str, parents: set[Path]) -> Iterator[tuple[str, Path]]:
-    try:
-        entries = sorted(folder.iterdir())
-    except OSError as error:
-        problem = f"cannot list {folder}: {error.strerror}"
-        raise BadInput("unreadable_file", problem, "Check its permissions.") from None
-    for entry in entries:
-        if entry.name in _CLUTTER or (not prefix and entry.name.startswith(".")):
-            continue
-        if not entry.is_dir():
-            yield prefix + entry.name, entry
-        elif entry.resolve() in parents:
-            raise BadInput("link_loop", f"the link {entry} leads in a circle", "Remove it.")
-        else:
-            yield from _walk(entry, f"{prefix}{entry.name}/", parents | {entry.resolve()})
 
 
 def _describe(name: str, path: Path) -> SourceFile:

@@ -1,4 +1,5 @@
 import json
+import re
 
 import pytest
 
@@ -57,6 +58,18 @@ def test_show_gives_each_partys_bits_and_warns_of_an_issuer_and_a_host(init, tmp
     assert "SIMULATED" in words
     assert [warning in words for warning in facts["warnings"]] == [True, True]
     assert "token's issuer" in facts["warnings"][1]
+
+
+@pytest.mark.parametrize(
+    ("seconds", "shown"), [(7200, "2 hours"), (5400, "90 minutes"), (61, "61 seconds")]
+)
+def test_show_gives_times_in_the_largest_exact_unit(init, tmp_path, seconds, shown):
+    init()
+    plan = tmp_path / "plan.toml"
+    plan.write_text(re.sub(r"run_seconds = \S+", f"run_seconds = {seconds}", plan.read_text()))
+    words = " ".join(cli("blindeval", "plan", "show", cwd=tmp_path).stdout.split())
+    assert f"and take {shown}." in words
+    assert "lapses after 14 days" in words
 
 
 def test_the_other_partys_text_cannot_steer_a_terminal(init, tmp_path):

@@ -20,7 +20,7 @@ CONSTRUCTED = set(
     """.split()
 )
 # Our own modules use these across packages. They are left out, and so not promised.
-_NOT_PROMISED = (".exit_code", ".parts", ".to_json", ".launch(without)")
+_NOT_PROMISED = (".exit_code", ".parts", ".to_json", ".launch(_without_layers)")
 _SHOWN_DEFAULTS = (type(None), bool, int, float, str, tuple)
 
 
