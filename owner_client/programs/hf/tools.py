@@ -9,9 +9,10 @@ from orchestrator.protocol.program import Message, Tool, ToolCall
 
 PROBE_TOOL = Tool("probe_tool", "Does nothing.", '{"type": "object", "properties": {}}')
 _TAGGED_CALL = re.compile(r"<tool_call>(.*?)</tool_call>", re.DOTALL)
+# Small models copy an example that is valid JSON.
 _HOW_TO_CALL = (
     "You can use the tools below. To use one, write "
-    '<tool_call>{"name": "the tool", "arguments": {...}}</tool_call>.'
+    '<tool_call>{"name": <tool name>, "arguments": {...}}</tool_call>.'
 )
 
 
