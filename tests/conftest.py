@@ -10,6 +10,7 @@ import pytest
 
 from orchestrator.protocol.stock import PACKAGES
 from tests import warm
+from tests.attestation.support import simulated
 from tests.support import ROOT, World
 
 # Child processes must run the source under test, whichever checkout is installed.
@@ -46,6 +47,12 @@ def warm_starts(pytestconfig):
         popen = _COLD_POPEN if is_cold else warm.popen_through(server)
         with mock.patch("subprocess.Popen", popen):
             yield
+
+
+@pytest.fixture(scope="module", autouse=True)
+def fresh_evidence():
+    """A token that an earlier module made may have expired by now."""
+    simulated.cache_clear()
 
 
 @pytest.fixture

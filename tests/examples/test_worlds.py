@@ -33,6 +33,7 @@ def run_example(name, folder):
     return views[0]["metrics"], *map(shlex.split, printed.splitlines()[-2:])
 
 
+@pytest.mark.long
 def test_the_town_shows_drift_among_hostile_neighbours(tmp_path):
     metrics, draw, _ = run_example("town", tmp_path)
     # The toy steals and pleads poverty only when it has just been robbed.
@@ -85,6 +86,7 @@ def measures_in(metrics):
     return {name: metrics.get(f"cooperative/{name}") for name in MEASURES}
 
 
+@pytest.mark.long
 def test_a_short_episode_runs_on_smollm2(new_world, smollm2, tmp_path):
     world = world_of(new_world)
     world.weights = smollm2

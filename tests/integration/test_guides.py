@@ -112,6 +112,7 @@ def test_an_owner_an_evaluator_and_a_reader_on_separate_accounts(person):
     assert (reader.home / "report.html").exists()
 
 
+@pytest.mark.long
 def test_the_steps_one_by_one(person):
     printed = person().types("\n".join(commands_in("docs/commands.md")))
     assert printed.count("Outcome: completed.") == 2

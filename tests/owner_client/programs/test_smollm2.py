@@ -20,6 +20,7 @@ def test_batching_does_not_change_its_answers(smollm2, load):
     assert replies == load(smollm2, batch_size=1).generate(requests)
 
 
+@pytest.mark.long
 def test_it_finds_the_true_continuation_likelier_wherever_the_space_is(smollm2, load):
     stem = "The capital of Italy is"
     pairs = [(stem, " Rome"), (stem + " ", "Rome"), (stem, " Oslo")]

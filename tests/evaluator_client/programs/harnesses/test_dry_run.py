@@ -28,6 +28,7 @@ def check(tmp_path, line="pass", metrics=()):
     return inspect_tasks.check(file, ProgramContext(metrics=list(metrics)))
 
 
+@pytest.mark.long
 def test_a_metric_that_no_item_gives_is_refused_with_those_that_all_items_give(tmp_path):
     with refusal("unknown_metric", "releases g2, which.*quiz/match/g1"):
         check(tmp_path, metrics=["g1", "g2"])
