@@ -23,15 +23,22 @@ def _demo(bench: Bench) -> float:
     return elapsed
 
 
-def _peer(bench: Bench) -> float:
-    # Each of its jobs makes a Python 3.12 environment with uv, which lies beside our interpreter.
+def _peer_environment() -> dict[str, str]:
+    """Each of its jobs makes a Python 3.12 environment with uv, which lies beside our Python."""
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    # Where pyenv has a 3.12 that is not selected, its shim fails and uv looks no further.
+    environment = os.environ | {"PATH": path, "PYENV_VERSION": "3.12"}
+    trial = ["uv", "run", "--no-project", "--python=3.12", "python", "-V"]
+    found = subprocess.run(trial, env=environment, capture_output=True, text=True)
+    require(found.returncode == 0, f"uv to find or fetch Python 3.12:\n{found.stderr}")
+    return environment
+
+
+def _peer(bench: Bench, environment: dict[str, str]) -> float:
     with bench.folder() as folder:
         command = [sys.executable, "-m", "benchmarks.syft_enclave_job", str(folder)]
         started = time.perf_counter()
-        done = subprocess.run(
-            command, cwd=ROOT, env=os.environ | {"PATH": path}, capture_output=True, text=True
-        )
+        done = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
         elapsed = time.perf_counter() - started
         for record in folder.glob("boxes.json"):
             for box in json.loads(record.read_text()):
@@ -42,7 +49,8 @@ def _peer(bench: Bench) -> float:
 
 
 def measure(bench: Bench) -> Iterator[Row]:
-    contenders = {"`blindeval demo`": partial(_demo, bench), "syft-enclave": partial(_peer, bench)}
+    peer = partial(_peer, bench, _peer_environment())
+    contenders = {"`blindeval demo`": partial(_demo, bench), "syft-enclave": peer}
     for warm_up in contenders.values():  # Or the baseline would be charged for its downloads.
         warm_up()
     yield Row("A two-party job on a tiny model", "s", *bench.in_turn(contenders), at_most=0.25)

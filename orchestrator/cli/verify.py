@@ -8,7 +8,6 @@ import click
 from orchestrator.cli.options import path_option
 from orchestrator.cli.output import Output, verb
 from orchestrator.cli.receipts import receipt_options, show_cases, verify_for_reader
-from orchestrator.protocol.exchange import sandbox_held
 from orchestrator.protocol.roles import Outcome
 
 if TYPE_CHECKING:
@@ -23,6 +22,7 @@ if TYPE_CHECKING:
 @verb
 def verify(output: Output, receipt: Path, **options: Any) -> None:
     """Check a receipt offline: one line for each check, then a verdict."""
+    from orchestrator.protocol.exchange import sandbox_held
     from orchestrator.report.attempts import attempt_cautions, attempt_fields, attempt_label
     from orchestrator.verification import VerificationFailed
 

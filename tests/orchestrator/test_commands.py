@@ -4,6 +4,8 @@ import json
 import re
 import shlex
 import shutil
+import subprocess
+import sys
 from unittest import mock
 
 import click
@@ -39,6 +41,14 @@ def test_help_is_whole_and_explains_every_option(top):
         if isinstance(command, click.Group):
             assert "..." not in shown.stdout.partition("Commands:")[2], words
     assert "version" in CliRunner().invoke(top, ["--version"]).stdout
+
+
+@pytest.mark.parametrize("package", ["orchestrator", "owner_client", "evaluator_client"])
+def test_help_imports_no_slow_library(package):
+    command = [sys.executable, "-X", "importtime", "-m", package, "--help"]
+    timings = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+    imported = {line.split()[-1] for line in timings.splitlines()}
+    assert imported & {"click", "cryptography", "grpc", "pydantic"} == {"click"}
 
 
 def test_a_slip_in_any_verb_has_a_reason_and_says_where_to_look(top):
