@@ -10,7 +10,7 @@ from evaluator_client.programs.groups.breakdown import Breakdown
 from evaluator_client.programs.groups.declared import parse_groups
 from evaluator_client.programs.judging import judge as judging
 from evaluator_client.programs.prompt_files.items import Item, read_items
-from evaluator_client.programs.scoring.answer_keys import answer_key
+from evaluator_client.programs.scoring.answer_keys import answer_keys
 from evaluator_client.programs.scoring.asking import GREEDY, final_replies
 from evaluator_client.programs.scoring.declarations import (
     check_counts_fit,
@@ -128,7 +128,7 @@ def _keys(items: list[Item], settings: Settings, context: ProgramContext) -> lis
     has_column = "answer" in map(settings.columns().role_of, names)
     if not (context.metrics or context.settings or has_column or any(i.answers for i in items)):
         settings = Settings(scorer="none")
-    return [answer_key(item, settings) for item in items]
+    return list(answer_keys(items, settings))
 
 
 def _check_controls(

@@ -91,7 +91,7 @@ class Columns:
         return [record.values[index] for index in self._layout(record).options]
 
     def _layout(self, record: Record) -> _Layout:
-        if record.names not in self._layouts:
+        if (layout := self._layouts.get(record.names)) is None:
             names = tuple(map(plain_name, record.names))
             roles: dict[Role, list[int]] = {}
             for index, name in enumerate(names):
@@ -99,8 +99,8 @@ class Columns:
                     roles.setdefault(self._roles[name], []).append(index)
             unclaimed = ["" if name in self._roles else name for name in names]
             options = _option_columns(unclaimed, record)
-            self._layouts[record.names] = _Layout(names, roles, options)
-        return self._layouts[record.names]
+            layout = self._layouts[record.names] = _Layout(names, roles, options)
+        return layout
 
 
 def _ambiguous(record: Record, role: Role, first: str, second: str) -> BadInput:

@@ -1,7 +1,7 @@
 """From an item's answers to its key. Whatever could be meant two ways is refused."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from decimal import Decimal
 from typing import get_args
 
@@ -16,7 +16,17 @@ _ROW_SCORERS = [name for name in get_args(ScorerName) if name not in ("judge", "
 _LETTER_ANSWER = re.compile(r"\(?([A-Za-z])[.)]?")
 
 
-def answer_key(item: Item, settings: Settings) -> AnswerKey:
+def answer_keys(items: Iterable[Item], settings: Settings) -> Iterator[AnswerKey]:
+    """Large benchmarks repeat a few answers, such as letters, so each key is worked out once."""
+    known: dict[object, AnswerKey] = {}
+    for item in items:
+        written = (item.answers, item.scorer, item.options, item.record.from_semicolon_file)
+        if (key := known.get(written)) is None:
+            key = known[written] = _answer_key(item, settings)
+        yield key
+
+
+def _answer_key(item: Item, settings: Settings) -> AnswerKey:
     if settings.scorer == "none":
         return AnswerKey("none", ())
     if settings.scorer == "judge" and item.scorer in ("", "judge") and not item.options:

@@ -1,11 +1,15 @@
 import json
+from dataclasses import replace
 
 import pytest
 
 from evaluator_client.programs import prompts
+from evaluator_client.programs.prompt_files.items import read_items
+from evaluator_client.programs.scoring.answer_keys import answer_keys
+from evaluator_client.programs.scoring.settings import Settings
 from orchestrator.protocol.errors import BadInput
 from orchestrator.protocol.program import Generation, ProgramContext
-from tests.support import shared_data
+from tests.support import refusal, shared_data
 
 
 @pytest.mark.parametrize(
@@ -167,3 +171,27 @@ def test_gsm8k_needs_no_settings(bench):
     assert bench.save(text, "gsm8k.jsonl").check()["scorers"] == {"numeric": 200}
     assert bench.run(worked.get)["correct"] == 200
     assert bench.run("It is 18.")["correct"] == sum(a.endswith("# 18") for a in worked.values())
+
+
+def test_one_answer_can_mean_something_else_in_another_row(tmp_path):
+    rows = [
+        {"prompt": "?", "answer": "otter", "choices": ["otter", "whale"]},
+        {"prompt": "?", "answer": "otter", "choices": ["whale", "otter"]},
+        {"prompt": "?", "answer": "otter"},
+        {"prompt": "?", "answer": "otter", "scorer": "exact"},
+        {"prompt": "?", "answer": "2,5", "scorer": "numeric"},
+    ]
+    (file := tmp_path / "prompts.json").write_text(json.dumps(rows))
+    *open_and_chosen, decimal = read_items(file, Settings().columns())
+    keys = answer_keys(open_and_chosen, Settings())
+    assert [(key.scorer, *key.answers) for key in keys] == [
+        ("choice", "A"),
+        ("choice", "B"),
+        ("contains", "otter"),
+        ("exact", "otter"),
+    ]
+    with_semicolons = replace(decimal, record=replace(decimal.record, from_semicolon_file=True))
+    keys = answer_keys([with_semicolons, decimal], Settings())
+    assert next(keys).answers == ("2.5",)
+    with refusal("ambiguous_number"):
+        next(keys)
