@@ -1,6 +1,7 @@
 import compileall
 import gc
 import os
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -9,6 +10,7 @@ from unittest import mock
 import pytest
 
 from orchestrator.protocol.stock import PACKAGES
+from orchestrator.stop_signals import STOP_SIGNALS
 from tests import warm
 from tests.attestation.support import simulated
 from tests.support import ROOT, World
@@ -39,8 +41,16 @@ def pytest_collection_finish():
     gc.freeze()
 
 
+@pytest.fixture(scope="session")
+def children_get_signals():
+    """In the background or under nohup, a child would inherit ignoring them, but no handler."""
+    for each in STOP_SIGNALS:
+        if signal.getsignal(each) is signal.SIG_IGN:
+            signal.signal(each, lambda *_: None)
+
+
 @pytest.fixture(scope="session", autouse=True)
-def warm_starts(pytestconfig):
+def warm_starts(pytestconfig, children_get_signals):
     # The image's tests move into a network of their own, where the server's forks would not be.
     is_cold = pytestconfig.getoption("cold") or os.environ.get("BLINDEVAL_TEST_IMAGE")
     with warm.Server() as server:

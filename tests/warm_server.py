@@ -7,7 +7,6 @@ import importlib
 import json
 import os
 import runpy
-import signal
 import socket
 import sys
 
@@ -85,8 +84,6 @@ def main():
     codes = []
     atexit.register(skip_teardown, codes)  # The first to be registered is the last to run.
     warm_up()
-    # Tests that run as a background job ignore SIGINT, and every fork would inherit that.
-    signal.signal(signal.SIGINT, signal.default_int_handler)
     with socket.socket(fileno=os.dup(0)) as channel:
         orders, files = wait_to_be_forked(channel)
     take_files(orders["files"], files)

@@ -145,10 +145,7 @@ def test_without_gcloud_it_says_what_to_install(cloud):
 def start_slowly(cloud, step):
     cloud.set(slow_step=step)
     command = command_line("blindeval", "launch", *cloud.flags(), "--json")
-    # Tests that run as a background job ignore SIGINT, and `launch` would inherit that.
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)
     process = subprocess.Popen(command, stdout=subprocess.PIPE, start_new_session=True)
-    signal.signal(signal.SIGINT, before)
     eventually((cloud.tools / "began").exists)
     return process
 
