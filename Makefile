@@ -5,11 +5,12 @@ STUBS := orchestrator/protocol/generated
 
 # The release of torch that the tests run on. The `hf` extra itself accepts a range.
 TORCH := torch==2.13.0
+SMOLLM2 := HuggingFaceTB/SmolLM2-135M-Instruct@12fd25f77366fa6b3b4b768ec3050bf629380bac
 
 .PHONY: demo image image-locks test-image test pytest test-long test-core lint stubs check-stubs fuzz bench
 
 demo: $(VENV)/.demo
-	$(BIN)/blindeval demo --model HuggingFaceTB/SmolLM2-135M-Instruct \
+	$(BIN)/blindeval demo --model $(SMOLLM2) \
 		--prompts examples/general-knowledge/prompts.csv --max-new-tokens 32 --out demo-out
 
 # Many tests wait for a tick or a process, so there are more workers than cores.

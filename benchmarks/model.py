@@ -16,7 +16,7 @@ from orchestrator.demo.cast import cast
 from orchestrator.planfile import read_plan
 from orchestrator.protocol.roles import Role
 
-_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct@12fd25f77366fa6b3b4b768ec3050bf629380bac"
 _ROWS, _NEW_TOKENS = 200, 128
 _BATCH_SIZES = (128, 64, 200)
 

@@ -9,8 +9,8 @@ mkdir -p "$out"
 weights=$(python -c '
 from huggingface_hub import snapshot_download
 files = ["*.json", "*.safetensors"]
-name = "HuggingFaceTB/SmolLM2-135M-Instruct"
-print(snapshot_download(name, allow_patterns=files, ignore_patterns=["*/*"]))')
+name, revision = "HuggingFaceTB/SmolLM2-135M-Instruct", "12fd25f77366fa6b3b4b768ec3050bf629380bac"
+print(snapshot_download(name, revision=revision, allow_patterns=files, ignore_patterns=["*/*"]))')
 
 blindeval keygen "$out/owner" --name "Example owner"
 blindeval keygen "$out/evaluator" --name "Example evaluator"

@@ -13,7 +13,7 @@ from orchestrator.protocol.stock import PACKAGES
 from orchestrator.stop_signals import STOP_SIGNALS
 from tests import warm
 from tests.attestation.support import simulated
-from tests.support import ROOT, World
+from tests.support import ROOT, SMOLLM2, SMOLLM2_REVISION, World
 
 # Child processes must run the source under test, whichever checkout is installed.
 os.environ["PYTHONPATH"] = str(ROOT)
@@ -75,9 +75,13 @@ def cold(monkeypatch):
 def smollm2():
     """A real model's folder, as the hub's client lays it out."""
     from huggingface_hub import snapshot_download
+    from huggingface_hub.errors import LocalEntryNotFoundError
 
     files = ["config.json", "generation_config.json", "model.safetensors", "tokenizer*.json"]
-    return Path(snapshot_download("HuggingFaceTB/SmolLM2-135M-Instruct", allow_patterns=files))
+    try:
+        return Path(snapshot_download(SMOLLM2, revision=SMOLLM2_REVISION, allow_patterns=files))
+    except LocalEntryNotFoundError:
+        pytest.skip(f"the hub did not give {SMOLLM2}")
 
 
 @pytest.fixture

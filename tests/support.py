@@ -25,6 +25,8 @@ from owner_client.party import OwnerParty
 
 ROOT = Path(__file__).resolve().parent.parent
 TINY = ROOT / "examples" / "tiny"
+SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
+SMOLLM2_REVISION = "12fd25f77366fa6b3b4b768ec3050bf629380bac"
 MODULES = {
     "blindeval": "orchestrator",
     "blindeval-owner": "owner_client",

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from tests.support import ROOT
+from tests.support import ROOT, SMOLLM2, SMOLLM2_REVISION
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -38,3 +38,12 @@ def test_each_threat_names_a_module_and_a_test_that_exist():
         assert named
         for name, path in named:
             assert re.search(rf"^(def )?{name}\b", (ROOT / path).read_text(), re.MULTILINE), name
+
+
+def test_whatever_fetches_smollm2_asks_for_the_revision_that_was_measured():
+    folders = [ROOT / name for name in ("benchmarks", "examples", "tests")]
+    scripts = [path for each in folders for kind in ("*.py", "*.sh") for path in each.rglob(kind)]
+    texts = {path: path.read_text() for path in [ROOT / "Makefile", *scripts]}
+    fetchers = [path for path, text in texts.items() if SMOLLM2 in text]
+    assert len(fetchers) > 3
+    assert [path for path in fetchers if SMOLLM2_REVISION not in texts[path]] == []

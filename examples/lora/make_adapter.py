@@ -10,6 +10,7 @@ from huggingface_hub import snapshot_download
 out = Path(sys.argv[1])
 base = snapshot_download(
     "HuggingFaceTB/SmolLM2-135M-Instruct",
+    revision="12fd25f77366fa6b3b4b768ec3050bf629380bac",
     allow_patterns=["*.json", "*.safetensors"],
     ignore_patterns=["*/*"],
 )

@@ -8,5 +8,5 @@ out=${1:?usage: run.sh OUT_DIR}
 blindeval-evaluator check "$here/set.csv"
 blindeval-evaluator check "$here/set.jsonl"
 
-blindeval demo --model HuggingFaceTB/SmolLM2-135M-Instruct --prompts "$here/set.csv" \
-  --max-new-tokens 24 --out "$out"
+blindeval demo --model HuggingFaceTB/SmolLM2-135M-Instruct@12fd25f77366fa6b3b4b768ec3050bf629380bac \
+  --prompts "$here/set.csv" --max-new-tokens 24 --out "$out"

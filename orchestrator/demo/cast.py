@@ -74,14 +74,20 @@ def calls_made_by(eval_code: Path | None) -> list[str]:
     return ["generate", "loglikelihood"] if wanted else ["generate"]
 
 
-def _download(name: str) -> Path:
-    if not re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", name):
-        raise BadInput("not_found", f"there is no {name}", "Give tiny, a hub name or a folder.")
+def _download(model: str) -> Path:
+    named = re.fullmatch(r"(\w[\w.-]*(?:/\w[\w.-]*)?)(?:@(\w[\w./-]*))?", model)
+    if not named:
+        advice = "Give tiny, a folder, or a hub name as NAME or NAME@REVISION."
+        raise BadInput("not_found", f"there is no {model}", advice)
     require_extra("hf", "this model", "huggingface_hub")
     from huggingface_hub import snapshot_download
 
+    name, revision = named.groups()
     try:
-        return Path(snapshot_download(name, allow_patterns=_HUB_FILES, ignore_patterns=["*/*"]))
+        folder = snapshot_download(
+            name, revision=revision, allow_patterns=_HUB_FILES, ignore_patterns=["*/*"]
+        )
     except Exception as error:  # The hub's client raises its HTTP library's errors too.
-        problem = f"{name} is not a folder, and the hub did not give it ({type(error).__name__})"
+        problem = f"{model} is not a folder, and the hub did not give it ({type(error).__name__})"
         raise BadInput("not_found", problem, "Check the name, your network and login.") from None
+    return Path(folder)

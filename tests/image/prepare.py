@@ -61,6 +61,7 @@ def small_model(local_files_only=True):
 
     return snapshot_download(
         "HuggingFaceTB/SmolLM2-135M-Instruct",
+        revision="12fd25f77366fa6b3b4b768ec3050bf629380bac",
         allow_patterns=["*.json", "*.safetensors"],
         ignore_patterns=["*/*"],
         local_files_only=local_files_only,

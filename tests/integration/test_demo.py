@@ -6,9 +6,12 @@ import signal
 import subprocess
 import sys
 import sysconfig
+from unittest import mock
 
 import pytest
 
+from orchestrator.demo.cast import cast
+from orchestrator.protocol.roles import Role
 from orchestrator.simulation import simulated_policy
 from tests.support import ROOT, cli, command_line, eventually, run_script, verify_demo
 
@@ -91,6 +94,7 @@ def test_a_fault_is_refused_by_both_parties_by_name(tmp_path):
     [
         ("--prompts=nowhere.csv", "not_found"),
         ("--model=./nowhere", "not_found"),
+        ("--model=a/b@", "not_found"),
         ("--fault=nonsense", "unknown_fault"),
         ("--out=.", "file_exists"),
     ],
@@ -99,6 +103,13 @@ def test_bad_input_gets_one_message_and_loses_nothing(tmp_path, option, reason):
     (tmp_path / "receipt.json").write_text("a real one")
     assert f"[{reason}]" in cli("blindeval", "demo", option, cwd=tmp_path, code=2).stderr
     assert (tmp_path / "receipt.json").read_text() == "a real one"
+
+
+@pytest.mark.parametrize(("model", "revision"), [("a/b", None), ("a/b@refs/pr/1", "refs/pr/1")])
+def test_a_hub_name_may_name_a_revision(tmp_path, model, revision):
+    with mock.patch("huggingface_hub.snapshot_download", return_value=str(tmp_path)) as download:
+        assert cast(model, None, None, None)[Role.OWNER].asset == tmp_path
+    assert (download.call_args.args, download.call_args.kwargs["revision"]) == (("a/b",), revision)
 
 
 @pytest.mark.long

@@ -147,6 +147,7 @@ def test_the_readme_from_a_fresh_copy(person):
 
 
 @pytest.mark.long
+@pytest.mark.usefixtures("smollm2")
 def test_make_demo_once_installed(person):
     from huggingface_hub.constants import HF_HOME
 

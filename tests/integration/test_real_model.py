@@ -7,7 +7,6 @@ from unittest import mock
 import pytest
 
 from benchmarks import plain_process
-from orchestrator.demo.cast import cast
 from orchestrator.protocol.roles import Role
 from tests.support import ROOT, shared_data
 
@@ -24,7 +23,9 @@ GSM8K = "gsm8k_test_first200.jsonl"
         pytest.param(lambda: shared_data(GSM8K), 8, 0, id="GSM8K"),
     ],
 )
-def test_the_enclave_changes_no_answer(new_world, capsys, find_prompts, max_new_tokens, at_least):
+def test_the_enclave_changes_no_answer(
+    new_world, smollm2, capsys, find_prompts, max_new_tokens, at_least
+):
     prompts = find_prompts()
     accuracy = {"name": "accuracy", "range": {"min": "0", "max": "1", "step": "0.001"}}
     world = new_world(
@@ -33,7 +34,7 @@ def test_the_enclave_changes_no_answer(new_world, capsys, find_prompts, max_new_
         budgets={"run_seconds": 1800},
         release={"metrics": [accuracy], "responses_bytes": 100_000},
     )
-    world.weights = cast("HuggingFaceTB/SmolLM2-135M-Instruct", None, None, None)[Role.OWNER].asset
+    world.weights = smollm2
     world.prompts = prompts
     result = world.evaluate()
 
