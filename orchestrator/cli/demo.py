@@ -12,7 +12,9 @@ from orchestrator.cli.plan import program_options
 
 
 @click.command()
-@click.option("--model", default="tiny", metavar="tiny|HUB_NAME|DIR", help="The owner's weights.")
+@click.option(
+    "--model", default="tiny", metavar="tiny|HUB_NAME[@REVISION]|DIR", help="The owner's weights."
+)
 @path_option("--model-code", "PATH", "The owner's own model program.")
 @path_option("--prompts", "FILE", "The evaluator's prompts.")
 @path_option("--eval-code", "PATH|stock:NAME", "The evaluator's program.")
