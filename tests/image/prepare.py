@@ -14,6 +14,7 @@ from deploy.fetch import fetch
 from deploy.locks import read_lock
 from deploy.recipe import SOURCE_ROOT
 from orchestrator.protocol.stock import PACKAGES
+from tests.support import SMOLLM2, SMOLLM2_REVISION
 
 TOOLS = ("runc", "skopeo", "umoci")
 
@@ -60,8 +61,8 @@ def small_model(local_files_only=True):
     from huggingface_hub import snapshot_download
 
     return snapshot_download(
-        "HuggingFaceTB/SmolLM2-135M-Instruct",
-        revision="12fd25f77366fa6b3b4b768ec3050bf629380bac",
+        SMOLLM2,
+        revision=SMOLLM2_REVISION,
         allow_patterns=["*.json", "*.safetensors"],
         ignore_patterns=["*/*"],
         local_files_only=local_files_only,
