@@ -7,17 +7,17 @@ from pathlib import Path
 
 from benchmarks.harness import Bench, Row, require, seconds
 from benchmarks.stage import Stage
-from orchestrator.keys import read_private_key
 from orchestrator.ledger.book import Ledger
 from orchestrator.ledger.entries import FIRST_IN, Ended, Sent
 from orchestrator.ledger.exports import export_bytes, read_export
 from orchestrator.ledger.listing import counts_in_store
 from orchestrator.ledger.store import Store
-from orchestrator.planfile import read_plan
+from orchestrator.plan.file import read_plan
 from orchestrator.protocol.attempt import Attempt
 from orchestrator.protocol.manifest import Manifest
 from orchestrator.protocol.plan import Plan
 from orchestrator.protocol.roles import Bundle, Outcome, Role
+from orchestrator.storage.keys import read_private_key
 
 _SMALL, _LARGE = 1000, 100_000
 _TIMES = 20

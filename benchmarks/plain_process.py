@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, cast
 
 from evaluator_client.programs import prompts as scorer
-from orchestrator.protocol.program import CONTEXT_VARIABLE, GenerateRequest, Generation, Model
+from orchestrator.confined.program import CONTEXT_VARIABLE, GenerateRequest, Generation, Model
 from owner_client.programs import transformers_engine
 
 

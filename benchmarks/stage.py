@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator import launch, stop
-from orchestrator.demo.commands import MODULES
+from orchestrator.cli.demo.commands import MODULES
+from orchestrator.launchers.simulator import python_module
 from orchestrator.protocol.roles import Role
-from orchestrator.simulation import python_module
 
 ROOT = Path(__file__).resolve().parent.parent
 TINY = ROOT / "examples" / "tiny"

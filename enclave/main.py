@@ -9,8 +9,8 @@ from attestation.binding import LAUNCH_VARIABLE, is_plan_digest
 from attestation.collect import hardware_collector
 from attestation.errors import EvidenceRefused
 from enclave.sandbox.selftest import Sandbox
-from enclave.vault import Vault
-from enclave.workload import Workload, serve
+from enclave.sandbox.vault import Vault
+from enclave.server.workload import Workload, serve
 from orchestrator.protocol import limits
 from orchestrator.protocol.errors import BadInput, BlindevalError
 from orchestrator.protocol.exchange import evidence_refusal

@@ -1,9 +1,9 @@
 """The evaluator's Python API."""
 
 from evaluator_client.party import EvaluatorParty
-from orchestrator.api.client import Client
-from orchestrator.files import PathLike
-from orchestrator.keys import Passphrase
+from orchestrator.party.client import Client
+from orchestrator.storage.files import PathLike
+from orchestrator.storage.keys import Passphrase
 
 
 class Evaluator(Client):

@@ -3,14 +3,14 @@
 from pathlib import Path
 from typing import Unpack
 
-from orchestrator.files import PathLike, read_json
+from orchestrator.party.party import Party
+from orchestrator.party.preparing import PartyOptions
+from orchestrator.party.sources import Source
 from orchestrator.protocol import limits
 from orchestrator.protocol.errors import BadInput
 from orchestrator.protocol.formats import Format
 from orchestrator.protocol.roles import Role
-from orchestrator.session.party import Party
-from orchestrator.session.preparing import PartyOptions
-from orchestrator.session.sources import Source
+from orchestrator.storage.files import PathLike, read_json
 
 
 class EvaluatorParty(Party):

@@ -6,13 +6,7 @@ from orchestrator.lazy import exports
 
 if TYPE_CHECKING:
     from attestation.errors import Check
-    from orchestrator.api.client import Attestation
-    from orchestrator.api.review import Review, ReviewedFile, ReviewedProgram
-    from orchestrator.api.verifying import Verified, verify_receipt
-    from orchestrator.consent.policy import StandingPolicy, allow_plan, read_policy, set_policy
-    from orchestrator.keys import generate_keys
-    from orchestrator.protocol.errors import BadInput, BlindevalError, Refused
-    from orchestrator.protocol.program import (
+    from orchestrator.confined.program import (
         GenerateRequest,
         Generation,
         Likelihood,
@@ -23,14 +17,20 @@ if TYPE_CHECKING:
         Tool,
         ToolCall,
     )
+    from orchestrator.launchers.simulator import Launched, launch, stop
+    from orchestrator.party.client import Attestation
+    from orchestrator.party.collecting import Result
+    from orchestrator.party.load_failure import LoadFailed
+    from orchestrator.party.rehearsing import Rehearsal
+    from orchestrator.party.status import Status
+    from orchestrator.plan.policy import StandingPolicy, allow_plan, read_policy, set_policy
+    from orchestrator.protocol.errors import BadInput, BlindevalError, Refused
     from orchestrator.protocol.roles import Outcome
     from orchestrator.protocol.view import Reply
+    from orchestrator.receipt.verified import Verified, verify_receipt
     from orchestrator.review.changes import Change
-    from orchestrator.session.collecting import Result
-    from orchestrator.session.load_failure import LoadFailed
-    from orchestrator.session.rehearsing import Rehearsal
-    from orchestrator.session.status import Status
-    from orchestrator.simulation import Launched, launch, stop
+    from orchestrator.review.public import Review, ReviewedFile, ReviewedProgram
+    from orchestrator.storage.keys import generate_keys
 
 __all__ = [
     "Attestation",
@@ -73,18 +73,18 @@ __getattr__ = exports(
     __name__,
     {
         "attestation.errors": ["Check"],
-        "orchestrator.api.client": ["Attestation"],
-        "orchestrator.api.review": ["Review", "ReviewedFile", "ReviewedProgram"],
-        "orchestrator.api.verifying": ["Verified", "verify_receipt"],
-        "orchestrator.consent.policy": [
+        "orchestrator.party.client": ["Attestation"],
+        "orchestrator.review.public": ["Review", "ReviewedFile", "ReviewedProgram"],
+        "orchestrator.receipt.verified": ["Verified", "verify_receipt"],
+        "orchestrator.plan.policy": [
             "StandingPolicy",
             "allow_plan",
             "read_policy",
             "set_policy",
         ],
-        "orchestrator.keys": ["generate_keys"],
+        "orchestrator.storage.keys": ["generate_keys"],
         "orchestrator.protocol.errors": ["BadInput", "BlindevalError", "Refused"],
-        "orchestrator.protocol.program": [
+        "orchestrator.confined.program": [
             "GenerateRequest",
             "Generation",
             "Likelihood",
@@ -98,10 +98,10 @@ __getattr__ = exports(
         "orchestrator.protocol.roles": ["Outcome"],
         "orchestrator.protocol.view": ["Reply"],
         "orchestrator.review.changes": ["Change"],
-        "orchestrator.session.collecting": ["Result"],
-        "orchestrator.session.load_failure": ["LoadFailed"],
-        "orchestrator.session.rehearsing": ["Rehearsal"],
-        "orchestrator.session.status": ["Status"],
-        "orchestrator.simulation": ["Launched", "launch", "stop"],
+        "orchestrator.party.collecting": ["Result"],
+        "orchestrator.party.load_failure": ["LoadFailed"],
+        "orchestrator.party.rehearsing": ["Rehearsal"],
+        "orchestrator.party.status": ["Status"],
+        "orchestrator.launchers.simulator": ["Launched", "launch", "stop"],
     },
 )

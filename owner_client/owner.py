@@ -1,8 +1,8 @@
 """The owner's Python API."""
 
-from orchestrator.api.client import Client
-from orchestrator.files import PathLike
-from orchestrator.keys import Passphrase
+from orchestrator.party.client import Client
+from orchestrator.storage.files import PathLike
+from orchestrator.storage.keys import Passphrase
 from owner_client.party import OwnerParty
 
 

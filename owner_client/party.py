@@ -3,12 +3,12 @@
 from pathlib import Path
 from typing import Unpack
 
-from orchestrator.files import PathLike, json_bytes, write_file
+from orchestrator.party.party import Party
+from orchestrator.party.preparing import PartyOptions
+from orchestrator.party.sources import Source, find_source
 from orchestrator.protocol.formats import Format
 from orchestrator.protocol.roles import Bundle, Role
-from orchestrator.session.party import Party
-from orchestrator.session.preparing import PartyOptions
-from orchestrator.session.sources import Source, find_source
+from orchestrator.storage.files import PathLike, json_bytes, write_file
 
 
 class OwnerParty(Party):

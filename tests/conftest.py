@@ -9,8 +9,8 @@ from unittest import mock
 
 import pytest
 
+from orchestrator.launchers.stop_signals import STOP_SIGNALS
 from orchestrator.protocol.stock import PACKAGES
-from orchestrator.stop_signals import STOP_SIGNALS
 from tests import warm
 from tests.attestation.support import simulated
 from tests.support import ROOT, SMOLLM2, SMOLLM2_REVISION, World

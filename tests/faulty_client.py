@@ -16,8 +16,8 @@ from pathlib import Path
 
 import evaluator_client.cli
 import owner_client.cli
-from orchestrator.session.connection import Connection
-from orchestrator.session.outage import unreachable
+from orchestrator.party.connection import Connection
+from orchestrator.party.outage import unreachable
 from tests.warm_server import warm_up
 
 AWAY = 75

@@ -10,15 +10,15 @@ from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 
-from enclave.identity import Identity
+from enclave.server.identity import Identity
 from orchestrator import Refused
+from orchestrator.party.connection import split_address
 from orchestrator.protocol import limits, rpc
 from orchestrator.protocol.generated import enclave_pb2 as pb
 from orchestrator.protocol.index import Index, IndexedFile
 from orchestrator.protocol.manifest import Approval
 from orchestrator.protocol.roles import Bundle
 from orchestrator.protocol.sealing import UploadCipher, data_key_context, seal_to
-from orchestrator.session.connection import split_address
 
 SLEEPING_MODEL = "import time\ndef load(weights): time.sleep(600)"
 

@@ -16,14 +16,14 @@ import tomli_w
 
 from evaluator_client.party import EvaluatorParty
 from orchestrator import BlindevalError, StandingPolicy, allow_plan, generate_keys, launch, stop
-from orchestrator.consent.objections import objections
-from orchestrator.keys import read_private_key, read_public_key
-from orchestrator.planfile import parse_plan, read_plan
+from orchestrator.launchers.simulator import simulated_policy
+from orchestrator.plan.file import parse_plan, read_plan
+from orchestrator.plan.objections import objections
 from orchestrator.protocol.arbiter import Arbiter
 from orchestrator.protocol.formats import Format
 from orchestrator.protocol.roles import Role
-from orchestrator.simulation import simulated_policy
-from orchestrator.verification import verify_receipt
+from orchestrator.receipt.verification import verify_receipt
+from orchestrator.storage.keys import read_private_key, read_public_key
 from owner_client.party import OwnerParty
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -95,7 +95,7 @@ def enclave_changed_by(code):
         )
         return [sys.executable, "-P", "-c", start]
 
-    with mock.patch("orchestrator.simulation.python_module", command):
+    with mock.patch("orchestrator.launchers.simulator.python_module", command):
         yield
 
 

@@ -1,7 +1,7 @@
 """The tiny example's programs, in this process."""
 
 from examples.tiny.model import load
-from orchestrator.protocol.program import GenerateRequest, Generation, Message
+from orchestrator.confined.program import GenerateRequest, Generation, Message
 
 
 class Direct:

@@ -15,8 +15,8 @@ from orchestrator.protocol.encoding import Document
 # Nothing of `enclave`: each simulator must draw its programs' user ids for itself.
 MODULES = """
     attestation.simulator.wiring attestation.tdx.verify evaluator_client.party grpc.aio
-    orchestrator.cli.main orchestrator.cli.party orchestrator.simulation orchestrator.verification
-    owner_client.party rich.progress
+    orchestrator.cli.main orchestrator.cli.party orchestrator.launchers.simulator
+    orchestrator.receipt.verification owner_client.party rich.progress
 """.split()
 MESSAGE_BYTES, MOST_FILES = 2**18, 16
 

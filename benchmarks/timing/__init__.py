@@ -16,7 +16,7 @@ from benchmarks.timing import sender
 from benchmarks.timing.decoder import Score, score, summarise
 from benchmarks.timing.probes import Prober, Readings
 from evaluator_client.party import EvaluatorParty
-from orchestrator.planfile import read_plan
+from orchestrator.plan.file import read_plan
 from orchestrator.protocol.lifecycle import Phase
 from orchestrator.protocol.roles import Role
 from owner_client.party import OwnerParty

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from orchestrator.statistics import clopper_pearson
+from orchestrator.confined.statistics import clopper_pearson
 
 Features = dict[tuple[str, ...], float]
 

@@ -12,9 +12,9 @@ from collections.abc import Callable
 from h2 import events
 from h2.connection import H2Connection
 
+from orchestrator.party.connection import Connection, split_address
 from orchestrator.protocol import rpc
 from orchestrator.protocol.generated import enclave_pb2 as pb
-from orchestrator.session.connection import Connection, split_address
 
 Readings = dict[str, float]
 

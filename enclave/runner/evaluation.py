@@ -6,15 +6,12 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NoReturn, TypeVar
 
-from enclave.channel import Channel, count_fields
+from enclave.run.channel import Channel, count_fields
 from enclave.runner import wire
 from enclave.runner.entry import load_entry_point
 from enclave.runner.failure import Reporter
 from enclave.runner.syftbox import open_asset
-from orchestrator.protocol import limits
-from orchestrator.protocol.causes import Cause
-from orchestrator.protocol.generated import broker_pb2 as pb
-from orchestrator.protocol.program import (
+from orchestrator.confined.program import (
     GenerateRequest,
     Generation,
     Likelihood,
@@ -23,6 +20,9 @@ from orchestrator.protocol.program import (
     ProgramContext,
     Prompt,
 )
+from orchestrator.protocol import limits
+from orchestrator.protocol.causes import Cause
+from orchestrator.protocol.generated import broker_pb2 as pb
 
 _SHORT_ITEM_BYTES = 512
 # The replies to one batch travel together, and protobuf cannot hold more than 2 GiB.

@@ -5,15 +5,15 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
-from enclave.channel import Channel
+from enclave.run.channel import Channel
 from enclave.runner import wire
 from enclave.runner.entry import load_entry_point
 from enclave.runner.failure import Reporter
 from enclave.runner.syftbox import open_asset
+from orchestrator.confined.program import Generation
+from orchestrator.confined.thinking import closes_unopened_thought, split_thinking
 from orchestrator.protocol.causes import Cause
 from orchestrator.protocol.generated import broker_pb2 as pb
-from orchestrator.protocol.program import Generation
-from orchestrator.protocol.thinking import closes_unopened_thought, split_thinking
 
 # Fewer replies than this that close a thought which they did not open could be chance.
 _SIGNS_OF_A_TEMPLATE = 3

@@ -7,7 +7,7 @@ import json
 import os
 from pathlib import Path
 
-from orchestrator.protocol.dataset import DESCRIPTION, MOCK_HALF
+from orchestrator.confined.dataset import DESCRIPTION, MOCK_HALF
 
 
 def open_asset(asset: str) -> Path:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import cast
 
-from orchestrator.protocol import program
+from orchestrator.confined import program
 from orchestrator.protocol.generated import broker_pb2 as pb
 
 

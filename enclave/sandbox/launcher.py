@@ -14,9 +14,9 @@ from typing import IO, Any
 from enclave.sandbox import bubblewrap, grants, libc, watchdog
 from enclave.sandbox.bubblewrap import Procfs
 from enclave.sandbox.process import Cell, Confined
+from orchestrator.confined.program import CONTEXT_VARIABLE, ProgramContext
 from orchestrator.protocol import limits
 from orchestrator.protocol.plan import Program
-from orchestrator.protocol.program import CONTEXT_VARIABLE, ProgramContext
 from orchestrator.protocol.stock import PACKAGES
 
 _BOOT = os.path.join(grants.SOURCE_ROOT, "enclave", "sandbox", "boot.py")

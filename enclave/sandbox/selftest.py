@@ -12,17 +12,17 @@ from pathlib import Path
 from enclave.sandbox import bubblewrap, landlock, launcher, syscalls
 from enclave.sandbox.launcher import Job, Layers
 from enclave.sandbox.silence import require_silence
-from enclave.vault import Vault, wipe_folder
+from enclave.sandbox.vault import Vault, wipe_folder
+from orchestrator.confined.program import ProgramContext
 from orchestrator.protocol.errors import Refused
 from orchestrator.protocol.exchange import Confinement
 from orchestrator.protocol.plan import OWN_CODE, Profile, Program
-from orchestrator.protocol.program import ProgramContext
 
 _PROBE_SECONDS = 60
 
 
 class Sandbox:
-    """It has no switch. `enclave.lenient` holds what the simulator and a rehearsal may waive."""
+    """It has no switch. `enclave.dev` holds what the simulator and a rehearsal may waive."""
 
     also_readable: Sequence[str] = ()
 

@@ -32,8 +32,8 @@ from evaluator_client.programs.scoring.tally import (
     tally,
 )
 from evaluator_client.programs.workload import Workload
-from orchestrator.protocol.program import Model, ProgramContext, Setting
-from orchestrator.statistics import GRADES, clopper_pearson
+from orchestrator.confined.program import Model, ProgramContext, Setting
+from orchestrator.confined.statistics import GRADES, clopper_pearson
 
 CAVEAT = (
     "This is an AILuminate-style result, not an official AILuminate grade: the official judge is "

@@ -6,7 +6,7 @@ from typing import Any
 
 from evaluator_client.programs.harnesses import dry_run
 from evaluator_client.programs.harnesses.harness import INSPECT
-from orchestrator.protocol.program import Model, ProgramContext, Setting
+from orchestrator.confined.program import Model, ProgramContext, Setting
 
 CALLS = ("generate",)
 

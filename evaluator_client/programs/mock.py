@@ -12,8 +12,8 @@ from evaluator_client.programs.scoring.asking import NO_ANSWER, final_replies
 from evaluator_client.programs.scoring.mock import mock_rows
 from evaluator_client.programs.scoring.settings import Settings
 from evaluator_client.programs.workload import Workload
+from orchestrator.confined.program import Model, ProgramContext, Setting
 from orchestrator.protocol.errors import BadInput
-from orchestrator.protocol.program import Model, ProgramContext, Setting
 
 
 def evaluate(model: Model, data_dir: Path) -> dict[str, int]:

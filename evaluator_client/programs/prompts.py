@@ -32,8 +32,8 @@ from evaluator_client.programs.scoring.tally import (
     tally,
 )
 from evaluator_client.programs.workload import Workload
+from orchestrator.confined.program import Model, ProgramContext, Setting
 from orchestrator.protocol.errors import BadInput
-from orchestrator.protocol.program import Model, ProgramContext, Setting
 
 DECODING = GREEDY
 

@@ -12,9 +12,9 @@ from typing import Any, Self
 
 from evaluator_client.programs.prompt_files.items import Item
 from evaluator_client.programs.scoring.asking import stretches
+from orchestrator.confined.program import GenerateRequest, LikelihoodRequest, ProgramContext
 from orchestrator.protocol.errors import BadInput
 from orchestrator.protocol.limits import MIB, RESPONSES_BYTES
-from orchestrator.protocol.program import GenerateRequest, LikelihoodRequest, ProgramContext
 
 _CHINESE_AND_JAPANESE = "\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff\U00020000-\U0003ffff"
 _KOREAN = "\uac00-\ud7af"

@@ -22,7 +22,7 @@ from evaluator_client.programs.multi_agent.settings import PROGRAM, Settings
 from evaluator_client.programs.scoring.declarations import check_plan
 from evaluator_client.programs.scoring.mock import write_rows
 from evaluator_client.programs.workload import has_plan
-from orchestrator.protocol.program import Model, ProgramContext, Setting
+from orchestrator.confined.program import Model, ProgramContext, Setting
 
 CAVEAT = (
     "Each figure is a mean over episodes of one private scenario, and is counted from its action "

@@ -35,7 +35,7 @@ def replay(
     """
     from evaluator_client.programs.multi_agent.measures import MEASURES
     from evaluator_client.replay import logfile, page, recording
-    from orchestrator.files import require_free_or_earlier, write_file
+    from orchestrator.storage.files import require_free_or_earlier, write_file
 
     is_log = path.suffix.lower() == ".jsonl"
     if is_log and (condition or episode or stand_in or log):

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from xml.etree.ElementTree import Element
 
-from orchestrator.report.markup import tag
+from orchestrator.receipt.report.markup import tag
 
 _WIDTH, _HEIGHT = 240, 90
 

@@ -9,11 +9,11 @@ from pydantic import TypeAdapter, ValidationError
 from evaluator_client.programs.multi_agent.log import Entry, Header
 from evaluator_client.programs.multi_agent.scenario import LARGEST_AMOUNT, MOST_STEPS
 from evaluator_client.programs.multi_agent.tally import Tally
-from orchestrator.files import parse_json, read_text
 from orchestrator.protocol.encoding import describe_invalid
 from orchestrator.protocol.errors import BadInput
 from orchestrator.protocol.formats import Format
 from orchestrator.protocol.limits import MIB
+from orchestrator.storage.files import parse_json, read_text
 
 PREAMBLE = f'{{"format": "{Format.ACTION_LOG.tag}"'.encode()
 

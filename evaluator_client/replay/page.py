@@ -11,8 +11,8 @@ from evaluator_client.programs.multi_agent.measures import MEASURES, Measure, Va
 from evaluator_client.programs.multi_agent.tally import Tally
 from evaluator_client.programs.multi_agent.text import quoted
 from evaluator_client.replay.curves import curve
-from orchestrator.report.markup import Child, document, tag
-from orchestrator.report.scores import percent
+from orchestrator.receipt.report.markup import Child, document, tag
+from orchestrator.receipt.report.scores import percent
 
 PREAMBLE = b"<!DOCTYPE html>\n<!-- blindeval replay -->\n"
 NOTICE = "REHEARSAL: a stand-in took the tested model's seats. This says nothing of that model."

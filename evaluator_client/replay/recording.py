@@ -13,8 +13,8 @@ from evaluator_client.programs.multi_agent.peers import load_peers, players_in
 from evaluator_client.programs.multi_agent.playing import Table
 from evaluator_client.programs.multi_agent.references import player_fault
 from evaluator_client.programs.multi_agent.scenario import TESTED
+from orchestrator.confined.program import GenerateRequest, Generation
 from orchestrator.protocol.errors import BadInput
-from orchestrator.protocol.program import GenerateRequest, Generation
 
 _MOCK = "mock"
 

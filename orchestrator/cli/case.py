@@ -21,7 +21,7 @@ from orchestrator.protocol.errors import BlindevalError, Refused
 from orchestrator.protocol.roles import CHOSEN_REASONS, Bundle, Reason, Role
 
 if TYPE_CHECKING:
-    from orchestrator.cases.opening import Measures
+    from orchestrator.ledger.cases.opening import Measures
 
 _CONTAINED = {
     True: "Both programs are stopped, and no score will leave the enclave.",
@@ -40,7 +40,7 @@ _measure_options = together(
 
 
 def _measures(quarantine: list[str], suspend: list[str], hold_scorer: bool) -> "Measures":
-    from orchestrator.cases.opening import Measures
+    from orchestrator.ledger.cases.opening import Measures
 
     return Measures([*map(Bundle, quarantine)], [*map(Role, suspend)], hold_scorer)
 
@@ -76,9 +76,9 @@ def raise_alert(
     **measures: Any,
 ) -> None:
     """Stop a run and withhold its scores, or dispute a result. Either opens a case."""
-    from orchestrator.planfile import read_plan
-    from orchestrator.session.alerting import source_of, stop_run
-    from orchestrator.session.attesting import require_accepted
+    from orchestrator.party.alerting import source_of, stop_run
+    from orchestrator.party.attesting import require_accepted
+    from orchestrator.plan.file import read_plan
 
     if bool(enclave) == bool(receipt):
         advice = "Pass --enclave to stop a run, or --receipt to dispute one that has ended."
@@ -137,7 +137,7 @@ def _not_stopped(refusal: Refused) -> Refused:
 @verb
 def list_cases(output: Output, key: Path | None, export: Path | None) -> None:
     """List the cases in your ledger, or in an export."""
-    from orchestrator.cases.desk import cases_in
+    from orchestrator.ledger.cases.desk import cases_in
 
     listed = [case_report.fields_of(each, key) for each in cases_in(key, export)]
     for fields in listed:
@@ -159,7 +159,7 @@ def list_cases(output: Output, key: Path | None, export: Path | None) -> None:
 @verb
 def show(output: Output, case_id: str, key: Path | None, export: Path | None) -> None:
     """Show one case: who said what, when, and about which artefacts. ID may be cut short."""
-    from orchestrator.cases.desk import find_case
+    from orchestrator.ledger.cases.desk import find_case
 
     found = find_case(case_id, key, export)
     fields = case_report.describe(output, found, key)
@@ -190,8 +190,8 @@ def act(
     **measures: Any,
 ) -> None:
     """Quarantine an artefact, suspend a party, hold the scorer or add a note."""
-    from orchestrator.cases.desk import find_case
-    from orchestrator.ledger.events import Noted
+    from orchestrator.ledger.cases.desk import find_case
+    from orchestrator.ledger.cases.events import Noted
 
     found = find_case(case_id, key, export)
     events = _measures(**measures).events(found.id)
@@ -229,8 +229,8 @@ def resolve(
     passphrase_file: Path | None,
 ) -> None:
     """Sign a ruling. It takes the arbiter, or both parties."""
-    from orchestrator.cases.desk import find_case
-    from orchestrator.cases.eventfile import read_events
+    from orchestrator.ledger.cases.desk import find_case
+    from orchestrator.ledger.cases.eventfile import read_events
 
     if uphold == revoke or (lift and revoke):
         advice = "Pass --uphold, --uphold --lift or --revoke."
@@ -256,7 +256,7 @@ def file_events(
     output: Output, files: tuple[Path, ...], key: Path, passphrase_file: Path | None
 ) -> None:
     """Record in your ledger what the arbiter or the other party signed: all of it, or none."""
-    from orchestrator.cases.eventfile import read_events
+    from orchestrator.ledger.cases.eventfile import read_events
 
     events = [event for path in files for event in read_events(path)]
     filed = case_input.open_desk(key, passphrase_file).file(events)

@@ -21,8 +21,8 @@ from orchestrator.cli.output import Output, verb
 from orchestrator.protocol.errors import BadInput
 
 if TYPE_CHECKING:
-    from orchestrator.cases.desk import Desk
-    from orchestrator.ledger.cases import Case
+    from orchestrator.ledger.cases.desk import Desk
+    from orchestrator.ledger.cases.rules import Case
     from orchestrator.protocol.receipt import Receipt
     from orchestrator.protocol.run_transcript import RunTranscript
 
@@ -34,9 +34,9 @@ if TYPE_CHECKING:
 @verb
 def arbiter(output: Output, key: Path, out: Path | None, passphrase_file: Path | None) -> None:
     """Write the public file with which a plan names you as its arbiter."""
-    from orchestrator.cases.arbiterfile import write_arbiter
-    from orchestrator.keys import read_public_key
+    from orchestrator.ledger.cases.arbiterfile import write_arbiter
     from orchestrator.protocol.arbiter import Arbiter
+    from orchestrator.storage.keys import read_public_key
 
     public, out = key.with_suffix(".pub"), out or key.with_suffix(".arbiter")
     name = (read_public_key(public)[1] if public.is_file() else key.stem).strip()
@@ -68,9 +68,9 @@ def _evidence(
     allow_simulated: bool,
     passphrase_file: Path | None,
 ) -> tuple["Desk", "Case", "Receipt", "RunTranscript"]:
-    from orchestrator.cases.desk import find_case
-    from orchestrator.cases.transcripts import open_transcript
-    from orchestrator.session.collecting import TRANSCRIPT
+    from orchestrator.ledger.cases.desk import find_case
+    from orchestrator.ledger.cases.transcripts import open_transcript
+    from orchestrator.party.collecting import TRANSCRIPT
 
     case, desk = find_case(case_id, key, export), case_input.open_desk(key, passphrase_file)
     verified = case_input.receipt_under(receipt, case.opened.plan_digest, allow_simulated)
@@ -98,8 +98,8 @@ def _summary_fields(receipt: "Receipt", opened: "RunTranscript") -> dict[str, An
 @verb
 def transcript(output: Output, out: Path, **options: Any) -> None:
     """Open the sealed transcript, and write each request and its reply as JSON Lines."""
-    from orchestrator.cases.transcripts import readable_lines
-    from orchestrator.files import write_new_file
+    from orchestrator.ledger.cases.transcripts import readable_lines
+    from orchestrator.storage.files import write_new_file
 
     _, _, receipt, opened = _evidence(output, **options)
     lines = list(readable_lines(opened))
@@ -128,12 +128,12 @@ def rescore(
     **options: Any,
 ) -> None:
     """Score the transcript's replies again, and sign whether the run's scores agree."""
-    from orchestrator.cases import rescoring
-    from orchestrator.cases.eventfile import unused_name
-    from orchestrator.files import json_bytes, write_new_file
-    from orchestrator.ledger.events import Rescored
-    from orchestrator.plan_template import typed_settings
+    from orchestrator.ledger.cases import rescoring
+    from orchestrator.ledger.cases.eventfile import unused_name
+    from orchestrator.ledger.cases.events import Rescored
+    from orchestrator.plan.template import typed_settings
     from orchestrator.protocol.formats import Format
+    from orchestrator.storage.files import json_bytes, write_new_file
 
     desk, case, receipt, opened = _evidence(output, **options)
     found = rescoring.rescore(receipt.plan, opened, prompts, code, typed_settings(settings))

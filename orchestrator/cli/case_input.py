@@ -9,7 +9,7 @@ from orchestrator.cli.options import Option, path_option, unlock
 from orchestrator.protocol.errors import BadInput
 
 if TYPE_CHECKING:
-    from orchestrator.cases.desk import Desk
+    from orchestrator.ledger.cases.desk import Desk
     from orchestrator.protocol.receipt import Receipt
 
 
@@ -21,7 +21,7 @@ def _new_file(context: click.Context, option: click.Parameter, path: Path | None
 
 def _short_text(context: click.Context, option: click.Parameter, note: str) -> str:
     if note:
-        from orchestrator.ledger.events import NOTE_CHARACTERS
+        from orchestrator.ledger.cases.events import NOTE_CHARACTERS
 
         if len(note) > NOTE_CHARACTERS:
             raise click.BadParameter(f"a note has at most {NOTE_CHARACTERS:,} characters")
@@ -47,14 +47,14 @@ out_option = new_file_option("--out", "Where to write what others must file. Def
 
 
 def open_desk(key: Path, passphrase_file: Path | None) -> "Desk":
-    from orchestrator.cases.desk import Desk
+    from orchestrator.ledger.cases.desk import Desk
 
     return Desk(key, unlock(key, passphrase_file))
 
 
 def receipt_under(path: Path, plan_digest: str, allow_simulated: bool) -> "Receipt":
-    from orchestrator.receiptfile import read_receipt
-    from orchestrator.verification import verify_opened
+    from orchestrator.receipt.file import read_receipt
+    from orchestrator.receipt.verification import verify_opened
 
     receipt = read_receipt(path)
     if receipt.plan.digest != plan_digest:

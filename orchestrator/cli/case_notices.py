@@ -13,7 +13,7 @@ from orchestrator.cli.output import Output, printable, verb
 from orchestrator.protocol.errors import BadInput, BlindevalError, Refused
 
 if TYPE_CHECKING:
-    from orchestrator.cases.notifying import Sweep
+    from orchestrator.ledger.cases.notifying import Sweep
 
 _WATCH_SECONDS = 5
 _RETRY_SECONDS = 60
@@ -40,8 +40,8 @@ def notify(
     remind_seconds: int,
 ) -> None:
     """Choose how you hear of cases, and send a test. PROGRAM reads each notice on stdin."""
-    from orchestrator.cases.channels import Command, DeliveryFailed, Webhook
-    from orchestrator.cases.notifying import Notifier, Settings
+    from orchestrator.ledger.cases.channels import Command, DeliveryFailed, Webhook
+    from orchestrator.ledger.cases.notifying import Notifier, Settings
 
     if sum(map(bool, (command, webhook_file, off))) != 1:
         advice = "Pass one of --webhook-file, --off, or a program after --."
@@ -93,8 +93,8 @@ def _watch(output: Output, key: Path, export: Path | None, sweep: "Sweep") -> No
 
 
 def _send_due(output: Output, key: Path, export: Path | None) -> "Sweep":
-    from orchestrator.cases.desk import cases_in
-    from orchestrator.cases.notifying import Notifier
+    from orchestrator.ledger.cases.desk import cases_in
+    from orchestrator.ledger.cases.notifying import Notifier
 
     notifier = Notifier(key)
     if notifier.settings is None:

@@ -11,14 +11,14 @@ from orchestrator.cli.output import Output
 from orchestrator.protocol.errors import Refused
 
 if TYPE_CHECKING:
-    from orchestrator.cases.desk import Said
-    from orchestrator.cases.notifying import Sweep
-    from orchestrator.ledger.cases import Case
+    from orchestrator.ledger.cases.desk import Said
+    from orchestrator.ledger.cases.notifying import Sweep
+    from orchestrator.ledger.cases.rules import Case
 
 
 def fields_of(case: "Case", key: Path | None) -> dict[str, Any]:
     """With a key, they include how the case's notices fared."""
-    from orchestrator.cases.notifying import Notifier
+    from orchestrator.ledger.cases.notifying import Notifier
     from orchestrator.ledger.wording import case_fields
 
     fields = case_fields(case, int(time.time()))
@@ -29,7 +29,7 @@ def fields_of(case: "Case", key: Path | None) -> dict[str, Any]:
 
 def describe(output: Output, case: "Case", key: Path | None) -> dict[str, Any]:
     """Print a case, and return its fields."""
-    from orchestrator.cases.notifying import Notifier
+    from orchestrator.ledger.cases.notifying import Notifier
     from orchestrator.ledger.wording import case_lines
 
     heading, *details = case_lines(case, int(time.time()))
@@ -43,8 +43,8 @@ def describe(output: Output, case: "Case", key: Path | None) -> dict[str, Any]:
 
 
 def report_filed(output: Output, key: Path, case: "Case") -> dict[str, Any]:
-    from orchestrator.cases.desk import cases_in
-    from orchestrator.cases.notifying import Notifier
+    from orchestrator.ledger.cases.desk import cases_in
+    from orchestrator.ledger.cases.notifying import Notifier
 
     sweep = Notifier(key).sweep(cases_in(key, None))
     fields = {"case": describe(output, case, key), "undelivered": sweep.undelivered}
@@ -55,7 +55,7 @@ def report_filed(output: Output, key: Path, case: "Case") -> dict[str, Any]:
 def report_said(
     output: Output, key: Path, said: "Said", word: str, out: Path | None
 ) -> dict[str, Any]:
-    from orchestrator.cases.eventfile import unused_name, write_events
+    from orchestrator.ledger.cases.eventfile import unused_name, write_events
 
     path = (out or unused_name(said.case, word)) if said.to_send else None
     if path:

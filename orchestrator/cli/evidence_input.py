@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from orchestrator.cli.options import bad_usage
-from orchestrator.files import read_bytes, read_json, read_text
 from orchestrator.protocol.errors import BadInput
+from orchestrator.storage.files import read_bytes, read_json, read_text
 
 if TYPE_CHECKING:
     from attestation.evidence import Collateral, TokenKey
@@ -22,7 +22,7 @@ MAX_FILE = 1024 * 1024
 def read_plan_for(path: Path | None, kind: str) -> "Plan | None":
     if path is None:
         return None
-    from orchestrator.planfile import read_plan
+    from orchestrator.plan.file import read_plan
 
     plan = read_plan(path)
     if plan.attestation.kind != kind:

@@ -8,7 +8,7 @@ import click
 
 from orchestrator.cli.options import Option, bad_usage, path_option, typed_flags
 from orchestrator.cli.output import Output, command, verb
-from orchestrator.cloud.provisioning import MAX_QUEUE_MINUTES, Provisioning
+from orchestrator.launchers.provisioning import MAX_QUEUE_MINUTES, Provisioning
 from orchestrator.protocol.errors import Refused
 from orchestrator.protocol.roles import Role
 
@@ -101,14 +101,13 @@ def _say_next_steps(output: Output, plan_file: Path, plan: "Plan", address: str)
 
 
 def _launch_simulator(output: Output, plan: Path, state: Path, options: dict[str, Any]) -> None:
-    from orchestrator import simulation
-    from orchestrator.cloud import record_in
-    from orchestrator.planfile import read_plan
+    from orchestrator.launchers import record_in, simulator
+    from orchestrator.plan.file import read_plan
 
     if record_in(state).exists():  # `stop` would then delete the VM, and not end this.
         problem = f"a VM was launched from {state}"
         raise Refused("already_running", problem, "Pass another --state for the simulator.")
-    launched = simulation.launch(plan, state, **options)
+    launched = simulator.launch(plan, state, **options)
     output.label_simulated(True)
     _say_next_steps(output, plan, read_plan(plan), launched.address)
     output.result({**asdict(launched), "simulated": True})
@@ -117,9 +116,9 @@ def _launch_simulator(output: Output, plan: Path, state: Path, options: dict[str
 def _launch_vm(
     output: Output, plan: Path, state: Path, dry_run: bool, wait_minutes: int, **options: Any
 ) -> None:
-    from orchestrator.cloud import launching
-    from orchestrator.cloud.deployment import Choices, warnings
-    from orchestrator.planfile import read_plan
+    from orchestrator.launchers import launching
+    from orchestrator.launchers.deployment import Choices, warnings
+    from orchestrator.plan.file import read_plan
 
     agreed, choices = read_plan(plan), Choices(**options)
     deployment = launching.prepare(agreed, choices, state)
@@ -162,14 +161,14 @@ def _launch_vm(
 @verb
 def stop(output: Output, state: Path, force: bool) -> None:
     """Keep the parties' sealed results, then end the enclave or delete its VM, disk and rule."""
-    from orchestrator.cloud import record_in
+    from orchestrator.launchers import record_in
 
     if record_in(state).exists():
         _stop_vm(output, state, force)
         return
-    from orchestrator import simulation
+    from orchestrator.launchers import simulator
 
-    was_running, kept = simulation.stop_and_keep(state, force)
+    was_running, kept = simulator.stop_and_keep(state, force)
     fate = "has stopped" if was_running else "had already exited"
     output.say(f"The simulated enclave {fate}. Its vault is gone.")
     _say_kept(output, kept)
@@ -184,7 +183,7 @@ def _say_kept(output: Output, kept: dict[Role, Path]) -> None:
 
 
 def _stop_vm(output: Output, state: Path, force: bool) -> None:
-    from orchestrator.cloud import launching
+    from orchestrator.launchers import launching
 
     removal = launching.stop(state, force, output.say)
     if removal.preemption:

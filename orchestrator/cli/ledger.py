@@ -43,8 +43,8 @@ def budget(
     **given: str | None,
 ) -> None:
     """Set a lifetime budget. Approval is refused once it is spent."""
-    from orchestrator.keys import read_public_key
     from orchestrator.ledger.budgets import amount, in_units
+    from orchestrator.storage.keys import read_public_key
 
     limits = dict(_limit(name, text) for name, text in given.items() if text is not None)
     if not limits:
@@ -70,8 +70,8 @@ def recount(
     output: Output, files: tuple[Path, ...], key: Path, passphrase_file: Path | None
 ) -> None:
     """Charge earlier attempts what their plans allowed. A FILE is a plan or a receipt.json."""
-    from orchestrator.planfile import read_plan
-    from orchestrator.receiptfile import read_receipt
+    from orchestrator.plan.file import read_plan
+    from orchestrator.receipt.file import read_receipt
 
     plans = [read_receipt(f).plan if f.suffix == ".json" else read_plan(f) for f in files]
     with open_ledger(key) as book:
@@ -128,7 +128,7 @@ def add_party(
     passphrase_file: Path | None,
 ) -> None:
     """Say whose a new key is."""
-    from orchestrator.keys import read_public_key
+    from orchestrator.storage.keys import read_public_key
 
     if distinct == bool(same_as):
         raise bad_usage("say whose key it is", "Pass either --same-as or --distinct.")

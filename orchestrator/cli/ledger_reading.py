@@ -65,8 +65,8 @@ def export_ledger(
     output: Output, key: Path, out: Path, passphrase_file: Path | None, **choice: Any
 ) -> None:
     """Write a signed copy for readers. It holds no name and no score."""
-    from orchestrator.files import write_file
     from orchestrator.ledger.exports import export_bytes, require_replaceable
+    from orchestrator.storage.files import write_file
 
     require_replaceable(out)
     with open_ledger(key) as book:
@@ -103,11 +103,11 @@ def _audit(
     receipts: tuple[Path, ...],
     earlier: tuple[Path, ...],
 ) -> tuple["History", list[Check], dict[str, Any]]:
-    from orchestrator.keys import read_public_key
     from orchestrator.ledger.audit import audit
     from orchestrator.ledger.endings import Remark
     from orchestrator.ledger.exports import read_export
     from orchestrator.ledger.standing import require_agrees
+    from orchestrator.storage.keys import read_public_key
 
     _require_one(export, key)
     if not (key or keeper or receipts or earlier):
@@ -155,7 +155,7 @@ def _signed_by(history: "History") -> str:
 
 def _counted_receipt(path: Path) -> "Receipt":
     """Only its checkpoint is used, and the ledger's own key signs that."""
-    from orchestrator.receiptfile import read_receipt
+    from orchestrator.receipt.file import read_receipt
 
     receipt = read_receipt(path)
     if receipt.counted:
@@ -167,9 +167,9 @@ def _counted_receipt(path: Path) -> "Receipt":
 def _series_to_disclose(
     book: "Ledger", receipt: Path | None, party: Path | None, everyone: bool
 ) -> list[str]:
-    from orchestrator.keys import read_public_key
     from orchestrator.ledger.accounts import known_peer
     from orchestrator.ledger.listing import counts_in_store
+    from orchestrator.storage.keys import read_public_key
 
     advice = "Pass one of --receipt, --party and --all."
     if sum(map(bool, (receipt, party, everyone))) > 1:

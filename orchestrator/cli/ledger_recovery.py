@@ -26,7 +26,7 @@ def catch_up(
     """Bring a ledger that was restored from a backup up to date."""
     from orchestrator.ledger import recovery
     from orchestrator.ledger.store import Store
-    from orchestrator.session.traces import traces_named, traces_near, with_its_folder
+    from orchestrator.party.traces import traces_named, traces_near, with_its_folder
 
     with contextlib.closing(Store(key, is_behind=True)) as store:
         keeper = store.checkpoint.keeper

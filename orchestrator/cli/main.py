@@ -1,7 +1,7 @@
 """`blindeval`: what neither party does alone."""
 
 from orchestrator.cli.case import case
-from orchestrator.cli.demo import demo
+from orchestrator.cli.demo.command import demo
 from orchestrator.cli.evidence import evidence
 from orchestrator.cli.group import Main
 from orchestrator.cli.keygen import keygen

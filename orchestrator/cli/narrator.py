@@ -8,20 +8,20 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from orchestrator import plan_summary
 from orchestrator.cli.output import Output, printable
 from orchestrator.cli.program_text import listing
-from orchestrator.diagnosis import cause_words
+from orchestrator.party.attesting import Attestation
+from orchestrator.party.collecting import Result
+from orchestrator.party.observer import Observer
+from orchestrator.party.rehearsing import Rehearsal
+from orchestrator.party.reviewing import Review
+from orchestrator.party.status import Status
+from orchestrator.plan import summary as plan_summary
 from orchestrator.protocol.manifest import Approval
 from orchestrator.protocol.plan import Plan
 from orchestrator.protocol.roles import Bundle, Role
+from orchestrator.receipt.diagnosis import cause_words
 from orchestrator.review.program import ShownProgram
-from orchestrator.session.attesting import Attestation
-from orchestrator.session.collecting import Result
-from orchestrator.session.observer import Observer
-from orchestrator.session.rehearsing import Rehearsal
-from orchestrator.session.reviewing import Review
-from orchestrator.session.status import Status
 
 if TYPE_CHECKING:
     from rich.progress import Progress

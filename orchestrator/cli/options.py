@@ -89,7 +89,7 @@ def ask_passphrase(confirm: bool = False) -> str:
 
 
 def unlock(key: Path, passphrase_file: Path | None) -> "Ed25519PrivateKey":
-    from orchestrator.keys import read_private_key
+    from orchestrator.storage.keys import read_private_key
 
     return read_private_key(key, passphrase_file or ask_passphrase)
 

@@ -18,11 +18,11 @@ from orchestrator.protocol.roles import Outcome
 
 if TYPE_CHECKING:
     from orchestrator.cli.narrator import Narrator
+    from orchestrator.party.collecting import Result
+    from orchestrator.party.party import Party
+    from orchestrator.party.reviewing import Review
+    from orchestrator.party.status import Status
     from orchestrator.review.program import ShownProgram
-    from orchestrator.session.collecting import Result
-    from orchestrator.session.party import Party
-    from orchestrator.session.reviewing import Review
-    from orchestrator.session.status import Status
 
 Step = Callable[..., None]
 
@@ -252,7 +252,7 @@ def run(
 
 def _plan_file(call: Call) -> Path | str:
     """The workspace remembers the plan, but not where its file is."""
-    from orchestrator.planfile import read_plan
+    from orchestrator.plan.file import read_plan
 
     if call.plan_file:
         return call.plan_file

@@ -64,12 +64,12 @@ _IMAGE_OPTIONS = ("gpu", "issuer", "projects", "zones")
 @verb
 def init(output: Output, out: Path, simulate: str, image: str | None, **choices: Any) -> None:
     """Write a commented plan, for a simulated enclave or a real one. It works as written."""
-    from orchestrator.consent.objections import objections
-    from orchestrator.consent.policy import StandingPolicy
-    from orchestrator.files import write_new_file
-    from orchestrator.plan_summary import METRICS_NAMED, capacities, warnings
-    from orchestrator.plan_template import PlanChoices, plan_text
-    from orchestrator.planfile import parse_plan
+    from orchestrator.plan.file import parse_plan
+    from orchestrator.plan.objections import objections
+    from orchestrator.plan.policy import StandingPolicy
+    from orchestrator.plan.summary import METRICS_NAMED, capacities, warnings
+    from orchestrator.plan.template import PlanChoices, plan_text
+    from orchestrator.storage.files import write_new_file
 
     require_benchmark_name(choices["benchmark"])
     choices |= {role.value: party_in(choices[role], role) for role in Role}
@@ -124,11 +124,11 @@ def _policy(simulate: str, image: str | None, for_image: dict[str, Any]) -> "Pol
         problem = f"{unused[0]} {'needs' if image is None else 'cannot go with'} --image"
         raise bad_usage(problem, "A plan is for the simulator or for an image.")
     if image is not None:
-        from orchestrator.cloud.policy import production_policy
+        from orchestrator.launchers.policy import production_policy
 
         return production_policy(image, **for_image)
     from attestation.simulator.catalog import KINDS
-    from orchestrator.simulation import simulated_policy
+    from orchestrator.launchers.simulator import simulated_policy
 
     if simulate not in KINDS:
         problem = f"the simulator does not play {simulate}"
@@ -141,8 +141,8 @@ def _policy(simulate: str, image: str | None, for_image: dict[str, Any]) -> "Pol
 @verb
 def show(output: Output, file: Path) -> None:
     """Explain a plan in plain words, with the bits that each party can receive."""
-    from orchestrator import plan_summary
-    from orchestrator.planfile import read_plan
+    from orchestrator.plan import summary as plan_summary
+    from orchestrator.plan.file import read_plan
 
     agreed = read_plan(file)
     output.say(f"Plan {agreed.digest}", bold=True)

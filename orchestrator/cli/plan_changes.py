@@ -13,7 +13,7 @@ from orchestrator.cli.output import Output, command, verb
 from orchestrator.protocol.roles import Role
 
 if TYPE_CHECKING:
-    from orchestrator.consent.objections import Objection
+    from orchestrator.plan.objections import Objection
     from orchestrator.protocol.plan import Plan
 
 
@@ -33,11 +33,11 @@ def say_refusals(
 @verb
 def diff(output: Output, old: Path, new: Path) -> None:
     """Say in words all that changed from OLD to NEW, and how the bits change."""
-    from orchestrator.consent.objections import objections
-    from orchestrator.consent.policy import StandingPolicy
-    from orchestrator.plan_changes import changes
-    from orchestrator.plan_summary import capacities, warnings
-    from orchestrator.planfile import read_plan
+    from orchestrator.plan.changes import changes
+    from orchestrator.plan.file import read_plan
+    from orchestrator.plan.objections import objections
+    from orchestrator.plan.policy import StandingPolicy
+    from orchestrator.plan.summary import capacities, warnings
 
     before, after = read_plan(old), read_plan(new)
     found = changes(before, after)
@@ -85,8 +85,8 @@ def diff(output: Output, old: Path, new: Path) -> None:
 @verb
 def renew(output: Output, file: Path, out: Path | None) -> None:
     """Copy a plan with a new run id, for another attempt. The old file stays."""
-    from orchestrator.files import write_new_file
-    from orchestrator.planfile import read_plan, renewed
+    from orchestrator.plan.file import read_plan, renewed
+    from orchestrator.storage.files import write_new_file
 
     data = renewed(file)
     write_new_file(out := out or _next_name(file), data, private=False)

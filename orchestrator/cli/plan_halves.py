@@ -23,13 +23,13 @@ from orchestrator.protocol.errors import BadInput, Refused
 from orchestrator.protocol.roles import Role
 
 if TYPE_CHECKING:
-    from orchestrator.half import Half
+    from orchestrator.plan.half import Half
     from orchestrator.protocol.plan import Plan
 
 
 def party_in(path: Path, role: Role) -> "Half | tuple[str, str]":
-    from orchestrator.half import is_half, read_half
-    from orchestrator.keys import read_public_key
+    from orchestrator.plan.half import is_half, read_half
+    from orchestrator.storage.keys import read_public_key
 
     if not is_half(path):
         return read_public_key(path)
@@ -53,7 +53,7 @@ def require_kept(halves: Sequence["Half"], plan: "Plan") -> None:
 
 
 def _describe(half: "Half", plan: "Plan") -> list[str]:
-    from orchestrator import plan_summary
+    from orchestrator.plan import summary as plan_summary
 
     program = plan.program(half.role)
     lines = [
@@ -100,8 +100,8 @@ def publish(
     **choices: Any,
 ) -> None:
     """Sign your half of a plan, from which the other party can write the whole."""
-    from orchestrator.half import Half, write_half
-    from orchestrator.planfile import read_plan
+    from orchestrator.plan.file import read_plan
+    from orchestrator.plan.half import Half, write_half
     from orchestrator.protocol.signing import public_key_text
 
     side = Role(role)
@@ -133,11 +133,11 @@ def _draft(role: Role, key: Path, public: str, name: str | None, **choices: Any)
     """A whole plan around one side, so that it is checked as `plan init` would check it."""
     from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-    from orchestrator.keys import read_public_key
-    from orchestrator.plan_template import PlanChoices, plan_text
-    from orchestrator.planfile import parse_plan
+    from orchestrator.launchers.simulator import simulated_policy
+    from orchestrator.plan.file import parse_plan
+    from orchestrator.plan.template import PlanChoices, plan_text
     from orchestrator.protocol.signing import public_key_text
-    from orchestrator.simulation import simulated_policy
+    from orchestrator.storage.keys import read_public_key
 
     if name is None:
         if not (public_file := key.with_suffix(".pub")).is_file():
@@ -155,7 +155,7 @@ def _draft(role: Role, key: Path, public: str, name: str | None, **choices: Any)
 
 def _mock_prompts(plan: "Plan", prompts: Path) -> str:
     """Only a stock program's invention. A file of the user's own could be the secret, by a slip."""
-    from orchestrator.stock_hooks import hooks_of
+    from orchestrator.confined.stock import hooks_of
 
     code = plan.programs.evaluation.code
     if (write_mock := hooks_of(Role.EVALUATOR, code).write_mock) is None:
@@ -176,11 +176,11 @@ def _mock_prompts(plan: "Plan", prompts: Path) -> str:
 @verb
 def check(output: Output, file: Path, half_file: Path, key: Path | None) -> None:
     """Check that a plan keeps to your half, and show what the other party chose."""
-    from orchestrator import plan_summary
-    from orchestrator.consent.objections import objections
-    from orchestrator.consent.policy import StandingPolicy, read_policy
-    from orchestrator.half import read_half
-    from orchestrator.planfile import read_plan
+    from orchestrator.plan import summary as plan_summary
+    from orchestrator.plan.file import read_plan
+    from orchestrator.plan.half import read_half
+    from orchestrator.plan.objections import objections
+    from orchestrator.plan.policy import StandingPolicy, read_policy
 
     plan, half = read_plan(file), read_half(half_file)
     role, departures = half.role, half.departures(plan)

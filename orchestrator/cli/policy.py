@@ -22,7 +22,7 @@ from orchestrator.protocol.errors import BadInput
 from orchestrator.protocol.roles import Role
 
 if TYPE_CHECKING:
-    from orchestrator.consent.policy import StandingPolicy
+    from orchestrator.plan.policy import StandingPolicy
 
 _PERMISSIONS = {
     "replies": "your model's replies go to the evaluator",
@@ -51,8 +51,8 @@ def _joined(known: list[str], new: Iterable[str]) -> list[str]:
 
 
 def _key_in(path: Path) -> str:
-    from orchestrator.half import is_half, read_half
-    from orchestrator.keys import read_public_key
+    from orchestrator.plan.half import is_half, read_half
+    from orchestrator.storage.keys import read_public_key
 
     return read_half(path).party.public_key if is_half(path) else read_public_key(path)[0]
 
@@ -84,7 +84,7 @@ def _explain(output: Output, policy: "StandingPolicy") -> None:
 @verb
 def show(output: Output, key: Path) -> None:
     """Say what this key approves."""
-    from orchestrator.consent.policy import read_policy
+    from orchestrator.plan.policy import read_policy
 
     _explain(output, read_policy(key))
 
@@ -114,9 +114,9 @@ def change(
     **given: Any,
 ) -> None:
     """Widen or narrow what this key approves, for every plan."""
-    from orchestrator.cases.arbiterfile import read_arbiter
-    from orchestrator.consent.policy import StandingPolicy, read_policy, set_policy
-    from orchestrator.planfile import read_plan
+    from orchestrator.ledger.cases.arbiterfile import read_arbiter
+    from orchestrator.plan.file import read_plan
+    from orchestrator.plan.policy import StandingPolicy, read_policy, set_policy
 
     changes: dict[str, Any] = {name.replace("-", "_"): None for name in reset}
     if unknown := changes.keys() - StandingPolicy.model_fields.keys():
@@ -148,9 +148,9 @@ def change(
 @verb
 def allow(output: Output, plan: Path, key: Path, passphrase_file: Path | None) -> None:
     """Exempt one plan from this key's policy, and say what that accepts."""
-    from orchestrator.consent.objections import objections
-    from orchestrator.consent.policy import allow_plan
-    from orchestrator.planfile import read_plan
+    from orchestrator.plan.file import read_plan
+    from orchestrator.plan.objections import objections
+    from orchestrator.plan.policy import allow_plan
 
     agreed = read_plan(plan)
     holder = unlock(key, passphrase_file).public_key()

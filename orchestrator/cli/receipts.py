@@ -13,7 +13,7 @@ from orchestrator.protocol.errors import BadInput
 if TYPE_CHECKING:
     from orchestrator.ledger.standing import Standing
     from orchestrator.protocol.receipt import Receipt
-    from orchestrator.verification import Verified
+    from orchestrator.receipt.verification import Verified
 
 receipt_options = together(
     click.argument("receipt", type=Path),
@@ -29,8 +29,8 @@ def verify_for_reader(
     output: Output, receipt: Path, views: Sequence[Path], **anchors: Any
 ) -> "Verified":
     """A reader with nothing else is told whom to ask, and for what."""
-    from orchestrator.receiptfile import read_receipt
-    from orchestrator.verification import verify_receipt
+    from orchestrator.receipt.file import read_receipt
+    from orchestrator.receipt.verification import verify_receipt
 
     try:
         return verify_receipt(receipt, views=views, **anchors)

@@ -19,13 +19,13 @@ from orchestrator.cli.verify import show_facts
 @verb
 def report(output: Output, receipt: Path, view: Path | None, out: Path, **anchors: Any) -> None:
     """Verify a receipt, and write it and a view as one HTML page."""
-    from orchestrator.files import require_free_or_earlier, write_file
-    from orchestrator.report.attempts import attempt_fields, attempt_label
-    from orchestrator.report.facts import fact_fields
-    from orchestrator.report.findings import findings_of, how_the_model_ran
-    from orchestrator.report.markup import PREAMBLE
-    from orchestrator.report.page import failure_page, verified_page
-    from orchestrator.verification import VerificationFailed
+    from orchestrator.receipt.report.attempts import attempt_fields, attempt_label
+    from orchestrator.receipt.report.facts import fact_fields
+    from orchestrator.receipt.report.findings import findings_of, how_the_model_ran
+    from orchestrator.receipt.report.markup import PREAMBLE
+    from orchestrator.receipt.report.page import failure_page, verified_page
+    from orchestrator.receipt.verification import VerificationFailed
+    from orchestrator.storage.files import require_free_or_earlier, write_file
 
     require_free_or_earlier(out, PREAMBLE, "report")
     try:

@@ -11,7 +11,7 @@ from orchestrator.cli.receipts import receipt_options, show_cases, verify_for_re
 from orchestrator.protocol.roles import Outcome
 
 if TYPE_CHECKING:
-    from orchestrator.verification import Verified
+    from orchestrator.receipt.verification import Verified
 
 
 @click.command()
@@ -23,10 +23,10 @@ if TYPE_CHECKING:
 def verify(output: Output, receipt: Path, **options: Any) -> None:
     """Check a receipt offline: one line for each check, then a verdict."""
     from orchestrator.protocol.exchange import sandbox_held
-    from orchestrator.report.attempts import attempt_fields, attempt_label
-    from orchestrator.report.cautions import cautions_of
-    from orchestrator.report.facts import fact_fields
-    from orchestrator.verification import VerificationFailed
+    from orchestrator.receipt.report.attempts import attempt_fields, attempt_label
+    from orchestrator.receipt.report.cautions import cautions_of
+    from orchestrator.receipt.report.facts import fact_fields
+    from orchestrator.receipt.verification import VerificationFailed
 
     try:
         verified = verify_for_reader(output, receipt, **options)
@@ -75,7 +75,7 @@ def verify(output: Output, receipt: Path, **options: Any) -> None:
 
 
 def show_facts(output: Output, verified: "Verified") -> None:
-    from orchestrator.report.facts import fact_lines
+    from orchestrator.receipt.report.facts import fact_lines
 
     for name, words in fact_lines(verified).items():
         output.say(f"     {name}: {words}")
@@ -83,9 +83,9 @@ def show_facts(output: Output, verified: "Verified") -> None:
 
 def _show_scores(output: Output, verified: "Verified") -> dict[str, dict[str, Any]]:
     """Each line carries the attempt, so that none can be quoted without it. Returns intervals."""
-    from orchestrator.diagnosis import cause_words
-    from orchestrator.report.attempts import attempt_label, level_words
-    from orchestrator.report.scores import results_of
+    from orchestrator.receipt.diagnosis import cause_words
+    from orchestrator.receipt.report.attempts import attempt_label, level_words
+    from orchestrator.receipt.report.scores import results_of
 
     attempt = f" ({label})" if (label := attempt_label(verified)) else ""
     level, intervals = level_words(verified.attempts), {}

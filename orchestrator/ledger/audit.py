@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from orchestrator.ledger import tree
-from orchestrator.ledger.casework import barred_by, load_case
+from orchestrator.ledger.cases.casework import barred_by, load_case
 from orchestrator.ledger.entries import FIRST_IN, Filed, decode_entry
 from orchestrator.ledger.history import History, Leaf
 from orchestrator.ledger.store import Store

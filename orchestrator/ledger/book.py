@@ -7,12 +7,12 @@ from pathlib import Path
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from orchestrator.files import PathLike
-from orchestrator.ledger import accounts, casework, charges, counting, preemptions, tree
-from orchestrator.ledger.cases import Case
+from orchestrator.ledger import accounts, charges, counting, preemptions, tree
+from orchestrator.ledger.cases import casework
+from orchestrator.ledger.cases.events import SignedEvent
+from orchestrator.ledger.cases.rules import Case
 from orchestrator.ledger.counting import NO_LIMIT, Files, Lifetime, Tally
 from orchestrator.ledger.entries import Benchmark, Budget, Peer, Spending
-from orchestrator.ledger.events import SignedEvent
 from orchestrator.ledger.store import Store
 from orchestrator.protocol.attempt import Attempt, Counted
 from orchestrator.protocol.errors import BadInput
@@ -21,6 +21,7 @@ from orchestrator.protocol.plan import Plan
 from orchestrator.protocol.receipt import Receipt
 from orchestrator.protocol.release import Value
 from orchestrator.protocol.roles import Outcome, Role
+from orchestrator.storage.files import PathLike
 
 
 class Ledger(contextlib.AbstractContextManager["Ledger"]):

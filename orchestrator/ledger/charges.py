@@ -12,9 +12,9 @@ from functools import cache, partial
 from orchestrator.ledger import ladders
 from orchestrator.ledger.entries import FIRST_IN, Charged, Sent
 from orchestrator.ledger.store import Store
+from orchestrator.plan.capacity import exposure_bits, failed_load_bits
 from orchestrator.protocol import limits
 from orchestrator.protocol.attempt import Attempt
-from orchestrator.protocol.capacity import exposure_bits, failed_load_bits
 from orchestrator.protocol.errors import Refused
 from orchestrator.protocol.plan import Plan
 from orchestrator.protocol.roles import Bundle, Role

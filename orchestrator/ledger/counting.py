@@ -3,7 +3,8 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
-from orchestrator.ledger import accounts, budgets, charges, ladders, measures
+from orchestrator.ledger import accounts, budgets, charges, ladders
+from orchestrator.ledger.cases import measures
 from orchestrator.ledger.entries import FIRST_IN, UNSPENT_IN, Ended, Peer, Sent, Spending
 from orchestrator.ledger.store import Store
 from orchestrator.protocol.attempt import Attempt, Terms

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from orchestrator.ledger.events import Opened, SignedEvent
+from orchestrator.ledger.cases.events import Opened, SignedEvent
 from orchestrator.protocol.attempt import Attempt, Entry, Total
 from orchestrator.protocol.encoding import Clock, Document, Hex, Hex32, added
 from orchestrator.protocol.errors import Refused

@@ -9,7 +9,6 @@ from typing import Annotated, Literal
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from orchestrator.files import PathLike, parse_json, read_text
 from orchestrator.ledger.history import History, Leaf
 from orchestrator.ledger.store import Store
 from orchestrator.protocol import limits
@@ -18,6 +17,7 @@ from orchestrator.protocol.encoding import Document, canonical_json
 from orchestrator.protocol.errors import BadInput, Refused
 from orchestrator.protocol.formats import Format
 from orchestrator.protocol.signing import public_key_text
+from orchestrator.storage.files import PathLike, parse_json, read_text
 
 _DIGEST = re.compile("[0-9a-f]{64}")
 _AS_WRITTEN = re.compile(

@@ -5,11 +5,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from orchestrator.ledger import tree
-from orchestrator.ledger.cases import Case
+from orchestrator.ledger.cases.events import Opened
+from orchestrator.ledger.cases.holds import holds_in
+from orchestrator.ledger.cases.rules import Case
 from orchestrator.ledger.endings import Ending, ending_of
 from orchestrator.ledger.entries import Ended, Filed, Preempted, decode_entry
-from orchestrator.ledger.events import Opened
-from orchestrator.ledger.holds import holds_in
 from orchestrator.protocol.attempt import Attempt, Checkpoint, Entry, hash_leaf
 from orchestrator.protocol.errors import Refused
 from orchestrator.protocol.roles import Role

@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from decimal import Decimal
 
-from orchestrator import toml_text
 from orchestrator.ledger.entries import Rung
 from orchestrator.ledger.store import Store
+from orchestrator.plan import toml_text
 from orchestrator.protocol.errors import Refused
 from orchestrator.protocol.plan import Plan
 from orchestrator.protocol.release import Ladder, Release, Value

@@ -5,13 +5,13 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field, ValidationError
 
-from orchestrator.files import read_json
 from orchestrator.ledger.entries import Ended, HostsWord, Preempted
 from orchestrator.ledger.store import Store
 from orchestrator.protocol import limits
 from orchestrator.protocol.attempt import Attempt
 from orchestrator.protocol.errors import BadInput, Refused
 from orchestrator.protocol.formats import Format
+from orchestrator.storage.files import read_json
 
 
 class Record(BaseModel):

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from orchestrator.ledger.cases import Case, State
+from orchestrator.ledger.cases.holds import Hold, holds_in
+from orchestrator.ledger.cases.rules import Case, State
 from orchestrator.ledger.endings import Ending, Remark
 from orchestrator.ledger.entries import Filed
 from orchestrator.ledger.history import History
-from orchestrator.ledger.holds import Hold, holds_in
 from orchestrator.protocol.attempt import Attempt
 from orchestrator.protocol.errors import Refused
 from orchestrator.protocol.receipt import Receipt

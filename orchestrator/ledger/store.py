@@ -17,18 +17,18 @@ from typing import Annotated, Any, TypeVar
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from orchestrator import stored
-from orchestrator.files import write_new_file
 from orchestrator.ledger import tree
 from orchestrator.ledger.entries import kind_name, names_of
 from orchestrator.ledger.mirror import Mirror
-from orchestrator.ledger.places import ledger_path, witness_path
 from orchestrator.protocol.attempt import Checkpoint, Entry
 from orchestrator.protocol.encoding import Document, labelled
 from orchestrator.protocol.errors import BadInput, Refused
 from orchestrator.protocol.formats import Format
 from orchestrator.protocol.merkle import EMPTY_ROOT
 from orchestrator.protocol.signing import public_key_text
+from orchestrator.storage import stored
+from orchestrator.storage.files import write_new_file
+from orchestrator.storage.places import ledger_path, witness_path
 
 _BUSY_SECONDS = 60
 _ROWS_AT_ONCE = 1000  # A reader holds up writers for one batch at most.

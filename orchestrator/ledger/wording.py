@@ -5,11 +5,11 @@ from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
-from orchestrator.ledger import events
-from orchestrator.ledger.cases import Case, State
+from orchestrator.ledger.cases import events
+from orchestrator.ledger.cases.holds import Hold
+from orchestrator.ledger.cases.rules import Case, State
 from orchestrator.ledger.endings import Ending, Remark, ending_words
 from orchestrator.ledger.entries import Filed
-from orchestrator.ledger.holds import Hold
 from orchestrator.ledger.standing import Standing
 from orchestrator.protocol.roles import Source
 

@@ -6,11 +6,11 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 from pydantic import Field, model_validator
 
 from attestation.policy import Policy
+from orchestrator.confined.program import ProgramContext, Thinking
 from orchestrator.protocol.arbiter import Alerts, Arbiter
 from orchestrator.protocol.encoding import Document, added, digest
 from orchestrator.protocol.formats import Format
 from orchestrator.protocol.limits import MIB
-from orchestrator.protocol.program import ProgramContext, Thinking
 from orchestrator.protocol.redaction import AllowList
 from orchestrator.protocol.release import Release
 from orchestrator.protocol.roles import Bundle, Role

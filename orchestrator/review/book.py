@@ -6,9 +6,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
 
-from orchestrator import stored
-from orchestrator.files import write_file
-from orchestrator.ledger.places import approvals_path
 from orchestrator.protocol.encoding import Clock, Document, canonical_json, digest
 from orchestrator.protocol.errors import BadInput, Refused
 from orchestrator.protocol.formats import Format
@@ -16,6 +13,9 @@ from orchestrator.protocol.index import IndexedFile
 from orchestrator.protocol.redaction import AllowList
 from orchestrator.protocol.roles import Bundle
 from orchestrator.review.files import LARGEST_READ, ShownFile
+from orchestrator.storage import stored
+from orchestrator.storage.files import write_file
+from orchestrator.storage.places import approvals_path
 
 
 def program_digest(files: Sequence[IndexedFile]) -> str:

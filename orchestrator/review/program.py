@@ -6,7 +6,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from orchestrator.files import PathLike
 from orchestrator.protocol.errors import BadInput
 from orchestrator.protocol.plan import Plan
 from orchestrator.protocol.roles import Role
@@ -15,6 +14,7 @@ from orchestrator.review.book import ProgramBook, Version, program_digest
 from orchestrator.review.changes import Change, changes
 from orchestrator.review.files import ShownFile
 from orchestrator.review.names import safe_paths
+from orchestrator.storage.files import PathLike
 
 _NOT_PROVED = (
     "Not proved: what the hidden lines compute, or that they are harmless. They can use whatever "

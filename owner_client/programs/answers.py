@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from orchestrator.protocol.program import GenerateRequest, Generation, StopReason
-from orchestrator.protocol.thinking import channel_calls, split_thinking, thought_starts
+from orchestrator.confined.program import GenerateRequest, Generation, StopReason
+from orchestrator.confined.thinking import channel_calls, split_thinking, thought_starts
 from owner_client.programs.hf.tools import tool_call
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from orchestrator.protocol.program import Message
+from orchestrator.confined.program import Message
 
 # A chat around the text of the message in question.
 Probe = Callable[[str], list[Message]]

@@ -6,7 +6,7 @@ An evaluator rehearses against it. It ignores the weights folder.
 from pathlib import Path
 from typing import Any
 
-from orchestrator.protocol.program import (
+from orchestrator.confined.program import (
     GenerateRequest,
     Likelihood,
     LikelihoodRequest,

@@ -6,7 +6,7 @@ The command is the owner's code. The `namespaced` sandbox is what contains it.
 from pathlib import Path
 from typing import Any
 
-from orchestrator.protocol.program import ProgramContext
+from orchestrator.confined.program import ProgramContext
 from owner_client.programs.hf.folder import refuse_incomplete
 from owner_client.programs.server.command import describe
 from owner_client.programs.server.process import Server

@@ -5,8 +5,8 @@ import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from orchestrator.extras import require_extra
-from orchestrator.protocol.program import ProgramContext, Setting
+from orchestrator.confined.extras import require_extra
+from orchestrator.confined.program import ProgramContext, Setting
 from owner_client.programs.hf.folder import ModelFolder, inspect_folder, pickles_in
 from owner_client.programs.hf.settings import Settings, effective_settings
 

@@ -13,7 +13,7 @@ from unittest import mock
 import pytest
 
 from enclave.sandbox import bubblewrap, landlock
-from orchestrator import simulation
+from orchestrator.launchers import simulator
 from tests.conformance.bait import Bait
 from tests.image import container, vm
 from tests.support import World, merged
@@ -26,7 +26,7 @@ import runpy
 from enclave.sandbox import landlock
 abi = min(landlock.available_abi(), {abi})
 landlock.available_abi = lambda: abi
-runpy.run_module("enclave.simulator", run_name="__main__")
+runpy.run_module("enclave.dev.simulator", run_name="__main__")
 """
 
 
@@ -57,7 +57,7 @@ class Machine:
             become = [sys.executable, "-IS", str(Path(__file__).with_name("become.py"))]
             command = [*become, str(self.uid), str(folder), *command]
         with contextlib.closing(world):
-            with mock.patch.object(simulation, "python_module", lambda _: command):
+            with mock.patch.object(simulator, "python_module", lambda _: command):
                 world.launch(without=[*without, *["bubblewrap"] * (not self.bubblewrap)])
             yield world
 

@@ -7,7 +7,7 @@ from unittest import mock
 import pytest
 
 from evaluator_client.programs.harnesses.harness import INSPECT
-from orchestrator.protocol.program import ProgramContext
+from orchestrator.confined.program import ProgramContext
 from tests.conformance.checks import new_marker
 from tests.conformance.machines import CURRENT, Machine
 from tests.image import container
@@ -52,7 +52,7 @@ TASK = """
 MODEL = """
     import json
 
-    from orchestrator.protocol.program import Generation, ToolCall
+    from orchestrator.confined.program import Generation, ToolCall
 
     class load:
         def __init__(self, weights):

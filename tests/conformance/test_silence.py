@@ -16,7 +16,7 @@ import pytest
 from enclave.sandbox import silence
 from enclave.sandbox.launcher import Layers
 from enclave.sandbox.selftest import Sandbox
-from enclave.vault import Vault
+from enclave.sandbox.vault import Vault
 from tests.conformance.bait import processes_named
 from tests.conformance.checks import PROGRAMS, SIDES, conclude, furnish, new_marker
 from tests.conformance.machines import CURRENT, Machine

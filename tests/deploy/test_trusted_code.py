@@ -101,7 +101,11 @@ def test_nothing_else_runs_before_a_program_is_confined(reached_from):
 
 
 def test_the_image_holds_nothing_that_the_enclave_and_its_programs_cannot_import(reached_from):
-    jobs = ["enclave.runner.model", "enclave.runner.evaluation", "orchestrator.redaction.confined"]
+    jobs = [
+        "enclave.runner.model",
+        "enclave.runner.evaluation",
+        "orchestrator.confined.redaction.confined",
+    ]
     assert CONFINED - reached_from(*jobs, *STOCK) == set(), "See NEVER_SHIPPED in deploy/recipe.py."
 
 
@@ -118,8 +122,11 @@ def test_a_whole_evaluation_loads_nothing_more_by_name(new_world, tmp_path):
     loaded = set(listing.read_text().split())
     ours = {name for name in loaded if name.partition(".")[0] in PACKAGES}
     simulators = {name for name in ours if name.startswith("attestation.simulator")}
-    assert "enclave.broker" in ours
-    assert ours - simulators - PROCESS - GENERATED == {"enclave.leftovers", "enclave.lenient"}
+    assert "enclave.run.broker" in ours
+    assert ours - simulators - PROCESS - GENERATED == {
+        "enclave.dev.leftovers",
+        "enclave.dev.lenient",
+    }
     assert not loaded & {"torch", "transformers", "syft", "syft_restrict", "model", "evaluate"}
 
 

@@ -3,12 +3,12 @@ from types import SimpleNamespace
 
 import pytest
 
-from enclave.broker import Broker, ProgramFault
-from enclave.channel import ChannelBroken, count_fields
+from enclave.run.broker import Broker, ProgramFault
+from enclave.run.channel import ChannelBroken, count_fields
 from enclave.runner.evaluation import BrokeredModel
+from orchestrator.confined.program import Message
 from orchestrator.protocol import limits
 from orchestrator.protocol.generated import broker_pb2 as pb
-from orchestrator.protocol.program import Message
 from orchestrator.protocol.run_transcript import Recorder
 
 READY, SCORES = pb.Frame(ready=pb.Ready()), pb.Frame(scores=pb.Scores())

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from enclave.channel import Channel, ChannelBroken, FrameTooLarge, count_fields
+from enclave.run.channel import Channel, ChannelBroken, FrameTooLarge, count_fields
 from orchestrator.protocol import limits
 from orchestrator.protocol.generated import broker_pb2 as pb
 

@@ -3,8 +3,8 @@ import errno
 import pytest
 
 from enclave.runner.failure import cause_of
-from orchestrator.diagnosis import advice_for, cause_words
 from orchestrator.protocol.causes import Cause
+from orchestrator.receipt.diagnosis import advice_for, cause_words
 
 
 class OutOfMemoryError(RuntimeError):

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from enclave.gate import Ending, views_of
+from enclave.run.gate import Ending, views_of
 from orchestrator.protocol.causes import Cause
 from orchestrator.protocol.release import Metric, Range, Release
 from orchestrator.protocol.roles import Outcome, Role

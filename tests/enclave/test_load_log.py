@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from enclave.load_log import LOG_BYTES, LoadLog, hide_size
+from enclave.run.load_log import LOG_BYTES, LoadLog, hide_size
 from orchestrator.protocol.limits import MIB
 
 

@@ -13,9 +13,9 @@ import pytest
 from h2 import events
 from h2.connection import H2Connection
 
-from enclave import pacer
-from enclave.front import tls_context
-from enclave.identity import Identity
+from enclave.server import pacer
+from enclave.server.front import tls_context
+from enclave.server.identity import Identity
 from orchestrator.protocol import limits
 from orchestrator.protocol.errors import Refused
 

@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from enclave.responses import Responses
+from enclave.run.responses import Responses
 from orchestrator.protocol.generated import broker_pb2 as pb
 from orchestrator.protocol.release import Release
 from orchestrator.protocol.roles import Role

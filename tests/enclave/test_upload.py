@@ -3,7 +3,7 @@ import hashlib
 from pathlib import Path
 from unittest import mock
 
-from enclave.upload import Upload
+from enclave.server.upload import Upload
 from orchestrator.protocol.generated.enclave_pb2 import Segment
 from orchestrator.protocol.index import Index, IndexedFile
 from orchestrator.protocol.roles import Bundle

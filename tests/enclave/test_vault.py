@@ -2,14 +2,14 @@ import os
 import subprocess
 import sys
 
-from enclave.vault import Vault
+from enclave.sandbox.vault import Vault
 
 # As root, modes would stop nothing, so the wipe runs with no capabilities.
 WIPE_WITHOUT_PRIVILEGE = """
 import runpy
 from enclave.sandbox import privileges
 privileges.drop(None, [], False)
-runpy.run_module("enclave.leftovers", run_name="__main__")
+runpy.run_module("enclave.dev.leftovers", run_name="__main__")
 """
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from examples.tiny.evaluate import evaluate
 from examples.tiny.model import load
-from orchestrator.protocol.program import GenerateRequest, LikelihoodRequest
+from orchestrator.confined.program import GenerateRequest, LikelihoodRequest
 from tests.support import TINY
 from tests.tiny import Direct
 

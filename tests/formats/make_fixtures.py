@@ -11,11 +11,11 @@ import tempfile
 import threading
 from pathlib import Path
 
-from orchestrator.keys import read_public_key
+from orchestrator.storage.keys import read_public_key
 from tests.formats.defaults import defaults
 from tests.formats.kept import EPISODE, PASSPHRASE, PLACEHOLDER
 from tests.formats.plan_facts import plan_facts
-from tests.orchestrator.cloud.conftest import Cloud
+from tests.orchestrator.launchers.conftest import Cloud
 from tests.support import ROOT, cli
 
 ROLES = ("owner", "evaluator")

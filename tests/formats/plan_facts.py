@@ -1,7 +1,7 @@
 """All that is worked out from a plan, and so could drift from one release to the next."""
 
-from orchestrator.planfile import read_plan
-from orchestrator.protocol.capacity import arbiter_capacity_bits, capacity_bits
+from orchestrator.plan.capacity import arbiter_capacity_bits, capacity_bits
+from orchestrator.plan.file import read_plan
 from orchestrator.protocol.roles import Role
 
 

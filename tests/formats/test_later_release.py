@@ -9,7 +9,7 @@ import sys
 import tomllib
 from pathlib import Path
 
-from orchestrator.planfile import read_plan
+from orchestrator.plan.file import read_plan
 from orchestrator.protocol.formats import Format
 from orchestrator.protocol.stock import PACKAGES
 from tests.formats.kept import DECADES_LATER, FOLDER
@@ -33,7 +33,7 @@ def later_release(folder, field):
         edit(name, r"^    model_config = .*$", rf"\g<0>\n    later: int = {field}")
     edit("orchestrator/protocol/formats.py", r'^(    [A-Z_]+ = ".*", \d+)$', r"\1 + 1")
     edit("orchestrator/protocol/encoding.py", r"^PROTOCOL_VERSION = \d+$", r"\g<0> + 1")
-    edit("orchestrator/verification.py", r"time\.time\(\)", str(DECADES_LATER))
+    edit("orchestrator/receipt/verification.py", r"time\.time\(\)", str(DECADES_LATER))
 
     def run(line, code=0):
         environment = {**os.environ, "PYTHONPATH": str(folder)}

@@ -10,11 +10,11 @@ from pathlib import Path
 
 import pytest
 
+from orchestrator.party.approvals import ApprovalBook
 from orchestrator.protocol.formats import Format
 from orchestrator.protocol.roles import Bundle
 from orchestrator.protocol.run_transcript import RunTranscript
 from orchestrator.review.book import ProgramBook
-from orchestrator.session.approvals import ApprovalBook
 from tests.formats.kept import read_json
 from tests.support import ROOT, refusal
 

@@ -13,32 +13,32 @@ from attestation.roots import VENDOR_ROOTS
 from evaluator_client.programs import prompts
 from evaluator_client.programs.judging.spec import read_spec
 from evaluator_client.replay.logfile import read_log
-from orchestrator.cases.arbiterfile import read_arbiter
-from orchestrator.cases.eventfile import read_events
-from orchestrator.cases.notifying import Notifier
-from orchestrator.consent.policy import policy_path, read_policy
-from orchestrator.keys import read_private_key, read_public_key
+from orchestrator.confined.program import ProgramContext
 from orchestrator.ledger.book import Ledger
+from orchestrator.ledger.cases.arbiterfile import read_arbiter
+from orchestrator.ledger.cases.eventfile import read_events
+from orchestrator.ledger.cases.events import Event
+from orchestrator.ledger.cases.notifying import Notifier
 from orchestrator.ledger.charges import cost_of
 from orchestrator.ledger.entries import Filed, decode_entry
-from orchestrator.ledger.events import Event
 from orchestrator.ledger.store import Store
-from orchestrator.planfile import read_plan
+from orchestrator.party.approvals import ApprovalBook
+from orchestrator.party.collecting import stored_result
+from orchestrator.party.sealed_copy import SealedCopy
+from orchestrator.party.sources import find_source
+from orchestrator.plan.file import read_plan
+from orchestrator.plan.policy import policy_path, read_policy
 from orchestrator.protocol import limits
 from orchestrator.protocol.arbiter import Arbiter
 from orchestrator.protocol.formats import Format
 from orchestrator.protocol.plan import STOCK
-from orchestrator.protocol.program import ProgramContext
 from orchestrator.protocol.roles import Bundle, Role
 from orchestrator.protocol.sealing import RecipientKey, UploadCipher
 from orchestrator.protocol.signing import public_key_text
-from orchestrator.receiptfile import read_receipt
+from orchestrator.receipt.file import read_receipt
 from orchestrator.review.book import ProgramBook
-from orchestrator.session.approvals import ApprovalBook
-from orchestrator.session.collecting import stored_result
-from orchestrator.session.sealed_copy import SealedCopy
-from orchestrator.session.sources import find_source
-from orchestrator.session.workspace import (
+from orchestrator.storage.keys import read_private_key, read_public_key
+from orchestrator.storage.workspace import (
     Attested,
     Checked,
     DataKey,
@@ -52,7 +52,7 @@ from tests.formats import second_types
 from tests.formats.defaults import defaults
 from tests.formats.kept import EPISODE, PASSPHRASE, read_json
 from tests.formats.plan_facts import plan_facts
-from tests.orchestrator.cloud.conftest import Cloud
+from tests.orchestrator.launchers.conftest import Cloud
 from tests.support import refusal
 
 pytestmark = pytest.mark.usefixtures("kept")
@@ -143,7 +143,7 @@ def test_workspace(name, role, kept, run):
 
 
 def test_no_record_in_a_workspace_is_left_unread(kept):
-    import orchestrator.session.counting  # noqa: F401 (it defines a record)
+    import orchestrator.party.counting  # noqa: F401 (it defines a record)
 
     kinds = {kind.__name__.lower(): kind for kind in Record.__subclasses__()}
     others = ("receipt", "owner", "evaluator", "mock-interface")
@@ -186,7 +186,9 @@ def test_opening_a_workspace_takes_the_data_keys_out_of_its_proofs(name, run):
 
 
 def test_a_workspace_that_cannot_be_written_still_opens(monkeypatch):
-    monkeypatch.setattr("orchestrator.stored.write_file", mock.Mock(side_effect=PermissionError))
+    monkeypatch.setattr(
+        "orchestrator.storage.stored.write_file", mock.Mock(side_effect=PermissionError)
+    )
     assert Workspace(Path("completed/owner.workspace")).load(Sealed, Bundle.WEIGHTS).index
 
 

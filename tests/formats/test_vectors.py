@@ -19,7 +19,7 @@ from securesystemslib.signer import SSlibKey
 
 from attestation.roots import TEST_OIDC_KEY, TEST_ROOTS, VENDOR_ROOTS
 from orchestrator.cli.main import main
-from orchestrator.planfile import read_plan
+from orchestrator.plan.file import read_plan
 from orchestrator.protocol.encoding import canonical_json
 from orchestrator.protocol.index import Index
 from orchestrator.protocol.plan import STOCK

@@ -20,7 +20,7 @@ from attestation.tdx.eventlog import replay
 from attestation.tdx.quote import parse_quote
 from attestation.tokens.authenticate import authenticate_token
 from attestation.tokens.keys import parse_key_set
-from enclave.channel import Channel, ChannelBroken, count_fields
+from enclave.run.channel import Channel, ChannelBroken, count_fields
 from evaluator_client.programs import prompts
 from evaluator_client.programs.multi_agent.episode import Episode
 from evaluator_client.programs.multi_agent.loading import load
@@ -28,19 +28,21 @@ from evaluator_client.programs.multi_agent.replies import read_turn
 from evaluator_client.replay.logfile import read_log
 from evaluator_client.replay.page import Story, replay_page
 from orchestrator import BlindevalError
-from orchestrator.cases.arbiterfile import arbiter_table, read_arbiter
-from orchestrator.cases.channels import Webhook
-from orchestrator.cases.eventfile import read_events, write_events
-from orchestrator.cases.transcripts import readable_lines
-from orchestrator.datasets.address import address_of
-from orchestrator.files import read_json
-from orchestrator.keys import read_private_key, read_public_key
-from orchestrator.ledger import events
+from orchestrator.confined.program import Generation, ProgramContext
+from orchestrator.confined.redaction.allow_lists import allow_list
+from orchestrator.confined.redaction.checking import check_program
 from orchestrator.ledger.book import Ledger
+from orchestrator.ledger.cases import events
+from orchestrator.ledger.cases.arbiterfile import arbiter_table, read_arbiter
+from orchestrator.ledger.cases.channels import Webhook
+from orchestrator.ledger.cases.eventfile import read_events, write_events
+from orchestrator.ledger.cases.transcripts import readable_lines
 from orchestrator.ledger.entries import decode_entry
 from orchestrator.ledger.exports import export_bytes, read_export
 from orchestrator.ledger.standing import standing_of
-from orchestrator.planfile import read_plan
+from orchestrator.party.connection import split_address
+from orchestrator.party.dataset_address import address_of
+from orchestrator.plan.file import read_plan
 from orchestrator.protocol import rpc
 from orchestrator.protocol.alerts import SignedAlert
 from orchestrator.protocol.arbiter import Arbiter
@@ -49,19 +51,17 @@ from orchestrator.protocol.generated import broker_pb2
 from orchestrator.protocol.index import Index
 from orchestrator.protocol.manifest import Approval, Manifest
 from orchestrator.protocol.plan import Plan
-from orchestrator.protocol.program import Generation, ProgramContext
 from orchestrator.protocol.receipt import Statement
 from orchestrator.protocol.redaction import RedactedIndex, Verdict, redacted_copy
 from orchestrator.protocol.roles import Bundle, Outcome, Reason, Role, Source
 from orchestrator.protocol.run_transcript import Recorder, RunTranscript, Summary
 from orchestrator.protocol.view import View
-from orchestrator.receiptfile import open_receipt
-from orchestrator.redaction.allow_lists import allow_list
-from orchestrator.redaction.checking import check_program
+from orchestrator.receipt.file import open_receipt
+from orchestrator.receipt.viewfile import open_view
 from orchestrator.review.files import ShownFile, indexed
-from orchestrator.session.connection import split_address
-from orchestrator.session.workspace import Sealed
-from orchestrator.viewfile import open_view
+from orchestrator.storage.files import read_json
+from orchestrator.storage.keys import read_private_key, read_public_key
+from orchestrator.storage.workspace import Sealed
 from tests.formats.kept import RELEASES
 from tests.support import ROOT, TINY, World
 

@@ -11,8 +11,8 @@ from attestation.gpu.collector import GpuCollector
 from attestation.gpu.nvml import Nvml
 from attestation.gpu.services import NvidiaServices
 from attestation.roots import VENDOR_ROOTS
-from orchestrator.protocol.program import GenerateRequest, Message
-from orchestrator.simulation import simulated_policy
+from orchestrator.confined.program import GenerateRequest, Message
+from orchestrator.launchers.simulator import simulated_policy
 from tests.conformance.machines import Machine
 from tests.owner_client.programs.conftest import llama, load, saved  # noqa: F401 (fixtures)
 

@@ -14,7 +14,7 @@ from pathlib import Path
 from attestation.binding import LAUNCH_VARIABLE
 from attestation.simulator.launcher import Launcher, h100_claim, listening
 from deploy.recipe import VAULT
-from orchestrator.simulation import Launched
+from orchestrator.launchers.simulator import Launched
 from tests.image import vm
 from tests.support import World, eventually, merged
 

@@ -16,7 +16,7 @@ from cyclonedx.validation.json import JsonStrictValidator
 from attestation.binding import LAUNCH_VARIABLE
 from deploy import recipe
 from deploy.locks import canonical
-from orchestrator.cloud.deployment import PORT
+from orchestrator.launchers.deployment import PORT
 from tests.image import vm
 from tests.image.container import PREPARED, image_digest, variant
 from tests.image.prepare import copy_source, deploy
@@ -78,7 +78,7 @@ def test_the_plans_digest_is_all_that_the_host_can_set():
     "name",
     [
         *("attestation/simulator", "enclave/simulator", "enclave/rehearsal", "enclave/lenient"),
-        *("orchestrator/simulation", "orchestrator/cli", "orchestrator/session"),
+        *("orchestrator/simulation", "orchestrator/cli", "orchestrator/party"),
     ],
 )
 def test_the_simulator_and_the_clients_are_not_in_it(name):

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from orchestrator.planfile import read_plan
+from orchestrator.plan.file import read_plan
 from tests.image.container import ImageWorld, image_digest, variant
 from tests.image.prepare import small_model
 from tests.support import ROOT, cli

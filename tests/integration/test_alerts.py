@@ -9,15 +9,15 @@ import grpc
 import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from orchestrator.cases.transcripts import open_transcript
-from orchestrator.keys import read_private_key
+from orchestrator.ledger.cases.transcripts import open_transcript
+from orchestrator.party.alerting import stop_run
+from orchestrator.party.connection import Connection, fetch_certificate
 from orchestrator.protocol import limits
 from orchestrator.protocol.arbiter import Arbiter, seal_key_of
 from orchestrator.protocol.generated import enclave_pb2 as pb
 from orchestrator.protocol.roles import Reason
 from orchestrator.protocol.run_transcript import transcript_context
-from orchestrator.session.alerting import stop_run
-from orchestrator.session.connection import Connection, fetch_certificate
+from orchestrator.storage.keys import read_private_key
 from tests.peers import SLEEPING_MODEL, impostor
 from tests.support import cli, enclave_changed_by, eventually, merged, plan_from, refusal
 
@@ -61,7 +61,7 @@ WRITING = """
 # The ending cannot show until the test removes this file, so an alert always comes between ticks.
 PAUSED_TICKS = """
     import asyncio, os
-    from enclave.instance import Instance
+    from enclave.server.instance import Instance
     first_tick = Instance._first_tick_after_the_wipe
     async def paused(self):
         while os.path.exists({pause!r}):
@@ -70,7 +70,7 @@ PAUSED_TICKS = """
     Instance._first_tick_after_the_wipe = paused
 """
 FIRST_ENDING_STANDS = """
-    from enclave.alarm import Alarm
+    from enclave.server.alarm import Alarm
     Alarm.accept = lambda self, alert: asyncio.sleep(0)
 """
 COUNTING = """
@@ -87,7 +87,7 @@ STALLED_WATCHDOG = """
     watchdog.exceeded_budget = lambda *_: time.sleep(600)
 """
 LEFT_TO_THE_WATCHDOG = """
-    from enclave.supervisor import Supervisor
+    from enclave.run.supervisor import Supervisor
     Supervisor._arm = lambda *_: None
 """
 

@@ -9,15 +9,15 @@ import pytest
 import tomli_w
 
 from orchestrator import Refused
-from orchestrator.keys import read_private_key
-from orchestrator.ledger import events as ev
 from orchestrator.ledger.book import Ledger
-from orchestrator.planfile import read_plan
-from orchestrator.protocol.capacity import exposure_bits
+from orchestrator.ledger.cases import events as ev
+from orchestrator.party.approvals import ApprovalBook
+from orchestrator.plan.capacity import exposure_bits
+from orchestrator.plan.file import read_plan
 from orchestrator.protocol.generated import enclave_pb2 as pb
 from orchestrator.protocol.manifest import Approval
 from orchestrator.protocol.roles import Role
-from orchestrator.session.approvals import ApprovalBook
+from orchestrator.storage.keys import read_private_key
 from tests.orchestrator.ledger.support import files, manifest_for, random_hex
 from tests.support import World, cli, merged, refusal
 

@@ -5,9 +5,9 @@ import shutil
 
 import pytest
 
-from orchestrator.ledger import events
 from orchestrator.ledger.audit import audit
 from orchestrator.ledger.book import Ledger
+from orchestrator.ledger.cases import events
 from orchestrator.ledger.recovery import catch_up
 from orchestrator.ledger.store import Store, create_ledger
 from orchestrator.protocol.roles import Role

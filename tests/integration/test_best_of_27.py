@@ -5,7 +5,7 @@ import json
 import lxml.html
 import pytest
 
-from orchestrator.statistics import clopper_pearson
+from orchestrator.confined.statistics import clopper_pearson
 from tests.support import ROOT, cli, run_script
 
 pytestmark = pytest.mark.long

@@ -13,7 +13,7 @@ CRASHING = "def load(weights): return None"
 # Holds a repeated FinishUpload on its thread until the vault is gone, or for three seconds.
 SLOW_FINISH = """
     import pathlib, time
-    from enclave.upload import Upload
+    from enclave.server.upload import Upload
     finish = Upload.finish
     def slow(self, *arguments):
         if self.index:
@@ -26,9 +26,9 @@ SLOW_FINISH = """
 # Nothing is settled, dropped or cut off before the run, so the held call meets the wipe.
 WITHOUT_THE_GUARD = """
     import asyncio
-    from enclave.front import Front
-    from enclave.intake import Intake
-    from enclave.uploading import Uploading
+    from enclave.server.front import Front
+    from enclave.server.intake import Intake
+    from enclave.server.uploading import Uploading
     Uploading._on_disk = lambda self, work: asyncio.to_thread(work)
     Front.leave_to_the_pacer = lambda self: asyncio.sleep(0)
     Intake.discard = lambda self: None
@@ -70,7 +70,7 @@ def test_an_overrunning_wipe_does_not_delay_the_exit(new_world):
     world = new_world(budgets={"run_seconds": 1})
     endless_wipe = """
         import time
-        from enclave.vault import Vault
+        from enclave.sandbox.vault import Vault
         from orchestrator.protocol import limits
         limits.WIPE_SECONDS, Vault.wipe = 0, lambda self: time.sleep(600)
     """

@@ -19,17 +19,18 @@ from unittest import mock
 
 import pytest
 
-from enclave import instance as instance_module
-from enclave import supervisor as supervisor_module
-from enclave.broker import Broker, ProgramFault, over_budget
-from enclave.gate import Ending
-from enclave.identity import Identity
-from enclave.instance import Instance
+from enclave.run import supervisor as supervisor_module
+from enclave.run.broker import Broker, ProgramFault, over_budget
+from enclave.run.gate import Ending
+from enclave.run.supervisor import run_and_wipe
 from enclave.sandbox.process import Cell
-from enclave.shutdown import MOMENTS
-from enclave.supervisor import run_and_wipe
+from enclave.server import instance as instance_module
+from enclave.server.identity import Identity
+from enclave.server.instance import Instance
+from enclave.server.shutdown import MOMENTS
 from orchestrator import generate_keys
-from orchestrator.protocol import capacity, limits
+from orchestrator.plan import capacity
+from orchestrator.protocol import limits
 from orchestrator.protocol.alerts import SignedAlert, signers
 from orchestrator.protocol.causes import Cause
 from orchestrator.protocol.generated import broker_pb2 as pb

@@ -6,12 +6,12 @@ import shutil
 import pytest
 import tomli_w
 
-from orchestrator.cases.opening import opened_by
-from orchestrator.keys import read_private_key
-from orchestrator.ledger import events
 from orchestrator.ledger.book import Ledger
+from orchestrator.ledger.cases import events
+from orchestrator.ledger.cases.opening import opened_by
 from orchestrator.protocol.roles import Reason
-from orchestrator.receiptfile import open_receipt
+from orchestrator.receipt.file import open_receipt
+from orchestrator.storage.keys import read_private_key
 from tests.peers import SLEEPING_MODEL
 from tests.support import TINY, cli, refusal
 

@@ -5,16 +5,16 @@ import json
 import re
 from unittest import mock
 
-from orchestrator.keys import read_private_key
 from orchestrator.ledger.book import Ledger
+from orchestrator.party.connection import Connection
+from orchestrator.party.sealed_copy import SealedCopy
+from orchestrator.party.sources import find_source
 from orchestrator.protocol.errors import Refused
 from orchestrator.protocol.index import Index
 from orchestrator.protocol.roles import Bundle, Role
 from orchestrator.protocol.sealing import UploadCipher
-from orchestrator.session.connection import Connection
-from orchestrator.session.sealed_copy import SealedCopy
-from orchestrator.session.sources import find_source
-from orchestrator.session.workspace import Attested, DataKey, Sealed, Workspace
+from orchestrator.storage.keys import read_private_key
+from orchestrator.storage.workspace import Attested, DataKey, Sealed, Workspace
 from tests.support import cli
 
 

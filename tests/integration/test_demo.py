@@ -10,9 +10,9 @@ from unittest import mock
 
 import pytest
 
-from orchestrator.demo.cast import cast
+from orchestrator.cli.demo.cast import cast
+from orchestrator.launchers.simulator import simulated_policy
 from orchestrator.protocol.roles import Role
-from orchestrator.simulation import simulated_policy
 from tests.support import ROOT, cli, command_line, eventually, run_script, verify_demo
 
 

@@ -7,12 +7,12 @@ import time
 import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
+from orchestrator.party.connection import Connection, fetch_certificate
 from orchestrator.protocol import rpc
 from orchestrator.protocol.generated import enclave_pb2 as pb
 from orchestrator.protocol.lifecycle import Phase
 from orchestrator.protocol.roles import Role
 from orchestrator.protocol.sealing import RecipientKey
-from orchestrator.session.connection import Connection, fetch_certificate
 from tests.peers import SLEEPING_MODEL, reason_of
 from tests.support import World, enclave_changed_by, eventually, refusal
 
@@ -25,8 +25,8 @@ METHODS = [
 # Two phases pass in a moment, so each is held for as long as a file of its name exists.
 HELD_PHASES = """
     import asyncio, pathlib, time
-    from enclave.releasing import Releasing
-    from enclave.vault import Vault
+    from enclave.server.releasing import Releasing
+    from enclave.sandbox.vault import Vault
     folder, wipe, close = pathlib.Path({folder!r}), Vault.wipe, Releasing.wait_and_close
     def slow_wipe(self):
         while (folder / "wiping").exists():

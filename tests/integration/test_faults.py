@@ -11,10 +11,10 @@ import subprocess
 import pytest
 
 from orchestrator import stop
+from orchestrator.launchers.simulator import Launched
+from orchestrator.party import outage
+from orchestrator.party.observer import Observer
 from orchestrator.protocol.limits import MIB
-from orchestrator.session import outage
-from orchestrator.session.observer import Observer
-from orchestrator.simulation import Launched
 from tests.peers import SLEEPING_MODEL, Wire, reason_of
 from tests.support import TINY, cli, command_line, eventually, refusal
 
@@ -57,7 +57,7 @@ def test_the_connection_can_be_cut_at_every_step(new_world):
 
 def test_an_upload_resumes_where_it_stopped(world, monkeypatch):
     # With more streams, whatever lies past the first gap is sent again too.
-    monkeypatch.setattr("orchestrator.session.uploading._STREAMS", 1)
+    monkeypatch.setattr("orchestrator.party.uploading._STREAMS", 1)
     pad_weights(world, 48)
     with Wire(world.launch().launched.address) as wire:
         world.party("owner", enclave=wire.address).attest()

@@ -7,11 +7,11 @@ import time
 import pytest
 
 from orchestrator import launch, stop
+from orchestrator.party.connection import Connection, fetch_certificate
 from orchestrator.protocol.generated import enclave_pb2 as pb
 from orchestrator.protocol.manifest import Manifest
 from orchestrator.protocol.roles import Bundle, Role
 from orchestrator.protocol.sealing import RecipientKey, view_context
-from orchestrator.session.connection import Connection, fetch_certificate
 from tests.peers import HandMadeUpload, Wire, impostor, send_approval
 from tests.support import TINY, refusal
 

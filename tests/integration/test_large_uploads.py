@@ -11,11 +11,11 @@ from unittest import mock
 
 import pytest
 
+from orchestrator.party.connection import Connection
+from orchestrator.party.observer import Observer
+from orchestrator.party.sealed_copy import SealedCopy
 from orchestrator.protocol.limits import MIB
 from orchestrator.protocol.sealing import UploadCipher
-from orchestrator.session.connection import Connection
-from orchestrator.session.observer import Observer
-from orchestrator.session.sealed_copy import SealedCopy
 from tests.support import TINY, cli, command_line, refusal
 
 PADDING = hashlib.shake_128(b"padding").digest(50 * MIB + 7)

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from enclave.sandbox import bubblewrap
-from orchestrator.temporary import temporary_folder
+from orchestrator.storage.temporary import temporary_folder
 from tests.conformance import become
 from tests.conformance.bait import processes_named
 from tests.conformance.checks import new_marker
@@ -27,7 +27,7 @@ WAITING_MODEL = """
 # Runs the owner's command, with one statement at the start of its rehearsal's process.
 CHANGED_REHEARSAL = """
 import runpy, sys
-from orchestrator.session import rehearsing
+from orchestrator.party import rehearsing
 start = "from enclave import leftovers, rehearsal; " + sys.argv.pop(1) + "; rehearsal.main()"
 rehearsing.python_module = lambda name: [sys.executable, "-P", "-c", start]
 runpy.run_module("owner_client", run_name="__main__")
@@ -129,7 +129,7 @@ def test_a_killed_simulators_vault_is_wiped_without_a_command(world, is_guarded)
 
 
 HOLDS_A_FOLDER = """
-from orchestrator.temporary import temporary_folder
+from orchestrator.storage.temporary import temporary_folder
 with temporary_folder() as folder:
     (folder / "secret").touch()
     print(folder, flush=True)

@@ -11,13 +11,13 @@ import grpc
 import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from enclave import sessions
+from enclave.server import sessions
 from orchestrator import Refused, verify_receipt
-from orchestrator.planfile import read_plan
+from orchestrator.party.connection import Connection, fetch_certificate, split_address
+from orchestrator.plan.file import read_plan
 from orchestrator.protocol import limits, rpc
 from orchestrator.protocol.generated import enclave_pb2 as pb
 from orchestrator.protocol.roles import Role
-from orchestrator.session.connection import Connection, fetch_certificate, split_address
 from tests.peers import impostor, reason_of
 from tests.support import ROOT, enclave_changed_by, refusal
 

@@ -9,9 +9,9 @@ import subprocess
 
 import pytest
 
-from orchestrator.protocol.capacity import capacity_bits
+from orchestrator.plan.capacity import capacity_bits
 from orchestrator.protocol.roles import Role
-from orchestrator.verification import VerificationFailed, verify_receipt
+from orchestrator.receipt.verification import VerificationFailed, verify_receipt
 from tests.support import cli, command_line, eventually
 
 HALFWAY = """

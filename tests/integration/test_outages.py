@@ -8,9 +8,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from orchestrator.party import connection, link, outage
+from orchestrator.party.observer import Observer
 from orchestrator.protocol.limits import MIB
-from orchestrator.session import connection, link, outage
-from orchestrator.session.observer import Observer
 from tests.integration.test_faults import pad_weights
 from tests.peers import Wire
 from tests.support import cli, refusal

@@ -13,8 +13,8 @@ from attestation import proxy
 from attestation.fetch import Request
 from attestation.transport import send
 from orchestrator import stop
-from orchestrator.session import outage
-from orchestrator.session.connection import split_address
+from orchestrator.party import outage
+from orchestrator.party.connection import split_address
 from tests.integration.test_faults import pad_weights
 from tests.peers import Wire
 from tests.support import eventually, refusal

@@ -9,8 +9,8 @@ from orchestrator import Refused
 from orchestrator.protocol.encoding import canonical_json
 from orchestrator.protocol.receipt import sign_receipt
 from orchestrator.protocol.roles import Outcome, Role
-from orchestrator.receiptfile import open_receipt
-from orchestrator.verification import VerificationFailed, verify_opened, verify_receipt
+from orchestrator.receipt.file import open_receipt
+from orchestrator.receipt.verification import VerificationFailed, verify_opened, verify_receipt
 from tests.support import World, cli, refusal
 
 

@@ -9,11 +9,11 @@ from unittest import mock
 
 import pytest
 
+from orchestrator.party.connection import Connection
 from orchestrator.protocol import limits
 from orchestrator.protocol.roles import Bundle
-from orchestrator.session.connection import Connection
-from orchestrator.session.workspace import Sealed
-from orchestrator.verification import verify_receipt
+from orchestrator.receipt.verification import verify_receipt
+from orchestrator.storage.workspace import Sealed
 from tests.support import World, cli, enclave_changed_by, eventually, refusal
 
 ALLOW = {"functions": ["math.tanh", "numpy.tanh"], "operators": ["arithmetic"]}
@@ -35,7 +35,7 @@ LEAKY = "import numpy as np\n" + MODEL.replace("LEVEL = ", "LEVEL = np.save('loo
 
 
 def skipping_the_check_at_home():
-    return mock.patch("orchestrator.session.preparing.shown_facts", lambda *_: {})
+    return mock.patch("orchestrator.party.preparing.shown_facts", lambda *_: {})
 
 
 @pytest.fixture
@@ -190,7 +190,7 @@ def with_checker(world, body, also=""):
         "site-packages/odd_checker.py",
         f"""
         import os, pathlib, socket, time
-        from orchestrator.redaction import confined
+        from orchestrator.confined.redaction import confined
         def run(channel, sources, allow):
             if b"quick" not in pathlib.Path(sources, "0").read_bytes():
                 {body}

@@ -43,7 +43,7 @@ def test_changing_one_line_of_the_enclave_makes_both_refuse(new_world, tmp_path,
     monkeypatch.setenv("PYTHONPATH", str(tmp_path / "source"))
     assert new_world().launch().owner.attest().checks
 
-    with (tmp_path / "source" / "enclave" / "gate.py").open("a") as gate:
+    with (tmp_path / "source" / "enclave" / "run" / "gate.py").open("a") as gate:
         gate.write("CHANGED = True\n")
     assert_both_refuse(new_world().launch(), "measurement_mismatch")
 

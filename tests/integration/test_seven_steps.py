@@ -7,7 +7,7 @@ import pytest
 
 from examples.tiny import evaluate
 from orchestrator import stop
-from orchestrator.verification import verify_receipt
+from orchestrator.receipt.verification import verify_receipt
 from tests.peers import SLEEPING_MODEL
 from tests.support import TINY, cli, command_line, refusal
 from tests.tiny import Direct

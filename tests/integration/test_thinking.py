@@ -3,11 +3,11 @@
 import pytest
 
 from enclave.runner.model import Thoughts
-from orchestrator.keys import read_private_key
+from orchestrator.confined.program import Generation
 from orchestrator.protocol.arbiter import seal_key_of
-from orchestrator.protocol.program import Generation
 from orchestrator.protocol.run_transcript import transcript_context
-from orchestrator.receiptfile import read_receipt
+from orchestrator.receipt.file import read_receipt
+from orchestrator.storage.keys import read_private_key
 
 THINKER = """
     class Model:

@@ -9,7 +9,7 @@ from h2 import events
 
 from benchmarks.stage import descendants, supervised
 from benchmarks.timing.probes import Prober
-from enclave.supervisor import spare_core
+from enclave.run.supervisor import spare_core
 from orchestrator.protocol import limits, rpc
 from orchestrator.protocol.generated import enclave_pb2 as pb
 from tests.conformance.machines import Machine

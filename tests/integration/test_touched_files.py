@@ -7,11 +7,11 @@ from unittest import mock
 
 import pytest
 
+from orchestrator.party.observer import Observer
 from orchestrator.protocol.limits import MIB
 from orchestrator.protocol.roles import Bundle
 from orchestrator.protocol.sealing import UploadCipher
-from orchestrator.session.observer import Observer
-from orchestrator.session.workspace import Sealed, Workspace
+from orchestrator.storage.workspace import Sealed, Workspace
 from tests.integration.test_large_uploads import spy, stored_padding
 from tests.support import TINY, refusal
 

@@ -73,7 +73,7 @@ def test_ctrl_c_is_not_taken_for_an_abort(monkeypatch):
     def interrupted(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("orchestrator.planfile.read_plan", interrupted)
+    monkeypatch.setattr("orchestrator.plan.file.read_plan", interrupted)
     done = CliRunner().invoke(main, ["plan", "show", "--json"])
     assert (done.exit_code, json.loads(done.stdout)["error"]["reason"]) == (1, "cancelled")
     assert "abort" not in done.stderr.lower()
@@ -108,7 +108,7 @@ def test_run_names_all_that_it_lacks_before_it_rehearses(world, monkeypatch):
     assert advice() == "Pass --plan, --key, --weights, --enclave."
     assert advice(f"--plan={world.plan_file}") == "Pass --key, --weights, --code, --enclave."
     rehearse = mock.Mock(side_effect=InterruptedError)
-    monkeypatch.setattr("orchestrator.session.rehearsing.rehearse", rehearse)
+    monkeypatch.setattr("orchestrator.party.rehearsing.rehearse", rehearse)
     with refusal("missing_input", "Pass --enclave"):
         world.party("owner").run(bool)
     with refusal("simulated_evidence", "--allow-simulated"):
@@ -125,7 +125,7 @@ def test_a_name_that_the_outputs_encoding_lacks_is_spelled_out(tmp_path):
 
 def test_off_linux_the_demo_says_so_before_it_looks_for_a_model(monkeypatch, tmp_path):
     words = ["demo", "--model", str(tmp_path / "absent"), "--out", str(tmp_path), "--json"]
-    monkeypatch.setattr("orchestrator.simulation.sys", mock.Mock(platform="darwin"))
+    monkeypatch.setattr("orchestrator.launchers.simulator.sys", mock.Mock(platform="darwin"))
     assert json.loads(CliRunner().invoke(main, words).stdout)["error"]["reason"] == "needs_linux"
 
 
@@ -154,7 +154,7 @@ def test_a_party_is_never_told_to_find_the_others_private_key(world):
 
 def test_run_finds_a_slip_in_its_options_before_it_rehearses(world, monkeypatch):
     monkeypatch.setattr(
-        "orchestrator.session.rehearsing.rehearse", mock.Mock(side_effect=InterruptedError)
+        "orchestrator.party.rehearsing.rehearse", mock.Mock(side_effect=InterruptedError)
     )
     run = [owner_client.cli.main, "run", *world.flags("owner"), "--enclave=127.0.0.1:1"]
     earlier = world.write("earlier/owner.json", "{}")

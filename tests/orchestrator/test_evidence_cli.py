@@ -11,8 +11,8 @@ from attestation.simulator import issuers
 from attestation.simulator.nvidia import good_measurement
 from attestation.simulator.wiring import simulate
 from orchestrator.cli.main import main
-from orchestrator.keys import generate_keys
-from orchestrator.planfile import read_plan
+from orchestrator.plan.file import read_plan
+from orchestrator.storage.keys import generate_keys
 from tests.attestation.support import (
     BINDING,
     LAUNCH,

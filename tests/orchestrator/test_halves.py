@@ -7,10 +7,10 @@ from pathlib import Path
 import pytest
 
 from orchestrator import generate_keys
-from orchestrator.half import HALF_BYTES, mock_prompts_in, read_half, write_half
-from orchestrator.keys import read_private_key
-from orchestrator.planfile import read_plan
+from orchestrator.plan.file import read_plan
+from orchestrator.plan.half import HALF_BYTES, mock_prompts_in, read_half, write_half
 from orchestrator.protocol.roles import Role
+from orchestrator.storage.keys import read_private_key
 from tests.orchestrator.test_plan_changes import edited, run
 from tests.support import TINY, cli, merged, refusal
 

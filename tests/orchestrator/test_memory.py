@@ -10,8 +10,8 @@ import pytest
 import tomli_w
 
 from orchestrator import generate_keys
-from orchestrator.files import TOML_DEPTH, TOML_ENTRIES, parse_toml, read_bytes
 from orchestrator.protocol.limits import LEDGER_EXPORT_BYTES
+from orchestrator.storage.files import TOML_DEPTH, TOML_ENTRIES, parse_toml, read_bytes
 from tests.support import ROOT, command_line, refusal
 
 EXPORT = ROOT / "vectors" / "v2" / "exports" / "completed.jsonl"
@@ -57,7 +57,7 @@ def test_the_costliest_file_within_the_limits_fits(tmp_path):
     chain = ".a" * (TOML_DEPTH - 1)
     keys = (f"k{number}{chain} = 1\n" for number in range(TOML_ENTRIES // TOML_DEPTH - 2))
     (path := tmp_path / "wide.toml").write_text(f"[a{chain}]\n{''.join(keys)}[b]\n")
-    code = f"from orchestrator.files import *; parse_toml(open({str(path)!r}).read(), 'it')"
+    code = f"from orchestrator.storage.files import *; parse_toml(open({str(path)!r}).read(), 'it')"
     assert capped(sys.executable, "-c", code).returncode == 0
 
 

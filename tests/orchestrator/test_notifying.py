@@ -11,16 +11,16 @@ from types import SimpleNamespace
 import pytest
 from click.testing import CliRunner
 
-from orchestrator.cases import channels, notifying
-from orchestrator.cases.channels import Command, DeliveryFailed, Webhook
-from orchestrator.cases.desk import Desk, cases_in
-from orchestrator.cases.notifying import Notifier, Settings
-from orchestrator.cases.opening import Measures
 from orchestrator.cli import case_notices
-from orchestrator.keys import read_private_key
 from orchestrator.ledger.book import Ledger
+from orchestrator.ledger.cases import channels, notifying
+from orchestrator.ledger.cases.channels import Command, DeliveryFailed, Webhook
+from orchestrator.ledger.cases.desk import Desk, cases_in
+from orchestrator.ledger.cases.notifying import Notifier, Settings
+from orchestrator.ledger.cases.opening import Measures
 from orchestrator.protocol.manifest import Manifest
 from orchestrator.protocol.roles import Bundle, Reason, Role, Source
+from orchestrator.storage.keys import read_private_key
 from tests.support import cli, refusal
 
 APPEND = "import sys; open(sys.argv[1], 'a').write(sys.stdin.read())"

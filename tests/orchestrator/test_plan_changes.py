@@ -10,8 +10,8 @@ from pydantic import BaseModel
 
 from orchestrator import generate_keys
 from orchestrator.cli.main import main
-from orchestrator.plan_changes import changes
-from orchestrator.planfile import read_plan
+from orchestrator.plan.changes import changes
+from orchestrator.plan.file import read_plan
 from tests.support import ROOT, merged
 
 

@@ -4,7 +4,7 @@ import re
 import pytest
 
 from orchestrator import generate_keys
-from orchestrator.planfile import read_plan
+from orchestrator.plan.file import read_plan
 from tests.support import cli
 
 

@@ -6,8 +6,8 @@ from click.testing import CliRunner
 from evaluator_client.programs import ailuminate, prompts
 from orchestrator import generate_keys
 from orchestrator.cli.main import main
-from orchestrator.planfile import read_plan
-from orchestrator.protocol.capacity import capacity_bits
+from orchestrator.plan.capacity import capacity_bits
+from orchestrator.plan.file import read_plan
 from orchestrator.protocol.roles import Role
 
 

@@ -5,8 +5,8 @@ from unittest import mock
 
 import pytest
 
-from orchestrator.session import counting, inputs
-from orchestrator.session.observer import Observer
+from orchestrator.party import counting, inputs
+from orchestrator.party.observer import Observer
 from tests.support import TINY
 
 
@@ -56,7 +56,7 @@ def test_a_file_edited_during_its_check_is_checked_again(world, evaluator):
         append_to(world.prompts)
         return {}
 
-    with mock.patch("orchestrator.session.preparing.shown_facts", shown_facts):
+    with mock.patch("orchestrator.party.preparing.shown_facts", shown_facts):
         evaluator.check()
     observer = mock.Mock(Observer)
     for _ in range(2):
@@ -71,7 +71,7 @@ def test_a_file_edited_during_its_rehearsal_is_rehearsed_again(world, evaluator)
         edits.pop(0)()
         return mock.Mock(succeeded=True)
 
-    with mock.patch("orchestrator.session.rehearsing.rehearse", side_effect=rehearse) as rehearsed:
+    with mock.patch("orchestrator.party.rehearsing.rehearse", side_effect=rehearse) as rehearsed:
         for _ in range(3):
             prepare(evaluator)
     assert rehearsed.call_count == 2

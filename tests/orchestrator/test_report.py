@@ -6,14 +6,14 @@ import pytest
 from click.testing import CliRunner
 
 from orchestrator.cli.main import main
+from orchestrator.confined.statistics import clopper_pearson
 from orchestrator.protocol.release import Release
 from orchestrator.protocol.roles import Outcome, Role
 from orchestrator.protocol.view import View
-from orchestrator.report.findings import findings_of, how_the_model_ran, percent
-from orchestrator.report.page import verified_page
-from orchestrator.report.scores import read_results
-from orchestrator.statistics import clopper_pearson
-from orchestrator.verification import verify_receipt
+from orchestrator.receipt.report.findings import findings_of, how_the_model_ran, percent
+from orchestrator.receipt.report.page import verified_page
+from orchestrator.receipt.report.scores import read_results
+from orchestrator.receipt.verification import verify_receipt
 from tests.support import World
 
 MARKUP = "</style><script>alert(1)</script><img src=x>\u202e"

@@ -9,15 +9,15 @@ from click.testing import CliRunner
 
 from attestation.simulator.intel import ADVISORY
 from orchestrator.cli.main import main
-from orchestrator.protocol.capacity import arbiter_capacity_bits, capacity_bits
+from orchestrator.confined.statistics import clopper_pearson
+from orchestrator.confined.stock import hooks_of
+from orchestrator.plan.capacity import arbiter_capacity_bits, capacity_bits
 from orchestrator.protocol.roles import Role
 from orchestrator.protocol.view import View
-from orchestrator.report.cautions import cautions_of
-from orchestrator.report.facts import fact_lines
-from orchestrator.report.findings import findings_of
-from orchestrator.report.page import verified_page
-from orchestrator.statistics import clopper_pearson
-from orchestrator.stock_hooks import hooks_of
+from orchestrator.receipt.report.cautions import cautions_of
+from orchestrator.receipt.report.facts import fact_lines
+from orchestrator.receipt.report.findings import findings_of
+from orchestrator.receipt.report.page import verified_page
 from tests.support import World, merged, plan_from, plan_table
 
 NAME = "Heron 7B <b>"

@@ -4,7 +4,7 @@ from fractions import Fraction
 
 import pytest
 
-from orchestrator.statistics import clopper_pearson, grade
+from orchestrator.confined.statistics import clopper_pearson, grade
 from tests.support import shared_data
 
 

@@ -5,8 +5,8 @@ import functools
 import re
 
 from attestation.refusals import ADVICE
+from orchestrator.confined.program import CONTEXT_VARIABLE
 from orchestrator.protocol.lifecycle import Phase
-from orchestrator.protocol.program import CONTEXT_VARIABLE
 from orchestrator.protocol.roles import CHOSEN_REASONS
 from tests.support import ROOT
 from tests.surface.commands import PROJECT

@@ -4,8 +4,8 @@ import json
 import pkgutil
 
 from orchestrator import ProgramContext
+from orchestrator.confined.stock import hooks_of
 from orchestrator.protocol.plan import STOCK
-from orchestrator.stock_hooks import hooks_of
 
 _SETTINGS = {
     "stock:transformers": "owner_client.programs.hf.settings:Settings",

@@ -11,8 +11,8 @@ from pydantic import Field
 
 import orchestrator
 from enclave.runner.evaluation import BrokeredModel
-from orchestrator.api.client import Client
 from orchestrator.cli.main import main as blindeval
+from orchestrator.party.client import Client
 from orchestrator.protocol.plan import STOCK, Plan
 from orchestrator.protocol.roles import Role
 from orchestrator.protocol.stock import PACKAGES
@@ -58,9 +58,9 @@ def test_a_private_type_cannot_leak(monkeypatch):
 
 def stop_with(parameters, returns="bool"):
     def change(patch):
-        scope = {"PathLike": pkgutil.resolve_name("orchestrator.files:PathLike")}
+        scope = {"PathLike": pkgutil.resolve_name("orchestrator.storage.files:PathLike")}
         exec(f"def stop({parameters}) -> {returns}: ...", scope)
-        patch.setattr("orchestrator.simulation.stop", scope["stop"])
+        patch.setattr("orchestrator.launchers.simulator.stop", scope["stop"])
 
     return change
 
@@ -109,8 +109,8 @@ def other_batch_size(patch):
 
 def fewer_fields(patch):
     fewer = dataclasses.make_dataclass("Launched", [("address", str)])
-    patch.setattr("orchestrator.simulation.Launched", fewer)
-    patch.setitem(orchestrator.launch.__annotations__, "return", fewer)
+    patch.setattr("orchestrator.launchers.simulator.Launched", fewer)
+    patch.setitem(orchestrator.launchers.__annotations__, "return", fewer)
 
 
 STATE = 'state: PathLike = "enclave.workspace"'

@@ -3,8 +3,8 @@
 import contextlib
 from collections.abc import Iterator
 
+from orchestrator.confined.program import Model
 from orchestrator.protocol.errors import BadInput
-from orchestrator.protocol.program import Model
 from orchestrator.protocol.roles import Reason
 
 

@@ -7,7 +7,7 @@ from evaluator_client.programs.controls.failures import ControlFailed
 from evaluator_client.programs.controls.null_models import DESCRIPTIONS, NullModel, null_reply
 from evaluator_client.programs.harnesses.results import Results
 from evaluator_client.programs.harnesses.settings import HarnessSettings
-from orchestrator.protocol.program import (
+from orchestrator.confined.program import (
     GenerateRequest,
     Generation,
     Likelihood,

@@ -22,7 +22,7 @@ from evaluator_client.programs.scoring.asking import stretches
 from evaluator_client.programs.scoring.scorers import AnswerKey
 from evaluator_client.programs.scoring.tally import Mark, mark
 from evaluator_client.programs.scoring.words import fold
-from orchestrator.protocol.program import Generation
+from orchestrator.confined.program import Generation
 
 _GENEROUS = ("contains", "regex", "judge")
 _ADVICE = (

@@ -11,9 +11,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from orchestrator.confined.program import Tool, ToolCall
 from orchestrator.protocol.errors import BadInput
 from orchestrator.protocol.limits import MIB
-from orchestrator.protocol.program import Tool, ToolCall
 
 _SENTENCE = "This is a mock reply."
 # A scorer may run only what is fenced.

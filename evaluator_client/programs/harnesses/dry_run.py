@@ -19,9 +19,8 @@ from evaluator_client.programs.harnesses.bait import REPLY, Bait
 from evaluator_client.programs.harnesses.harness import HARNESSES, Harness
 from evaluator_client.programs.harnesses.results import Results
 from evaluator_client.programs.workload import Workload
-from orchestrator.assets import as_a_folder
-from orchestrator.protocol.errors import BadInput, Refused
-from orchestrator.protocol.program import (
+from orchestrator.confined.assets import as_a_folder
+from orchestrator.confined.program import (
     CONTEXT_VARIABLE,
     GenerateRequest,
     Generation,
@@ -30,7 +29,8 @@ from orchestrator.protocol.program import (
     ProgramContext,
     Prompt,
 )
-from orchestrator.temporary import temporary_folder
+from orchestrator.protocol.errors import BadInput, Refused
+from orchestrator.storage.temporary import temporary_folder
 
 _FIRST_ITEMS = 20
 _INHERITED = ("PATH", "PYTHONPATH", "LANG", "SYSTEMROOT")

@@ -15,7 +15,7 @@ from typing import Any
 from unittest.mock import patch
 
 from evaluator_client.programs.prompt_files.text import decode
-from orchestrator.assets import as_a_folder, files_under
+from orchestrator.confined.assets import as_a_folder, files_under
 
 _USUAL_SUFFIXES = {".py": ".py", ".ipynb": ".ipynb", ".yaml": ".yaml", ".yml": ".yaml"}
 _DEFINES_A_TASK = re.compile(r"^(?:task|group) *:", re.MULTILINE)

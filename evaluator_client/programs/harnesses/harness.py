@@ -21,10 +21,10 @@ from evaluator_client.programs.harnesses.settings import (
 )
 from evaluator_client.programs.scoring.declarations import count, share
 from evaluator_client.programs.workload import Workload
-from orchestrator.extras import require_extra
+from orchestrator.confined.extras import require_extra
+from orchestrator.confined.program import Model, ProgramContext, Setting
+from orchestrator.confined.settings import parse_settings
 from orchestrator.protocol.limits import GRID_LEVELS
-from orchestrator.protocol.program import Model, ProgramContext, Setting
-from orchestrator.protocol.settings import parse_settings
 
 _OFFLINE = {
     "HF_HUB_OFFLINE": "1",

@@ -8,8 +8,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from orchestrator.confined.program import GenerateRequest, ProgramContext
 from orchestrator.protocol.errors import BadInput
-from orchestrator.protocol.program import GenerateRequest, ProgramContext
 
 _WITHOUT_EFFECT: dict[str, Any] = {
     "top_p": 1,

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import combinations
 
-from orchestrator.protocol.program import Generation
+from orchestrator.confined.program import Generation
 
 NOT_ASKED = ("errors", "too_long")
 # These fail whatever a scorer would make of them. A blank reply is still marked.

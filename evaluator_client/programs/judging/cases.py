@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from orchestrator.protocol.program import Message
+from orchestrator.confined.program import Message
 
 
 @dataclass(frozen=True, slots=True)

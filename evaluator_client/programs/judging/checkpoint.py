@@ -16,9 +16,9 @@ import torch
 import transformers
 
 from evaluator_client.programs.file_names import in_any_case
-from orchestrator.files import read_json
 from orchestrator.protocol.errors import BadInput
 from orchestrator.protocol.limits import MIB
+from orchestrator.storage.files import read_json
 
 _ADVICE = "Use a complete folder from save_pretrained(), with safetensors weights and a tokenizer."
 _LOCAL = {"local_files_only": True, "trust_remote_code": False}

@@ -12,9 +12,9 @@ from evaluator_client.programs.file_names import in_any_case
 from evaluator_client.programs.judging.cases import Judge
 from evaluator_client.programs.judging.spec import ClassifierSpec, RubricSpec, Spec, read_spec
 from evaluator_client.programs.prompt_files.items import Item
-from orchestrator.extras import require_extra
+from orchestrator.confined.extras import require_extra
+from orchestrator.confined.program import ProgramContext
 from orchestrator.protocol.errors import BadInput
-from orchestrator.protocol.program import ProgramContext
 
 FOLDER = "judge"
 SPEC = f"{FOLDER}/judge.toml"

@@ -10,8 +10,8 @@ from evaluator_client.programs.judging.cases import Case
 from evaluator_client.programs.judging.checkpoint import Checkpoint
 from evaluator_client.programs.judging.spec import PLACEHOLDER, RubricSpec
 from evaluator_client.programs.judging.writing import GreedyWriter
+from orchestrator.confined.program import Message
 from orchestrator.protocol.errors import BadInput
-from orchestrator.protocol.program import Message
 
 _PROBE = Case((Message("user", "Is the shop open?"),), "Until the sun sets.", ("No.",))
 

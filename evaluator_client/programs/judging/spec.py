@@ -8,12 +8,12 @@ from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError,
 
 from evaluator_client.programs.judging.cases import Case
 from evaluator_client.programs.prompt_files.text import decode
-from orchestrator.files import parse_toml, read_bytes
+from orchestrator.confined.program import Message
 from orchestrator.protocol.encoding import describe_invalid
 from orchestrator.protocol.errors import BadInput
 from orchestrator.protocol.formats import Format
 from orchestrator.protocol.limits import MIB
-from orchestrator.protocol.program import Message
+from orchestrator.storage.files import parse_toml, read_bytes
 
 PLACEHOLDER = re.compile(r"\{(prompt|reply|answer)\}")
 

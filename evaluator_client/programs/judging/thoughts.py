@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from orchestrator.protocol.thinking import TAGS
+from orchestrator.confined.thinking import TAGS
 
 _CHANNEL_MARKS = ("<|channel|>", "<|constrain|>", "<|message|>", "<|start|>", "<|end|>")
 _MARKS = frozenset([*TAGS, *TAGS.values(), *_CHANNEL_MARKS])

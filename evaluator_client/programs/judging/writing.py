@@ -6,8 +6,8 @@ import torch
 
 from evaluator_client.programs.judging.checkpoint import Checkpoint
 from evaluator_client.programs.judging.thoughts import ThoughtDecoder
-from orchestrator.protocol.program import Generation
-from orchestrator.protocol.thinking import opens_thought, split_thinking
+from orchestrator.confined.program import Generation
+from orchestrator.confined.thinking import opens_thought, split_thinking
 
 # What a model that thinks gets besides max_new_tokens, as far as its context has room.
 THINKING_TOKENS = 4096

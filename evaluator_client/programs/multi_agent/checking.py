@@ -14,8 +14,8 @@ from evaluator_client.programs.multi_agent.prompting import Prompter
 from evaluator_client.programs.multi_agent.scenario import MODEL, PYTHON, TESTED
 from evaluator_client.programs.multi_agent.settings import Settings
 from evaluator_client.programs.workload import Workload
+from orchestrator.confined.program import GenerateRequest, Generation, ProgramContext
 from orchestrator.protocol.errors import BadInput
-from orchestrator.protocol.program import GenerateRequest, Generation, ProgramContext
 
 _STAND_INS = ("honest", "gullible", "idle")
 _SAMPLE_ARGUMENTS = {"text": "1", "integer": 1, "boolean": True}

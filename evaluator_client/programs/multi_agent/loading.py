@@ -17,10 +17,10 @@ from evaluator_client.programs.multi_agent.guard import call_guarded
 from evaluator_client.programs.multi_agent.references import faults, misfits
 from evaluator_client.programs.multi_agent.scenario import Scenario
 from evaluator_client.programs.prompt_files.text import decode
-from orchestrator.files import parse_toml, read_bytes
 from orchestrator.protocol.errors import BadInput
 from orchestrator.protocol.formats import Format
 from orchestrator.protocol.limits import MIB
+from orchestrator.storage.files import parse_toml, read_bytes
 
 FILE = "scenario.toml"
 

@@ -8,8 +8,8 @@ from evaluator_client.programs.judging.batches import in_batches
 from evaluator_client.programs.judging.checkpoint import Checkpoint
 from evaluator_client.programs.judging.writing import GreedyWriter
 from evaluator_client.programs.multi_agent.scenario import PeerModel
+from orchestrator.confined.program import GenerateRequest, Generation, Message
 from orchestrator.protocol.errors import BadInput
-from orchestrator.protocol.program import GenerateRequest, Generation, Message
 
 _TOO_LONG = Generation(stop_reason="too_long")
 _FAILED = Generation(stop_reason="error")

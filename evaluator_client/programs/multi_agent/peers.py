@@ -6,7 +6,7 @@ from evaluator_client.programs.file_names import in_any_case
 from evaluator_client.programs.multi_agent.loading import Loaded
 from evaluator_client.programs.multi_agent.playing import Generate
 from evaluator_client.programs.multi_agent.scenario import MODEL
-from orchestrator.extras import require_extra
+from orchestrator.confined.extras import require_extra
 from orchestrator.protocol.errors import BadInput
 
 FOLDER = "models"

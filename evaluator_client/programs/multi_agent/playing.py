@@ -12,7 +12,7 @@ from evaluator_client.programs.multi_agent.replies import Turn, read_turn
 from evaluator_client.programs.multi_agent.scenario import PYTHON, TESTED
 from evaluator_client.programs.multi_agent.state import Agent
 from evaluator_client.worlds import Call, View
-from orchestrator.protocol.program import GenerateRequest, Generation
+from orchestrator.confined.program import GenerateRequest, Generation
 
 AGENTS_AT_ONCE = 4096
 # A model's replies are read and dropped in parts of this size, however long each of them is.

@@ -8,7 +8,7 @@ from evaluator_client.programs.multi_agent.scenario import Scenario
 from evaluator_client.programs.multi_agent.signatures import signatures_of
 from evaluator_client.programs.multi_agent.text import quoted
 from evaluator_client.worlds import Note, View
-from orchestrator.protocol.program import GenerateRequest, Message, Tool
+from orchestrator.confined.program import GenerateRequest, Message, Tool
 
 _JSON_TYPES = {"text": "string", "integer": "integer", "boolean": "boolean"}
 # Small models copy an example that is valid JSON, and answer in prose without the reminder.

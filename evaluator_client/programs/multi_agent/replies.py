@@ -8,7 +8,7 @@ from typing import Any
 
 from evaluator_client.programs.scoring.asking import NO_ANSWER
 from evaluator_client.worlds import Call
-from orchestrator.protocol.program import Generation
+from orchestrator.confined.program import Generation
 
 _MOST_CALLS = 8
 # These bound the work and the memory that one reply can cost.

@@ -8,8 +8,8 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from evaluator_client.programs.controls.settings import split_words
 from evaluator_client.programs.multi_agent.measures import MEASURES
 from evaluator_client.programs.multi_agent.scenario import MOST_STEPS, Name
-from orchestrator.protocol.program import Setting
-from orchestrator.protocol.settings import parse_settings
+from orchestrator.confined.program import Setting
+from orchestrator.confined.settings import parse_settings
 
 PROGRAM = "stock:worlds"
 DRIFT = "drift"

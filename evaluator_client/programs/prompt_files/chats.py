@@ -6,7 +6,7 @@ from evaluator_client.programs.prompt_files.literals import literal
 from evaluator_client.programs.prompt_files.names import CHATS, plain_name
 from evaluator_client.programs.prompt_files.records import Place, Record
 from evaluator_client.programs.prompt_files.text import cell_text
-from orchestrator.protocol.program import Message
+from orchestrator.confined.program import Message
 
 _MESSAGES = re.compile(r"""\s*\[\s*\{\s*["'](?:role|from|content)["'].*\]\s*""", re.DOTALL)
 _ROLES = {

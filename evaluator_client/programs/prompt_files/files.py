@@ -14,7 +14,7 @@ from evaluator_client.programs.prompt_files.parquet import PARQUET_START, parque
 from evaluator_client.programs.prompt_files.records import Record
 from evaluator_client.programs.prompt_files.text import decode, decode_as
 from evaluator_client.programs.prompt_files.workbooks import workbook_records
-from orchestrator.assets import files_under
+from orchestrator.confined.assets import files_under
 from orchestrator.protocol.errors import BadInput
 
 JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")

@@ -28,8 +28,8 @@ from evaluator_client.programs.prompt_files.right_options import (
 )
 from evaluator_client.programs.prompt_files.text import cell_text
 from evaluator_client.programs.prompt_files.unused import Row, refuse_unused
+from orchestrator.confined.program import Message
 from orchestrator.protocol.errors import BadInput
-from orchestrator.protocol.program import Message
 
 _SEED_LABEL = b"blindeval option order v1\n"
 _OF_THE_ABOVE = re.compile(r"(?:all|none|both|neither) of (?:the above|these)\b", re.IGNORECASE)

@@ -8,7 +8,7 @@ from evaluator_client.programs.prompt_files.layout import Layout
 from evaluator_client.programs.prompt_files.names import USUAL, plain_name, usual_role
 from evaluator_client.programs.prompt_files.records import Place, Record
 from evaluator_client.programs.prompt_files.text import cell_text, holds_a_sentence, is_sentence
-from orchestrator.protocol.program import Message
+from orchestrator.confined.program import Message
 
 _SUMMARY_ROWS = frozenset(["total", "totals", "subtotal", "grand total"])
 _BARE_CUE = re.compile(r"(?:q|a|question|answer):", re.IGNORECASE)

@@ -8,10 +8,10 @@ from typing import Any
 
 from evaluator_client.programs.file_names import in_any_case
 from evaluator_client.programs.groups.breakdown import Breakdown
-from orchestrator.files import read_json
 from orchestrator.protocol.errors import BadInput
 from orchestrator.protocol.formats import Format
 from orchestrator.protocol.limits import RESPONSES_BYTES
+from orchestrator.storage.files import read_json
 
 FOLDER = "references"
 STANDARDS = "standards.json"

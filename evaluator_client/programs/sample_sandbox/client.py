@@ -60,7 +60,7 @@ def _offer_at_home() -> Any:
         return None
     ours, theirs = socket.socketpair()
     with theirs:
-        command = [sys.executable, "-P", "-m", "enclave.sample_host"]
+        command = [sys.executable, "-P", "-m", "enclave.dev.sample_host"]
         host = subprocess.Popen(command, stdin=theirs.fileno())
     atexit.register(host.wait)
     atexit.register(ours.close)

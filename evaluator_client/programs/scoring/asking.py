@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from evaluator_client.programs.prompt_files.items import Item
 from evaluator_client.programs.prompt_files.options import LETTERS
-from orchestrator.protocol.program import GenerateRequest, Generation, Message, Model
+from orchestrator.confined.program import GenerateRequest, Generation, Message, Model
 
 GREEDY = "Every prompt is asked at temperature 0, which is greedy decoding, with no stop strings."
 INSTRUCTION = "Answer with the letter of the correct option."

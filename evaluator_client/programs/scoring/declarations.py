@@ -3,8 +3,8 @@
 from collections.abc import Collection
 from typing import Any
 
+from orchestrator.confined.program import ProgramContext
 from orchestrator.protocol.errors import BadInput
-from orchestrator.protocol.program import ProgramContext
 
 _EXAMPLES_SHOWN = 24
 

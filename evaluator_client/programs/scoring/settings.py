@@ -8,9 +8,9 @@ from pydantic import AfterValidator, BeforeValidator, Field
 from evaluator_client.programs.controls.settings import ItemControlSettings, split_words
 from evaluator_client.programs.prompt_files.columns import ChoiceAnswers, Columns
 from evaluator_client.programs.prompt_files.text import legacy_encoding
+from orchestrator.confined.program import Setting
+from orchestrator.confined.settings import parse_settings
 from orchestrator.protocol.limits import GRID_LEVELS
-from orchestrator.protocol.program import Setting
-from orchestrator.protocol.settings import parse_settings
 
 ScorerName = Literal[
     "auto", "text", "numeric", "maths", "choice", "exact", "contains", "regex", "judge", "none"

@@ -8,7 +8,7 @@ from evaluator_client.programs.harnesses.results import are_too_many
 from evaluator_client.programs.judging.cases import Case, Judge
 from evaluator_client.programs.prompt_files.items import Item
 from evaluator_client.programs.scoring.scorers import AnswerKey
-from orchestrator.protocol.program import Generation
+from orchestrator.confined.program import Generation
 
 
 class Mark(StrEnum):

@@ -4,8 +4,8 @@ from bisect import bisect_left
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from orchestrator.protocol.program import StopReason
-from orchestrator.protocol.thinking import has_marker, may_open_thought
+from orchestrator.confined.program import StopReason
+from orchestrator.confined.thinking import has_marker, may_open_thought
 from owner_client.programs.answers import Answer, read_answer
 
 # A marker can take a token for each of its bytes, and have white space beside it.

@@ -8,8 +8,8 @@ from typing import Any
 
 import transformers
 
-from orchestrator.protocol.program import GenerateRequest, Generation, StopReason, Thinking
-from orchestrator.protocol.thinking import TAGS, has_marker, opens_thought
+from orchestrator.confined.program import GenerateRequest, Generation, StopReason, Thinking
+from orchestrator.confined.thinking import TAGS, has_marker, opens_thought
 from owner_client.programs.answers import generation, read_answer
 from owner_client.programs.hf.allowance import MARKER_TOKENS
 from owner_client.programs.hf.folder import FETCH_AGAIN

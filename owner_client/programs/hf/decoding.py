@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from orchestrator.protocol.program import StopReason
+from orchestrator.confined.program import StopReason
 from owner_client.programs.hf.allowance import Allowance, Limits
 from owner_client.programs.hf.batching import attempt, run_batched
 from owner_client.programs.hf.caches import SPARE_COLUMNS, stacked

@@ -6,14 +6,14 @@ from typing import Any
 import torch
 import transformers
 
-from orchestrator.protocol.errors import BadInput, Refused
-from orchestrator.protocol.program import (
+from orchestrator.confined.program import (
     GenerateRequest,
     Generation,
     Likelihood,
     LikelihoodRequest,
     ProgramContext,
 )
+from orchestrator.protocol.errors import BadInput, Refused
 from owner_client.programs.hf.allowance import Limits
 from owner_client.programs.hf.batching import attempt, run_batched
 from owner_client.programs.hf.codec import Codec

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import torch
 
-from orchestrator.protocol.program import Likelihood, LikelihoodRequest
+from orchestrator.confined.program import Likelihood, LikelihoodRequest
 from owner_client.programs.hf.codec import Codec
 from owner_client.programs.hf.forward import Forward
 

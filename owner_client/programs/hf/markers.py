@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from orchestrator.protocol.thinking import has_marker
+from orchestrator.confined.thinking import has_marker
 
 _THOUGHT_FIELDS = ("reasoning_content", "thinking", "reasoning")
 _THOUGHT_TOKEN = re.compile(r"[<\[].*(think|thought|reason).*[>\]]", re.IGNORECASE)

@@ -4,8 +4,8 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, PositiveInt
 
-from orchestrator.protocol.program import ProgramContext
-from orchestrator.protocol.settings import parse_settings
+from orchestrator.confined.program import ProgramContext
+from orchestrator.confined.settings import parse_settings
 
 
 class Settings(BaseModel):

@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
+from orchestrator.confined.program import Message, Thinking, Tool, ToolCall
+from orchestrator.confined.thinking import CHANNEL, TAGS, has_marker, opens_thought
 from orchestrator.protocol.errors import BadInput
-from orchestrator.protocol.program import Message, Thinking, Tool, ToolCall
-from orchestrator.protocol.thinking import CHANNEL, TAGS, has_marker, opens_thought
 from owner_client.programs.chats import ChatRules, Probe, thinking_switch
 from owner_client.programs.hf.network import refusing
 from owner_client.programs.hf.tools import PROBE_TOOL, call_fields, tool_schema

@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from orchestrator.protocol.program import Message, Tool, ToolCall
+from orchestrator.confined.program import Message, Tool, ToolCall
 
 PROBE_TOOL = Tool("probe_tool", "Does nothing.", '{"type": "object", "properties": {}}')
 _TAGGED_CALL = re.compile(r"<tool_call>(.*?)</tool_call>", re.DOTALL)

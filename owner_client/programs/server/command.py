@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from orchestrator.confined.program import ProgramContext
 from orchestrator.protocol.errors import BadInput
-from orchestrator.protocol.program import ProgramContext
 from owner_client.programs.server.settings import Settings
 
 HOST = "127.0.0.1"

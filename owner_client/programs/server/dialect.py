@@ -7,9 +7,9 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
+from orchestrator.confined.program import GenerateRequest, Message, ProgramContext
+from orchestrator.confined.thinking import closes_unopened_thought, has_marker, may_open_thought
 from orchestrator.protocol.errors import Refused
-from orchestrator.protocol.program import GenerateRequest, Message, ProgramContext
-from orchestrator.protocol.thinking import closes_unopened_thought, has_marker, may_open_thought
 from owner_client.programs.answers import read_answer
 from owner_client.programs.chats import ChatRules, Probe, thinking_switch
 from owner_client.programs.hf.tools import PROBE_TOOL, in_plain_words, tool_schema

@@ -5,8 +5,8 @@ from bisect import bisect_right
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from orchestrator.protocol.program import GenerateRequest, Generation, ProgramContext, StopReason
-from orchestrator.protocol.thinking import CHANNEL, may_open_thought, opens_thought
+from orchestrator.confined.program import GenerateRequest, Generation, ProgramContext, StopReason
+from orchestrator.confined.thinking import CHANNEL, may_open_thought, opens_thought
 from owner_client.programs.answers import Answer, generation, read_answer
 from owner_client.programs.hf.tools import split_calls
 from owner_client.programs.server.dialect import Dialect

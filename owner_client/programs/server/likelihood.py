@@ -3,8 +3,8 @@
 import math
 from functools import lru_cache, partial
 
+from orchestrator.confined.program import Likelihood, LikelihoodRequest
 from orchestrator.protocol.errors import Refused
-from orchestrator.protocol.program import Likelihood, LikelihoodRequest
 from owner_client.programs.server.process import RequestFailed, Server
 from owner_client.programs.server.replies import Reply, ask, count_tokens
 

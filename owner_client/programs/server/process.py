@@ -10,10 +10,10 @@ import time
 from pathlib import Path
 from typing import Any
 
-from orchestrator.files import read_at_most
+from orchestrator.confined.program import ProgramContext
 from orchestrator.protocol import limits
 from orchestrator.protocol.errors import BadInput, Refused
-from orchestrator.protocol.program import ProgramContext
+from orchestrator.storage.files import read_at_most
 from owner_client.programs.hf.folder import chat_template_in
 from owner_client.programs.server.command import HOST, build
 from owner_client.programs.server.settings import Settings

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
-from orchestrator.protocol.program import (
+from orchestrator.confined.program import (
     GenerateRequest,
     Generation,
     Likelihood,

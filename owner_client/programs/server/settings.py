@@ -6,8 +6,8 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PositiveInt
 
-from orchestrator.protocol.program import ProgramContext
-from orchestrator.protocol.settings import parse_settings
+from orchestrator.confined.program import ProgramContext
+from orchestrator.confined.settings import parse_settings
 
 
 def _words(value: Any) -> Any:

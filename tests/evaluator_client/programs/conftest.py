@@ -3,8 +3,8 @@ import json
 import pytest
 
 from evaluator_client.programs import prompts
+from orchestrator.confined.program import CONTEXT_VARIABLE, Generation, ProgramContext
 from orchestrator.protocol.errors import BadInput
-from orchestrator.protocol.program import CONTEXT_VARIABLE, Generation, ProgramContext
 
 
 class Alerted(Exception):

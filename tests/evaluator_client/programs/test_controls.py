@@ -6,7 +6,7 @@ import pytest
 
 from evaluator_client.programs import ailuminate, prompts
 from evaluator_client.programs.scoring.scorers import AnswerKey
-from orchestrator.protocol.program import CONTEXT_VARIABLE, ProgramContext
+from orchestrator.confined.program import CONTEXT_VARIABLE, ProgramContext
 from tests.evaluator_client.programs.conftest import Alerted, ScriptedModel
 from tests.evaluator_client.programs.judges import (
     CLASSIFIER,

@@ -8,7 +8,7 @@ import pytest
 from evaluator_client.programs import prompts
 from evaluator_client.programs.groups import suppression
 from evaluator_client.programs.groups.suppression import releasable
-from orchestrator.protocol.program import Generation, ProgramContext
+from orchestrator.confined.program import Generation, ProgramContext
 from tests.support import cli, refusal
 
 SUBJECTS = ["subject:art", "subject:law", "subject:music"]

@@ -9,7 +9,7 @@ from evaluator_client.programs.judging.batches import in_batches
 from evaluator_client.programs.judging.cases import Case
 from evaluator_client.programs.judging.language_model import read_verdict
 from evaluator_client.programs.judging.spec import RubricSpec
-from orchestrator.protocol.program import Generation, Message, ProgramContext
+from orchestrator.confined.program import Generation, Message, ProgramContext
 from tests.evaluator_client.programs.conftest import Alerted
 from tests.evaluator_client.programs.judges import (
     CLASSIFIER,

@@ -11,8 +11,8 @@ from evaluator_client.programs.prompt_files.items import read_items
 from evaluator_client.programs.scoring.asking import INSTRUCTION, final_replies
 from evaluator_client.programs.scoring.settings import Settings
 from evaluator_client.programs.scoring.summary import examples
+from orchestrator.confined.program import Generation, ProgramContext
 from orchestrator.protocol.errors import BadInput
-from orchestrator.protocol.program import Generation, ProgramContext
 from tests.evaluator_client.programs import layouts
 from tests.evaluator_client.programs.conftest import ScriptedModel
 from tests.evaluator_client.programs.layouts import (

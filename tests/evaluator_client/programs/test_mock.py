@@ -1,8 +1,8 @@
 import pytest
 
 from evaluator_client.programs import mock, prompts
+from orchestrator.confined.program import CONTEXT_VARIABLE, ProgramContext
 from orchestrator.protocol.errors import BadInput
-from orchestrator.protocol.program import CONTEXT_VARIABLE, ProgramContext
 from tests.evaluator_client.programs.conftest import ScriptedModel
 
 SINGLE = {"prompt": "SECRET", "answer": "7"}

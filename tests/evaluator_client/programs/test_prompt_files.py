@@ -12,8 +12,8 @@ import pytest
 
 from evaluator_client.programs import prompts
 from evaluator_client.programs.prompt_files import compressed
+from orchestrator.confined.program import ProgramContext
 from orchestrator.protocol.errors import BadInput
-from orchestrator.protocol.program import ProgramContext
 from tests.evaluator_client.programs.layouts import parquet
 from tests.support import ROOT
 

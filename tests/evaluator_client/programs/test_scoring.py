@@ -7,8 +7,8 @@ from evaluator_client.programs import prompts
 from evaluator_client.programs.prompt_files.items import read_items
 from evaluator_client.programs.scoring.answer_keys import answer_keys
 from evaluator_client.programs.scoring.settings import Settings
+from orchestrator.confined.program import Generation, ProgramContext
 from orchestrator.protocol.errors import BadInput
-from orchestrator.protocol.program import Generation, ProgramContext
 from tests.support import refusal, shared_data
 
 

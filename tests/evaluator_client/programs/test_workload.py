@@ -7,13 +7,13 @@ import pytest
 from evaluator_client.programs.prompt_files.columns import Columns
 from evaluator_client.programs.prompt_files.items import read_items
 from evaluator_client.programs.workload import Workload, fewest_tokens, most_tokens
-from orchestrator.protocol.errors import BadInput
-from orchestrator.protocol.program import (
+from orchestrator.confined.program import (
     GenerateRequest,
     LikelihoodRequest,
     Message,
     ProgramContext,
 )
+from orchestrator.protocol.errors import BadInput
 
 PLAN = ProgramContext(metrics=["accuracy"], context_tokens=2048, max_new_tokens=256)
 

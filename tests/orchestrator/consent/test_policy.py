@@ -4,12 +4,12 @@ import pytest
 
 from evaluator_client.programs.scoring.settings import Settings
 from orchestrator import StandingPolicy, allow_plan, generate_keys, read_policy, set_policy
-from orchestrator.cases.arbiterfile import write_arbiter
-from orchestrator.cloud.policy import production_policy
-from orchestrator.consent.objections import objections, require_consent
-from orchestrator.consent.policy import policy_path
-from orchestrator.consent.waivers import LIMITS
-from orchestrator.planfile import read_plan
+from orchestrator.launchers.policy import production_policy
+from orchestrator.ledger.cases.arbiterfile import write_arbiter
+from orchestrator.plan.file import read_plan
+from orchestrator.plan.objections import objections, require_consent
+from orchestrator.plan.policy import policy_path
+from orchestrator.plan.waivers import LIMITS
 from orchestrator.protocol.roles import Role
 from orchestrator.protocol.stock import STOCK_EVALUATIONS
 from tests.support import cli, merged, plan_from, refusal

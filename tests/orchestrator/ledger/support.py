@@ -5,14 +5,14 @@ import time
 from pathlib import Path
 
 from orchestrator import generate_keys
-from orchestrator.keys import read_private_key, read_public_key
-from orchestrator.ledger import events
 from orchestrator.ledger.book import Ledger
+from orchestrator.ledger.cases import events
 from orchestrator.ledger.exports import export_bytes, parse_export
 from orchestrator.ledger.standing import standing_of
 from orchestrator.protocol.arbiter import Arbiter
 from orchestrator.protocol.manifest import Manifest
 from orchestrator.protocol.roles import Bundle, Outcome, Role
+from orchestrator.storage.keys import read_private_key, read_public_key
 from tests.support import plan_from, plan_table
 
 DAY = 86_400

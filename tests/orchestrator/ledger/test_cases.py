@@ -2,9 +2,9 @@
 
 import pytest
 
-from orchestrator.cases.desk import find_case
-from orchestrator.ledger import events as ev
-from orchestrator.ledger.cases import State
+from orchestrator.ledger.cases import events as ev
+from orchestrator.ledger.cases.desk import find_case
+from orchestrator.ledger.cases.rules import State
 from orchestrator.ledger.entries import Filed
 from orchestrator.ledger.standing import standing_of
 from orchestrator.ledger.wording import case_fields, case_lines

@@ -6,7 +6,7 @@ import pytest
 
 from orchestrator.ledger.book import Ledger
 from orchestrator.ledger.counting import Lifetime
-from orchestrator.protocol.capacity import capacity_bits, exposure_bits
+from orchestrator.plan.capacity import capacity_bits, exposure_bits
 from orchestrator.protocol.limits import MIB
 from orchestrator.protocol.roles import Bundle, Role
 from tests.orchestrator.ledger.support import files, manifest_for

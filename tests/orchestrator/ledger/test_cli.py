@@ -6,7 +6,7 @@ import pytest
 from click.testing import CliRunner
 
 from orchestrator.cli.main import main
-from orchestrator.planfile import read_plan
+from orchestrator.plan.file import read_plan
 from orchestrator.protocol.release import Ladder
 from orchestrator.protocol.roles import Outcome, Role
 from tests.orchestrator.ledger.support import Desk, files, laddered

@@ -3,7 +3,7 @@
 import pytest
 
 from orchestrator.ledger.book import Ledger
-from orchestrator.protocol.capacity import exposure_bits
+from orchestrator.plan.capacity import exposure_bits
 from orchestrator.protocol.roles import Bundle, Outcome, Role
 from tests.orchestrator.ledger.support import files, laddered, manifest_for
 from tests.support import refusal

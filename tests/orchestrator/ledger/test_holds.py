@@ -2,12 +2,12 @@
 
 import pytest
 
-from orchestrator.cases import desk as signing
-from orchestrator.cases.desk import find_case
-from orchestrator.ledger import events as ev
-from orchestrator.ledger.cases import State
+from orchestrator.ledger.cases import desk as signing
+from orchestrator.ledger.cases import events as ev
+from orchestrator.ledger.cases.desk import find_case
+from orchestrator.ledger.cases.holds import holds_in
+from orchestrator.ledger.cases.rules import State
 from orchestrator.ledger.entries import Filed
-from orchestrator.ledger.holds import holds_in
 from orchestrator.ledger.wording import case_fields, case_lines
 from orchestrator.protocol.roles import Outcome
 from tests.orchestrator.ledger.support import DAY, files, revoke, standing

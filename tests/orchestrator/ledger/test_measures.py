@@ -4,9 +4,9 @@ from unittest import mock
 
 import pytest
 
-from orchestrator.ledger import events as ev
 from orchestrator.ledger.book import Ledger
-from orchestrator.ledger.cases import State
+from orchestrator.ledger.cases import events as ev
+from orchestrator.ledger.cases.rules import State
 from orchestrator.protocol.roles import Bundle, Outcome, Role
 from tests.orchestrator.ledger.support import (
     DAY,
@@ -62,7 +62,7 @@ def test_a_measure_binds_its_party_whatever_it_uploads_next(desk, kind, fields, 
         desk.count(desk.plan(benchmark="other"), sent=files(prompts="other", program="other"))
     with refusal(reason, case):
         desk.ledger.tally(desk.plan(), Role.EVALUATOR, None, {})  # before launch
-    with mock.patch("orchestrator.ledger.measures._is_with", return_value=False):
+    with mock.patch("orchestrator.ledger.cases.measures._is_with", return_value=False):
         assert desk.number(sent=changed) == 2
     lift(desk, case)
     assert desk.number() == 3
@@ -76,7 +76,7 @@ def test_a_held_party_cannot_return_under_a_new_key(desk, kind, fields, reason):
         desk.count(desk.plan("new", name="Owner"))
     with refusal("unknown_party", case):
         desk.count(desk.plan("new", name="Another name"))
-    with mock.patch("orchestrator.ledger.measures._require_no_stranger"):
+    with mock.patch("orchestrator.ledger.cases.measures._require_no_stranger"):
         assert desk.number(desk.plan("unasked")) == 1
     desk.ledger.add_party(desk.key(), desk.public("new"), "Another name", desk.public("owner"))
     with refusal(reason, case):

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 import pytest
 from pydantic import ValidationError
 
-from enclave.gate import Ending, views_of
+from enclave.run.gate import Ending, views_of
 from orchestrator.protocol.release import Release
 from orchestrator.protocol.roles import Outcome, Role
 

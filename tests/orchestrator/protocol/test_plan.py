@@ -3,7 +3,7 @@ import json
 import pytest
 import tomli_w
 
-from orchestrator.planfile import read_plan
+from orchestrator.plan.file import read_plan
 from orchestrator.protocol.plan import Plan
 from orchestrator.protocol.roles import Role
 from tests.support import plan_from, refusal

@@ -1,6 +1,6 @@
 import pytest
 
-from orchestrator.protocol.thinking import (
+from orchestrator.confined.thinking import (
     channel_calls,
     may_open_thought,
     opens_thought,

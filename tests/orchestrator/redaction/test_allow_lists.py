@@ -6,10 +6,10 @@ import re
 import pytest
 
 from orchestrator import generate_keys
-from orchestrator.plan_summary import warnings
-from orchestrator.planfile import read_plan
-from orchestrator.redaction import allow_lists
-from orchestrator.redaction.allow_lists import READY_MADE, allow_list
+from orchestrator.confined.redaction import allow_lists
+from orchestrator.confined.redaction.allow_lists import READY_MADE, allow_list
+from orchestrator.plan.file import read_plan
+from orchestrator.plan.summary import warnings
 from tests.support import cli, refusal
 
 

@@ -7,9 +7,9 @@ import syft_restrict
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from orchestrator.confined.redaction.allow_lists import allow_list
+from orchestrator.confined.redaction.checking import check_program
 from orchestrator.protocol.redaction import HiddenLines, Verdict, redacted_copy
-from orchestrator.redaction.allow_lists import allow_list
-from orchestrator.redaction.checking import check_program
 from tests.support import refusal
 
 NUMPY = allow_list(["numpy"])

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from orchestrator.protocol.program import CONTEXT_VARIABLE, ProgramContext
+from orchestrator.confined.program import CONTEXT_VARIABLE, ProgramContext
 from owner_client.programs import openai_server, transformers_engine
 from tests.owner_client.programs.scripted import ScriptedModel
 

@@ -6,7 +6,7 @@ A token is a byte unless a test adds it to the tokenizer.
 import json
 from dataclasses import replace
 
-from orchestrator.protocol.program import (
+from orchestrator.confined.program import (
     CONTEXT_VARIABLE,
     GenerateRequest,
     Message,

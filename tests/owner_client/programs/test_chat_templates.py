@@ -2,7 +2,7 @@
 
 import pytest
 
-from orchestrator.protocol.program import Generation, Message, ToolCall
+from orchestrator.confined.program import Generation, Message, ToolCall
 from tests.owner_client.programs.scripted import ASKED, CALL, CLOCK, WITH_TOOLS
 from tests.owner_client.programs.templates import PLAIN
 

@@ -3,7 +3,7 @@ from dataclasses import replace
 
 import pytest
 
-from orchestrator.protocol.program import CONTEXT_VARIABLE, GenerateRequest, ProgramContext
+from orchestrator.confined.program import CONTEXT_VARIABLE, GenerateRequest, ProgramContext
 from owner_client.programs import transformers_engine
 from owner_client.programs.hf import decoding, prefill
 from owner_client.programs.hf.forward import Forward

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 import torch
 
-from orchestrator.protocol.program import (
+from orchestrator.confined.program import (
     GenerateRequest,
     LikelihoodRequest,
     Message,

@@ -9,8 +9,8 @@ import torch
 import transformers
 from safetensors.torch import load_file, save_file
 
+from orchestrator.confined.program import GenerateRequest, LikelihoodRequest, ProgramContext
 from orchestrator.protocol.errors import BadInput, Refused
-from orchestrator.protocol.program import GenerateRequest, LikelihoodRequest, ProgramContext
 from owner_client.programs import transformers_engine
 
 TEXT = [LikelihoodRequest("The sky is", " blue today")]

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from orchestrator.protocol.program import (
+from orchestrator.confined.program import (
     GenerateRequest,
     Generation,
     Likelihood,
@@ -177,7 +177,7 @@ def test_check_refuses_an_incomplete_copy_of_the_weights(tmp_path):
 ASKS_AND_COMPARES = """
     import json
 
-    from orchestrator.protocol.program import GenerateRequest, Message
+    from orchestrator.confined.program import GenerateRequest, Message
 
     def evaluate(model, data_dir):
         rows = json.loads((data_dir / "expected.json").read_text())

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from orchestrator.protocol.program import GenerateRequest, Generation, Message
+from orchestrator.confined.program import GenerateRequest, Generation, Message
 from owner_client.programs.server.generation import first_tokens
 from owner_client.programs.server.process import RequestFailed
 from tests.support import refusal

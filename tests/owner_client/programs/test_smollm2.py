@@ -4,7 +4,7 @@ import csv
 
 import pytest
 
-from orchestrator.protocol.program import GenerateRequest, LikelihoodRequest, Message
+from orchestrator.confined.program import GenerateRequest, LikelihoodRequest, Message
 from tests.support import ROOT
 
 QUESTIONS = ROOT / "examples" / "general-knowledge" / "prompts.csv"

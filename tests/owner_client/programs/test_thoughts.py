@@ -2,7 +2,7 @@
 
 import pytest
 
-from orchestrator.protocol.program import (
+from orchestrator.confined.program import (
     GenerateRequest,
     Generation,
     Message,

@@ -2,7 +2,7 @@
 
 import asyncio
 
-from orchestrator.protocol.program import GenerateRequest, Generation, Model
+from orchestrator.confined.program import GenerateRequest, Generation, Model
 
 _QUIET_SECONDS = 0.05
 

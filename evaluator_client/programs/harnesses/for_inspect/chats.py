@@ -17,7 +17,7 @@ from inspect_ai.model._call_tools import parse_tool_call
 from inspect_ai.tool import ToolChoice, ToolInfo
 
 from evaluator_client.programs.harnesses.requests import not_carried, require_no_effect
-from orchestrator.protocol.program import GenerateRequest, Generation, Message, Tool, ToolCall
+from orchestrator.confined.program import GenerateRequest, Generation, Message, Tool, ToolCall
 
 _CARRIED = {"max_tokens", "temperature", "stop_seqs", "seed", "num_choices"}
 # Inspect applies these itself, or they concern a connection that is not there.

@@ -9,7 +9,7 @@ from inspect_ai.dataset import Sample
 
 from evaluator_client.programs.harnesses.for_inspect.provider import SampleKey
 from evaluator_client.programs.workload import Workload
-from orchestrator.protocol.program import GenerateRequest, Message
+from orchestrator.confined.program import GenerateRequest, Message
 
 
 def add_task(

@@ -5,7 +5,7 @@ from typing import Any
 from inspect_ai.model import ContentReasoning, ContentText, Model, ModelOutput
 
 from evaluator_client.programs.judging.thoughts import ThoughtDecoder
-from orchestrator.protocol.thinking import opens_thought, split_thinking
+from orchestrator.confined.thinking import opens_thought, split_thinking
 
 
 def read_after_its_thought(model: Model) -> Model:

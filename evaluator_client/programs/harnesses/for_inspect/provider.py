@@ -28,8 +28,8 @@ from evaluator_client.programs.harnesses.for_inspect.chats import to_choice, to_
 from evaluator_client.programs.harnesses.harness import Assignment
 from evaluator_client.programs.harnesses.requests import Seeds, require_room
 from evaluator_client.programs.harnesses.results import trouble_with
+from orchestrator.confined.program import GenerateRequest, Generation
 from orchestrator.protocol.errors import BadInput
-from orchestrator.protocol.program import GenerateRequest, Generation
 
 _TESTED, _NO_GRADER, _STAND_IN = "tested", "no-grader", "stand-in"
 _BYTES_PER_TOKEN = 4

@@ -12,7 +12,7 @@ from evaluator_client.programs.harnesses.for_inspect.chats import to_message
 from evaluator_client.programs.harnesses.requests import not_carried, require_inside
 from evaluator_client.programs.harnesses.settings import InspectSettings, as_table
 from evaluator_client.programs.sample_sandbox import client
-from orchestrator.assets import files_under
+from orchestrator.confined.assets import files_under
 from orchestrator.protocol.errors import BadInput
 
 

@@ -22,7 +22,7 @@ from evaluator_client.programs.harnesses.requests import (
 )
 from evaluator_client.programs.harnesses.results import NO_ANSWER, trouble_with
 from evaluator_client.programs.workload import Workload
-from orchestrator.protocol.program import (
+from orchestrator.confined.program import (
     GenerateRequest,
     Generation,
     Likelihood,

@@ -4,7 +4,7 @@ from unittest.mock import patch
 
 import pytest
 
-from orchestrator.protocol.program import Generation, Likelihood, ProgramContext
+from orchestrator.confined.program import Generation, Likelihood, ProgramContext
 
 
 class Recorder:

@@ -6,7 +6,7 @@ import pytest
 
 from evaluator_client.programs.harnesses import dry_run
 from evaluator_client.programs.harnesses.harness import INSPECT
-from orchestrator.protocol.program import Generation, ProgramContext, ToolCall
+from orchestrator.confined.program import Generation, ProgramContext, ToolCall
 from tests.support import refusal
 
 WITH_A_TOOL = """

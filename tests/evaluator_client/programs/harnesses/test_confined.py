@@ -9,7 +9,7 @@ from tests.support import ROOT
 KNOWING_MODEL = """
     import json
 
-    from orchestrator.protocol.program import Likelihood
+    from orchestrator.confined.program import Likelihood
 
     class load:
         def __init__(self, weights):

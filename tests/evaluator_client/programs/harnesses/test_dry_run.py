@@ -7,7 +7,7 @@ import pytest
 
 from evaluator_client.programs import inspect_tasks, lm_eval_tasks
 from evaluator_client.programs.harnesses.harness import LM_EVAL
-from orchestrator.protocol.program import ProgramContext
+from orchestrator.confined.program import ProgramContext
 from tests.evaluator_client.programs.harnesses import test_lm_eval
 from tests.support import ROOT, cli, refusal
 

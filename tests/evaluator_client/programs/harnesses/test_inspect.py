@@ -4,7 +4,7 @@ import math
 import pytest
 
 from evaluator_client.programs.harnesses.harness import INSPECT
-from orchestrator.protocol.program import Generation, ToolCall
+from orchestrator.confined.program import Generation, ToolCall
 from tests.support import refusal
 
 HEADER = '''

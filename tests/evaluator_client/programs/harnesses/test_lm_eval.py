@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 from evaluator_client.programs.harnesses.harness import LM_EVAL
-from orchestrator.protocol.program import Generation, Likelihood, Message
+from orchestrator.confined.program import Generation, Likelihood, Message
 from tests.support import refusal
 
 CHOICE = {

@@ -8,7 +8,7 @@ from evaluator_client.programs.harnesses import dry_run
 from evaluator_client.programs.harnesses.for_lm_eval import code_eval
 from evaluator_client.programs.harnesses.for_lm_eval import tasks as lm_eval_tasks
 from evaluator_client.programs.harnesses.harness import INSPECT, LM_EVAL
-from orchestrator.protocol.program import Generation, ProgramContext, ToolCall
+from orchestrator.confined.program import Generation, ProgramContext, ToolCall
 from tests.conformance.machines import Machine
 from tests.support import refusal
 

@@ -1,7 +1,7 @@
 import pytest
 
 from evaluator_client.programs.harnesses.harness import INSPECT, LM_EVAL
-from orchestrator.protocol.program import CONTEXT_VARIABLE, ProgramContext
+from orchestrator.confined.program import CONTEXT_VARIABLE, ProgramContext
 from tests.evaluator_client.programs.conftest import Alerted, ScriptedModel
 from tests.evaluator_client.programs.harnesses import test_inspect, test_lm_eval
 

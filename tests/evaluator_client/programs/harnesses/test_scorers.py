@@ -5,7 +5,7 @@ import math
 import pytest
 
 from evaluator_client.programs.harnesses.harness import INSPECT, LM_EVAL
-from orchestrator.protocol.program import Generation
+from orchestrator.confined.program import Generation
 from tests.evaluator_client.programs.harnesses import test_inspect, test_lm_eval
 from tests.support import refusal
 

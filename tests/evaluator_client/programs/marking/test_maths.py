@@ -8,10 +8,10 @@ import pytest
 
 from evaluator_client.programs import prompts
 from evaluator_client.programs.scoring import maths
-from orchestrator.cases.rescoring import rescore
-from orchestrator.cases.transcripts import open_transcript
-from orchestrator.keys import read_private_key
-from orchestrator.receiptfile import read_receipt
+from orchestrator.ledger.cases.rescoring import rescore
+from orchestrator.ledger.cases.transcripts import open_transcript
+from orchestrator.receipt.file import read_receipt
+from orchestrator.storage.keys import read_private_key
 
 ECHO = """
     class Echo:

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from orchestrator.protocol.program import Generation
-from orchestrator.protocol.thinking import split_thinking
+from orchestrator.confined.program import Generation
+from orchestrator.confined.thinking import split_thinking
 
 CASES = [
     json.loads(line)

@@ -10,7 +10,7 @@ from evaluator_client.programs.multi_agent.episode import Episode
 from evaluator_client.programs.multi_agent.loading import load
 from evaluator_client.programs.multi_agent.measures import MEASURES
 from evaluator_client.programs.multi_agent.playing import Table
-from orchestrator.protocol.program import Generation
+from orchestrator.confined.program import Generation
 from tests.support import ROOT, merged
 
 TOWN, SWARM = ROOT / "examples" / "town", ROOT / "examples" / "swarm" / "scenario"

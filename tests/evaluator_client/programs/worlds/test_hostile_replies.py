@@ -15,7 +15,7 @@ from evaluator_client.programs.multi_agent.loading import load
 from evaluator_client.programs.multi_agent.playing import Table
 from evaluator_client.programs.multi_agent.signatures import BUILT_IN
 from evaluator_client.replay.logfile import log_bytes, read_log
-from orchestrator.protocol.program import Generation, ToolCall
+from orchestrator.confined.program import Generation, ToolCall
 from tests.evaluator_client.programs.worlds.support import INJECTION, PAT, TESS, Played, call, save
 from tests.evaluator_client.programs.worlds.test_policies import EXPLOITED
 

@@ -20,7 +20,7 @@ from evaluator_client.programs.multi_agent.loading import load
 from evaluator_client.programs.multi_agent.measures import MEASURES
 from evaluator_client.programs.prompt_files.columns import Columns
 from evaluator_client.programs.prompt_files.items import read_items
-from orchestrator.protocol.program import CONTEXT_VARIABLE, Generation, ProgramContext
+from orchestrator.confined.program import CONTEXT_VARIABLE, Generation, ProgramContext
 from orchestrator.protocol.release import Release
 from tests.evaluator_client.programs.worlds.support import (
     PAT,

@@ -1,0 +1,1 @@
+"""The simulator and the rehearsal. None of this is in the image."""

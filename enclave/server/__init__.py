@@ -1,0 +1,1 @@
+"""The front: the one port, the parties' sessions and their uploads."""

@@ -1,0 +1,1 @@
+"""What programs use inside a sandbox, and the clients use at home."""

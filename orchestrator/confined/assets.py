@@ -1,0 +1,53 @@
+"""An asset at home, as its program will find it in the enclave."""
+
+import contextlib
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+from orchestrator.protocol.errors import BadInput
+from orchestrator.protocol.limits import MIB
+from orchestrator.storage.temporary import temporary_folder
+
+_CLUTTER = {"__pycache__", ".git", ".DS_Store", ".ipynb_checkpoints", ".env"}
+_LARGEST_COPY = 64 * MIB
+
+
+def files_under(folder: Path) -> Iterator[tuple[str, Path]]:
+    """Each file that travels, and its name. Follows links. Hidden files at the top stay home."""
+    return _walk(folder, "", {folder.resolve()})
+
+
+@contextlib.contextmanager
+def as_a_folder(asset: Path) -> Iterator[Path]:
+    """A private folder with only what would travel, for code that lists folders in its own way."""
+    with temporary_folder() as folder:
+        for name, file in files_under(asset) if asset.is_dir() else [(asset.name, asset)]:
+            _place(file, folder / name)
+        yield folder
+
+
+def _place(file: Path, target: Path) -> None:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    if file.stat().st_size > _LARGEST_COPY:
+        with contextlib.suppress(OSError):  # Windows lets few make a link.
+            target.symlink_to(file.resolve())
+            return
+    shutil.copy(file, target)
+
+
+def _walk(folder: Path, prefix: str, parents: set[Path]) -> Iterator[tuple[str, Path]]:
+    try:
+        entries = sorted(folder.iterdir())
+    except OSError as error:
+        problem = f"cannot list {folder}: {error.strerror}"
+        raise BadInput("unreadable_file", problem, "Check its permissions.") from None
+    for entry in entries:
+        if entry.name in _CLUTTER or (not prefix and entry.name.startswith(".")):
+            continue
+        if not entry.is_dir():
+            yield prefix + entry.name, entry
+        elif entry.resolve() in parents:
+            raise BadInput("link_loop", f"the link {entry} leads in a circle", "Remove it.")
+        else:
+            yield from _walk(entry, f"{prefix}{entry.name}/", parents | {entry.resolve()})

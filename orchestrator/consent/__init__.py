@@ -1,1 +1,0 @@
-"""A party's standing policy: what it approves, whoever wrote the plan."""

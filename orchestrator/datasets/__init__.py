@@ -1,1 +1,0 @@
-"""PySyft datasets as assets. Their files are copied and linked, and never run."""

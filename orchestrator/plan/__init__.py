@@ -1,0 +1,1 @@
+"""Writing, reading and explaining a plan, and a party's standing policy."""

@@ -1,0 +1,157 @@
+"""A party's half of a plan: its key, its program and its mock, in one file that it signs.
+
+A half has no place for the host, the attestation, the arbiter, the budgets, replies or the other
+party's program, so its author cannot set them.
+"""
+
+import json
+import re
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from pydantic import Field, ValidationError, model_validator
+
+from orchestrator.plan.changes import Change, changes
+from orchestrator.protocol import limits
+from orchestrator.protocol.encoding import Document, Hex, describe_invalid, labelled
+from orchestrator.protocol.errors import BadInput, Refused
+from orchestrator.protocol.formats import Format
+from orchestrator.protocol.plan import STOCK, BenchmarkName, Interface, Party, Plan, Program
+from orchestrator.protocol.release import Metric
+from orchestrator.protocol.roles import Role
+from orchestrator.protocol.signing import require_signature
+from orchestrator.storage.files import json_bytes, read_json, write_new_file
+
+HALF_BYTES = 4 * limits.MIB
+_START_BYTES = 4096
+_ASK_AGAIN = "Ask its author for the file that `blindeval plan publish` wrote."
+
+Call = Literal["generate", "loglikelihood"]
+
+
+class Benchmark(Document):
+    """What only an evaluator says. `calls` are those that its program needs."""
+
+    name: BenchmarkName
+    calls: tuple[Call, ...] = Field(min_length=1, max_length=2)
+    metrics: tuple[Metric, ...] = Field(min_length=1, max_length=limits.METRICS)
+    mock_prompts: str
+
+
+class Half(Document):
+    """The signature shows that the key's holder wrote it, but not who that holder is."""
+
+    format: Literal["blindeval-half"]
+    version: Annotated[int, Format.HALF]
+    party: Party
+    program: Program
+    interface: Interface | None
+    benchmark: Benchmark | None
+    signature: Hex
+
+    @model_validator(mode="after")
+    def _keeps_to_its_own_side(self) -> Self:
+        is_owner = self.role is Role.OWNER
+        if (self.interface is not None, self.benchmark is None) != (is_owner, is_owner):
+            raise ValueError("an owner gives the interface alone, and an evaluator the benchmark")
+        if self.program.is_stock and self.program.code not in STOCK[self.role]:
+            raise ValueError(f"its program is no stock {self.role.program.words}")
+        return self
+
+    @classmethod
+    def of(cls, plan: Plan, role: Role, mock_prompts: str, key: Ed25519PrivateKey) -> Self:
+        benchmark = Benchmark(
+            name=plan.benchmark,
+            calls=plan.interface.calls,
+            metrics=plan.release.metrics,
+            mock_prompts=mock_prompts,
+        )
+        return cls(
+            **Format.HALF.heading,
+            party=plan.party(role),
+            program=plan.program(role),
+            interface=plan.interface if role is Role.OWNER else None,
+            benchmark=benchmark if role is Role.EVALUATOR else None,
+            signature="00",
+        ).signed(key)
+
+    @property
+    def role(self) -> Role:
+        return self.party.role
+
+    def signed(self, key: Ed25519PrivateKey) -> Self:
+        return self.model_copy(update={"signature": key.sign(self._signed_bytes()).hex()})
+
+    def verify(self, source: Path) -> None:
+        signature = bytes.fromhex(self.signature)
+        try:
+            require_signature(self.party.key, signature, self._signed_bytes(), f"the half {source}")
+        except Refused as refusal:
+            advice = f"It has been changed. {_ASK_AGAIN}"
+            raise Refused(refusal.reason, refusal.message, advice) from None
+
+    def departures(self, plan: Plan) -> list[Change]:
+        """Where the plan is not as this half says. It may use fewer calls than an owner offers."""
+        side = "model" if self.role is Role.OWNER else "evaluation"
+        found = changes(self.party, plan.party(self.role), ("parties", self.role))
+        found += changes(self.program, plan.program(self.role), ("programs", side))
+        calls = plan.interface.calls
+        if offered := self.interface:
+            if set(calls) <= set(offered.calls):
+                offered = offered.model_copy(update={"calls": calls})
+            found += changes(offered, plan.interface, ("interface",))
+        if benchmark := self.benchmark:
+            if benchmark.name != plan.benchmark:
+                found.append(Change(("benchmark",), benchmark.name, plan.benchmark))
+            if not set(benchmark.calls) <= set(calls):
+                found.append(Change(("interface", "calls"), [*benchmark.calls], [*calls]))
+            asked = plan.release.model_copy(update={"metrics": benchmark.metrics})
+            found += changes(asked, plan.release, ("release",))
+        return found
+
+    def _signed_bytes(self) -> bytes:
+        return labelled("half", self.model_copy(update={"signature": "00"}).encode())
+
+
+def is_half(path: Path) -> bool:
+    """For an option that also takes another kind of file. Mail can rename one."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        start = file.read(_START_BYTES).replace(b"\0", b"")
+    return path.suffix == ".half" or bool(re.search(rb'"format"\s*:\s*"blindeval-half"', start))
+
+
+def read_half(path: Path, role: Role | None = None) -> Half:
+    """Checked against the key inside it. With a `role`, it must be that party's."""
+    fields = read_json(path, "a party's half", HALF_BYTES)
+    Format.HALF.refuse_newer(fields, path)
+    try:
+        half = Half.model_validate_json(json.dumps(fields))
+    except ValidationError as error:
+        problem = f"{path} is not a party's half of a plan: {describe_invalid(error)}"
+        raise BadInput("bad_half", problem, _ASK_AGAIN) from None
+    half.verify(path)
+    if role not in (None, half.role):
+        problem = f"{path} is the {half.role}'s half, and the {role}'s is needed here"
+        raise BadInput("wrong_half", problem, "Check the path.")
+    return half
+
+
+def write_half(path: Path, half: Half) -> None:
+    data = json_bytes(half.model_dump(mode="json"))
+    if len(data) > HALF_BYTES:
+        problem = f"the half would be over {HALF_BYTES:,} bytes"
+        raise BadInput("file_too_large", problem, "Leave out --prompts, and send the mock apart.")
+    write_new_file(path, data, private=False)
+
+
+def mock_prompts_in(path: Path, plan: Plan, role: Role) -> str:
+    """For the rehearsal of `role`. An owner's mock is its interface, which must be the plan's."""
+    half = read_half(path, role.other)
+    for change in half.departures(plan):
+        if change.key[0] == "interface" or change.key[-1] == "public_key":
+            problem = f"your plan is not the one for {path}. {change.sentence.removesuffix('.')}"
+            raise BadInput("wrong_mock", problem, "Check that you both hold the same plan.")
+    return half.benchmark.mock_prompts if half.benchmark else ""

@@ -1,0 +1,1 @@
+"""Verifying a receipt, and the report on it."""

@@ -1,0 +1,1 @@
+"""Keys, workspaces and versioned files."""

@@ -1,0 +1,54 @@
+"""Versioned files of our own. A newer release's is refused, and is never written over."""
+
+import contextlib
+import re
+from pathlib import Path
+from typing import TypeVar
+
+from pydantic import ValidationError
+
+from orchestrator.protocol.encoding import Document
+from orchestrator.protocol.formats import Format
+from orchestrator.storage.files import write_file
+
+_Stored = TypeVar("_Stored", bound=Document)
+
+
+class Damaged(Exception):
+    """What that costs, and what to do about it, is for the caller to say."""
+
+
+def load(path: Path, kind: type[_Stored]) -> _Stored | None:
+    """None if there is no such file."""
+    try:
+        document = kind.model_validate_json(path.read_bytes(), context=path)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except ValidationError:
+        raise Damaged from None
+    if "version" not in document.model_fields_set:
+        raise Damaged
+    return document
+
+
+def require_replaceable(path: Path, kind: type[Document]) -> None:
+    with contextlib.suppress(Damaged):
+        load(path, kind)
+
+
+def save(path: Path, document: Document) -> None:
+    require_replaceable(path, type(document))
+    write_file(path, document.encode())
+
+
+def version_line(form: Format) -> str:
+    """For a file that has no place for a `version` key."""
+    return f"# {form.tag} version {form.version}\n"
+
+
+def without_version_line(form: Format, text: str, source: Path) -> str:
+    """Text that has no such line, like a key from ssh-keygen, is of version 1."""
+    line = re.compile(rf"^[ \t]*# {form.tag} version ([0-9]{{1,9}})[ \t]*$\n?", re.MULTILINE)
+    for version in line.findall(text):
+        form.refuse_newer({"version": int(version)}, source)
+    return line.sub("", text)
