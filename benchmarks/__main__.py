@@ -12,7 +12,7 @@ import click
 
 from benchmarks.harness import Bench
 from benchmarks.stage import ROOT
-from orchestrator.protocol.stock import PACKAGES
+from orchestrator.protocol.programs import PACKAGES
 
 BENCHMARKS = [
     "startup",

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from benchmarks.harness import Bench, Row, Samples, require
 from benchmarks.stage import TINY, Stage, command_line, descendants, supervised
-from orchestrator.protocol.roles import Role
+from orchestrator.protocol.parties import Role
 
 _GOAL_MS = 1000
 _POLL_SECONDS = 0.005

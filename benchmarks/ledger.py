@@ -15,8 +15,10 @@ from orchestrator.ledger.store import Store
 from orchestrator.plan.file import read_plan
 from orchestrator.protocol.attempt import Attempt
 from orchestrator.protocol.manifest import Manifest
+from orchestrator.protocol.outcomes import Outcome
+from orchestrator.protocol.parties import Role
 from orchestrator.protocol.plan import Plan
-from orchestrator.protocol.roles import Bundle, Outcome, Role
+from orchestrator.protocol.slots import Bundle
 from orchestrator.storage.keys import read_private_key
 
 _SMALL, _LARGE = 1000, 100_000

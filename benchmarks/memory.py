@@ -11,7 +11,7 @@ from pathlib import Path
 from benchmarks.harness import Bench, Row, Samples, note, require
 from benchmarks.stage import Stage, command_line, supervised
 from orchestrator.protocol.limits import KIB, MIB
-from orchestrator.protocol.roles import Role
+from orchestrator.protocol.parties import Role
 
 _SMALL_MIB, _LARGE_MIB = 1024, 10_240
 _TRUSTED = "the front and the supervisor together"

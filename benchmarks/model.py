@@ -14,7 +14,7 @@ from benchmarks.harness import Bench, Row, Samples, note, require
 from benchmarks.stage import ROOT, Stage
 from orchestrator.cli.demo.cast import cast
 from orchestrator.plan.file import read_plan
-from orchestrator.protocol.roles import Role
+from orchestrator.protocol.parties import Role
 
 _MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct@12fd25f77366fa6b3b4b768ec3050bf629380bac"
 _ROWS, _NEW_TOKENS = 200, 128

@@ -7,7 +7,7 @@ from functools import partial
 
 from benchmarks.harness import Bench, Row, require
 from benchmarks.stage import Stage
-from orchestrator.protocol.roles import Role
+from orchestrator.protocol.parties import Role
 
 _FEW, _MANY = 12_000, 120_000
 _IDLE_MODEL = """

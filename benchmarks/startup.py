@@ -7,7 +7,7 @@ from functools import partial
 
 from benchmarks.harness import Bench, Row, seconds
 from benchmarks.stage import command_line
-from orchestrator.protocol.roles import Role
+from orchestrator.protocol.parties import Role
 
 
 def _milliseconds(command: list[str]) -> float:

@@ -15,7 +15,7 @@ from pathlib import Path
 from benchmarks.harness import Bench, Row, require, seconds
 from benchmarks.stage import ROOT, TINY, Stage
 from orchestrator.protocol.limits import MIB
-from orchestrator.protocol.roles import Role
+from orchestrator.protocol.parties import Role
 from orchestrator.protocol.rpc import TLS_NAME
 
 _MEBIBYTES = 2048

@@ -2,7 +2,7 @@
 
 from evaluator_client.replay.command import replay
 from orchestrator.cli.party import party_command
-from orchestrator.protocol.roles import Role
+from orchestrator.protocol.parties import Role
 
 
 def _party_class() -> type:

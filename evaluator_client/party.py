@@ -9,7 +9,7 @@ from orchestrator.party.sources import Source
 from orchestrator.protocol import limits
 from orchestrator.protocol.errors import BadInput
 from orchestrator.protocol.formats import Format
-from orchestrator.protocol.roles import Role
+from orchestrator.protocol.parties import Role
 from orchestrator.storage.files import PathLike, read_json
 
 

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from orchestrator.party.status import Status
     from orchestrator.plan.policy import StandingPolicy, allow_plan, read_policy, set_policy
     from orchestrator.protocol.errors import BadInput, BlindevalError, Refused
-    from orchestrator.protocol.roles import Outcome
+    from orchestrator.protocol.outcomes import Outcome
     from orchestrator.protocol.view import Reply
     from orchestrator.receipt.verified import Verified, verify_receipt
     from orchestrator.review.changes import Change
@@ -95,7 +95,7 @@ __getattr__ = exports(
             "Tool",
             "ToolCall",
         ],
-        "orchestrator.protocol.roles": ["Outcome"],
+        "orchestrator.protocol.outcomes": ["Outcome"],
         "orchestrator.protocol.view": ["Reply"],
         "orchestrator.review.changes": ["Change"],
         "orchestrator.party.collecting": ["Result"],

@@ -1,7 +1,7 @@
 """`blindeval-owner`."""
 
 from orchestrator.cli.party import party_command
-from orchestrator.protocol.roles import Role
+from orchestrator.protocol.parties import Role
 
 
 def _party_class() -> type:

@@ -7,7 +7,8 @@ from orchestrator.party.party import Party
 from orchestrator.party.preparing import PartyOptions
 from orchestrator.party.sources import Source, find_source
 from orchestrator.protocol.formats import Format
-from orchestrator.protocol.roles import Bundle, Role
+from orchestrator.protocol.parties import Role
+from orchestrator.protocol.slots import Bundle
 from orchestrator.storage.files import PathLike, json_bytes, write_file
 
 

@@ -10,7 +10,7 @@ from unittest import mock
 import pytest
 
 from orchestrator.launchers.stop_signals import STOP_SIGNALS
-from orchestrator.protocol.stock import PACKAGES
+from orchestrator.protocol.programs import PACKAGES
 from tests import warm
 from tests.attestation.support import simulated
 from tests.support import ROOT, SMOLLM2, SMOLLM2_REVISION, World

@@ -17,8 +17,8 @@ from orchestrator.protocol import limits, rpc
 from orchestrator.protocol.generated import enclave_pb2 as pb
 from orchestrator.protocol.index import Index, IndexedFile
 from orchestrator.protocol.manifest import Approval
-from orchestrator.protocol.roles import Bundle
 from orchestrator.protocol.sealing import UploadCipher, data_key_context, seal_to
+from orchestrator.protocol.slots import Bundle
 
 SLEEPING_MODEL = "import time\ndef load(weights): time.sleep(600)"
 

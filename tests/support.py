@@ -19,9 +19,8 @@ from orchestrator import BlindevalError, StandingPolicy, allow_plan, generate_ke
 from orchestrator.launchers.simulator import simulated_policy
 from orchestrator.plan.file import parse_plan, read_plan
 from orchestrator.plan.objections import objections
-from orchestrator.protocol.arbiter import Arbiter
 from orchestrator.protocol.formats import Format
-from orchestrator.protocol.roles import Role
+from orchestrator.protocol.parties import Arbiter, Role
 from orchestrator.receipt.verification import verify_receipt
 from orchestrator.storage.keys import read_private_key, read_public_key
 from owner_client.party import OwnerParty
@@ -170,8 +169,8 @@ class World:
             if consent and objections(StandingPolicy(), self.plan, role):
                 allow_plan(self.keys[role], self.plan_file)
         self.weights, self.prompts = TINY / "weights", TINY / "prompts.jsonl"
-        self.model_code = None if self.plan.programs.model.is_stock else TINY / "model.py"
-        self.eval_code = None if self.plan.programs.evaluation.is_stock else TINY / "evaluate.py"
+        self.model_code = None if self.plan.model.program.is_stock else TINY / "model.py"
+        self.eval_code = None if self.plan.evaluation.program.is_stock else TINY / "evaluate.py"
 
     def write(self, name, text):
         path = self.folder / name

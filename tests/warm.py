@@ -16,7 +16,7 @@ import subprocess
 import sys
 import threading
 
-from orchestrator.protocol.stock import PACKAGES
+from orchestrator.protocol.programs import PACKAGES
 
 _PR_SET_CHILD_SUBREAPER = 36
 _UNDERSTOOD = {"stdin", "stdout", "stderr", "text", "cwd", "env", "pass_fds", "start_new_session"}

@@ -18,7 +18,7 @@ from benchmarks.timing.probes import Prober, Readings
 from evaluator_client.party import EvaluatorParty
 from orchestrator.plan.file import read_plan
 from orchestrator.protocol.lifecycle import Phase
-from orchestrator.protocol.roles import Role
+from orchestrator.protocol.parties import Role
 from owner_client.party import OwnerParty
 
 _DEFENDED_SECONDS, _UNDEFENDED_SECONDS = 75, 22

@@ -7,7 +7,7 @@ from enclave.sandbox.launcher import Layers
 from enclave.sandbox.selftest import Sandbox
 from enclave.sandbox.vault import Vault
 from orchestrator.protocol.exchange import Confinement
-from orchestrator.protocol.plan import Profile
+from orchestrator.protocol.slots import Profile
 
 
 class LenientSandbox(Sandbox):

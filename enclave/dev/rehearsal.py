@@ -23,8 +23,9 @@ from enclave.sandbox.hardening import protect_this_process
 from enclave.sandbox.vault import Vault
 from orchestrator.protocol.errors import BlindevalError
 from orchestrator.protocol.limits import MIB
+from orchestrator.protocol.outcomes import Outcome
+from orchestrator.protocol.parties import Role
 from orchestrator.protocol.plan import Plan
-from orchestrator.protocol.roles import Outcome, Role
 
 _LARGEST_COPY, _ALL_COPIES = 64 * MIB, 1024 * MIB
 # Each link costs a mount, and room on a command line.

@@ -26,7 +26,7 @@ from enclave.server.workload import Workload, serve
 from orchestrator.protocol import limits
 from orchestrator.protocol.errors import BlindevalError
 from orchestrator.protocol.lifecycle import Phase
-from orchestrator.protocol.stock import PACKAGES
+from orchestrator.protocol.programs import PACKAGES
 
 
 class _UnpacedFront(Front):

@@ -8,13 +8,22 @@ from typing import get_args
 from enclave.run.channel import Channel, ChannelBroken, FrameTooLarge, MalformedFrame
 from enclave.run.responses import Responses
 from orchestrator.confined.program import StopReason
-from orchestrator.protocol.causes import CRASHES, LOAD_CRASHES, Cause
 from orchestrator.protocol.generated import broker_pb2 as pb
 from orchestrator.protocol.limits import ALERT_DETAIL_CHARACTERS, MIB
+from orchestrator.protocol.outcomes import (
+    CHOSEN_REASONS,
+    CRASHES,
+    FAILED,
+    LOAD_CRASHES,
+    OVER_BUDGET,
+    Cause,
+    Outcome,
+    Reason,
+)
+from orchestrator.protocol.parties import Role
 from orchestrator.protocol.plan import Plan
 from orchestrator.protocol.release import Value
-from orchestrator.protocol.roles import CHOSEN_REASONS, FAILED, OVER_BUDGET, Outcome, Reason, Role
-from orchestrator.protocol.run_transcript import WITHHELD_THOUGHT, Recorder
+from orchestrator.protocol.transcript import WITHHELD_THOUGHT, Recorder
 
 _REPLY_KINDS = {"generate": "generations", "loglikelihood": "likelihoods"}
 _CHAT_ROLES = {"system", "user", "assistant", "tool"}

@@ -18,9 +18,10 @@ from enclave.run.gate import Ending
 from enclave.sandbox import launcher, watchdog
 from enclave.sandbox.process import Cell, Confined
 from enclave.sandbox.selftest import Sandbox
+from orchestrator.protocol.outcomes import Outcome
+from orchestrator.protocol.parties import Role
 from orchestrator.protocol.plan import STOCK, Plan
-from orchestrator.protocol.roles import Outcome, Role
-from orchestrator.protocol.run_transcript import Recorder
+from orchestrator.protocol.transcript import Recorder
 
 _RUNNERS = {Role.OWNER: "enclave.runner.model", Role.EVALUATOR: "enclave.runner.evaluation"}
 

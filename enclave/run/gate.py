@@ -6,12 +6,12 @@ import time
 from dataclasses import dataclass, field
 
 from orchestrator.protocol.alerts import CONTAINMENT_MS, RunAlert
-from orchestrator.protocol.causes import Cause
+from orchestrator.protocol.outcomes import FAILED, OVER_BUDGET, Cause, Outcome, Reason, Source
+from orchestrator.protocol.parties import Role
 from orchestrator.protocol.plan import Plan
 from orchestrator.protocol.release import Metric, Value
-from orchestrator.protocol.roles import FAILED, OVER_BUDGET, Outcome, Reason, Role, Source
-from orchestrator.protocol.run_transcript import Recorder, Summary, transcript_context
 from orchestrator.protocol.sealing import seal_to
+from orchestrator.protocol.transcript import Recorder, Summary, transcript_context
 from orchestrator.protocol.view import SALT_BYTES, View
 
 

@@ -22,9 +22,9 @@ from enclave.sandbox.process import Cell, Confined
 from enclave.sandbox.selftest import Sandbox
 from enclave.sandbox.vault import Vault, wipe_folder
 from orchestrator.protocol.alerts import RunAlert
-from orchestrator.protocol.causes import Cause
+from orchestrator.protocol.outcomes import LOAD_FAILURES, Cause, Outcome
+from orchestrator.protocol.parties import Role
 from orchestrator.protocol.plan import Plan
-from orchestrator.protocol.roles import LOAD_FAILURES, Outcome, Role
 from orchestrator.protocol.view import View
 
 # The bytes that both processes share.

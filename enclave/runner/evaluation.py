@@ -21,8 +21,8 @@ from orchestrator.confined.program import (
     Prompt,
 )
 from orchestrator.protocol import limits
-from orchestrator.protocol.causes import Cause
 from orchestrator.protocol.generated import broker_pb2 as pb
+from orchestrator.protocol.outcomes import Cause
 
 _SHORT_ITEM_BYTES = 512
 # The replies to one batch travel together, and protobuf cannot hold more than 2 GiB.

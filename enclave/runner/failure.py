@@ -6,8 +6,8 @@ import os
 import traceback
 from collections.abc import Callable
 
-from orchestrator.protocol.causes import Cause
 from orchestrator.protocol.generated import broker_pb2 as pb
+from orchestrator.protocol.outcomes import Cause
 
 _CHAINED_ERRORS = 16
 

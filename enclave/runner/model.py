@@ -12,8 +12,8 @@ from enclave.runner.failure import Reporter
 from enclave.runner.syftbox import open_asset
 from orchestrator.confined.program import Generation
 from orchestrator.confined.thinking import closes_unopened_thought, split_thinking
-from orchestrator.protocol.causes import Cause
 from orchestrator.protocol.generated import broker_pb2 as pb
+from orchestrator.protocol.outcomes import Cause
 
 # Fewer replies than this that close a thought which they did not open could be chance.
 _SIGNS_OF_A_TEMPLATE = 3

@@ -4,7 +4,7 @@ import glob
 import os
 import sys
 
-from orchestrator.protocol.stock import PACKAGES
+from orchestrator.protocol.programs import PACKAGES
 
 SOURCE_ROOT = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
 

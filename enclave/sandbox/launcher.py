@@ -17,7 +17,7 @@ from enclave.sandbox.process import Cell, Confined
 from orchestrator.confined.program import CONTEXT_VARIABLE, ProgramContext
 from orchestrator.protocol import limits
 from orchestrator.protocol.plan import Program
-from orchestrator.protocol.stock import PACKAGES
+from orchestrator.protocol.programs import PACKAGES
 
 _BOOT = os.path.join(grants.SOURCE_ROOT, "enclave", "sandbox", "boot.py")
 _PRELUDE = os.path.join(grants.SOURCE_ROOT, "enclave", "sandbox", "prelude.py")

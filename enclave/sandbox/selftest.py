@@ -16,7 +16,8 @@ from enclave.sandbox.vault import Vault, wipe_folder
 from orchestrator.confined.program import ProgramContext
 from orchestrator.protocol.errors import Refused
 from orchestrator.protocol.exchange import Confinement
-from orchestrator.protocol.plan import OWN_CODE, Profile, Program
+from orchestrator.protocol.plan import OWN_CODE, Program
+from orchestrator.protocol.slots import Profile
 
 _PROBE_SECONDS = 60
 

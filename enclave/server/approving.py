@@ -11,7 +11,7 @@ from orchestrator.protocol.exchange import Exchange
 from orchestrator.protocol.generated import enclave_pb2 as pb
 from orchestrator.protocol.lifecycle import Step
 from orchestrator.protocol.manifest import Approval
-from orchestrator.protocol.roles import Role
+from orchestrator.protocol.parties import Role
 
 
 class Approving:

@@ -30,8 +30,9 @@ from orchestrator.protocol.formats import Format
 from orchestrator.protocol.generated import enclave_pb2 as pb
 from orchestrator.protocol.lifecycle import Phase, Step
 from orchestrator.protocol.manifest import Approval, Manifest
+from orchestrator.protocol.outcomes import Outcome
+from orchestrator.protocol.parties import Role
 from orchestrator.protocol.receipt import Receipt, Teardown, ending_bytes, sign_receipt
-from orchestrator.protocol.roles import Outcome, Role
 
 _BEFORE_THE_RUN = (Phase.UPLOADING, Phase.APPROVING, Phase.LOAD_FAILED)
 _Change = Callable[[], Awaitable[None]]

@@ -13,15 +13,16 @@ from orchestrator.protocol.errors import Refused
 from orchestrator.protocol.generated.enclave_pb2 import UploadName, UploadOpening
 from orchestrator.protocol.index import Index
 from orchestrator.protocol.manifest import Manifest
+from orchestrator.protocol.parties import Role
 from orchestrator.protocol.plan import Plan
 from orchestrator.protocol.redaction import require_small
-from orchestrator.protocol.roles import Bundle, Role
 from orchestrator.protocol.sealing import (
     DATA_KEY_BYTES,
     UPLOAD_ID_BYTES,
     UploadCipher,
     data_key_context,
 )
+from orchestrator.protocol.slots import Bundle
 
 
 class Intake:

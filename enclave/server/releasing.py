@@ -9,7 +9,7 @@ from orchestrator.protocol import limits
 from orchestrator.protocol.errors import Refused
 from orchestrator.protocol.generated import enclave_pb2 as pb
 from orchestrator.protocol.lifecycle import Step
-from orchestrator.protocol.roles import Role
+from orchestrator.protocol.parties import Role
 from orchestrator.protocol.sealing import result_context, seal_to, view_context
 from orchestrator.protocol.view import View
 

@@ -16,13 +16,8 @@ from orchestrator.confined.program import ProgramContext
 from orchestrator.protocol import limits
 from orchestrator.protocol.errors import Refused
 from orchestrator.protocol.plan import OWN_CODE, Program
-from orchestrator.protocol.redaction import (
-    AllowList,
-    RedactedIndex,
-    Redaction,
-    Verdict,
-    redacted_copy,
-)
+from orchestrator.protocol.redaction import RedactedIndex, Redaction, Verdict, redacted_copy
+from orchestrator.protocol.slots import AllowList
 
 _CHECKER = "orchestrator.confined.redaction.confined"
 # A refusal travels in a gRPC trailer, which is small.

@@ -17,9 +17,10 @@ from orchestrator.protocol.encoding import PROTOCOL_VERSION
 from orchestrator.protocol.errors import Refused
 from orchestrator.protocol.exchange import Confinement, Exchange, Transcript, evidence_refusal
 from orchestrator.protocol.generated.enclave_pb2 import AttestRequest, Challenge, SignedRequest
+from orchestrator.protocol.outcomes import Source
+from orchestrator.protocol.parties import Role
 from orchestrator.protocol.plan import Plan, plan_digest
-from orchestrator.protocol.requests import UsedNumbers, verify_request
-from orchestrator.protocol.roles import Role, Source
+from orchestrator.protocol.rpc import UsedNumbers, verify_request
 from orchestrator.protocol.sealing import RecipientKey, seal_to
 
 

@@ -13,7 +13,7 @@ from orchestrator.protocol import limits, rpc
 from orchestrator.protocol.errors import Refused
 from orchestrator.protocol.generated import enclave_pb2 as pb
 from orchestrator.protocol.lifecycle import Phase, Step
-from orchestrator.protocol.roles import Role
+from orchestrator.protocol.parties import Role
 
 _DISK_THREADS = 4
 

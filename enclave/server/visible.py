@@ -10,8 +10,9 @@ from orchestrator.protocol import limits, rpc
 from orchestrator.protocol.generated import enclave_pb2 as pb
 from orchestrator.protocol.lifecycle import Phase, Step, advance
 from orchestrator.protocol.manifest import Approval, Manifest
+from orchestrator.protocol.parties import Role
 from orchestrator.protocol.release import Release
-from orchestrator.protocol.roles import Bundle, Role
+from orchestrator.protocol.slots import Bundle
 
 
 class Visible:

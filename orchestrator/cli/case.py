@@ -18,7 +18,9 @@ from orchestrator.cli.options import (
 )
 from orchestrator.cli.output import Output, verb
 from orchestrator.protocol.errors import BlindevalError, Refused
-from orchestrator.protocol.roles import CHOSEN_REASONS, Bundle, Reason, Role
+from orchestrator.protocol.outcomes import CHOSEN_REASONS, Reason
+from orchestrator.protocol.parties import Role
+from orchestrator.protocol.slots import Bundle
 
 if TYPE_CHECKING:
     from orchestrator.ledger.cases.opening import Measures

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from orchestrator.ledger.cases.desk import Desk
     from orchestrator.ledger.cases.rules import Case
     from orchestrator.protocol.receipt import Receipt
-    from orchestrator.protocol.run_transcript import RunTranscript
+    from orchestrator.protocol.transcript import RunTranscript
 
 
 @click.command()
@@ -35,7 +35,7 @@ if TYPE_CHECKING:
 def arbiter(output: Output, key: Path, out: Path | None, passphrase_file: Path | None) -> None:
     """Write the public file with which a plan names you as its arbiter."""
     from orchestrator.ledger.cases.arbiterfile import write_arbiter
-    from orchestrator.protocol.arbiter import Arbiter
+    from orchestrator.protocol.parties import Arbiter
     from orchestrator.storage.keys import read_public_key
 
     public, out = key.with_suffix(".pub"), out or key.with_suffix(".arbiter")

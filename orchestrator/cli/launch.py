@@ -10,7 +10,7 @@ from orchestrator.cli.options import Option, bad_usage, path_option, typed_flags
 from orchestrator.cli.output import Output, command, verb
 from orchestrator.launchers.provisioning import MAX_QUEUE_MINUTES, Provisioning
 from orchestrator.protocol.errors import Refused
-from orchestrator.protocol.roles import Role
+from orchestrator.protocol.parties import Role
 
 if TYPE_CHECKING:
     from orchestrator.protocol.plan import Plan

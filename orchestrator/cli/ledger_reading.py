@@ -160,7 +160,9 @@ def _counted_receipt(path: Path) -> "Receipt":
     receipt = read_receipt(path)
     if receipt.counted:
         commitments = receipt.manifest.commitments if receipt.manifest else {}
-        receipt.counted.verify(receipt.plan, receipt.instance_key, commitments)
+        receipt.counted.verify(
+            receipt.plan, receipt.instance_key, commitments, receipt.plan.evaluation.party
+        )
     return receipt
 
 

@@ -18,8 +18,9 @@ from orchestrator.party.reviewing import Review
 from orchestrator.party.status import Status
 from orchestrator.plan import summary as plan_summary
 from orchestrator.protocol.manifest import Approval
+from orchestrator.protocol.parties import Role
 from orchestrator.protocol.plan import Plan
-from orchestrator.protocol.roles import Bundle, Role
+from orchestrator.protocol.slots import Bundle
 from orchestrator.receipt.diagnosis import cause_words
 from orchestrator.review.program import ShownProgram
 

@@ -15,7 +15,7 @@ import click
 
 from attestation.errors import Check
 from orchestrator.protocol.errors import BlindevalError
-from orchestrator.protocol.roles import SIMULATED_NOTICE
+from orchestrator.protocol.receipt import SIMULATED_NOTICE
 
 _HIDDEN_CATEGORIES = {"Cc", "Cf", "Cs", "Co", "Zl", "Zp"}
 

@@ -20,7 +20,7 @@ from orchestrator.cli.options import (
 )
 from orchestrator.cli.output import Output, verb
 from orchestrator.cli.party_verbs import VERBS, Call, Step, check, mock, run
-from orchestrator.protocol.roles import Role
+from orchestrator.protocol.parties import Role
 
 
 def _input_options(role: Role) -> Option:

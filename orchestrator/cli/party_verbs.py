@@ -14,7 +14,7 @@ from orchestrator.cli.case_report import warn_undelivered
 from orchestrator.cli.options import bad_usage, path_option
 from orchestrator.cli.output import Output, command
 from orchestrator.protocol.errors import BadInput, BlindevalError, Refused
-from orchestrator.protocol.roles import Outcome
+from orchestrator.protocol.outcomes import Outcome
 
 if TYPE_CHECKING:
     from orchestrator.cli.narrator import Narrator

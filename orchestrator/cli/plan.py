@@ -17,7 +17,7 @@ from orchestrator.cli.plan_changes import diff, renew, say_refusals
 from orchestrator.cli.plan_halves import check, party_in, publish, require_kept, say_what_is_set
 from orchestrator.cli.plan_options import repeatable, side_options
 from orchestrator.protocol.errors import BadInput
-from orchestrator.protocol.roles import Role
+from orchestrator.protocol.parties import Role
 
 if TYPE_CHECKING:
     from attestation.policy import Policy
@@ -100,7 +100,7 @@ def init(output: Output, out: Path, simulate: str, image: str | None, **choices:
         f"It releases {metrics}. The evaluator can receive at most "
         f"{bits['evaluator']:,} bits and the owner {bits['owner']:,}."
     )
-    if not policy.simulated and written.programs.model.code == "stock:transformers":
+    if not policy.simulated and written.model.program.code == "stock:transformers":
         output.say("stock:transformers needs the image's gpu variant, with or without a GPU.")
     for half in halves:
         say_what_is_set(output, half, written)

@@ -10,7 +10,7 @@ import click
 
 from orchestrator.cli.options import path_option
 from orchestrator.cli.output import Output, command, verb
-from orchestrator.protocol.roles import Role
+from orchestrator.protocol.parties import Role
 
 if TYPE_CHECKING:
     from orchestrator.plan.objections import Objection

@@ -20,7 +20,7 @@ from orchestrator.cli.output import Output, command, verb
 from orchestrator.cli.plan_changes import say_refusals
 from orchestrator.cli.plan_options import SIDES, side_options
 from orchestrator.protocol.errors import BadInput, Refused
-from orchestrator.protocol.roles import Role
+from orchestrator.protocol.parties import Role
 
 if TYPE_CHECKING:
     from orchestrator.plan.half import Half
@@ -157,7 +157,7 @@ def _mock_prompts(plan: "Plan", prompts: Path) -> str:
     """Only a stock program's invention. A file of the user's own could be the secret, by a slip."""
     from orchestrator.confined.stock import hooks_of
 
-    code = plan.programs.evaluation.code
+    code = plan.evaluation.program.code
     if (write_mock := hooks_of(Role.EVALUATOR, code).write_mock) is None:
         problem = f"the program {code} has no mock but the built-in one"
         raise bad_usage(problem, "Leave out --prompts.")

@@ -6,8 +6,8 @@ from typing import Any
 import click
 
 from orchestrator.cli.options import Option, together
-from orchestrator.protocol.roles import Role
-from orchestrator.protocol.stock import STOCK_EVALUATIONS, STOCK_MODELS
+from orchestrator.protocol.parties import Role
+from orchestrator.protocol.programs import STOCK_EVALUATIONS, STOCK_MODELS
 
 _OF_A_PROGRAM = ("code", "shown", "allow", "settings")
 # The parameters that each party's half decides. Both have a say in `calls`.

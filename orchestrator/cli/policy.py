@@ -19,7 +19,7 @@ from orchestrator.cli.options import (
 from orchestrator.cli.output import Output, verb
 from orchestrator.cli.plan_options import repeatable
 from orchestrator.protocol.errors import BadInput
-from orchestrator.protocol.roles import Role
+from orchestrator.protocol.parties import Role
 
 if TYPE_CHECKING:
     from orchestrator.plan.policy import StandingPolicy

@@ -8,7 +8,7 @@ import click
 from orchestrator.cli.options import path_option
 from orchestrator.cli.output import Output, verb
 from orchestrator.cli.receipts import receipt_options, show_cases, verify_for_reader
-from orchestrator.protocol.roles import Outcome
+from orchestrator.protocol.outcomes import Outcome
 
 if TYPE_CHECKING:
     from orchestrator.receipt.verification import Verified

@@ -11,12 +11,10 @@ import json
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, asdict, dataclass, field
-from typing import Any, Literal, NoReturn, Protocol
+from typing import Any, NoReturn, Protocol
 
-CONTEXT_VARIABLE = "BLINDEVAL_PROGRAM"
+from orchestrator.protocol.programs import CONTEXT_VARIABLE, StopReason, Thinking
 
-StopReason = Literal["stop", "length", "tool_calls", "too_long", "error"]
-Thinking = Literal["auto", "on", "off"]
 Setting = str | int | bool | list[str]
 
 

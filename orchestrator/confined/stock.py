@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.confined.program import Model, ProgramContext, Setting
+from orchestrator.protocol.parties import Role
 from orchestrator.protocol.plan import STOCK
-from orchestrator.protocol.roles import Role
 
 _Settings = Mapping[str, Setting]
 

@@ -19,8 +19,8 @@ from orchestrator.launchers.stop_signals import handling_stop_signals
 from orchestrator.party.sealed_result import keep_for_the_parties
 from orchestrator.protocol.errors import BadInput, Refused
 from orchestrator.protocol.formats import Format
+from orchestrator.protocol.parties import Role
 from orchestrator.protocol.plan import Plan
-from orchestrator.protocol.roles import Role
 from orchestrator.storage.files import json_bytes, read_json, read_text, write_file
 
 _POLL_SECONDS = 10

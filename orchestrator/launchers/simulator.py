@@ -19,8 +19,8 @@ from orchestrator.protocol.encoding import Document, Hex32
 from orchestrator.protocol.errors import BadInput, Refused
 from orchestrator.protocol.formats import Format
 from orchestrator.protocol.lifecycle import Phase
-from orchestrator.protocol.roles import Role
-from orchestrator.protocol.stock import PACKAGES
+from orchestrator.protocol.parties import Role
+from orchestrator.protocol.programs import PACKAGES
 from orchestrator.storage import stored
 from orchestrator.storage.files import PathLike, write_file
 

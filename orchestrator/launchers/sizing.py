@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from orchestrator.protocol import limits
 from orchestrator.protocol.errors import BadInput
+from orchestrator.protocol.parties import Role
 from orchestrator.protocol.plan import Plan
-from orchestrator.protocol.roles import Role
 
 H100_ZONES = ("us-central1-a", "us-east5-a", "europe-west4-c")
 # Each type's memory in GiB, smallest first.

@@ -7,7 +7,7 @@ from orchestrator.ledger.cases.casework import barred_by, load_case
 from orchestrator.ledger.entries import FIRST_IN, Filed, decode_entry
 from orchestrator.ledger.history import History, Leaf
 from orchestrator.ledger.store import Store
-from orchestrator.protocol.attempt import Attempt, Entry, hash_leaf, seal_of
+from orchestrator.protocol.attempt import Attempt, Entry, entry_digest, hash_leaf
 
 
 def audit(store: Store) -> History:
@@ -16,7 +16,7 @@ def audit(store: Store) -> History:
     history = History(checkpoint, _leaves(store, checkpoint.size))
     counted: set[str] = set()
     for position, (topics, data) in enumerate(store.rows(checkpoint.size)):
-        leaf = hash_leaf(seal_of(data), topics)
+        leaf = hash_leaf(entry_digest(data), topics)
         for level, offset, found in tree.new_nodes(history.nodes, position, leaf):
             if store.node(level, offset) != found:
                 raise store.damaged(f"its tree does not match entry {position:,}")
@@ -39,4 +39,4 @@ def more_names_of(store: Store, entry: Entry, is_first: bool) -> list[str]:
 
 
 def _leaves(store: Store, size: int) -> Iterator[Leaf]:
-    return (Leaf(topics, seal_of(entry), entry) for topics, entry in store.rows(size))
+    return (Leaf(topics, entry_digest(entry), entry) for topics, entry in store.rows(size))

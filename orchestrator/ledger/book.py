@@ -17,10 +17,11 @@ from orchestrator.ledger.store import Store
 from orchestrator.protocol.attempt import Attempt, Counted
 from orchestrator.protocol.errors import BadInput
 from orchestrator.protocol.manifest import Manifest
+from orchestrator.protocol.outcomes import Outcome
+from orchestrator.protocol.parties import Role
 from orchestrator.protocol.plan import Plan
 from orchestrator.protocol.receipt import Receipt
 from orchestrator.protocol.release import Value
-from orchestrator.protocol.roles import Outcome, Role
 from orchestrator.storage.files import PathLike
 
 

@@ -16,8 +16,9 @@ from orchestrator.plan.capacity import exposure_bits, failed_load_bits
 from orchestrator.protocol import limits
 from orchestrator.protocol.attempt import Attempt
 from orchestrator.protocol.errors import Refused
+from orchestrator.protocol.parties import Role
 from orchestrator.protocol.plan import Plan
-from orchestrator.protocol.roles import Bundle, Role
+from orchestrator.protocol.slots import Bundle
 
 # The largest transcript, and 32 bits for the run's ending, which no plan comes near.
 _MOST_TO_AN_ARBITER = 100 * (8 * limits.TRANSCRIPT_BYTES + 32)

@@ -11,10 +11,12 @@ from orchestrator.protocol.attempt import Attempt, Terms
 from orchestrator.protocol.encoding import canonical_json
 from orchestrator.protocol.errors import Refused
 from orchestrator.protocol.manifest import Manifest
+from orchestrator.protocol.outcomes import Outcome
+from orchestrator.protocol.parties import Role
 from orchestrator.protocol.plan import Plan
 from orchestrator.protocol.receipt import Receipt
 from orchestrator.protocol.release import Value
-from orchestrator.protocol.roles import Bundle, Outcome, Role
+from orchestrator.protocol.slots import Bundle
 
 _JUDGE_FOLDER = "judge/"
 
@@ -250,7 +252,7 @@ def _disguised(store: Store, samples: Collection[str]) -> set[str]:
 
 def _scorer(store: Store, plan: Plan, commitments: Mapping[Bundle, str], files: Files) -> str:
     """The program, its settings and any judge. An owner knows the program only by commitment."""
-    program = plan.programs.evaluation
+    program = plan.evaluation.program
     code = files.get(Bundle.EVALUATION_PROGRAM) or commitments.get(Bundle.EVALUATION_PROGRAM)
     prompts = files.get(Bundle.PROMPTS, {})
     judge = {path: each for path, each in prompts.items() if path.startswith(_JUDGE_FOLDER)}

@@ -3,7 +3,7 @@
 from enum import StrEnum
 
 from orchestrator.ledger.entries import Ended, Preempted
-from orchestrator.protocol.roles import Outcome
+from orchestrator.protocol.outcomes import Outcome
 
 
 class Remark(StrEnum):

@@ -11,11 +11,12 @@ from orchestrator.ledger.cases.events import Opened, SignedEvent
 from orchestrator.protocol.attempt import Attempt, Entry, Total
 from orchestrator.protocol.encoding import Clock, Document, Hex, Hex32, added
 from orchestrator.protocol.errors import Refused
+from orchestrator.protocol.outcomes import Outcome
 from orchestrator.protocol.plan import BenchmarkName
 from orchestrator.protocol.receipt import require_signed_ending
 from orchestrator.protocol.release import Ladder
-from orchestrator.protocol.roles import Bundle, Outcome
 from orchestrator.protocol.signing import PublicKeyText
+from orchestrator.protocol.slots import Bundle
 
 Spending = Literal["attempts", "centibits", "calls"]
 HostsWord = Annotated[str, Field(pattern=r"^[0-9A-Za-z_:.+-]{0,64}$")]

@@ -12,7 +12,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from orchestrator.ledger.history import History, Leaf
 from orchestrator.ledger.store import Store
 from orchestrator.protocol import limits
-from orchestrator.protocol.attempt import Attempt, Checkpoint, seal_of
+from orchestrator.protocol.attempt import Attempt, Checkpoint, entry_digest
 from orchestrator.protocol.encoding import Document, canonical_json
 from orchestrator.protocol.errors import BadInput, Refused
 from orchestrator.protocol.formats import Format
@@ -45,7 +45,9 @@ def export_bytes(store: Store, key: Ed25519PrivateKey, series: Collection[str]) 
     for topics, entry in store.rows(checkpoint.size):
         listed = ",".join(f'"{topic}"' for topic in topics).encode()
         if shown.isdisjoint(topics):
-            lines.append(b'{"seal":"%b","topics":[%b]}' % (seal_of(entry).hex().encode(), listed))
+            lines.append(
+                b'{"seal":"%b","topics":[%b]}' % (entry_digest(entry).hex().encode(), listed)
+            )
         else:
             lines.append(b'{"entry":%b,"topics":[%b]}' % (entry, listed))
     return b"\n".join(lines) + b"\n"
@@ -100,7 +102,7 @@ def _leaf_as_written(line: str) -> Leaf:
     topics = listed.split('"')[1::2]
     if seal:
         return Leaf(topics, bytes.fromhex(seal), None)
-    return Leaf(topics, seal_of(entry := text.encode()), entry)
+    return Leaf(topics, entry_digest(entry := text.encode()), entry)
 
 
 def _leaf_saved_again(line: str) -> Leaf:
@@ -113,7 +115,7 @@ def _leaf_saved_again(line: str) -> Leaf:
             raise ValueError
         return Leaf(topics, bytes.fromhex(fields["seal"]), None)
     entry = canonical_json(fields["entry"])
-    return Leaf(topics, seal_of(entry), entry)
+    return Leaf(topics, entry_digest(entry), entry)
 
 
 def _is_export(path: Path) -> bool:

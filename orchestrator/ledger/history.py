@@ -12,7 +12,7 @@ from orchestrator.ledger.endings import Ending, ending_of
 from orchestrator.ledger.entries import Ended, Filed, Preempted, decode_entry
 from orchestrator.protocol.attempt import Attempt, Checkpoint, Entry, hash_leaf
 from orchestrator.protocol.errors import Refused
-from orchestrator.protocol.roles import Role
+from orchestrator.protocol.parties import Role
 
 _DISTRUST = "Keep both files: they are signed evidence against the ledger's keeper."
 

@@ -7,9 +7,9 @@ from orchestrator.ledger.entries import Rung
 from orchestrator.ledger.store import Store
 from orchestrator.plan import toml_text
 from orchestrator.protocol.errors import Refused
+from orchestrator.protocol.parties import Role
 from orchestrator.protocol.plan import Plan
 from orchestrator.protocol.release import Ladder, Release, Value
-from orchestrator.protocol.roles import Role
 
 
 def require_ladders(store: Store, series: str, release: Release) -> None:

@@ -10,8 +10,8 @@ from orchestrator.ledger.entries import FIRST_IN, Ended, Preempted, Rung, Spendi
 from orchestrator.ledger.history import History
 from orchestrator.ledger.store import Store
 from orchestrator.protocol.attempt import Attempt
+from orchestrator.protocol.parties import Role
 from orchestrator.protocol.release import Ladder
-from orchestrator.protocol.roles import Role
 
 
 @dataclass(frozen=True)

@@ -13,9 +13,10 @@ from orchestrator.ledger.store import CATCH_UP, Store
 from orchestrator.protocol.attempt import Attempt
 from orchestrator.protocol.errors import Refused
 from orchestrator.protocol.manifest import Manifest
+from orchestrator.protocol.outcomes import Outcome
+from orchestrator.protocol.parties import Role
 from orchestrator.protocol.plan import Plan
 from orchestrator.protocol.release import Value
-from orchestrator.protocol.roles import Outcome, Role
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,8 @@ from orchestrator.ledger.entries import Filed
 from orchestrator.ledger.history import History
 from orchestrator.protocol.attempt import Attempt
 from orchestrator.protocol.errors import Refused
+from orchestrator.protocol.parties import Role
 from orchestrator.protocol.receipt import Receipt
-from orchestrator.protocol.roles import Role
 
 _CLOCK_SKEW_SECONDS = 300
 _UNSPENT = Remark.NEVER_LOADED

@@ -11,7 +11,7 @@ from orchestrator.ledger.cases.rules import Case, State
 from orchestrator.ledger.endings import Ending, Remark, ending_words
 from orchestrator.ledger.entries import Filed
 from orchestrator.ledger.standing import Standing
-from orchestrator.protocol.roles import Source
+from orchestrator.protocol.outcomes import Source
 
 _AGREES = {True: "agrees", False: "disagrees", None: "is with the arbiter"}
 _IGNORED = (

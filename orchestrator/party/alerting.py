@@ -9,11 +9,12 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from orchestrator.party.attesting import require_accepted
 from orchestrator.party.connection import Connection, reach_certificate
-from orchestrator.protocol.alerts import AlertAnswer, SignedAlert, signers
+from orchestrator.protocol.alerts import AlertAnswer, SignedAlert
 from orchestrator.protocol.errors import BadInput, Refused
 from orchestrator.protocol.generated import enclave_pb2 as pb
+from orchestrator.protocol.outcomes import Reason, Source
+from orchestrator.protocol.parties import Role
 from orchestrator.protocol.plan import Plan
-from orchestrator.protocol.roles import Reason, Role, Source
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,7 @@ class Containment:
 
 
 def source_of(plan: Plan, key: Ed25519PrivateKey) -> Source:
-    for source, public in signers(plan).items():
+    for source, public in [(each.id, each.key) for each in plan.recipients]:
         if public == key.public_key():
             return Source(source)
     problem = "the key is neither a party's nor the arbiter's in this plan"

@@ -15,8 +15,8 @@ from orchestrator.protocol.encoding import PROTOCOL_VERSION
 from orchestrator.protocol.errors import Refused
 from orchestrator.protocol.exchange import NONCE_BYTES, Confinement, Exchange, evidence_refusal
 from orchestrator.protocol.generated import enclave_pb2 as pb
+from orchestrator.protocol.parties import Role
 from orchestrator.protocol.plan import Plan
-from orchestrator.protocol.roles import Role
 from orchestrator.protocol.sealing import result_key_of
 from orchestrator.storage.workspace import Attested
 

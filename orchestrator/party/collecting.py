@@ -11,10 +11,11 @@ from orchestrator.party.sealed_result import SealedResult, path_in
 from orchestrator.protocol.errors import BadInput, Refused
 from orchestrator.protocol.formats import Format
 from orchestrator.protocol.generated import enclave_pb2 as pb
+from orchestrator.protocol.outcomes import Outcome
+from orchestrator.protocol.parties import Role
 from orchestrator.protocol.plan import Plan
 from orchestrator.protocol.receipt import Receipt
 from orchestrator.protocol.release import Value
-from orchestrator.protocol.roles import Outcome, Role
 from orchestrator.protocol.sealing import RecipientKey, view_context
 from orchestrator.protocol.view import Reply, View
 from orchestrator.receipt.diagnosis import advice_for

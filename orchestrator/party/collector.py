@@ -20,7 +20,7 @@ from orchestrator.party.status import Status
 from orchestrator.protocol.errors import BlindevalError, Refused
 from orchestrator.protocol.generated import enclave_pb2 as pb
 from orchestrator.protocol.lifecycle import Phase, Step
-from orchestrator.protocol.roles import Role
+from orchestrator.protocol.parties import Role
 from orchestrator.protocol.sealing import RecipientKey, result_key_of
 from orchestrator.receipt.file import read_receipt
 from orchestrator.storage.workspace import Attested, Workspace

@@ -20,8 +20,8 @@ from orchestrator.party.segments import Segment
 from orchestrator.protocol import limits, rpc
 from orchestrator.protocol.errors import BadInput, Refused
 from orchestrator.protocol.generated import enclave_pb2 as pb
-from orchestrator.protocol.requests import sign_request
-from orchestrator.protocol.roles import Role
+from orchestrator.protocol.parties import Role
+from orchestrator.protocol.rpc import sign_request
 
 _CONNECT_SECONDS = 15
 _CALL_SECONDS = 300

@@ -14,7 +14,8 @@ from orchestrator.protocol.attempt import Counted
 from orchestrator.protocol.encoding import Hex32
 from orchestrator.protocol.errors import Refused
 from orchestrator.protocol.manifest import Manifest
-from orchestrator.protocol.roles import Bundle, Role
+from orchestrator.protocol.parties import Role
+from orchestrator.protocol.slots import Bundle
 from orchestrator.receipt.file import read_receipt
 from orchestrator.review.files import indexed
 from orchestrator.storage.workspace import Record, Reviewed, Sampled, Sealed, Workspace

@@ -13,8 +13,8 @@ from orchestrator.party.dataset_halves import create_dataset, open_dataset, requ
 from orchestrator.party.sources import Source, SourceFile
 from orchestrator.plan.half import is_half, mock_prompts_in
 from orchestrator.protocol.errors import BadInput
+from orchestrator.protocol.parties import Role
 from orchestrator.protocol.plan import Plan
-from orchestrator.protocol.roles import Role
 from orchestrator.storage.files import PathLike, json_bytes
 from orchestrator.storage.folders import replacing
 from orchestrator.storage.workspace import Workspace

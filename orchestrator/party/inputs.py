@@ -14,8 +14,8 @@ from orchestrator.party.datasets import DatasetAsset
 from orchestrator.party.sources import Source, find_source, require_apart, require_no_copy
 from orchestrator.plan.file import read_plan
 from orchestrator.protocol.errors import BadInput
+from orchestrator.protocol.parties import Role
 from orchestrator.protocol.plan import Plan
-from orchestrator.protocol.roles import Role
 from orchestrator.protocol.signing import public_key_text
 from orchestrator.storage.files import PathLike
 from orchestrator.storage.keys import Passphrase, read_private_key

@@ -12,7 +12,7 @@ from orchestrator.party.status import Status, status_of
 from orchestrator.protocol.errors import Refused
 from orchestrator.protocol.generated import enclave_pb2 as pb
 from orchestrator.protocol.lifecycle import Phase, Step, advance
-from orchestrator.protocol.roles import Role
+from orchestrator.protocol.parties import Role
 from orchestrator.storage.workspace import Attested, Reviewed, Workspace
 
 _LEAST_SECONDS = 15

@@ -5,7 +5,7 @@ from pathlib import Path
 from orchestrator.party.connection import Connection
 from orchestrator.protocol.errors import Refused
 from orchestrator.protocol.generated import enclave_pb2 as pb
-from orchestrator.protocol.roles import Outcome
+from orchestrator.protocol.outcomes import Outcome
 from orchestrator.receipt.diagnosis import advice_for, cause_words
 from orchestrator.storage.workspace import Workspace
 

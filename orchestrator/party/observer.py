@@ -9,7 +9,7 @@ from orchestrator.party.reviewing import Review
 from orchestrator.party.status import Status
 from orchestrator.protocol.manifest import Approval
 from orchestrator.protocol.plan import Plan
-from orchestrator.protocol.roles import Bundle
+from orchestrator.protocol.slots import Bundle
 
 if TYPE_CHECKING:
     from orchestrator.ledger.counting import Tally

@@ -23,7 +23,8 @@ from orchestrator.protocol.errors import BadInput, BlindevalError, Refused
 from orchestrator.protocol.generated import enclave_pb2 as pb
 from orchestrator.protocol.lifecycle import Phase, Step
 from orchestrator.protocol.manifest import Approval
-from orchestrator.protocol.roles import Bundle, Role
+from orchestrator.protocol.parties import Role
+from orchestrator.protocol.slots import Bundle
 from orchestrator.receipt.file import read_receipt
 from orchestrator.storage.files import PathLike
 from orchestrator.storage.workspace import Attested, Reviewed, Sealed

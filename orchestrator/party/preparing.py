@@ -17,8 +17,9 @@ from orchestrator.party.uploading import Outgoing
 from orchestrator.plan.objections import require_consent
 from orchestrator.protocol.encoding import digest
 from orchestrator.protocol.errors import BadInput, Refused
+from orchestrator.protocol.parties import Role
 from orchestrator.protocol.plan import Plan
-from orchestrator.protocol.roles import Bundle, Role
+from orchestrator.protocol.slots import Bundle
 from orchestrator.review.program import ShownProgram
 from orchestrator.storage.files import PathLike, write_new_file
 from orchestrator.storage.salt import salt_in

@@ -12,9 +12,10 @@ from orchestrator.launchers.simulator import python_module, require_linux
 from orchestrator.party.image_packages import modules_missing_from
 from orchestrator.party.sources import Source
 from orchestrator.protocol.errors import Refused
+from orchestrator.protocol.outcomes import Outcome
+from orchestrator.protocol.parties import Role
 from orchestrator.protocol.plan import Plan, Program
 from orchestrator.protocol.release import Value
-from orchestrator.protocol.roles import Outcome, Role
 from orchestrator.receipt.diagnosis import advice_for, cause_words
 from orchestrator.review.outline import outline
 from orchestrator.storage.workspace import Workspace
@@ -56,7 +57,7 @@ class Rehearsal:
 def _with_mock(plan: Plan, role: Role) -> Plan:
     mock = Program(code="stock:mock", shown="open", settings=plan.program(role).settings)
     side = "model" if role is Role.OWNER else "evaluation"
-    return plan.model_copy(update={"programs": plan.programs.model_copy(update={side: mock})})
+    return plan.model_copy(update={"programs": plan.programs | {side: mock}})
 
 
 def _warnings(plan: Plan, role: Role, scores: Mapping[str, Value | None]) -> list[str]:

@@ -16,9 +16,10 @@ from orchestrator.protocol.errors import BadInput, Refused
 from orchestrator.protocol.exchange import Confinement, Transcript
 from orchestrator.protocol.index import Index, IndexedFile
 from orchestrator.protocol.manifest import Manifest
+from orchestrator.protocol.parties import Role
 from orchestrator.protocol.plan import Plan
 from orchestrator.protocol.redaction import RedactedIndex
-from orchestrator.protocol.roles import Bundle, Role
+from orchestrator.protocol.slots import Bundle
 from orchestrator.review.book import ProgramBook, Version, program_digest
 from orchestrator.review.files import ShownFile, indexed
 from orchestrator.review.names import safe_paths

@@ -17,7 +17,7 @@ from orchestrator.party.sources import Source
 from orchestrator.protocol import limits
 from orchestrator.protocol.errors import BadInput
 from orchestrator.protocol.formats import Format
-from orchestrator.protocol.roles import Bundle
+from orchestrator.protocol.slots import Bundle
 from orchestrator.storage.stored import version_line, without_version_line
 from orchestrator.storage.workspace import DataKey, Workspace
 

@@ -11,7 +11,7 @@ from orchestrator.protocol import limits, rpc
 from orchestrator.protocol.errors import BadInput, Refused
 from orchestrator.protocol.formats import Format
 from orchestrator.protocol.generated import enclave_pb2 as pb
-from orchestrator.protocol.roles import Role
+from orchestrator.protocol.parties import Role
 from orchestrator.protocol.sealing import RecipientKey, result_context
 from orchestrator.storage.files import json_bytes, read_json, write_file
 

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from orchestrator.protocol import limits
-from orchestrator.protocol.roles import Bundle
 from orchestrator.protocol.sealing import UploadCipher
+from orchestrator.protocol.slots import Bundle
 
 # Told the bundle, its bytes that are done, and all its bytes.
 Progress = Callable[[Bundle, int, int], None]

@@ -14,8 +14,9 @@ from orchestrator.protocol import limits
 from orchestrator.protocol.encoding import canonical_json, digest
 from orchestrator.protocol.errors import BadInput
 from orchestrator.protocol.index import check_path, folders_of
+from orchestrator.protocol.parties import Role
 from orchestrator.protocol.plan import Plan
-from orchestrator.protocol.roles import Bundle, Role
+from orchestrator.protocol.slots import Bundle
 
 
 class Stamp(NamedTuple):

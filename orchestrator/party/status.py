@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from orchestrator.protocol.generated import enclave_pb2 as pb
 from orchestrator.protocol.lifecycle import Phase
+from orchestrator.protocol.parties import Role
 from orchestrator.protocol.plan import Plan
-from orchestrator.protocol.roles import Role
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,8 @@ from orchestrator.party.collecting import stored_result
 from orchestrator.protocol.attempt import Counted
 from orchestrator.protocol.errors import BadInput, BlindevalError
 from orchestrator.protocol.manifest import Manifest
+from orchestrator.protocol.parties import Role
 from orchestrator.protocol.plan import Plan
-from orchestrator.protocol.roles import Role
 from orchestrator.receipt.file import read_receipt
 from orchestrator.storage import stored
 from orchestrator.storage.workspace import RECEIPT, Record, Sampled, Sealed, Workspace
@@ -61,7 +61,9 @@ def _in_record(keeper: str, path: Path) -> Trace | None:
     if record is None or record.counted.checkpoint.keeper != keeper:
         return None
     plan, manifest, attempt = record.plan, record.manifest, record.counted.attempt
-    record.counted.verify(plan, manifest.instance_key, manifest.commitments, attempt.keeper)
+    record.counted.verify(
+        plan, manifest.instance_key, manifest.commitments, plan.party(attempt.keeper)
+    )
     return Trace(path, plan, attempt.keeper, manifest, attempt.clock, attempt, {})
 
 

@@ -18,7 +18,6 @@ from orchestrator.protocol.generated import enclave_pb2 as pb
 from orchestrator.protocol.index import Index
 from orchestrator.protocol.lifecycle import Phase
 from orchestrator.protocol.manifest import Manifest
-from orchestrator.protocol.roles import Bundle
 from orchestrator.protocol.sealing import (
     DATA_KEY_BYTES,
     UPLOAD_ID_BYTES,
@@ -26,6 +25,7 @@ from orchestrator.protocol.sealing import (
     data_key_context,
     seal_to,
 )
+from orchestrator.protocol.slots import Bundle
 from orchestrator.storage.workspace import DataKey, Sampled, Sealed, Workspace
 
 # Each stream has a connection of its own, so neither one core nor one TCP window is the limit.

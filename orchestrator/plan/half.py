@@ -17,9 +17,9 @@ from orchestrator.protocol import limits
 from orchestrator.protocol.encoding import Document, Hex, describe_invalid, labelled
 from orchestrator.protocol.errors import BadInput, Refused
 from orchestrator.protocol.formats import Format
+from orchestrator.protocol.parties import Role
 from orchestrator.protocol.plan import STOCK, BenchmarkName, Interface, Party, Plan, Program
 from orchestrator.protocol.release import Metric
-from orchestrator.protocol.roles import Role
 from orchestrator.protocol.signing import require_signature
 from orchestrator.storage.files import json_bytes, read_json, write_new_file
 

@@ -10,8 +10,8 @@ from orchestrator.plan.capacity import exposure_bits
 from orchestrator.plan.policy import StandingPolicy, read_policy
 from orchestrator.plan.waivers import waivers
 from orchestrator.protocol.errors import Refused
+from orchestrator.protocol.parties import Role
 from orchestrator.protocol.plan import Plan
-from orchestrator.protocol.roles import Role
 
 _CONFIRMED = {"images", "projects", "arbiters"}
 

@@ -11,7 +11,7 @@ from orchestrator.protocol.encoding import Document, Hex32, describe_invalid
 from orchestrator.protocol.errors import BadInput
 from orchestrator.protocol.formats import Format
 from orchestrator.protocol.limits import MIB
-from orchestrator.protocol.roles import Role
+from orchestrator.protocol.parties import Role
 from orchestrator.protocol.signing import PublicKeyText
 from orchestrator.storage.files import PathLike, parse_toml, read_text, write_file
 

@@ -6,9 +6,9 @@ from attestation.describe import describe_policy, relaxations
 from orchestrator.confined.redaction.allow_lists import beyond_ready_made
 from orchestrator.ledger.wording import span
 from orchestrator.plan.capacity import arbiter_capacity_bits, capacity_bits
+from orchestrator.protocol.parties import Role
 from orchestrator.protocol.plan import Interface, Plan
 from orchestrator.protocol.release import Metric
-from orchestrator.protocol.roles import Role
 
 METRICS_NAMED = 6
 _ISSUER_NAMES = {"google": r"\b(google|deepmind|alphabet)\b", "intel": r"\bintel\b"}

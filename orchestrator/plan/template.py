@@ -16,14 +16,13 @@ from orchestrator.ledger.cases.arbiterfile import arbiter_table, read_arbiter
 from orchestrator.plan import toml_text
 from orchestrator.plan.file import parse_plan
 from orchestrator.plan.half import Half
-from orchestrator.protocol.arbiter import Alerts
 from orchestrator.protocol.errors import BadInput
 from orchestrator.protocol.formats import Format
 from orchestrator.protocol.limits import MIB
-from orchestrator.protocol.plan import OWN_CODE, STOCK, Budgets, Interface, Program
-from orchestrator.protocol.redaction import AllowList
+from orchestrator.protocol.parties import Role
+from orchestrator.protocol.plan import OWN_CODE, STOCK, Alerts, Budgets, Interface, Program
 from orchestrator.protocol.release import Release
-from orchestrator.protocol.roles import Role
+from orchestrator.protocol.slots import AllowList
 from orchestrator.storage.files import parse_toml
 
 _DEFAULT_METRICS = ("accuracy:0:1:0.001", "unanswered:0:1:0.01")

@@ -9,17 +9,18 @@ from orchestrator.protocol.encoding import Clock, Document, Hex, Hex32, labelled
 from orchestrator.protocol.errors import Refused
 from orchestrator.protocol.exchange import Exchange
 from orchestrator.protocol.manifest import Approval, Manifest
-from orchestrator.protocol.plan import Plan
-from orchestrator.protocol.roles import (
+from orchestrator.protocol.outcomes import (
     CHOSEN_REASONS,
     FAILED,
     OVER_BUDGET,
     Outcome,
     Reason,
-    Role,
     Source,
 )
+from orchestrator.protocol.parties import StoredPartyId
+from orchestrator.protocol.plan import Plan
 from orchestrator.protocol.signing import require_signature
+from orchestrator.protocol.slots import Kind
 
 # A program can slow its own death, so the time is told only as the first of these that it fits.
 CONTAINMENT_MS: tuple[Literal[100, 1000], ...] = (100, 1000)
@@ -27,21 +28,17 @@ CONTAINMENT_MS: tuple[Literal[100, 1000], ...] = (100, 1000)
 # Every alert that a run can raise by itself, with the outcome that goes with it.
 RUN_ALERTS = (
     *((Outcome.HELD, Source.EVALUATION_PROGRAM, reason) for reason in CHOSEN_REASONS),
-    *((OVER_BUDGET[role], Source.TRIPWIRE, Reason.BROKEN_BUDGET) for role in Role),
-    *((FAILED[role], Source.TRIPWIRE, Reason.MALFORMED_FRAME) for role in Role),
+    *((OVER_BUDGET[kind], Source.TRIPWIRE, Reason.BROKEN_BUDGET) for kind in Kind),
+    *((FAILED[kind], Source.TRIPWIRE, Reason.MALFORMED_FRAME) for kind in Kind),
 )
 
 
-def signers(plan: Plan) -> dict[str, Ed25519PublicKey]:
-    """The keys that may raise an alert, by source."""
-    keys: dict[str, Ed25519PublicKey] = {party.role: party.key for party in plan.parties}
-    return keys | ({Source.ARBITER: plan.arbiter.key} if plan.arbiter else {})
-
-
 def key_of(plan: Plan, source: str) -> Ed25519PublicKey:
-    if (key := signers(plan).get(source)) is None:
-        raise Refused("unknown_role", "the caller is neither a party nor the plan's arbiter")
-    return key
+    """Any recipient may raise an alert."""
+    for recipient in plan.recipients:
+        if recipient.id == source:
+            return recipient.key
+    raise Refused("unknown_role", "the caller is neither a party nor the plan's arbiter")
 
 
 class RunAlert(Document):
@@ -55,7 +52,7 @@ class RunAlert(Document):
 class SignedAlert(Document):
     """From a party or the arbiter. `instance` is the SHA-256 of the enclave's TLS certificate."""
 
-    source: Literal[Source.OWNER, Source.EVALUATOR, Source.ARBITER]
+    source: StoredPartyId
     reason: Reason
     plan_digest: Hex32
     instance: Hex32
@@ -84,5 +81,5 @@ class AlertAnswer(Document):
     """The reply to an alert: what shows the raiser which enclave took it, and about what."""
 
     manifest: Manifest | None
-    exchanges: Mapping[Role, Exchange]
-    approvals: Mapping[Role, Approval]
+    exchanges: Mapping[StoredPartyId, Exchange]
+    approvals: Mapping[StoredPartyId, Approval]

@@ -5,26 +5,26 @@ from collections.abc import Mapping, Sequence
 from typing import Annotated, Literal, Self
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from orchestrator.protocol import merkle
-from orchestrator.protocol.arbiter import DisputeSeconds
-from orchestrator.protocol.encoding import Clock, Document, Hex, Hex32, digest, labelled, u64
+from orchestrator.protocol.encoding import Clock, Document, Hex, Hex32, added, digest, labelled, u64
 from orchestrator.protocol.errors import Refused
-from orchestrator.protocol.plan import BenchmarkName, Plan
-from orchestrator.protocol.roles import Bundle, Role
+from orchestrator.protocol.parties import Party, PartyId, Role, StoredPartyId
+from orchestrator.protocol.plan import BenchmarkName, DisputeSeconds, Plan
 from orchestrator.protocol.signing import PublicKeyText, parse_public_key, require_signature
+from orchestrator.protocol.slots import Bundle
 
 Total = Annotated[int, Field(ge=0, lt=2**53)]
 
 
-def seal_of(entry: bytes) -> bytes:
+def entry_digest(entry: bytes) -> bytes:
     return digest("ledger entry", entry)
 
 
-def hash_leaf(seal: bytes, topics: Sequence[str]) -> bytes:
+def hash_leaf(entry: bytes, topics: Sequence[str]) -> bytes:
     """A leaf shows only pseudonyms, so an export can prove a topic complete and hide the rest."""
-    return merkle.leaf_hash(labelled("ledger leaf", seal, *map(bytes.fromhex, topics)))
+    return merkle.leaf_hash(labelled("ledger leaf", entry, *map(bytes.fromhex, topics)))
 
 
 class Entry(Document):
@@ -40,7 +40,7 @@ class Entry(Document):
 
     @property
     def leaf(self) -> bytes:
-        return hash_leaf(seal_of(self.encode()), self.topics)
+        return hash_leaf(entry_digest(self.encode()), self.topics)
 
 
 class Checkpoint(Document):
@@ -70,7 +70,9 @@ class Terms(Document):
 
     plan_digest: Hex32
     benchmark: BenchmarkName
-    keys: Mapping[Role, PublicKeyText] = Field(min_length=len(Role))
+    keys: Mapping[StoredPartyId, PublicKeyText] = Field(min_length=2, max_length=16)
+    # Of each party whose id is not its role.
+    roles: Mapping[StoredPartyId, Role] = added({})
     arbiter: PublicKeyText | None
     dispute_seconds: DisputeSeconds
     commitments: Mapping[Bundle, Hex32]
@@ -81,12 +83,22 @@ class Terms(Document):
         return cls(
             plan_digest=plan.digest,
             benchmark=plan.benchmark,
-            keys={role: plan.party(role).public_key for role in Role},
+            keys={party.id: party.public_key for party in plan.parties},
+            roles={each.id: each.role for each in plan.parties if each.id != each.role.value},
             arbiter=plan.arbiter.public_key if plan.arbiter else None,
             dispute_seconds=plan.alerts.dispute_seconds,
             commitments=dict(commitments),
             simulated=plan.attestation.simulated,
         )
+
+    @model_validator(mode="after")
+    def _has_two_parties(self) -> Self:
+        if sorted(self.roles.get(each, each) for each in self.keys) != sorted(Role):
+            raise ValueError("keys must be those of one owner and one evaluator")
+        return self
+
+    def role_of(self, party_id: PartyId) -> Role:
+        return Role(self.roles.get(party_id, party_id))
 
 
 class Attempt(Entry):
@@ -96,7 +108,7 @@ class Attempt(Entry):
     """
 
     kind: Literal["attempt"] = "attempt"
-    keeper: Role
+    keeper: StoredPartyId
     series: Hex32
     number: int = Field(ge=1, lt=2**53)
     scorer: Hex32
@@ -123,14 +135,14 @@ class Counted(Document):
         plan: Plan,
         instance_key: str,
         commitments: Mapping[Bundle, str],
-        keeper: Role = Role.EVALUATOR,
+        keeper: Party,
     ) -> None:
         attempt, checkpoint = self.attempt, self.checkpoint
-        this_run = (keeper, instance_key, Terms.of(plan, commitments))
+        this_run = (keeper.id, instance_key, Terms.of(plan, commitments))
         if (attempt.keeper, attempt.instance_key, attempt.terms) != this_run:
             raise Refused("not_counted", "the attempt in the approval is for another run")
-        if checkpoint.keeper != plan.party(keeper).public_key:
-            raise Refused("not_counted", f"the attempt is not in the {keeper}'s ledger")
+        if checkpoint.keeper != plan.party(keeper.id).public_key:
+            raise Refused("not_counted", f"the attempt is not in the {keeper.role}'s ledger")
         checkpoint.verify()
         path, root = [*map(bytes.fromhex, self.path)], bytes.fromhex(checkpoint.root)
         if not merkle.is_included(attempt.leaf, self.position, checkpoint.size, path, root):

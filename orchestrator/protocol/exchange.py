@@ -10,8 +10,9 @@ from attestation.errors import EvidenceRefused
 from attestation.evidence import Evidence
 from orchestrator.protocol.encoding import Clock, Document, Hex, Hex32, digest
 from orchestrator.protocol.errors import Refused
-from orchestrator.protocol.plan import Plan, Profile
-from orchestrator.protocol.roles import Role
+from orchestrator.protocol.parties import StoredPartyId
+from orchestrator.protocol.plan import Plan
+from orchestrator.protocol.slots import Profile
 
 if TYPE_CHECKING:
     from attestation.verify import Verified
@@ -47,7 +48,7 @@ def sandbox_held(profiles: Iterable[Confinement]) -> bool:
 
 class Transcript(Document):
     version: Literal[1]
-    role: Role
+    party: StoredPartyId = Field(alias="role")
     plan_digest: Hex32
     nonce: Hex32
     clock: Clock
@@ -56,6 +57,8 @@ class Transcript(Document):
     exchange_key: Hex
     tls_certificate_sha256: Hex32
     confinement: tuple[Confinement, ...] = Field(min_length=1, max_length=2)
+
+    role = property(lambda self: self.party)  # SHIM
 
     @property
     def digest(self) -> bytes:
@@ -94,7 +97,7 @@ class Exchange(Document):
 
     def _require_confinement(self, plan: Plan, simulated: bool) -> None:
         reported = self.transcript.confinement
-        if {plan.program(role).sandbox for role in Role} != {each.profile for each in reported}:
+        if {slot.program.sandbox for slot in plan.slots} != {each.profile for each in reported}:
             raise Refused("wrong_sandbox", "the enclave did not test the plan's sandbox profiles")
         if not simulated and not sandbox_held(reported):
             raise Refused("sandbox_failed", "the enclave's sandbox failed its self-test")

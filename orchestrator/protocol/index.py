@@ -9,7 +9,7 @@ from pydantic import AfterValidator, Field, model_validator
 
 from orchestrator.protocol import limits
 from orchestrator.protocol.encoding import Document, Hex32, digest
-from orchestrator.protocol.roles import Bundle
+from orchestrator.protocol.slots import Bundle
 
 
 def check_path(path: str) -> str:

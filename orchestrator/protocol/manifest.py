@@ -10,10 +10,11 @@ from orchestrator.protocol.attempt import Counted
 from orchestrator.protocol.encoding import Clock, Document, Hex, Hex32, digest, labelled, u64
 from orchestrator.protocol.errors import Refused
 from orchestrator.protocol.exchange import Exchange
+from orchestrator.protocol.parties import Role, StoredPartyId
 from orchestrator.protocol.plan import Plan
 from orchestrator.protocol.redaction import Redaction
-from orchestrator.protocol.roles import Bundle, Role
 from orchestrator.protocol.signing import require_signature
+from orchestrator.protocol.slots import Bundle
 
 
 class Manifest(Document):
@@ -32,9 +33,9 @@ class Manifest(Document):
     def require_for(self, plan: Plan, instance_key: str) -> None:
         if (self.plan_digest, self.instance_key) != (plan.digest, instance_key):
             raise Refused("wrong_manifest", "the manifest is for another plan or instance")
-        if set(self.commitments) != {bundle for role in Role for bundle in plan.bundles(role)}:
+        if set(self.commitments) != {bundle for slot in plan.slots for bundle in slot.bundles}:
             raise Refused("wrong_manifest", "the manifest does not list what the plan calls for")
-        redacted = {role.program for role in Role if plan.program(role).shown == "redacted"}
+        redacted = {slot.code for slot in plan.slots if slot.program.shown == "redacted"}
         if set(self.redactions) != redacted:
             raise Refused("wrong_manifest", "the manifest's redactions are not those of the plan")
 
@@ -42,12 +43,14 @@ class Manifest(Document):
 class Approval(Document):
     """The evaluator's, and only that, shows that its ledger has counted the attempt."""
 
-    role: Role
+    party: StoredPartyId = Field(alias="role")
     manifest_digest: Hex32
     exchange_digest: Hex32
     clock: Clock
     counted: Counted | None
     signature: Hex
+
+    role = property(lambda self: self.party)  # SHIM
 
     @classmethod
     def sign(
@@ -59,7 +62,7 @@ class Approval(Document):
         counted: Counted | None,
     ) -> Self:
         unsigned = cls(
-            role=exchange.transcript.role,
+            role=exchange.transcript.party,
             manifest_digest=manifest.digest,
             exchange_digest=exchange.digest,
             clock=clock,
@@ -69,24 +72,24 @@ class Approval(Document):
         return unsigned.model_copy(update={"signature": key.sign(unsigned._signed_bytes()).hex()})
 
     def verify(self, plan: Plan, manifest: Manifest, exchange: Exchange) -> None:
-        whose = f"the {self.role}'s approval"
+        party = plan.party(self.party)
+        whose = f"the {party.role}'s approval"
         if self.manifest_digest != manifest.digest:
             raise Refused(
                 "wrong_manifest", f"{whose} is for another manifest", "Run `review` again."
             )
-        if (self.role, self.exchange_digest) != (exchange.transcript.role, exchange.digest):
+        if (self.party, self.exchange_digest) != (exchange.transcript.party, exchange.digest):
             raise Refused("wrong_exchange", f"{whose} is for another exchange")
-        key = plan.party(self.role).key
-        require_signature(key, bytes.fromhex(self.signature), self._signed_bytes(), whose)
-        if (self.counted is None) == (self.role is Role.EVALUATOR):
+        require_signature(party.key, bytes.fromhex(self.signature), self._signed_bytes(), whose)
+        if (self.counted is None) == (party.role is Role.EVALUATOR):
             raise Refused("not_counted", "the evaluator's approval, and no other, names an attempt")
         if self.counted:
-            self.counted.verify(plan, manifest.instance_key, manifest.commitments)
+            self.counted.verify(plan, manifest.instance_key, manifest.commitments, party)
 
     def _signed_bytes(self) -> bytes:
         return labelled(
             "approval",
-            self.role.encode(),
+            self.party.encode(),
             bytes.fromhex(self.manifest_digest),
             bytes.fromhex(self.exchange_digest),
             u64(self.clock),

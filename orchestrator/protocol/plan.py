@@ -1,49 +1,41 @@
 """The plan: everything that both parties agree on before launch."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 from pydantic import Field, model_validator
 
 from attestation.policy import Policy
-from orchestrator.confined.program import ProgramContext, Thinking
-from orchestrator.protocol.arbiter import Alerts, Arbiter
+from orchestrator.protocol import limits
 from orchestrator.protocol.encoding import Document, added, digest
+from orchestrator.protocol.errors import Refused
 from orchestrator.protocol.formats import Format
 from orchestrator.protocol.limits import MIB
-from orchestrator.protocol.redaction import AllowList
+from orchestrator.protocol.outcomes import Source
+from orchestrator.protocol.parties import ARBITER, ID_PATTERN, Arbiter, Party, Recipient, Role
+from orchestrator.protocol.programs import Thinking
 from orchestrator.protocol.release import Release
-from orchestrator.protocol.roles import Bundle, Role
-from orchestrator.protocol.signing import PublicKeyText, parse_public_key
-from orchestrator.protocol.stock import STOCK_EVALUATIONS, STOCK_MODELS
+from orchestrator.protocol.slots import (
+    OWN_CODE,
+    Bundle,
+    Count,
+    Kind,
+    Program,
+    Slot,
+    StoredSlotId,
+    resolve_slot,
+)
 
-OWN_CODE = "own"
 BENCHMARK_NAME = r"^[a-z0-9][a-z0-9_.-]{0,63}$"
-# Any other program is taken to run its party's code, so a new one is distrusted by default.
-_FULLY_PINNED = {"stock:transformers", "stock:prompts", "stock:ailuminate", "stock:mock"}
-STOCK = {Role.OWNER: STOCK_MODELS, Role.EVALUATOR: STOCK_EVALUATIONS}
+NEITHER = "neither"
+STOCK = {Role.OWNER: Kind.MODEL.stock, Role.EVALUATOR: Kind.EVALUATION.stock}  # SHIM
 
-Profile = Literal["strict", "namespaced"]
-Count = Annotated[int, Field(ge=1, lt=2**32)]
 Seconds = Annotated[int, Field(ge=1, le=90 * 86_400)]
+DisputeSeconds = Annotated[int, Field(ge=1, le=365 * 86_400)]
 BenchmarkName = Annotated[str, Field(pattern=BENCHMARK_NAME)]
-SettingName = Annotated[str, Field(pattern=r"^[a-z][a-z0-9_]{0,63}$")]
-# Larger integers do not survive every JSON reader.
-SettingValue = str | Annotated[int, Field(gt=-(2**53), lt=2**53)] | bool | list[str]
 
 
 def plan_digest(encoded_plan: bytes) -> str:
     return digest("plan", encoded_plan).hex()
-
-
-class Party(Document):
-    name: str = Field(min_length=1, max_length=100)
-    role: Role
-    public_key: PublicKeyText
-
-    @property
-    def key(self) -> Ed25519PublicKey:
-        return parse_public_key(self.public_key)
 
 
 class Interface(Document):
@@ -65,42 +57,6 @@ class Interface(Document):
         return self
 
 
-class Program(Document):
-    code: str
-    # What its party calls the model or the benchmark. Nothing checks the claim.
-    name: str = added("", max_length=100)
-    shown: Literal["open", "redacted", "sealed"]
-    allow: AllowList = Field(default_factory=AllowList)
-    sandbox: Profile = "strict"
-    gpu: bool = False
-    memory_mib: Count = 16_384
-    scratch_mib: Count = 4096
-    threads: int = Field(default=1024, ge=1, le=32_768)
-    settings: dict[SettingName, SettingValue] = Field(default={}, max_length=64)
-
-    @model_validator(mode="after")
-    def _only_own_code_is_redacted(self) -> Self:
-        if self.shown == "redacted" and self.is_stock:
-            raise ValueError("a stock program is public, so it cannot be redacted")
-        if self.shown != "redacted" and (self.allow.functions or self.allow.operators):
-            raise ValueError('an allow-list is enforced only with shown = "redacted"')
-        return self
-
-    @property
-    def is_stock(self) -> bool:
-        return self.code != OWN_CODE
-
-    @property
-    def runs_party_code(self) -> bool:
-        """Some stock programs only host the party's code: its task files or its server."""
-        return self.code not in _FULLY_PINNED
-
-
-class Programs(Document):
-    model: Program
-    evaluation: Program
-
-
 class Budgets(Document):
     calls: Count = 1_000_000
     request_mib: Count = 1024
@@ -115,25 +71,38 @@ class Budgets(Document):
     reloads: int = added(0, ge=0, le=8)
 
     def upload_bytes(self, bundle: Bundle) -> int:
-        assets = {Bundle.WEIGHTS: self.weights_mib, Bundle.PROMPTS: self.prompts_mib}
-        return assets.get(bundle, self.program_mib) * MIB
+        asset_mib = self.weights_mib if bundle.kind is Kind.MODEL else self.prompts_mib
+        return (self.program_mib if bundle.is_program else asset_mib) * MIB
+
+
+class Alerts(Document):
+    dispute_seconds: DisputeSeconds = 14 * 86_400
+    transcript_bytes: int = Field(default=0, ge=0, le=limits.TRANSCRIPT_BYTES)
+
+    @model_validator(mode="after")
+    def _leaves_room_for_frames(self) -> Self:
+        if 0 < self.transcript_bytes < 2 * limits.TRANSCRIPT_SUMMARY_BYTES:
+            least = 2 * limits.TRANSCRIPT_SUMMARY_BYTES
+            raise ValueError(f"transcript_bytes is 0, or at least {least}")
+        return self
 
 
 class Plan(Document):
-    # A slot, since `model_copy` would carry a cached property into a changed copy.
+    # Not a cached property, which `model_copy` would carry into a changed copy.
     __slots__ = ("_digest",)
 
     version: Annotated[int, Format.PLAN]
     run_id: str = Field(pattern=r"^[0-9a-f]{32}$")
     benchmark: BenchmarkName = "default"
     parties: tuple[Party, ...] = Field(max_length=16)
-    host: Literal["owner", "evaluator", "neither"]
+    # A party's id or role, or "neither".
+    host: str = Field(pattern=ID_PATTERN)
     accept_host_channels: bool = False
     # Whose project or machine it is, where that is neither party's.
     host_name: str = added("", max_length=100)
     attestation: Policy
     interface: Interface = Field(default_factory=Interface)
-    programs: Programs
+    programs: dict[StoredSlotId, Program] = Field(max_length=16)
     budgets: Budgets = Field(default_factory=Budgets)
     release: Release
     arbiter: Arbiter | None = None
@@ -145,6 +114,35 @@ class Plan(Document):
             raise ValueError("parties must list one owner and one evaluator")
         if len({party.public_key for party in self.parties}) != len(self.parties):
             raise ValueError("the parties must have different keys")
+        taken = {ARBITER, NEITHER, Source.TRIPWIRE, *Role}
+        for party in self.parties:
+            if party.id != party.role.value and party.id in taken:
+                raise ValueError(f"the {party.role}'s id, {party.id}, already has another meaning")
+            taken.add(party.id)
+        return self
+
+    @model_validator(mode="after")
+    def _has_two_slots(self) -> Self:
+        if sorted(slot.kind for slot in self.slots) != sorted(Kind):
+            raise ValueError("programs must hold one model and one evaluation")
+        named = any(party.given_id for party in self.parties) or any(
+            program.kind or program.party for program in self.programs.values()
+        )
+        if self.version == 1 and (named or self.budgets.reloads):
+            raise ValueError("id, kind, party and reloads need version = 2")
+        return self
+
+    @model_validator(mode="after")
+    def _recipients_are_parties(self) -> Self:
+        if self.host != NEITHER and not self.host_party:
+            raise ValueError('host must be "neither", or the id or role of a party')
+        lists = {f"the `to` of {metric.name}": metric.to for metric in self.release.metrics}
+        for place, names in {**lists, "progress_to": self.release.progress_to}.items():
+            if not set(names) <= {*Role, *(party.id for party in self.parties)}:
+                raise ValueError(f"{place} must list ids or roles of parties")
+        for metric in self.release.metrics:
+            if metric.ladder and not all(party.is_in(metric.to) for party in self.parties):
+                raise ValueError("a ladder needs both parties in `to`")
         return self
 
     @model_validator(mode="after")
@@ -164,30 +162,25 @@ class Plan(Document):
         return self
 
     @model_validator(mode="after")
-    def _reloads_are_counted(self) -> Self:
-        if self.budgets.reloads and self.version == 1:
-            raise ValueError("reloads needs version = 2")
-        return self
-
-    @model_validator(mode="after")
     def _programs_are_allowed(self) -> Self:
-        for role in Role:
-            program = self.program(role)
-            if program.is_stock and program.code not in STOCK[role]:
-                known = ", ".join([OWN_CODE, *STOCK[role]])
-                raise ValueError(f"the {role.program.words}'s code must be one of: {known}")
+        for slot in self.slots:
+            program, hosts = slot.program, slot.party == self.host_party
+            if program.is_stock and program.code not in slot.kind.stock:
+                known = ", ".join([OWN_CODE, *slot.kind.stock])
+                raise ValueError(f"the {slot.code.words}'s code must be one of: {known}")
             if program.code == "stock:server" and program.sandbox != "namespaced":
                 raise ValueError('stock:server needs sandbox = "namespaced" for its sockets')
-            if self.host == role and program.runs_party_code and not self.accept_host_channels:
+            if hosts and program.runs_party_code and not self.accept_host_channels:
                 raise ValueError(
-                    f"the {role} hosts and brings code of its own, which could signal to the host "
-                    "through load: use a fully pinned program or set accept_host_channels = true"
+                    f"the {slot.party.role} hosts and brings code of its own, which could signal "
+                    "to the host through load: use a fully pinned program or set "
+                    "accept_host_channels = true"
                 )
         return self
 
     @model_validator(mode="after")
     def _gpu_is_attested_and_unshared(self) -> Self:
-        users = [role for role in Role if self.program(role).gpu]
+        users = [slot for slot in self.slots if slot.program.gpu]
         if len(users) > 1:
             raise ValueError("at most one program gets the GPU")
         if users and not (self.attestation.requires_gpu or self.attestation.simulated):
@@ -197,14 +190,14 @@ class Plan(Document):
     @model_validator(mode="after")
     def _host_is_named(self) -> Self:
         name = self.host_name.strip().casefold()
-        if name and self.host != "neither":
+        if name and self.host_party:
             raise ValueError('host_name is for a third party, with host = "neither"')
         if name and name in {party.name.strip().casefold() for party in self.parties}:
             raise ValueError("host_name is a party's name, so host must be that party's role")
         if self.version > 1 and not self.attestation.simulated:
             if not self.places:
                 raise ValueError("a real plan must list its projects or machines in [attestation]")
-            if self.host == "neither" and not name:
+            if not (self.host_party or name):
                 raise ValueError("a real plan must say whose machine it is, in host or host_name")
         return self
 
@@ -222,46 +215,80 @@ class Plan(Document):
         return () if isinstance(listed, str) else listed
 
     @property
-    def host_words(self) -> str:
-        """Whose machine it is, as the plan claims."""
-        if self.host == "neither":
-            return self.host_name or "an unnamed third party"
-        return self.party(Role(self.host)).name
+    def host_party(self) -> Party | None:
+        return next((party for party in self.parties if party.is_in((self.host,))), None)
 
     @property
-    def first_to_collect(self) -> Role:
+    def host_words(self) -> str:
+        """Whose machine it is, as the plan claims."""
+        host = self.host_party
+        return host.name if host else self.host_name or "an unnamed third party"
+
+    @property
+    def collection_order(self) -> list[Party]:
         """A host collects last, so it cannot see a bad score and pull the plug."""
-        return Role.OWNER if self.host == "evaluator" else Role.EVALUATOR
+        return sorted(self.parties, key=lambda p: (p == self.host_party, p.role is Role.OWNER))
 
     @property
     def ticks_ms(self) -> list[int]:
         return self.release.ticks_ms(self.budgets.run_seconds)
 
-    def party(self, role: Role) -> Party:
-        return next(party for party in self.parties if party.role is role)
+    @property
+    def recipients(self) -> list[Recipient]:
+        return [*self.parties, *([self.arbiter] if self.arbiter else [])]
+
+    @property
+    def slots(self) -> list[Slot]:
+        """Models come first."""
+        slots = (resolve_slot(*each, self.parties) for each in sorted(self.programs.items()))
+        return sorted(slots, key=lambda slot: slot.kind is Kind.EVALUATION)
+
+    @property
+    def model(self) -> Slot:
+        return self.slots[0]
+
+    @property
+    def evaluation(self) -> Slot:
+        return self.slots[-1]
+
+    def party(self, party_id: str) -> Party:
+        """Any id that the plan lacks is refused, so this can be given a peer's word."""
+        for party in self.parties:
+            if party.id == party_id:
+                return party
+        raise Refused("unknown_role", "the plan has no party of that id")
+
+    def slot_of(self, party: Party) -> Slot:
+        return next(slot for slot in self.slots if slot.party.id == party.id)
+
+    def other_slot(self, party: Party) -> Slot:
+        return next(slot for slot in self.slots if slot.party.id != party.id)
+
+    def context_of(self, slot: Slot) -> dict[str, Any]:
+        """The public parts of the plan that concern one program: a `ProgramContext`'s fields."""
+        return {
+            **self.interface.model_dump(mode="json"),
+            **slot.program.model_dump(mode="json", include={"settings", "gpu", "memory_mib"}),
+            **self.budgets.model_dump(include={"request_mib", "response_mib", "run_seconds"}),
+            "metrics": [metric.name for metric in self.release.metrics],
+            "max_calls": self.budgets.calls,
+            "responses_bytes": self.release.responses_bytes,
+        }
+
+    # SHIM-BEGIN
+    @property
+    def first_to_collect(self) -> Role:
+        return self.collection_order[0].role
 
     def program(self, role: Role) -> Program:
-        return self.programs.model if role is Role.OWNER else self.programs.evaluation
+        return self.slot_of(self.party(role)).program
 
     def bundles(self, role: Role) -> list[Bundle]:
-        """What this party must upload. A stock program is already in the image."""
-        return [role.asset] if self.program(role).is_stock else [role.asset, role.program]
+        return self.slot_of(self.party(role)).bundles
 
-    def program_context(self, role: Role) -> ProgramContext:
-        return ProgramContext(
-            settings=dict(self.program(role).settings),
-            metrics=[metric.name for metric in self.release.metrics],
-            calls=list(self.interface.calls),
-            context_tokens=self.interface.context_tokens,
-            max_new_tokens=self.interface.max_new_tokens,
-            max_batch=self.interface.max_batch,
-            gpu=self.program(role).gpu,
-            memory_mib=self.program(role).memory_mib,
-            thinking=self.interface.thinking,
-            thinking_tokens=self.interface.thinking_tokens,
-            max_calls=self.budgets.calls,
-            request_mib=self.budgets.request_mib,
-            response_mib=self.budgets.response_mib,
-            run_seconds=self.budgets.run_seconds,
-            responses_bytes=self.release.responses_bytes,
-        )
+    def program_context(self, role: Role):  # type: ignore
+        from orchestrator.confined.program import ProgramContext
+
+        return ProgramContext(**self.context_of(self.slot_of(self.party(role))))
+
+    # SHIM-END

@@ -14,10 +14,12 @@ from orchestrator.protocol.encoding import Document, Hex, Hex32, added, labelled
 from orchestrator.protocol.exchange import Confinement, Exchange
 from orchestrator.protocol.formats import Format
 from orchestrator.protocol.manifest import Approval, Manifest
+from orchestrator.protocol.outcomes import Outcome
+from orchestrator.protocol.parties import StoredPartyId
 from orchestrator.protocol.plan import Plan
-from orchestrator.protocol.roles import SIMULATED_NOTICE, Outcome, Role
 from orchestrator.protocol.signing import require_signature
 
+SIMULATED_NOTICE = "SIMULATED: a software TEE stood in for the hardware and protected nothing."
 _PAYLOAD_TYPE = "application/vnd.in-toto+json"
 
 
@@ -43,13 +45,13 @@ class Receipt(Document):
     plan: Plan
     instance_key: Hex32
     manifest: Manifest | None
-    exchanges: Mapping[Role, Exchange] = Field(min_length=1)
-    approvals: Mapping[Role, Approval]
+    exchanges: Mapping[StoredPartyId, Exchange] = Field(min_length=1)
+    approvals: Mapping[StoredPartyId, Approval]
     confinement: tuple[Confinement, ...]
     outcome: Outcome
     alert: SignedAlert | RunAlert | None
     tick: int | None = Field(ge=0, lt=2**32)
-    views: Mapping[Role, Hex32] = Field(min_length=len(Role))
+    views: Mapping[StoredPartyId, Hex32] = Field(min_length=2)
     transcript: Hex32 | None
     teardown: Teardown
     loaded: bool = added(True)
@@ -57,7 +59,7 @@ class Receipt(Document):
 
     @property
     def counted(self) -> Counted | None:
-        approval = self.approvals.get(Role.EVALUATOR)
+        approval = self.approvals.get(self.plan.evaluation.party.id)
         return approval.counted if approval else None
 
 
@@ -97,7 +99,7 @@ class Statement(Document):
     def about(cls, receipt: Receipt) -> Self:
         commitments = receipt.manifest.commitments if receipt.manifest else {}
         subjects = [Subject(name="plan", digest={"blindevalPlan": receipt.plan.digest})] + [
-            Subject(name=bundle.value, digest={"blindevalCommitment": commitment})
+            Subject(name=str(bundle), digest={"blindevalCommitment": commitment})
             for bundle, commitment in sorted(commitments.items())
         ]
         return cls(subject=tuple(subjects), predicate=receipt)

@@ -1,41 +1,19 @@
-"""A redacted program: what its hidden lines may use, and the copy that the other party reads."""
+"""A redacted program: the checker's verdict on it, and the copy that the other party reads."""
 
 import hashlib
-import re
 from collections.abc import Mapping
-from typing import Annotated, Literal, Self
+from typing import Annotated, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import Field, model_validator
 
 from orchestrator.protocol import limits
 from orchestrator.protocol.encoding import Document, Hex32, digest
 from orchestrator.protocol.errors import Refused
 from orchestrator.protocol.index import Index, IndexedFile
-from orchestrator.protocol.roles import Bundle
+from orchestrator.protocol.slots import Bundle
 
-Operator = Literal["arithmetic", "comparison", "indexing"]
 Checker = Annotated[str, Field(pattern=r"^syft-restrict [0-9a-z.]{1,20}$")]
 LineNumber = Annotated[int, Field(ge=1, le=limits.REDACTED_BYTES)]
-
-
-def _exact_name(name: str) -> str:
-    if set(name) & set("*?[]"):
-        raise ValueError("a wildcard would admit functions such as numpy.save: list exact names")
-    if not re.fullmatch(r"[A-Za-z]\w*(\.[A-Za-z]\w*)+", name, re.ASCII):
-        raise ValueError("a function needs its full public name, such as numpy.tanh")
-    return name
-
-
-_in_order = AfterValidator(lambda names: tuple(sorted(set(names))))
-
-
-class AllowList(Document):
-    """Exact names only. A ready-made list is written out, so changing it changes no plan."""
-
-    functions: Annotated[
-        tuple[Annotated[str, Field(max_length=200), AfterValidator(_exact_name)], ...], _in_order
-    ] = ()
-    operators: Annotated[tuple[Operator, ...], _in_order] = ()
 
 
 class Violation(Document):

@@ -11,7 +11,7 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from orchestrator.protocol import limits
 from orchestrator.protocol.encoding import Document, added
-from orchestrator.protocol.roles import Role
+from orchestrator.protocol.parties import ID_PATTERN, Party, Role
 
 # Fifteen digits in all, so every grid point survives a JSON reader that uses doubles.
 _DECIMAL = re.compile(r"-?[0-9]{1,9}(\.[0-9]{1,6})?")
@@ -25,6 +25,8 @@ def _decimal_text(value: Any) -> str:
 
 DecimalText = Annotated[str, BeforeValidator(_decimal_text)]
 Label = Annotated[str, Field(min_length=1, max_length=64)]
+# Parties, each by its id or its role.
+Recipients = tuple[Annotated[str, Field(pattern=ID_PATTERN)], ...]
 Value = int | float | str
 
 
@@ -61,7 +63,7 @@ class Metric(Document):
     name: str = Field(pattern=r"^[A-Za-z][A-Za-z0-9_./-]{0,95}$")
     range: Range | None = None
     labels: tuple[Label, ...] = Field(default=(), max_length=256)
-    to: tuple[Role, ...] = Field(default=(Role.EVALUATOR,), min_length=1, max_length=len(Role))
+    to: Recipients = Field(default=("evaluator",), min_length=1, max_length=16)
     ladder: Ladder | None = None
 
     @model_validator(mode="after")
@@ -76,7 +78,7 @@ class Metric(Document):
     def _ladder_fits(self) -> Self:
         if (ladder := self.ladder) is None:
             return self
-        if self.range is None or set(self.to) != set(Role):
+        if self.range is None or len(self.to) < 2:
             raise ValueError("a ladder needs a range, and both parties in `to`")
         step, low, high = map(Fraction, (ladder.step, self.range.min, self.range.max))
         if step <= 0 or step % Fraction(self.range.step) or (high - low) % step:
@@ -90,15 +92,15 @@ class Metric(Document):
     def levels(self) -> int:
         return self.range.levels if self.range else len(self.labels)
 
-    def symbols_for(self, role: Role) -> int:
-        """How many different symbols a completed run can show to `role`."""
-        if self.ladder is None or role is not Role.OWNER:
+    def symbols_for(self, party: Party) -> int:
+        """How many different symbols a completed run can show to `party`."""
+        if self.ladder is None or party.role is not Role.OWNER:
             return self.levels + 1
         rungs = self._rungs()
         return len(rungs) + (self.ladder.best is None)
 
-    def shown_to(self, role: Role, symbol: int) -> int:
-        if self.ladder is None or role is not Role.OWNER:
+    def shown_to(self, party: Party, symbol: int) -> int:
+        if self.ladder is None or party.role is not Role.OWNER:
             return symbol
         rungs = self._rungs()
         climbed = Fraction(symbol - rungs.start, rungs.step)
@@ -140,7 +142,7 @@ class Release(Document):
     first_tick_ms: int = Field(default=500, ge=10, le=86_400_000)
     tick_growth_percent: int = Field(default=2, ge=1, le=1000)
     progress_steps: int = Field(default=0, ge=0, le=100)
-    progress_to: tuple[Role, ...] = Field(default=(Role.EVALUATOR,), max_length=len(Role))
+    progress_to: Recipients = Field(default=("evaluator",), max_length=16)
     responses_bytes: int = Field(default=0, ge=0, le=limits.RESPONSES_BYTES)
     # Whose replies include the thought: the evaluator's released ones, or the arbiter's transcript.
     thinking_to: tuple[Literal["evaluator", "arbiter"], ...] = added((), max_length=2)
@@ -151,14 +153,14 @@ class Release(Document):
             raise ValueError("two metrics have the same name")
         return self
 
-    def metrics_for(self, role: Role) -> list[Metric]:
-        return [metric for metric in self.metrics if role in metric.to]
+    def metrics_for(self, party: Party) -> list[Metric]:
+        return [metric for metric in self.metrics if party.is_in(metric.to)]
 
-    def progress_steps_for(self, role: Role) -> int:
-        return self.progress_steps if role in self.progress_to else 0
+    def progress_steps_for(self, party: Party) -> int:
+        return self.progress_steps if party.is_in(self.progress_to) else 0
 
-    def responses_bytes_for(self, role: Role) -> int:
-        return self.responses_bytes if role is Role.EVALUATOR else 0
+    def responses_bytes_for(self, party: Party) -> int:
+        return self.responses_bytes if party.role is Role.EVALUATOR else 0
 
     def ticks_ms(self, run_seconds: int) -> list[int]:
         """When, after the run starts, anything visible may change. The last allows for the wipe."""

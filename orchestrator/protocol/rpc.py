@@ -1,14 +1,18 @@
-"""Names and encodings that both ends of the gRPC service rely on."""
+"""What both ends of the gRPC service rely on: its names, its refusals and its signed requests."""
 
 import contextlib
 import json
 from typing import TypeVar
 
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 from google.protobuf.message import DecodeError, Message
 
-from orchestrator.protocol.encoding import PROTOCOL_VERSION
+from orchestrator.protocol import limits
+from orchestrator.protocol.encoding import PROTOCOL_VERSION, labelled, u64
 from orchestrator.protocol.errors import BlindevalError, Refused
 from orchestrator.protocol.generated import enclave_pb2
+from orchestrator.protocol.generated.enclave_pb2 import SignedRequest
+from orchestrator.protocol.signing import require_signature
 
 SERVICE = enclave_pb2.DESCRIPTOR.services_by_name["Enclave"].full_name
 # Every call names the plan in this header, so a stranger is turned away before a body is read.
@@ -54,3 +58,45 @@ def decode_refusal(details: str) -> Refused | None:
             case [str(), str(), str()] as parts:
                 return Refused(*(part[:_REFUSAL_CHARACTERS] for part in parts))
     return None
+
+
+def _signed_bytes(instance: bytes, method: str, request: SignedRequest) -> bytes:
+    return labelled(
+        "request",
+        instance,
+        request.exchange,
+        request.role.encode(),
+        method.encode(),
+        u64(request.number),
+        request.body,
+    )
+
+
+def sign_request(
+    key: Ed25519PrivateKey, instance: bytes, method: str, request: SignedRequest
+) -> SignedRequest:
+    """`instance` is the SHA-256 of the enclave's TLS certificate, which is new at each launch."""
+    request.signature = key.sign(_signed_bytes(instance, method, request))
+    return request
+
+
+def verify_request(
+    key: Ed25519PublicKey, instance: bytes, method: str, request: SignedRequest
+) -> None:
+    require_signature(key, request.signature, _signed_bytes(instance, method, request), method)
+
+
+class UsedNumbers:
+    """Refuses a repeated request number, in bounded memory, while allowing some reordering."""
+
+    def __init__(self) -> None:
+        self._recent: set[int] = set()
+        self._floor = 0
+
+    def spend(self, number: int) -> None:
+        if number <= self._floor or number in self._recent:
+            raise Refused("replayed_request", "this request's number has been used")
+        self._recent.add(number)
+        if len(self._recent) > limits.REMEMBERED_NUMBERS:
+            self._floor = min(self._recent)
+            self._recent.remove(self._floor)

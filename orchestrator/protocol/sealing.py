@@ -12,7 +12,6 @@ from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
 from orchestrator.protocol.encoding import labelled, u64
 from orchestrator.protocol.errors import Refused
-from orchestrator.protocol.roles import Bundle, Role
 
 _SUITE = hpke.Suite(hpke.KEM.MLKEM768_X25519, hpke.KDF.HKDF_SHA256, hpke.AEAD.AES_256_GCM)
 _MLKEM_SEED_BYTES, _X25519_BYTES = 64, 32
@@ -66,23 +65,23 @@ def result_key_of(key: Ed25519PrivateKey, plan_digest: str) -> RecipientKey:
     return RecipientKey.derive(key, labelled("result-key", bytes.fromhex(plan_digest)))
 
 
-def result_context(plan_digest: str, role: Role) -> bytes:
-    return labelled("sealed-result", bytes.fromhex(plan_digest), role.encode())
+def result_context(plan_digest: str, party_id: str) -> bytes:
+    return labelled("sealed-result", bytes.fromhex(plan_digest), party_id.encode())
 
 
-def data_key_context(exchange: bytes, bundle: Bundle, upload_id: bytes) -> bytes:
+def data_key_context(exchange: bytes, bundle: str, upload_id: bytes) -> bytes:
     return labelled("data-key", exchange, bundle.encode(), upload_id)
 
 
-def view_context(exchange: bytes, role: Role) -> bytes:
-    return labelled("sealed-view", exchange, role.encode())
+def view_context(exchange: bytes, party_id: str) -> bytes:
+    return labelled("sealed-view", exchange, party_id.encode())
 
 
 @dataclass(frozen=True)
 class UploadCipher:
     """Seals one upload. A segment opens only at the bundle, file and offset it was sealed for."""
 
-    bundle: Bundle
+    bundle: str
     upload_id: bytes
     key: bytes = field(repr=False)
 

@@ -8,8 +8,8 @@ from typing import Self
 
 from orchestrator.protocol.encoding import canonical_json, digest
 from orchestrator.protocol.errors import Refused
+from orchestrator.protocol.parties import Party
 from orchestrator.protocol.release import Release, Value
-from orchestrator.protocol.roles import Role
 
 SALT_BYTES = 32
 _CAUSE_BYTES = 32
@@ -41,7 +41,7 @@ class View:
     """`cause` is empty unless this party's program failed, and None under a version 1 plan."""
 
     release: Release = field(repr=False)
-    role: Role
+    party: Party
     salt: bytes = field(repr=False)
     symbols: tuple[int, ...]
     response_lines: bytes = field(default=b"", repr=False)
@@ -49,29 +49,31 @@ class View:
 
     def encode(self) -> bytes:
         symbols = struct.pack(f">{len(self.symbols)}I", *self.symbols)
-        padded = self.response_lines.ljust(self.release.responses_bytes_for(self.role), b"\0")
+        padded = self.response_lines.ljust(self.release.responses_bytes_for(self.party), b"\0")
         cause = b"" if self.cause is None else self.cause.encode().ljust(_CAUSE_BYTES, b"\0")
         return self.salt + symbols + padded + cause
 
     @classmethod
-    def decode(cls, release: Release, role: Role, data: bytes) -> Self:
-        count = len(release.metrics_for(role))
+    def decode(cls, release: Release, party: Party, data: bytes) -> Self:
+        count = len(release.metrics_for(party))
         end = SALT_BYTES + 4 * count
-        last = end + release.responses_bytes_for(role)
+        last = end + release.responses_bytes_for(party)
         if len(data) not in (last, last + _CAUSE_BYTES):
             raise Refused("malformed", "the view does not have the length that the plan fixes")
         symbols = struct.unpack(f">{count}I", data[SALT_BYTES:end])
         cause = data[last:].rstrip(b"\0").decode(errors="replace") if data[last:] else None
-        return cls(release, role, data[:SALT_BYTES], symbols, data[end:last].rstrip(b"\0"), cause)
+        return cls(release, party, data[:SALT_BYTES], symbols, data[end:last].rstrip(b"\0"), cause)
+
+    role = property(lambda self: self.party.role)  # SHIM
 
     @property
     def commitment(self) -> str:
-        return digest("view", self.role.encode(), self.encode()).hex()
+        return digest("view", self.party.id.encode(), self.encode()).hex()
 
     @property
     def metrics(self) -> dict[str, Value | None]:
         """Each metric's value, or None where the program gave none that fits the grid."""
-        pairs = zip(self.release.metrics_for(self.role), self.symbols, strict=True)
+        pairs = zip(self.release.metrics_for(self.party), self.symbols, strict=True)
         return {metric.name: metric.value_of(symbol) for metric, symbol in pairs}
 
     @property

@@ -1,6 +1,6 @@
 """Each cause of a failure in plain words, with what its party can do about it."""
 
-from orchestrator.protocol.causes import Cause
+from orchestrator.protocol.outcomes import Cause
 
 _REHEARSE = "`rehearse --show-log` prints its output at home"
 _MEANINGS = {

@@ -14,9 +14,10 @@ from orchestrator.plan.file import read_plan
 from orchestrator.protocol.alerts import RUN_ALERTS, SignedAlert
 from orchestrator.protocol.errors import BadInput, Refused
 from orchestrator.protocol.manifest import Manifest
+from orchestrator.protocol.outcomes import LOAD_FAILURES, POSSIBLE_WITHOUT_A_RUN, Outcome
+from orchestrator.protocol.parties import Role
 from orchestrator.protocol.plan import Plan
 from orchestrator.protocol.receipt import Receipt, require_signed_ending
-from orchestrator.protocol.roles import LOAD_FAILURES, POSSIBLE_WITHOUT_A_RUN, Outcome, Role
 from orchestrator.protocol.view import View
 from orchestrator.receipt.file import read_receipt
 from orchestrator.receipt.viewfile import open_view, read_view

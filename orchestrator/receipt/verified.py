@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from attestation.errors import Check
 from orchestrator.protocol.exchange import sandbox_held
+from orchestrator.protocol.outcomes import Outcome
 from orchestrator.protocol.release import Value
-from orchestrator.protocol.roles import Outcome
 from orchestrator.receipt import verification
 from orchestrator.receipt.report.attempts import attempt_number
 from orchestrator.receipt.report.cautions import cautions_of

@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.protocol import limits
-from orchestrator.protocol.causes import Cause
 from orchestrator.protocol.errors import Refused
 from orchestrator.protocol.formats import Format
+from orchestrator.protocol.outcomes import Cause
+from orchestrator.protocol.parties import Role
 from orchestrator.protocol.plan import Plan
-from orchestrator.protocol.receipt import Receipt
-from orchestrator.protocol.roles import SIMULATED_NOTICE, Role
+from orchestrator.protocol.receipt import SIMULATED_NOTICE, Receipt
 from orchestrator.protocol.view import Reply, View, omitted_line
 from orchestrator.storage.files import PathLike, read_json
 

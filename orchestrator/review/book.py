@@ -10,8 +10,7 @@ from orchestrator.protocol.encoding import Clock, Document, canonical_json, dige
 from orchestrator.protocol.errors import BadInput, Refused
 from orchestrator.protocol.formats import Format
 from orchestrator.protocol.index import IndexedFile
-from orchestrator.protocol.redaction import AllowList
-from orchestrator.protocol.roles import Bundle
+from orchestrator.protocol.slots import AllowList, Bundle
 from orchestrator.review.files import LARGEST_READ, ShownFile
 from orchestrator.storage import stored
 from orchestrator.storage.files import write_file

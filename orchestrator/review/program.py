@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.protocol.errors import BadInput
+from orchestrator.protocol.parties import Role
 from orchestrator.protocol.plan import Plan
-from orchestrator.protocol.roles import Role
 from orchestrator.review import stock
 from orchestrator.review.book import ProgramBook, Version, program_digest
 from orchestrator.review.changes import Change, changes

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from orchestrator.protocol.parties import Role
 from orchestrator.protocol.plan import STOCK
-from orchestrator.protocol.roles import Role
 from orchestrator.review.files import ShownFile, indexed
 
 _TOP = Path(__file__).resolve().parents[2]

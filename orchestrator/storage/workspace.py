@@ -13,8 +13,9 @@ from orchestrator.protocol.exchange import Exchange
 from orchestrator.protocol.formats import Format
 from orchestrator.protocol.index import Index
 from orchestrator.protocol.manifest import Manifest
+from orchestrator.protocol.parties import Role
 from orchestrator.protocol.plan import Plan
-from orchestrator.protocol.roles import Bundle, Role
+from orchestrator.protocol.slots import Bundle
 from orchestrator.storage import stored
 from orchestrator.storage.files import write_file
 

@@ -8,7 +8,7 @@ from packaging.requirements import Requirement
 
 from deploy import locks, recipe
 from deploy.locks import canonical, read_lock, requirements
-from orchestrator.protocol.stock import PACKAGES, STOCK_EVALUATIONS, STOCK_MODELS
+from orchestrator.protocol.programs import PACKAGES, STOCK_EVALUATIONS, STOCK_MODELS
 
 
 def unmet(variant):

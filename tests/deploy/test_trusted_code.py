@@ -10,7 +10,7 @@ import grimp
 import pytest
 
 from deploy import recipe
-from orchestrator.protocol.stock import PACKAGES
+from orchestrator.protocol.programs import PACKAGES
 from tests.support import ROOT, enclave_changed_by
 
 

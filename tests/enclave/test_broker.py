@@ -9,7 +9,7 @@ from enclave.runner.evaluation import BrokeredModel
 from orchestrator.confined.program import Message
 from orchestrator.protocol import limits
 from orchestrator.protocol.generated import broker_pb2 as pb
-from orchestrator.protocol.run_transcript import Recorder
+from orchestrator.protocol.transcript import Recorder
 
 READY, SCORES = pb.Frame(ready=pb.Ready()), pb.Frame(scores=pb.Scores())
 

@@ -5,9 +5,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from enclave.run.gate import Ending, views_of
-from orchestrator.protocol.causes import Cause
+from orchestrator.protocol.outcomes import Cause, Outcome
+from orchestrator.protocol.parties import Role
 from orchestrator.protocol.release import Metric, Range, Release
-from orchestrator.protocol.roles import Outcome, Role
 
 RELEASE = Release(
     metrics=(

@@ -4,8 +4,8 @@ import pytest
 
 from enclave.run.responses import Responses
 from orchestrator.protocol.generated import broker_pb2 as pb
+from orchestrator.protocol.parties import Role
 from orchestrator.protocol.release import Release
-from orchestrator.protocol.roles import Role
 from orchestrator.protocol.view import Reply, View
 
 

@@ -6,8 +6,8 @@ from unittest import mock
 from enclave.server.upload import Upload
 from orchestrator.protocol.generated.enclave_pb2 import Segment
 from orchestrator.protocol.index import Index, IndexedFile
-from orchestrator.protocol.roles import Bundle
 from orchestrator.protocol.sealing import UploadCipher
+from orchestrator.protocol.slots import Bundle
 from tests.support import refusal
 
 

@@ -140,5 +140,5 @@ def test_a_scenario_counts_as_the_evaluators_own_code(world):
 
     with refusal("bad_plan", "the evaluator hosts and brings code of its own"):
         hosted("stock:worlds")
-    assert hosted("stock:worlds", accept_host_channels=True).programs.evaluation.runs_party_code
-    assert not hosted("stock:prompts").programs.evaluation.runs_party_code
+    assert hosted("stock:worlds", accept_host_channels=True).evaluation.program.runs_party_code
+    assert not hosted("stock:prompts").evaluation.program.runs_party_code

@@ -18,7 +18,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from attestation.simulator.image import policy_for
 from attestation.simulator.wiring import simulate
-from orchestrator.protocol.arbiter import Arbiter
+from orchestrator.protocol.parties import Arbiter
 from orchestrator.protocol.signing import public_key_text
 from tests.formats import second_verifier as spec
 from tests.formats.second_types import ROLES

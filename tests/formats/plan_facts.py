@@ -2,7 +2,7 @@
 
 from orchestrator.plan.capacity import arbiter_capacity_bits, capacity_bits
 from orchestrator.plan.file import read_plan
-from orchestrator.protocol.roles import Role
+from orchestrator.protocol.parties import Role
 
 
 def plan_facts(path):

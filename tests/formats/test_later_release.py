@@ -11,7 +11,7 @@ from pathlib import Path
 
 from orchestrator.plan.file import read_plan
 from orchestrator.protocol.formats import Format
-from orchestrator.protocol.stock import PACKAGES
+from orchestrator.protocol.programs import PACKAGES
 from tests.formats.kept import DECADES_LATER, FOLDER
 from tests.support import ROOT, cli
 

@@ -12,8 +12,8 @@ import pytest
 
 from orchestrator.party.approvals import ApprovalBook
 from orchestrator.protocol.formats import Format
-from orchestrator.protocol.roles import Bundle
-from orchestrator.protocol.run_transcript import RunTranscript
+from orchestrator.protocol.slots import Bundle
+from orchestrator.protocol.transcript import RunTranscript
 from orchestrator.review.book import ProgramBook
 from tests.formats.kept import read_json
 from tests.support import ROOT, refusal

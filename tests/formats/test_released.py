@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import re
 import sqlite3
 from pathlib import Path
 from typing import get_args
@@ -29,12 +30,12 @@ from orchestrator.party.sources import find_source
 from orchestrator.plan.file import read_plan
 from orchestrator.plan.policy import policy_path, read_policy
 from orchestrator.protocol import limits
-from orchestrator.protocol.arbiter import Arbiter
 from orchestrator.protocol.formats import Format
+from orchestrator.protocol.parties import Arbiter, Role
 from orchestrator.protocol.plan import STOCK
-from orchestrator.protocol.roles import Bundle, Role
 from orchestrator.protocol.sealing import RecipientKey, UploadCipher
 from orchestrator.protocol.signing import public_key_text
+from orchestrator.protocol.slots import Bundle
 from orchestrator.receipt.file import read_receipt
 from orchestrator.review.book import ProgramBook
 from orchestrator.storage.keys import read_private_key, read_public_key
@@ -74,7 +75,8 @@ def case_id():
 def test_defaults():
     then, now = read_json(Path("defaults.json")), defaults()
     assert {"plan.budgets.calls", "scenario.tools.credits", "judge.threshold"} <= then.keys()
-    assert {key: now[key] for key in then} == then
+    for key, default in then.items():  # Every slot's program has the same defaults.
+        assert now[re.sub(r"programs\.(model|evaluation)", "programs", key)] == default
 
 
 @pytest.mark.parametrize("name", ["completed", "held", "sealed"])

@@ -23,7 +23,7 @@ from orchestrator.plan.file import read_plan
 from orchestrator.protocol.encoding import canonical_json
 from orchestrator.protocol.index import Index
 from orchestrator.protocol.plan import STOCK
-from orchestrator.protocol.roles import Bundle
+from orchestrator.protocol.slots import Bundle
 from tests.formats import second_types, second_verifier
 from tests.formats.kept import RELEASES, VECTORS, read_json
 from tests.support import ROOT

@@ -45,16 +45,17 @@ from orchestrator.party.dataset_address import address_of
 from orchestrator.plan.file import read_plan
 from orchestrator.protocol import rpc
 from orchestrator.protocol.alerts import SignedAlert
-from orchestrator.protocol.arbiter import Arbiter
 from orchestrator.protocol.exchange import Exchange
 from orchestrator.protocol.generated import broker_pb2
 from orchestrator.protocol.index import Index
 from orchestrator.protocol.manifest import Approval, Manifest
+from orchestrator.protocol.outcomes import Outcome, Reason, Source
+from orchestrator.protocol.parties import Arbiter, Role
 from orchestrator.protocol.plan import Plan
 from orchestrator.protocol.receipt import Statement
 from orchestrator.protocol.redaction import RedactedIndex, Verdict, redacted_copy
-from orchestrator.protocol.roles import Bundle, Outcome, Reason, Role, Source
-from orchestrator.protocol.run_transcript import Recorder, RunTranscript, Summary
+from orchestrator.protocol.slots import Bundle
+from orchestrator.protocol.transcript import Recorder, RunTranscript, Summary
 from orchestrator.protocol.view import View
 from orchestrator.receipt.file import open_receipt
 from orchestrator.receipt.viewfile import open_view

@@ -13,7 +13,7 @@ from deploy.errors import InputUnavailable
 from deploy.fetch import fetch
 from deploy.locks import read_lock
 from deploy.recipe import SOURCE_ROOT
-from orchestrator.protocol.stock import PACKAGES
+from orchestrator.protocol.programs import PACKAGES
 from tests.support import SMOLLM2, SMOLLM2_REVISION
 
 TOOLS = ("runc", "skopeo", "umoci")

@@ -13,10 +13,10 @@ from orchestrator.ledger.cases.transcripts import open_transcript
 from orchestrator.party.alerting import stop_run
 from orchestrator.party.connection import Connection, fetch_certificate
 from orchestrator.protocol import limits
-from orchestrator.protocol.arbiter import Arbiter, seal_key_of
 from orchestrator.protocol.generated import enclave_pb2 as pb
-from orchestrator.protocol.roles import Reason
-from orchestrator.protocol.run_transcript import transcript_context
+from orchestrator.protocol.outcomes import Reason
+from orchestrator.protocol.parties import Arbiter, seal_key_of
+from orchestrator.protocol.transcript import transcript_context
 from orchestrator.storage.keys import read_private_key
 from tests.peers import SLEEPING_MODEL, impostor
 from tests.support import cli, enclave_changed_by, eventually, merged, plan_from, refusal

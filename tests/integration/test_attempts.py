@@ -16,7 +16,7 @@ from orchestrator.plan.capacity import exposure_bits
 from orchestrator.plan.file import read_plan
 from orchestrator.protocol.generated import enclave_pb2 as pb
 from orchestrator.protocol.manifest import Approval
-from orchestrator.protocol.roles import Role
+from orchestrator.protocol.parties import Role
 from orchestrator.storage.keys import read_private_key
 from tests.orchestrator.ledger.support import files, manifest_for, random_hex
 from tests.support import World, cli, merged, refusal

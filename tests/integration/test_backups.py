@@ -10,7 +10,7 @@ from orchestrator.ledger.book import Ledger
 from orchestrator.ledger.cases import events
 from orchestrator.ledger.recovery import catch_up
 from orchestrator.ledger.store import Store, create_ledger
-from orchestrator.protocol.roles import Role
+from orchestrator.protocol.parties import Role
 from tests.orchestrator.ledger.support import Desk, standing
 from tests.support import cli, refusal
 

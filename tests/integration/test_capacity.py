@@ -31,22 +31,22 @@ from enclave.server.shutdown import MOMENTS
 from orchestrator import generate_keys
 from orchestrator.plan import capacity
 from orchestrator.protocol import limits
-from orchestrator.protocol.alerts import SignedAlert, signers
-from orchestrator.protocol.causes import Cause
+from orchestrator.protocol.alerts import SignedAlert
 from orchestrator.protocol.generated import broker_pb2 as pb
 from orchestrator.protocol.generated import enclave_pb2
 from orchestrator.protocol.lifecycle import Phase, Step
-from orchestrator.protocol.roles import (
+from orchestrator.protocol.outcomes import (
     CHOSEN_REASONS,
     FAILED,
     LOAD_FAILURES,
+    Cause,
     Outcome,
     Reason,
-    Role,
     Source,
 )
-from orchestrator.protocol.run_transcript import Recorder
+from orchestrator.protocol.parties import Role
 from orchestrator.protocol.sealing import RecipientKey, view_context
+from orchestrator.protocol.transcript import Recorder
 from orchestrator.protocol.view import SALT_BYTES
 from tests.enclave.test_broker import Scripted
 from tests.support import World, cli
@@ -195,7 +195,7 @@ def no_disk(monkeypatch):
 
 def signed_alerts(plan):
     fields = {"plan_digest": plan.digest, "instance": "00" * 32, "clock": 0, "signature": "00"}
-    for source, reason in itertools.product(signers(plan), CHOSEN_REASONS):
+    for source, reason in itertools.product([each.id for each in plan.recipients], CHOSEN_REASONS):
         yield SignedAlert(source=Source(source), reason=reason, **fields)
 
 

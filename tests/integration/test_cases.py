@@ -9,7 +9,7 @@ import tomli_w
 from orchestrator.ledger.book import Ledger
 from orchestrator.ledger.cases import events
 from orchestrator.ledger.cases.opening import opened_by
-from orchestrator.protocol.roles import Reason
+from orchestrator.protocol.outcomes import Reason
 from orchestrator.receipt.file import open_receipt
 from orchestrator.storage.keys import read_private_key
 from tests.peers import SLEEPING_MODEL

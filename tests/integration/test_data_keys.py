@@ -11,8 +11,9 @@ from orchestrator.party.sealed_copy import SealedCopy
 from orchestrator.party.sources import find_source
 from orchestrator.protocol.errors import Refused
 from orchestrator.protocol.index import Index
-from orchestrator.protocol.roles import Bundle, Role
+from orchestrator.protocol.parties import Role
 from orchestrator.protocol.sealing import UploadCipher
+from orchestrator.protocol.slots import Bundle
 from orchestrator.storage.keys import read_private_key
 from orchestrator.storage.workspace import Attested, DataKey, Sealed, Workspace
 from tests.support import cli

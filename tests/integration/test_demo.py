@@ -12,7 +12,7 @@ import pytest
 
 from orchestrator.cli.demo.cast import cast
 from orchestrator.launchers.simulator import simulated_policy
-from orchestrator.protocol.roles import Role
+from orchestrator.protocol.parties import Role
 from tests.support import ROOT, cli, command_line, eventually, run_script, verify_demo
 
 

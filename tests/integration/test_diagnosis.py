@@ -10,7 +10,7 @@ from orchestrator import LoadFailed, Refused
 from orchestrator.ledger.book import Ledger
 from orchestrator.ledger.listing import counts_in_store
 from orchestrator.protocol.generated import enclave_pb2 as pb
-from orchestrator.protocol.roles import Role
+from orchestrator.protocol.parties import Role
 from tests.integration.test_alerts import alert
 from tests.support import TINY, cli, command_line, eventually, refusal
 

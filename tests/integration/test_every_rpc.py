@@ -11,7 +11,7 @@ from orchestrator.party.connection import Connection, fetch_certificate
 from orchestrator.protocol import rpc
 from orchestrator.protocol.generated import enclave_pb2 as pb
 from orchestrator.protocol.lifecycle import Phase
-from orchestrator.protocol.roles import Role
+from orchestrator.protocol.parties import Role
 from orchestrator.protocol.sealing import RecipientKey
 from tests.peers import SLEEPING_MODEL, reason_of
 from tests.support import World, enclave_changed_by, eventually, refusal

@@ -10,8 +10,9 @@ from orchestrator import launch, stop
 from orchestrator.party.connection import Connection, fetch_certificate
 from orchestrator.protocol.generated import enclave_pb2 as pb
 from orchestrator.protocol.manifest import Manifest
-from orchestrator.protocol.roles import Bundle, Role
+from orchestrator.protocol.parties import Role
 from orchestrator.protocol.sealing import RecipientKey, view_context
+from orchestrator.protocol.slots import Bundle
 from tests.peers import HandMadeUpload, Wire, impostor, send_approval
 from tests.support import TINY, refusal
 

@@ -8,7 +8,7 @@ import pytest
 
 from orchestrator.protocol import limits
 from orchestrator.protocol.generated import enclave_pb2 as pb
-from orchestrator.protocol.roles import Bundle
+from orchestrator.protocol.slots import Bundle
 from tests.peers import HandMadeUpload
 from tests.support import World, refusal
 

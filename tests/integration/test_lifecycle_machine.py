@@ -15,7 +15,7 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
-from orchestrator.protocol.roles import Role
+from orchestrator.protocol.parties import Role
 from tests.peers import reason_of
 from tests.support import World, eventually
 

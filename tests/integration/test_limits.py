@@ -17,7 +17,7 @@ from orchestrator.party.connection import Connection, fetch_certificate, split_a
 from orchestrator.plan.file import read_plan
 from orchestrator.protocol import limits, rpc
 from orchestrator.protocol.generated import enclave_pb2 as pb
-from orchestrator.protocol.roles import Role
+from orchestrator.protocol.parties import Role
 from tests.peers import impostor, reason_of
 from tests.support import ROOT, enclave_changed_by, refusal
 

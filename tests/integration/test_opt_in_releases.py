@@ -10,7 +10,7 @@ import subprocess
 import pytest
 
 from orchestrator.plan.capacity import capacity_bits
-from orchestrator.protocol.roles import Role
+from orchestrator.protocol.parties import Role
 from orchestrator.receipt.verification import VerificationFailed, verify_receipt
 from tests.support import cli, command_line, eventually
 

@@ -7,7 +7,7 @@ from unittest import mock
 import pytest
 
 from benchmarks import plain_process
-from orchestrator.protocol.roles import Role
+from orchestrator.protocol.parties import Role
 from tests.support import ROOT, shared_data
 
 QUESTIONS = ROOT / "examples" / "general-knowledge" / "prompts.csv"

@@ -7,8 +7,9 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from orchestrator import Refused
 from orchestrator.protocol.encoding import canonical_json
+from orchestrator.protocol.outcomes import Outcome
+from orchestrator.protocol.parties import Role
 from orchestrator.protocol.receipt import sign_receipt
-from orchestrator.protocol.roles import Outcome, Role
 from orchestrator.receipt.file import open_receipt
 from orchestrator.receipt.verification import VerificationFailed, verify_opened, verify_receipt
 from tests.support import World, cli, refusal

@@ -11,7 +11,7 @@ import pytest
 
 from orchestrator.party.connection import Connection
 from orchestrator.protocol import limits
-from orchestrator.protocol.roles import Bundle
+from orchestrator.protocol.slots import Bundle
 from orchestrator.receipt.verification import verify_receipt
 from orchestrator.storage.workspace import Sealed
 from tests.support import World, cli, enclave_changed_by, eventually, refusal

@@ -7,7 +7,7 @@ import pytest
 import tomli_w
 
 from attestation.simulator.catalog import FAULTS, KINDS
-from orchestrator.protocol.stock import PACKAGES
+from orchestrator.protocol.programs import PACKAGES
 from tests.support import ROOT, cli, merged, refusal
 
 

@@ -7,8 +7,8 @@ import pytest
 from orchestrator.ledger.cases.rescoring import Replay, rescore
 from orchestrator.ledger.cases.transcripts import open_transcript, readable_lines
 from orchestrator.protocol.generated import broker_pb2 as pb
-from orchestrator.protocol.roles import Outcome
-from orchestrator.protocol.run_transcript import WITHHELD_THOUGHT, RunTranscript, Summary
+from orchestrator.protocol.outcomes import Outcome
+from orchestrator.protocol.transcript import WITHHELD_THOUGHT, RunTranscript, Summary
 from orchestrator.receipt.file import read_receipt
 from orchestrator.storage.keys import read_private_key
 

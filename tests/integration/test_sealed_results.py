@@ -16,7 +16,7 @@ from orchestrator.ledger.book import Ledger
 from orchestrator.party.connection import Line, fetch_certificate
 from orchestrator.party.sealed_result import SealedResult
 from orchestrator.protocol import limits
-from orchestrator.protocol.roles import Role
+from orchestrator.protocol.parties import Role
 from orchestrator.protocol.sealing import result_context, result_key_of, seal_to
 from tests.peers import SLEEPING_MODEL
 from tests.support import cli, eventually, refusal

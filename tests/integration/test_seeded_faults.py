@@ -14,7 +14,7 @@ import pytest
 
 from orchestrator import stop
 from orchestrator.ledger.book import Ledger
-from orchestrator.protocol.roles import Role
+from orchestrator.protocol.parties import Role
 from tests.faulty_client import AWAY
 from tests.peers import Wire
 from tests.support import eventually

@@ -4,8 +4,8 @@ import pytest
 
 from enclave.runner.model import Thoughts
 from orchestrator.confined.program import Generation
-from orchestrator.protocol.arbiter import seal_key_of
-from orchestrator.protocol.run_transcript import transcript_context
+from orchestrator.protocol.parties import seal_key_of
+from orchestrator.protocol.transcript import transcript_context
 from orchestrator.receipt.file import read_receipt
 from orchestrator.storage.keys import read_private_key
 

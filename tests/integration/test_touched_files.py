@@ -9,8 +9,8 @@ import pytest
 
 from orchestrator.party.observer import Observer
 from orchestrator.protocol.limits import MIB
-from orchestrator.protocol.roles import Bundle
 from orchestrator.protocol.sealing import UploadCipher
+from orchestrator.protocol.slots import Bundle
 from orchestrator.storage.workspace import Sealed, Workspace
 from tests.integration.test_large_uploads import spy, stored_padding
 from tests.support import TINY, refusal

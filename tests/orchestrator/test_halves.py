@@ -9,7 +9,7 @@ import pytest
 from orchestrator import generate_keys
 from orchestrator.plan.file import read_plan
 from orchestrator.plan.half import HALF_BYTES, mock_prompts_in, read_half, write_half
-from orchestrator.protocol.roles import Role
+from orchestrator.protocol.parties import Role
 from orchestrator.storage.keys import read_private_key
 from tests.orchestrator.test_plan_changes import edited, run
 from tests.support import TINY, cli, merged, refusal
@@ -104,7 +104,7 @@ def test_signed_text_stays_text():
     write_half(Path("hostile.half"), half.signed(read_private_key(Path("evaluator.key"), None)))
     init(evaluator="hostile.half")
     plan = read_plan("plan.toml")
-    assert plan.programs.evaluation == program and not plan.accept_host_channels
+    assert plan.evaluation.program == program and not plan.accept_host_channels
 
 
 def test_what_a_half_costs_the_other_party_is_announced():
@@ -132,7 +132,7 @@ def test_a_gpu_is_agreed_by_both():
     publish("owner", "--gpu")
     assert init(*REAL)["reason"] == "bad_plan"
     init(*REAL, "--gpu")
-    assert read_plan("plan.toml").programs.model.settings["dtype"] != "float32"
+    assert read_plan("plan.toml").model.program.settings["dtype"] != "float32"
 
 
 @pytest.mark.parametrize(

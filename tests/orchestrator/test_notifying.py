@@ -19,7 +19,9 @@ from orchestrator.ledger.cases.desk import Desk, cases_in
 from orchestrator.ledger.cases.notifying import Notifier, Settings
 from orchestrator.ledger.cases.opening import Measures
 from orchestrator.protocol.manifest import Manifest
-from orchestrator.protocol.roles import Bundle, Reason, Role, Source
+from orchestrator.protocol.outcomes import Reason, Source
+from orchestrator.protocol.parties import Role
+from orchestrator.protocol.slots import Bundle
 from orchestrator.storage.keys import read_private_key
 from tests.support import cli, refusal
 

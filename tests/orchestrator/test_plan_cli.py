@@ -24,7 +24,7 @@ def test_a_new_plan_is_commented_valid_and_never_overwritten(init, tmp_path):
     plan = read_plan(tmp_path / "plan.toml")
     assert text.count("# ") > 15
     assert plan.parties[0].name == 'Google "Deep" {Mind} \\ é'
-    assert plan.programs.model.settings == {
+    assert plan.model.program.settings == {
         "batch_size": 8,
         "dtype": "float32",
         "chat_template": "model",

@@ -8,7 +8,7 @@ from orchestrator import generate_keys
 from orchestrator.cli.main import main
 from orchestrator.plan.capacity import capacity_bits
 from orchestrator.plan.file import read_plan
-from orchestrator.protocol.roles import Role
+from orchestrator.protocol.parties import Role
 
 
 @pytest.fixture
@@ -59,7 +59,7 @@ def test_a_program_says_what_it_needs_unless_an_option_does(init, monkeypatch):
     monkeypatch.setattr(ailuminate, "SANDBOX", "namespaced", raising=False)
     plan = init("--eval-code=stock:ailuminate")
     assert plan.interface.calls == ("loglikelihood",)
-    assert (plan.programs.model.sandbox, plan.programs.evaluation.sandbox) == (
+    assert (plan.model.program.sandbox, plan.evaluation.program.sandbox) == (
         "strict",
         "namespaced",
     )

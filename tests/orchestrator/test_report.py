@@ -7,8 +7,9 @@ from click.testing import CliRunner
 
 from orchestrator.cli.main import main
 from orchestrator.confined.statistics import clopper_pearson
+from orchestrator.protocol.outcomes import Outcome
+from orchestrator.protocol.parties import Role
 from orchestrator.protocol.release import Release
-from orchestrator.protocol.roles import Outcome, Role
 from orchestrator.protocol.view import View
 from orchestrator.receipt.report.findings import findings_of, how_the_model_ran, percent
 from orchestrator.receipt.report.page import verified_page
@@ -168,10 +169,10 @@ def test_the_page_says_how_the_model_ran_even_on_defaults(report, verified):
     plan = verified.receipt.plan
     model = {"code": "stock:transformers", "settings": {"batch_size": 4}}
     stock = {
-        "model": plan.programs.model.model_copy(update=model),
-        "evaluation": plan.programs.evaluation.model_copy(update={"code": "stock:prompts"}),
+        "model": plan.model.program.model_copy(update=model),
+        "evaluation": plan.evaluation.program.model_copy(update={"code": "stock:prompts"}),
     }
-    plan = plan.model_copy(update={"programs": plan.programs.model_copy(update=stock)})
+    plan = plan.model_copy(update={"programs": stock})
     dtype, batch_size, _, decoding = how_the_model_ran(plan)
     assert dtype.startswith("dtype = float32, the default")
     assert batch_size == "batch_size = 4, set in the plan."

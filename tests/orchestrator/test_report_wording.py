@@ -12,7 +12,7 @@ from orchestrator.cli.main import main
 from orchestrator.confined.statistics import clopper_pearson
 from orchestrator.confined.stock import hooks_of
 from orchestrator.plan.capacity import arbiter_capacity_bits, capacity_bits
-from orchestrator.protocol.roles import Role
+from orchestrator.protocol.parties import Role
 from orchestrator.protocol.view import View
 from orchestrator.receipt.report.cautions import cautions_of
 from orchestrator.receipt.report.facts import fact_lines

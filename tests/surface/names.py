@@ -7,7 +7,7 @@ import re
 from attestation.refusals import ADVICE
 from orchestrator.confined.program import CONTEXT_VARIABLE
 from orchestrator.protocol.lifecycle import Phase
-from orchestrator.protocol.roles import CHOSEN_REASONS
+from orchestrator.protocol.outcomes import CHOSEN_REASONS
 from tests.support import ROOT
 from tests.surface.commands import PROJECT
 

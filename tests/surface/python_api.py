@@ -9,7 +9,7 @@ import types
 import typing
 
 from orchestrator.protocol.encoding import Document
-from orchestrator.protocol.roles import Role
+from orchestrator.protocol.parties import Role
 from tests.surface.programs import evaluate, model
 
 MODULES = ("orchestrator", "owner_client", "evaluator_client", "evaluator_client.worlds")

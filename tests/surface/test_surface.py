@@ -13,9 +13,9 @@ import orchestrator
 from enclave.runner.evaluation import BrokeredModel
 from orchestrator.cli.main import main as blindeval
 from orchestrator.party.client import Client
+from orchestrator.protocol.parties import Role
 from orchestrator.protocol.plan import STOCK, Plan
-from orchestrator.protocol.roles import Role
-from orchestrator.protocol.stock import PACKAGES
+from orchestrator.protocol.programs import PACKAGES
 from owner_client.programs.hf import settings as transformers_settings
 from tests.support import ROOT
 from tests.surface import __main__ as refresh

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from orchestrator.confined.program import Model
 from orchestrator.protocol.errors import BadInput
-from orchestrator.protocol.roles import Reason
+from orchestrator.protocol.outcomes import Reason
 
 
 class ControlFailed(BadInput):

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from orchestrator.confined.extras import require_extra
 from orchestrator.protocol.errors import BadInput
-from orchestrator.protocol.roles import Role
-from orchestrator.protocol.stock import STOCK_EVALUATIONS
+from orchestrator.protocol.parties import Role
+from orchestrator.protocol.programs import STOCK_EVALUATIONS
 
 _MODEL, _EVALUATION = "stock:transformers", "stock:prompts"
 _CONTEXT_TOKENS = 2048

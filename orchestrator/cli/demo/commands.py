@@ -19,7 +19,7 @@ from typing import IO, Any, NoReturn
 
 from orchestrator.launchers.stop_signals import STOP_SIGNALS
 from orchestrator.protocol.errors import BadInput, BlindevalError, Refused
-from orchestrator.protocol.roles import Role
+from orchestrator.protocol.parties import Role
 
 MODULES = {
     None: "orchestrator",

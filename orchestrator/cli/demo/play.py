@@ -30,9 +30,10 @@ from orchestrator.plan.policy import allow_plan
 from orchestrator.plan.summary import capacities
 from orchestrator.protocol.errors import BadInput, Refused
 from orchestrator.protocol.exchange import Exchange
+from orchestrator.protocol.outcomes import Outcome
+from orchestrator.protocol.parties import Role
 from orchestrator.protocol.plan import Plan
 from orchestrator.protocol.receipt import Statement
-from orchestrator.protocol.roles import Outcome, Role
 from orchestrator.storage.files import write_file
 from orchestrator.storage.temporary import temporary_folder
 from orchestrator.storage.workspace import Attested, Setup

@@ -10,7 +10,7 @@ from pydantic import ValidationError
 
 from orchestrator.protocol.encoding import describe_invalid
 from orchestrator.protocol.errors import BadInput
-from orchestrator.protocol.redaction import AllowList, Operator
+from orchestrator.protocol.slots import AllowList, Operator
 
 _IN_ALL_THREE = """
     abs all amax amin any arange argmax argmin argsort broadcast_to ceil clip concatenate cos cumsum

@@ -11,7 +11,8 @@ from orchestrator.confined.redaction.findings import Finding, Unfit
 from orchestrator.confined.redaction.gaps import gap_findings, names_bound
 from orchestrator.confined.redaction.obfuscating import stand_ins
 from orchestrator.confined.redaction.regions import MarkedFile, edge_findings, read_markers
-from orchestrator.protocol.redaction import AllowList, HiddenLines, Verdict, Violation
+from orchestrator.protocol.redaction import HiddenLines, Verdict, Violation
+from orchestrator.protocol.slots import AllowList
 
 _VIOLATIONS_KEPT = 200
 _MESSAGE_CHARACTERS = 300

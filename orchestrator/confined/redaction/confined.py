@@ -4,7 +4,7 @@ import socket
 from pathlib import Path
 
 from orchestrator.confined.redaction.checking import check_program
-from orchestrator.protocol.redaction import AllowList
+from orchestrator.protocol.slots import AllowList
 
 
 def run(channel: int, sources: str, allow: str) -> None:

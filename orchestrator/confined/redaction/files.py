@@ -7,8 +7,8 @@ import tokenize
 from pathlib import PurePosixPath
 
 from orchestrator.confined.redaction.findings import Unfit
-from orchestrator.protocol.redaction import AllowList
-from orchestrator.protocol.stock import PACKAGES
+from orchestrator.protocol.programs import PACKAGES
+from orchestrator.protocol.slots import AllowList
 
 # Generous, because a marker that is misspelt or misplaced would publish what it was meant to hide.
 LIKE_A_MARKER = re.compile(r"#\W*syft[-_ ]?restrict\W*(:|obfusc|hid)", re.IGNORECASE)

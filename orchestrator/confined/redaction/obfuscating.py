@@ -16,7 +16,7 @@ from syft_restrict.policy import SAFE_BUILTIN_CALLS
 
 from orchestrator.confined.redaction.findings import Unfit
 from orchestrator.confined.redaction.regions import MarkedFile, lines_in
-from orchestrator.protocol.redaction import AllowList
+from orchestrator.protocol.slots import AllowList
 
 _CONSTANTS = {"True", "False", "None", "..."}
 _WOULD_BE_KEPT = {"Module", "nn", "setup", "type", "str", "bytes", *keyword.softkwlist}

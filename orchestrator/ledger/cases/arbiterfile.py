@@ -3,10 +3,10 @@
 from pathlib import Path
 
 from orchestrator.plan import toml_text
-from orchestrator.protocol.arbiter import Arbiter
 from orchestrator.protocol.errors import BadInput
 from orchestrator.protocol.formats import Format
 from orchestrator.protocol.limits import KIB
+from orchestrator.protocol.parties import Arbiter
 from orchestrator.storage.files import parse_toml, read_text, write_new_file
 from orchestrator.storage.stored import version_line, without_version_line
 

@@ -8,7 +8,7 @@ from orchestrator.ledger.cases.notifying import Notifier
 from orchestrator.ledger.cases.opening import opened_by, receipt_digest
 from orchestrator.party.collecting import Result
 from orchestrator.party.inputs import Inputs
-from orchestrator.protocol.roles import Outcome
+from orchestrator.protocol.outcomes import Outcome
 from orchestrator.receipt.file import read_receipt
 
 

@@ -13,7 +13,7 @@ from orchestrator.ledger.entries import Ended, Filed, Sent
 from orchestrator.ledger.store import Store
 from orchestrator.protocol.attempt import Attempt
 from orchestrator.protocol.errors import Refused
-from orchestrator.protocol.roles import Outcome
+from orchestrator.protocol.outcomes import Outcome
 
 
 def load_case(store: Store, case_id: str) -> Case | None:

@@ -16,9 +16,10 @@ from orchestrator.ledger.cases.rules import Case
 from orchestrator.ledger.entries import Filed
 from orchestrator.ledger.exports import read_export
 from orchestrator.protocol.errors import BadInput, Refused
+from orchestrator.protocol.outcomes import Reason, Source
+from orchestrator.protocol.parties import Role
 from orchestrator.protocol.plan import Plan
 from orchestrator.protocol.receipt import Receipt
-from orchestrator.protocol.roles import Reason, Role, Source
 from orchestrator.protocol.signing import public_key_text
 from orchestrator.storage.places import ledger_path
 

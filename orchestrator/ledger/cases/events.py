@@ -9,13 +9,14 @@ from orchestrator.protocol.alerts import SignedAlert
 from orchestrator.protocol.attempt import Total
 from orchestrator.protocol.encoding import Clock, Document, Hex, Hex32, added, digest, labelled
 from orchestrator.protocol.formats import Format
-from orchestrator.protocol.roles import Bundle, Role
+from orchestrator.protocol.parties import Role
 from orchestrator.protocol.signing import (
     PublicKeyText,
     parse_public_key,
     public_key_text,
     require_signature,
 )
+from orchestrator.protocol.slots import Bundle
 
 NOTE_CHARACTERS = 2000
 

@@ -9,7 +9,7 @@ from orchestrator.ledger.cases.rules import State, state_of
 from orchestrator.ledger.entries import Filed, Reach
 from orchestrator.protocol.attempt import Attempt
 from orchestrator.protocol.errors import Refused
-from orchestrator.protocol.roles import Outcome
+from orchestrator.protocol.outcomes import Outcome
 
 
 @dataclass(frozen=True)

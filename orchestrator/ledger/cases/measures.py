@@ -15,7 +15,8 @@ from orchestrator.ledger.entries import Filed
 from orchestrator.ledger.store import Store
 from orchestrator.protocol.attempt import Terms
 from orchestrator.protocol.errors import Refused
-from orchestrator.protocol.roles import Bundle, Role
+from orchestrator.protocol.parties import Role
+from orchestrator.protocol.slots import Bundle
 
 # From the gravest.
 _REASONS: dict[type[Measure], str] = {

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from orchestrator.ledger.cases import events
 from orchestrator.protocol.alerts import SignedAlert
 from orchestrator.protocol.encoding import digest
+from orchestrator.protocol.parties import Role
 from orchestrator.protocol.receipt import Receipt
-from orchestrator.protocol.roles import Bundle, Role
+from orchestrator.protocol.slots import Bundle
 
 # The raiser and both collectors each open the case, and must arrive at the same id.
 THE_RUNS_ALERT = digest("alert of a run").hex()

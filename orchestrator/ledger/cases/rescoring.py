@@ -30,11 +30,12 @@ from orchestrator.confined.thinking import split_thinking
 from orchestrator.protocol.errors import BadInput, BlindevalError, Refused
 from orchestrator.protocol.generated import broker_pb2 as pb
 from orchestrator.protocol.limits import MIB
+from orchestrator.protocol.outcomes import Outcome
+from orchestrator.protocol.parties import Role
 from orchestrator.protocol.plan import Plan, Program
+from orchestrator.protocol.programs import STOCK_EVALUATIONS
 from orchestrator.protocol.release import Value
-from orchestrator.protocol.roles import Outcome, Role
-from orchestrator.protocol.run_transcript import RunTranscript
-from orchestrator.protocol.stock import STOCK_EVALUATIONS
+from orchestrator.protocol.transcript import RunTranscript
 from orchestrator.storage.files import read_bytes
 
 _Evaluate = Callable[[Model, Path], Mapping[str, Any]]

@@ -20,7 +20,8 @@ from orchestrator.ledger.entries import Filed, Reach
 from orchestrator.protocol.alerts import SignedAlert
 from orchestrator.protocol.attempt import Attempt
 from orchestrator.protocol.errors import Refused
-from orchestrator.protocol.roles import Outcome, Role, Source
+from orchestrator.protocol.outcomes import Outcome, Source
+from orchestrator.protocol.parties import Role
 from orchestrator.protocol.signing import parse_public_key
 
 ARBITER = Source.ARBITER.value

@@ -11,10 +11,10 @@ from google.protobuf.json_format import MessageToDict
 from google.protobuf.message import Message
 
 from orchestrator.protocol import limits
-from orchestrator.protocol.arbiter import seal_key_of
 from orchestrator.protocol.errors import BadInput, Refused
+from orchestrator.protocol.parties import seal_key_of
 from orchestrator.protocol.receipt import Receipt
-from orchestrator.protocol.run_transcript import RunTranscript, transcript_context
+from orchestrator.protocol.transcript import RunTranscript, transcript_context
 from orchestrator.storage.files import read_bytes
 
 

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from orchestrator.plan import summary as plan_summary
+from orchestrator.protocol.outcomes import Outcome
 from orchestrator.protocol.plan import Plan
-from orchestrator.protocol.roles import Outcome
 from orchestrator.receipt.report.attempts import attempt_cautions
 from orchestrator.receipt.report.scores import HARNESSES, Results, percent, results_of
 from orchestrator.receipt.verification import Verified
@@ -78,7 +78,7 @@ def _about_the_replies(results: Results, plan: Plan) -> Iterator[str]:
 
 
 def _unanswered(results: Results, plan: Plan) -> Iterator[str]:
-    code, causes = plan.programs.evaluation.code, dict(_UNANSWERED)
+    code, causes = plan.evaluation.program.code, dict(_UNANSWERED)
     if plan.version == 1:
         del causes["unfinished"]
         if code in HARNESSES:
@@ -96,7 +96,7 @@ def _unanswered(results: Results, plan: Plan) -> Iterator[str]:
     sentences = [f"There was no usable reply to {part}{': ' * bool(told)}{'; '.join(told)}."]
     # The share is rounded, so the counts may explain it though they do not equal it.
     explained = sum(counts.values()) >= results.least("unanswered") * (results.items or 1)
-    if not plan.programs.evaluation.is_stock:
+    if not plan.evaluation.program.is_stock:
         sentences.append("The evaluator's own program decides what counts as that.")
     elif untold and not (told and explained) and code != "stock:worlds":
         sentences.append(f"The view does not tell these causes apart: {'; '.join(untold)}.")

@@ -5,9 +5,10 @@ from typing import Any
 
 from attestation.describe import relaxations
 from orchestrator.plan.capacity import arbiter_capacity_bits, exposure_bits
+from orchestrator.protocol.parties import Role
 from orchestrator.protocol.plan import Plan
 from orchestrator.protocol.receipt import Receipt
-from orchestrator.protocol.roles import Bundle, Role
+from orchestrator.protocol.slots import Bundle
 from orchestrator.protocol.view import View
 from orchestrator.receipt.verification import Verified
 
@@ -47,7 +48,7 @@ def fact_fields(verified: Verified) -> dict[str, Any]:
     )
     return {
         "model": {
-            "name": plan.programs.model.name,
+            "name": plan.model.program.name,
             "owner": plan.party(Role.OWNER).name,
             "weights": _weights(verified.receipt),
             "thinking": plan.interface.thinking,
@@ -67,7 +68,7 @@ def fact_fields(verified: Verified) -> dict[str, Any]:
 
 
 def model_title(plan: Plan) -> str:
-    return plan.programs.model.name or f"{plan.party(Role.OWNER).name}'s unnamed model"
+    return plan.model.program.name or f"{plan.party(Role.OWNER).name}'s unnamed model"
 
 
 def _arbiter(plan: Plan) -> str:
@@ -89,7 +90,7 @@ def transcript_words(plan: Plan) -> str:
 
 def _model(plan: Plan) -> str:
     owner = plan.party(Role.OWNER).name
-    if name := plan.programs.model.name:
+    if name := plan.model.program.name:
         return f"{name}, as its owner, {owner}, calls it. Only the commitment identifies it."
     return f"Its owner, {owner}, gave it no name in the plan. The commitment identifies it."
 
@@ -113,7 +114,7 @@ def _thinking(plan: Plan) -> str:
     else:
         budget = f", within {reply}"
     words = f"{_THINKING[interface.thinking]}{budget}."
-    if plan.programs.model.runs_party_code:
+    if plan.model.program.runs_party_code:
         words += " Nothing checks that the owner's own code obeys this."
     return words
 

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 
 from orchestrator.confined.stock import hooks_of
 from orchestrator.protocol.errors import BadInput
+from orchestrator.protocol.outcomes import Outcome
+from orchestrator.protocol.parties import Role
 from orchestrator.protocol.plan import Plan
 from orchestrator.protocol.receipt import Receipt
-from orchestrator.protocol.roles import Outcome, Role
 from orchestrator.protocol.view import View
 from orchestrator.receipt.diagnosis import advice_for, cause_words
 from orchestrator.receipt.report.attempts import attempt_label
@@ -72,7 +73,7 @@ def findings_of(verified: Verified) -> Findings:
 def how_the_model_ran(plan: Plan) -> list[str]:
     """The settings that can change a reply, with those that the plan leaves to their defaults."""
     lines = []
-    program = plan.programs.model
+    program = plan.model.program
     in_force = hooks_of(Role.OWNER, program.code).settings_in_force
     if in_force is None:
         lines.append("The model program or its server chooses the dtype and the batch size.")
@@ -81,7 +82,7 @@ def how_the_model_ran(plan: Plan) -> list[str]:
             for name, value in in_force(plan.program_context(Role.OWNER)).items():
                 source = "set in the plan" if name in program.settings else _DEFAULT
                 lines.append(f"{name} = {value}, {source}.")
-    decoding = hooks_of(Role.EVALUATOR, plan.programs.evaluation.code).DECODING
+    decoding = hooks_of(Role.EVALUATOR, plan.evaluation.program.code).DECODING
     return [*lines, decoding or _PRIVATE_DECODING]
 
 
@@ -128,14 +129,14 @@ def _in_words(score: Score, plan: Plan, role: Role) -> str:
 
 def _what_was_counted(score: Score, share: float, verb: str, plan: Plan) -> str:
     prompts = f"{score.items:,} prompts" if score.items else "the prompts"
-    if plan.programs.evaluation.code in HARNESSES:  # A task decides what its metric means.
+    if plan.evaluation.program.code in HARNESSES:  # A task decides what its metric means.
         return f"The task's {score.metric} is {percent(share)}, over {prompts}."
     part = percent(share) if score.passed is None else f"{score.passed:,}"
     return f"{part} of {prompts} {verb}."
 
 
 def _why_no_interval(score: Score, plan: Plan, role: Role) -> str:
-    program = plan.programs.evaluation
+    program = plan.evaluation.program
     size = "samples" if program.code in HARNESSES else "items"
     if score.items:
         return f"There is no interval, as no count out of {score.items:,} gives that share."
@@ -155,7 +156,7 @@ def _why_no_interval(score: Score, plan: Plan, role: Role) -> str:
 
 
 def _from_the_program(plan: Plan) -> tuple[str, Mapping[str, str]]:
-    program = plan.programs.evaluation
+    program = plan.evaluation.program
     hooks = hooks_of(Role.EVALUATOR, program.code)
     titles: Mapping[str, str] = {}
     if hooks.titles:

@@ -9,9 +9,10 @@ from orchestrator.ledger.standing import Standing
 from orchestrator.ledger.wording import case_lines, moment
 from orchestrator.plan import summary as plan_summary
 from orchestrator.plan.capacity import arbiter_capacity_bits, capacity_bits
+from orchestrator.protocol.outcomes import Outcome
+from orchestrator.protocol.parties import Role
 from orchestrator.protocol.plan import Plan
-from orchestrator.protocol.receipt import Receipt
-from orchestrator.protocol.roles import SIMULATED_NOTICE, Outcome, Role
+from orchestrator.protocol.receipt import SIMULATED_NOTICE, Receipt
 from orchestrator.receipt.report.attempts import attempt_label, level_words
 from orchestrator.receipt.report.chart import legend, metric_table, score_table
 from orchestrator.receipt.report.facts import fact_lines, model_title, transcript_words
@@ -69,7 +70,7 @@ def failure_page(failure: VerificationFailed) -> bytes:
 def _heading(verified: Verified) -> Element:
     receipt = verified.receipt
     facts = {
-        "Model": receipt.plan.programs.model.name or "Not named",
+        "Model": receipt.plan.model.program.name or "Not named",
         "Model owner": receipt.plan.party(Role.OWNER).name,
         "Evaluator": receipt.plan.party(Role.EVALUATOR).name,
     }
@@ -135,7 +136,7 @@ def _scores(findings: Findings) -> Element | None:
         level = level_words(findings.verified.attempts)
         parts += [score_table(results.scores, findings.titles), legend(results.scores, level)]
     if results.others:
-        stock = receipt.plan.programs.evaluation.is_stock
+        stock = receipt.plan.evaluation.program.is_stock
         parts.append(tag("h3", "Other figures") if results.scores else None)
         parts.append(metric_table(results.others, findings.titles, explained=stock))
     return tag("section", *parts)

@@ -10,9 +10,9 @@ from dataclasses import dataclass, replace
 from fractions import Fraction
 
 from orchestrator.confined.statistics import GRADES, clopper_pearson, grade
+from orchestrator.protocol.parties import Role
 from orchestrator.protocol.plan import Plan
 from orchestrator.protocol.release import Metric, Value
-from orchestrator.protocol.roles import Role
 from orchestrator.protocol.view import View
 
 OVERALL = ""
@@ -124,7 +124,7 @@ def percent(share: float) -> str:
 
 def results_of(view: View, plan: Plan, attempts: int = 1) -> Results:
     """The scores of a completed run, or why it has none."""
-    program = plan.programs.evaluation
+    program = plan.evaluation.program
     results = read_results(view, attempts, means=program.code in HARNESSES)
     unasked = results.count("errors") + results.count("too_long")
     is_silent = results.share("unanswered") == 1 or unasked == results.items

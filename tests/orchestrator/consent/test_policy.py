@@ -10,8 +10,8 @@ from orchestrator.plan.file import read_plan
 from orchestrator.plan.objections import objections, require_consent
 from orchestrator.plan.policy import policy_path
 from orchestrator.plan.waivers import LIMITS
-from orchestrator.protocol.roles import Role
-from orchestrator.protocol.stock import STOCK_EVALUATIONS
+from orchestrator.protocol.parties import Role
+from orchestrator.protocol.programs import STOCK_EVALUATIONS
 from tests.support import cli, merged, plan_from, refusal
 
 IMAGE = "sha256:" + "ab" * 32

@@ -52,7 +52,7 @@ def test_plan_init_writes_the_strict_production_policy(init, typed):
 def test_a_plan_with_a_gpu_and_a_place_needs_neither_said_again(cloud, init):
     init(f"--image={IMAGE}", "--gpu", *HOSTED, "--zone=europe-west4-c")
     plan = read_plan("plan.toml")
-    assert (plan.programs.model.gpu, plan.programs.evaluation.gpu) == (True, False)
+    assert (plan.model.program.gpu, plan.evaluation.program.gpu) == (True, False)
     flags = vm_flags(cloud, project=None, zone=None)
     assert (flags["--project"], flags["--zone"]) == ("agreed", "europe-west4-c")
     assert flags["--machine-type"] == "a3-highgpu-1g"

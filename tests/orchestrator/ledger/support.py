@@ -9,9 +9,10 @@ from orchestrator.ledger.book import Ledger
 from orchestrator.ledger.cases import events
 from orchestrator.ledger.exports import export_bytes, parse_export
 from orchestrator.ledger.standing import standing_of
-from orchestrator.protocol.arbiter import Arbiter
 from orchestrator.protocol.manifest import Manifest
-from orchestrator.protocol.roles import Bundle, Outcome, Role
+from orchestrator.protocol.outcomes import Outcome
+from orchestrator.protocol.parties import Arbiter, Role
+from orchestrator.protocol.slots import Bundle
 from orchestrator.storage.keys import read_private_key, read_public_key
 from tests.support import plan_from, plan_table
 

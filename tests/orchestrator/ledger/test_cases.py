@@ -8,7 +8,8 @@ from orchestrator.ledger.cases.rules import State
 from orchestrator.ledger.entries import Filed
 from orchestrator.ledger.standing import standing_of
 from orchestrator.ledger.wording import case_fields, case_lines
-from orchestrator.protocol.roles import Outcome, Role
+from orchestrator.protocol.outcomes import Outcome
+from orchestrator.protocol.parties import Role
 from tests.orchestrator.ledger.support import DAY, Run, random_hex, revoke, standing
 from tests.support import refusal
 

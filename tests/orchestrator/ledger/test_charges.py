@@ -8,7 +8,8 @@ from orchestrator.ledger.book import Ledger
 from orchestrator.ledger.counting import Lifetime
 from orchestrator.plan.capacity import capacity_bits, exposure_bits
 from orchestrator.protocol.limits import MIB
-from orchestrator.protocol.roles import Bundle, Role
+from orchestrator.protocol.parties import Role
+from orchestrator.protocol.slots import Bundle
 from tests.orchestrator.ledger.support import files, manifest_for
 from tests.support import refusal
 

@@ -7,8 +7,9 @@ from click.testing import CliRunner
 
 from orchestrator.cli.main import main
 from orchestrator.plan.file import read_plan
+from orchestrator.protocol.outcomes import Outcome
+from orchestrator.protocol.parties import Role
 from orchestrator.protocol.release import Ladder
-from orchestrator.protocol.roles import Outcome, Role
 from tests.orchestrator.ledger.support import Desk, files, laddered
 from tests.support import cli, refusal
 

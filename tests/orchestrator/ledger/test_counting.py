@@ -4,7 +4,9 @@ import pytest
 
 from orchestrator.ledger.book import Ledger
 from orchestrator.plan.capacity import exposure_bits
-from orchestrator.protocol.roles import Bundle, Outcome, Role
+from orchestrator.protocol.outcomes import Outcome
+from orchestrator.protocol.parties import Role
+from orchestrator.protocol.slots import Bundle
 from tests.orchestrator.ledger.support import files, laddered, manifest_for
 from tests.support import refusal
 

@@ -10,8 +10,8 @@ from orchestrator.ledger.audit import audit
 from orchestrator.ledger.entries import Ended
 from orchestrator.ledger.listing import counts_in_export, counts_in_store
 from orchestrator.ledger.wording import standing_words
+from orchestrator.protocol.outcomes import Outcome
 from orchestrator.protocol.receipt import ending_bytes
-from orchestrator.protocol.roles import Outcome
 from tests.orchestrator.ledger.support import Run, manifest_for, standing
 from tests.support import cli, refusal
 

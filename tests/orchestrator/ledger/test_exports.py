@@ -9,8 +9,8 @@ from orchestrator.ledger import tree
 from orchestrator.ledger.exports import parse_export, read_export
 from orchestrator.ledger.history import History, Leaf
 from orchestrator.ledger.standing import standing_of
-from orchestrator.protocol.attempt import hash_leaf, seal_of
-from orchestrator.protocol.roles import Outcome
+from orchestrator.protocol.attempt import entry_digest, hash_leaf
+from orchestrator.protocol.outcomes import Outcome
 from tests.orchestrator.ledger.support import DAY, Desk, laddered, random_hex
 from tests.support import refusal
 
@@ -19,7 +19,7 @@ def signed_again(desk, change):
     """What a keeper who rewrote its file, and has its key, could hand out."""
     checkpoint = desk.ledger.store.checkpoint
     rows = change(list(desk.ledger.store.rows(checkpoint.size)))
-    leaves = [Leaf(topics, seal_of(entry), entry) for topics, entry in rows]
+    leaves = [Leaf(topics, entry_digest(entry), entry) for topics, entry in rows]
     nodes = tree.nodes_over(hash_leaf(leaf.seal, leaf.topics) for leaf in leaves)
     fields = {"size": len(rows), "root": tree.root(nodes, len(rows)).hex(), "clock": desk.now + 1}
     return History(checkpoint.model_copy(update=fields).signed(desk.key()), leaves)
@@ -55,7 +55,7 @@ def test_an_export_cannot_withhold_drop_or_alter_a_later_attempt(desk):
         history = parse_export("\n".join(lines[:-1] + last_lines), "the export")
         return standing_of(history, first, desk.now).attempts
 
-    sealed = {"seal": seal_of(later.attempt.encode()).hex(), "topics": later.attempt.topics}
+    sealed = {"seal": entry_digest(later.attempt.encode()).hex(), "topics": later.attempt.topics}
     for last_lines, reason in [
         ([], "ledger_shortened"),
         ([json.dumps(sealed)], "export_incomplete"),

@@ -9,7 +9,7 @@ from orchestrator.ledger.cases.holds import holds_in
 from orchestrator.ledger.cases.rules import State
 from orchestrator.ledger.entries import Filed
 from orchestrator.ledger.wording import case_fields, case_lines
-from orchestrator.protocol.roles import Outcome
+from orchestrator.protocol.outcomes import Outcome
 from tests.orchestrator.ledger.support import DAY, files, revoke, standing
 from tests.support import refusal
 

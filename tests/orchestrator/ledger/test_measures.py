@@ -7,7 +7,9 @@ import pytest
 from orchestrator.ledger.book import Ledger
 from orchestrator.ledger.cases import events as ev
 from orchestrator.ledger.cases.rules import State
-from orchestrator.protocol.roles import Bundle, Outcome, Role
+from orchestrator.protocol.outcomes import Outcome
+from orchestrator.protocol.parties import Role
+from orchestrator.protocol.slots import Bundle
 from tests.orchestrator.ledger.support import (
     DAY,
     files,

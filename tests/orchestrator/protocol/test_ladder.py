@@ -5,8 +5,9 @@ import pytest
 from pydantic import ValidationError
 
 from enclave.run.gate import Ending, views_of
+from orchestrator.protocol.outcomes import Outcome
+from orchestrator.protocol.parties import Role
 from orchestrator.protocol.release import Release
-from orchestrator.protocol.roles import Outcome, Role
 
 GRID = {"min": "-1", "max": "1", "step": "0.01"}
 

@@ -4,8 +4,8 @@ import pytest
 import tomli_w
 
 from orchestrator.plan.file import read_plan
+from orchestrator.protocol.parties import Role
 from orchestrator.protocol.plan import Plan
-from orchestrator.protocol.roles import Role
 from tests.support import plan_from, refusal
 
 SAVED_AS = {

@@ -4,9 +4,9 @@ import pytest
 
 from orchestrator.protocol import limits
 from orchestrator.protocol.encoding import labelled
-from orchestrator.protocol.requests import UsedNumbers
-from orchestrator.protocol.roles import Bundle
+from orchestrator.protocol.rpc import UsedNumbers
 from orchestrator.protocol.sealing import RecipientKey, UploadCipher, seal_to
+from orchestrator.protocol.slots import Bundle
 from tests.support import refusal
 
 CIPHER = UploadCipher(Bundle.WEIGHTS, b"i" * 16, b"k" * 32)

@@ -42,7 +42,7 @@ def test_a_list_that_would_mislead_is_refused(new_world, programs, cause):
 def test_a_function_beyond_the_ready_made_lists_draws_a_warning(new_world):
     assert warnings(new_world(programs=redacted("numpy.tanh")).plan) == []
     plan = new_world(programs=redacted("numpy.tanh", "numpy.save", "numpy.tanh")).plan
-    assert plan.programs.model.allow.functions == ("numpy.save", "numpy.tanh")
+    assert plan.model.program.allow.functions == ("numpy.save", "numpy.tanh")
     assert warnings(plan)[0].endswith("runs code: numpy.save.")
 
 
@@ -53,8 +53,8 @@ def test_a_plan_holds_exact_names_so_a_changed_list_leaves_it_alone(tmp_path, mo
     monkeypatch.setattr(allow_lists, "READY_MADE", {})
     plan = read_plan(tmp_path / "plan.toml")
     assert plan.digest == digest["plan_digest"]
-    assert plan.programs.model.shown == "redacted"
-    assert set(plan.programs.model.allow.functions) == {*READY_MADE["jax"], "math.sqrt"}
+    assert plan.model.program.shown == "redacted"
+    assert set(plan.model.program.allow.functions) == {*READY_MADE["jax"], "math.sqrt"}
 
 
 @pytest.mark.parametrize("library", READY_MADE)

@@ -10,8 +10,8 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from orchestrator.protocol.parties import Role
 from orchestrator.protocol.plan import STOCK
-from orchestrator.protocol.roles import Role
 from orchestrator.protocol.signing import public_key_text
 from orchestrator.review.names import safe_paths
 from orchestrator.review.stock import stock_files

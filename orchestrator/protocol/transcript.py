@@ -15,7 +15,7 @@ from orchestrator.protocol.encoding import Document, labelled
 from orchestrator.protocol.errors import Refused
 from orchestrator.protocol.formats import Format
 from orchestrator.protocol.generated.broker_pb2 import Frame
-from orchestrator.protocol.roles import Outcome, Reason
+from orchestrator.protocol.outcomes import Outcome, Reason
 
 WITHHELD_THOUGHT = "[withheld]"
 

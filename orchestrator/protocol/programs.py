@@ -1,4 +1,6 @@
-"""The programs that the image itself pins, by the name a plan gives them."""
+"""What the enclave and the programs both know, starting with the programs that the image pins."""
+
+from typing import Literal
 
 STOCK_MODELS = {
     "stock:transformers": "owner_client.programs.transformers_engine",
@@ -17,3 +19,9 @@ STOCK_EVALUATIONS = {
 
 # What the image holds of ours: the simulator measures these, and programs may import them.
 PACKAGES = ("attestation", "orchestrator", "enclave", "owner_client", "evaluator_client")
+
+# Holds `Plan.context_of` as JSON, in each program's environment.
+CONTEXT_VARIABLE = "BLINDEVAL_PROGRAM"
+
+StopReason = Literal["stop", "length", "tool_calls", "too_long", "error"]
+Thinking = Literal["auto", "on", "off"]
