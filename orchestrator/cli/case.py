@@ -10,13 +10,12 @@ from orchestrator.cli import case_arbiter, case_input, case_notices, case_report
 from orchestrator.cli.group import Verbs
 from orchestrator.cli.options import (
     allow_simulated_option,
-    bad_usage,
     key_option,
     passphrase_file_option,
     path_option,
     together,
 )
-from orchestrator.cli.output import Output, verb
+from orchestrator.cli.output import Output, bad_usage, verb
 from orchestrator.protocol.errors import BlindevalError, Refused
 from orchestrator.protocol.outcomes import CHOSEN_REASONS, Reason
 from orchestrator.protocol.parties import Role

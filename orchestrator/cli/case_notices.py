@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, NoReturn
 import click
 
 from orchestrator.cli import case_input, case_report
-from orchestrator.cli.options import bad_usage, key_option, path_option
-from orchestrator.cli.output import Output, printable, verb
+from orchestrator.cli.options import key_option, path_option
+from orchestrator.cli.output import Output, bad_usage, printable, verb
 from orchestrator.protocol.errors import BadInput, BlindevalError, Refused
 
 if TYPE_CHECKING:

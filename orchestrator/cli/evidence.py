@@ -20,8 +20,8 @@ from orchestrator.cli.evidence_input import (
 )
 from orchestrator.cli.evidence_report import reporting
 from orchestrator.cli.group import Verbs
-from orchestrator.cli.options import allow_simulated_option, bad_usage, path_option, together
-from orchestrator.cli.output import Output, verb
+from orchestrator.cli.options import allow_simulated_option, path_option, together
+from orchestrator.cli.output import Output, bad_usage, verb
 
 if TYPE_CHECKING:
     from attestation.evidence import TokenKey

@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from orchestrator.cli.options import bad_usage
+from orchestrator.cli.output import bad_usage
 from orchestrator.protocol.errors import BadInput
 from orchestrator.storage.files import read_bytes, read_json, read_text
 

@@ -1,21 +1,39 @@
-"""A command made of verbs: its help, and how it fails before or outside a verb."""
+"""A command made of verbs: its help, when a verb is imported, and how it fails outside a verb.
+
+`--help` imports only this module and the table of verbs, so neither may import a slow library.
+"""
 
 import contextlib
 import gc
 import io
 import os
+import pkgutil
 import sys
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import click
 
-from orchestrator.cli.options import bad_usage
-from orchestrator.cli.output import Output
+from orchestrator.cli.output import Output, bad_usage
 from orchestrator.protocol.errors import BlindevalError, Refused
 
 _ALLOCATIONS_BETWEEN_COLLECTIONS = 50_000
 _SUMMARY_CHARACTERS = 200
+
+
+class Lazy(click.Command):
+    """A verb that is imported from `target`, "module:attribute", only when it is asked for."""
+
+    def __init__(self, name: str, target: str, summary: str) -> None:
+        super().__init__(name, help=summary)
+        self._target = target
+
+    def load(self) -> click.Command:
+        command: click.Command = pkgutil.resolve_name(self._target)
+        return command
+
+    def make_context(self, *args: Any, **settings: Any) -> click.Context:
+        return self.load().make_context(*args, **settings)
 
 
 class Verbs(click.Group):

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from orchestrator.cli.options import Option, bad_usage, path_option, typed_flags
-from orchestrator.cli.output import Output, command, verb
+from orchestrator.cli.options import Option, path_option, typed_flags
+from orchestrator.cli.output import Output, bad_usage, command, verb
 from orchestrator.launchers.provisioning import MAX_QUEUE_MINUTES, Provisioning
 from orchestrator.protocol.errors import Refused
 from orchestrator.protocol.parties import Role

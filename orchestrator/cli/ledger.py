@@ -11,7 +11,6 @@ from orchestrator.cli.group import Verbs
 from orchestrator.cli.ledger_reading import export_ledger, list_counts, verify_ledger
 from orchestrator.cli.ledger_recovery import catch_up
 from orchestrator.cli.options import (
-    bad_usage,
     key_option,
     open_ledger,
     passphrase_file_option,
@@ -19,7 +18,7 @@ from orchestrator.cli.options import (
     require_benchmark_name,
     unlock,
 )
-from orchestrator.cli.output import Output, verb
+from orchestrator.cli.output import Output, bad_usage, verb
 
 if TYPE_CHECKING:
     from orchestrator.ledger.entries import Spending

@@ -7,14 +7,13 @@ import click
 
 from attestation.errors import Check
 from orchestrator.cli.options import (
-    bad_usage,
     key_option,
     open_ledger,
     passphrase_file_option,
     path_option,
     unlock,
 )
-from orchestrator.cli.output import Output, verb
+from orchestrator.cli.output import Output, bad_usage, verb
 from orchestrator.protocol.errors import BadInput, Refused
 
 if TYPE_CHECKING:

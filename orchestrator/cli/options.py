@@ -4,17 +4,16 @@ import re
 import sys
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 from click.core import ParameterSource
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
+from orchestrator.ledger.book import Ledger
 from orchestrator.protocol.errors import BadInput
-
-if TYPE_CHECKING:
-    from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
-
-    from orchestrator.ledger.book import Ledger
+from orchestrator.protocol.plan import BENCHMARK_NAME
+from orchestrator.storage.keys import read_private_key
 
 Option = Callable[[Callable[..., None]], Callable[..., None]]
 
@@ -36,10 +35,6 @@ def path_option(flag: str, metavar: str, text: str, name: str = "", **more: Any)
     return click.option(*names, type=Path, metavar=metavar, help=text, **more)
 
 
-def bad_usage(problem: str, advice: str) -> BadInput:
-    return BadInput("bad_usage", problem, advice)
-
-
 def typed_flags(names: Iterable[str]) -> list[str]:
     """The flags of those among these parameters that the user gave."""
     context, wanted = click.get_current_context(), set(names)
@@ -52,8 +47,6 @@ def typed_flags(names: Iterable[str]) -> list[str]:
 
 
 def require_benchmark_name(name: str) -> None:
-    from orchestrator.protocol.plan import BENCHMARK_NAME
-
     if not re.fullmatch(BENCHMARK_NAME, name):
         advice = "Use up to 64 lower-case letters, digits, dots, hyphens and underscores."
         raise BadInput("bad_name", f"{name} cannot name a benchmark", advice)
@@ -88,13 +81,9 @@ def ask_passphrase(confirm: bool = False) -> str:
     return str(click.prompt("Passphrase", hide_input=True, confirmation_prompt=confirm, err=True))
 
 
-def unlock(key: Path, passphrase_file: Path | None) -> "Ed25519PrivateKey":
-    from orchestrator.storage.keys import read_private_key
-
+def unlock(key: Path, passphrase_file: Path | None) -> Ed25519PrivateKey:
     return read_private_key(key, passphrase_file or ask_passphrase)
 
 
-def open_ledger(key: Path) -> "Ledger":
-    from orchestrator.ledger.book import Ledger
-
+def open_ledger(key: Path) -> Ledger:
     return Ledger(key)

@@ -14,8 +14,7 @@ from typing import Any, NoReturn
 import click
 
 from attestation.errors import Check
-from orchestrator.protocol.errors import BlindevalError
-from orchestrator.protocol.receipt import SIMULATED_NOTICE
+from orchestrator.protocol.errors import SIMULATED_NOTICE, BadInput, BlindevalError
 
 _HIDDEN_CATEGORIES = {"Cc", "Cf", "Cs", "Co", "Zl", "Zp"}
 
@@ -35,6 +34,10 @@ def printable(text: str, keep: str = "") -> str:
 def command(*words: object, name: str = "blindeval") -> str:
     """A command for the user to copy, quoted for a shell."""
     return shlex.join([name, *map(str, words)])
+
+
+def bad_usage(problem: str, advice: str) -> BadInput:
+    return BadInput("bad_usage", problem, advice)
 
 
 class Output:

@@ -13,12 +13,11 @@ from orchestrator.cli.options import (
     Option,
     allow_simulated_option,
     ask_passphrase,
-    bad_usage,
     passphrase_file_option,
     path_option,
     together,
 )
-from orchestrator.cli.output import Output, verb
+from orchestrator.cli.output import Output, bad_usage, verb
 from orchestrator.cli.party_verbs import VERBS, Call, Step, check, mock, run
 from orchestrator.protocol.parties import Role
 

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from orchestrator.cli.case_report import warn_undelivered
-from orchestrator.cli.options import bad_usage, path_option
-from orchestrator.cli.output import Output, command
+from orchestrator.cli.options import path_option
+from orchestrator.cli.output import Output, bad_usage, command
 from orchestrator.protocol.errors import BadInput, BlindevalError, Refused
 from orchestrator.protocol.outcomes import Outcome
 

@@ -6,13 +6,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from orchestrator.cli.group import Verbs
-from orchestrator.cli.options import (
-    bad_usage,
-    path_option,
-    require_benchmark_name,
-    typed_flags,
-)
-from orchestrator.cli.output import Output, command, verb
+from orchestrator.cli.options import path_option, require_benchmark_name, typed_flags
+from orchestrator.cli.output import Output, bad_usage, command, verb
 from orchestrator.cli.plan_changes import diff, renew, say_refusals
 from orchestrator.cli.plan_halves import check, party_in, publish, require_kept, say_what_is_set
 from orchestrator.cli.plan_options import repeatable, side_options

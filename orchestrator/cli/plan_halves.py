@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from orchestrator.cli.options import (
-    bad_usage,
     key_option,
     passphrase_file_option,
     path_option,
@@ -16,7 +15,7 @@ from orchestrator.cli.options import (
     typed_flags,
     unlock,
 )
-from orchestrator.cli.output import Output, command, verb
+from orchestrator.cli.output import Output, bad_usage, command, verb
 from orchestrator.cli.plan_changes import say_refusals
 from orchestrator.cli.plan_options import SIDES, side_options
 from orchestrator.protocol.errors import BadInput, Refused

@@ -9,14 +9,13 @@ import click
 from orchestrator.cli.group import Verbs
 from orchestrator.cli.options import (
     Option,
-    bad_usage,
     key_option,
     passphrase_file_option,
     path_option,
     together,
     unlock,
 )
-from orchestrator.cli.output import Output, verb
+from orchestrator.cli.output import Output, bad_usage, verb
 from orchestrator.cli.plan_options import repeatable
 from orchestrator.protocol.errors import BadInput
 from orchestrator.protocol.parties import Role

@@ -1,5 +1,8 @@
 """The two kinds of failure. No message ever quotes a prompt, a weight or sealed code."""
 
+# Here because commands print it, and `--help` must not import the rest of the protocol.
+SIMULATED_NOTICE = "SIMULATED: a software TEE stood in for the hardware and protected nothing."
+
 
 class BlindevalError(Exception):
     """A failure with a stable `reason` for programs, and a cause and next step for people."""

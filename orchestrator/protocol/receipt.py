@@ -11,6 +11,7 @@ from pydantic import Field
 from orchestrator.protocol.alerts import RunAlert, SignedAlert
 from orchestrator.protocol.attempt import Counted
 from orchestrator.protocol.encoding import Document, Hex, Hex32, added, labelled, u64
+from orchestrator.protocol.errors import SIMULATED_NOTICE
 from orchestrator.protocol.exchange import Confinement, Exchange
 from orchestrator.protocol.formats import Format
 from orchestrator.protocol.manifest import Approval, Manifest
@@ -19,7 +20,6 @@ from orchestrator.protocol.parties import StoredPartyId
 from orchestrator.protocol.plan import Plan
 from orchestrator.protocol.signing import require_signature
 
-SIMULATED_NOTICE = "SIMULATED: a software TEE stood in for the hardware and protected nothing."
 _PAYLOAD_TYPE = "application/vnd.in-toto+json"
 
 

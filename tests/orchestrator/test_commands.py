@@ -14,6 +14,7 @@ from click.testing import CliRunner
 
 import evaluator_client.cli
 import owner_client.cli
+from orchestrator.cli.group import Lazy
 from orchestrator.cli.main import main
 from owner_client import Owner
 from tests.support import ROOT, cli, refusal
@@ -24,7 +25,7 @@ COMMANDS = [main, owner_client.cli.main, evaluator_client.cli.main]
 def under(command, *words):
     yield words, command
     for name, each in getattr(command, "commands", {}).items():
-        yield from under(each, *words, name)
+        yield from under(each.load() if isinstance(each, Lazy) else each, *words, name)
 
 
 @pytest.fixture(params=COMMANDS, ids=lambda each: each.name)
