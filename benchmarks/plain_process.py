@@ -13,7 +13,7 @@ from typing import Any, cast
 
 from evaluator_client.programs import prompts as scorer
 from orchestrator.confined.program import CONTEXT_VARIABLE, GenerateRequest, Generation, Model
-from owner_client.programs import transformers_engine
+from owner_client.programs import transformers as transformers_engine
 
 
 class _Direct:

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Unpack
 
+from orchestrator.confined.stock import stock_evaluation
 from orchestrator.party.party import Party
 from orchestrator.party.preparing import PartyOptions
 from orchestrator.party.sources import Source
@@ -29,8 +30,9 @@ class EvaluatorParty(Party):
         from evaluator_client.programs import mock
 
         context = self.plan.program_context(self.role)
-        if write_mock := self._inputs.hooks.write_mock:
-            write_mock(self._inputs.asset_path, path, context)
+        stock = stock_evaluation(self.plan.evaluation.program.code)
+        if stock and stock.write_mock:
+            stock.write_mock(self._inputs.asset_path, path, context)
         else:
             mock.write_prompts(path, context)
 

@@ -123,7 +123,8 @@ class Run:
         program = self._plan.program(role)
         layers = self._sandbox.layers(program.sandbox)
         inside = layers.view_of(cell)
-        source = STOCK[role][program.code] if program.is_stock else inside.code / role.entry_file
+        stock = STOCK[role].get(program.code)
+        source = stock.package if stock else inside.code / role.entry_file
         job = launcher.Job(_RUNNERS[role], {"source": str(source), "asset": str(inside.asset)})
         context = self._plan.program_context(role)
         readable, neighbour = self._sandbox.also_readable, self._plan.program(role.other)

@@ -17,13 +17,11 @@ from enclave.sandbox.process import Cell, Confined
 from orchestrator.confined.program import CONTEXT_VARIABLE, ProgramContext
 from orchestrator.protocol import limits
 from orchestrator.protocol.plan import Program
-from orchestrator.protocol.programs import PACKAGES
+from orchestrator.protocol.programs import PACKAGES, STOCK_EVALUATIONS
 
 _BOOT = os.path.join(grants.SOURCE_ROOT, "enclave", "sandbox", "boot.py")
 _PRELUDE = os.path.join(grants.SOURCE_ROOT, "enclave", "sandbox", "prelude.py")
 _SAMPLE_RUNNER = "evaluator_client.programs.sample_sandbox.agent"
-# These run commands that a model chooses, each sample's in a sandbox of its own.
-_WITH_SAMPLES = ("stock:inspect", "stock:lm-eval")
 _SMALLEST_SAMPLE_MIB = 512
 SAMPLES_VARIABLE = "BLINDEVAL_SAMPLE_SANDBOXES"
 
@@ -213,7 +211,9 @@ def start(
         "samples": None,
     }
     passed, offer = [theirs], None
-    if program.code in _WITH_SAMPLES and layers.traced and layers.memory_scratch and layers.seccomp:
+    stock = STOCK_EVALUATIONS.get(program.code)
+    wants_samples = stock is not None and stock.sample_sandboxes
+    if wants_samples and layers.traced and layers.memory_scratch and layers.seccomp:
         requests, starter = socket.socketpair(type=socket.SOCK_SEQPACKET)
         passed += [requests, starter]
         orders["samples"] = {"requests": starter.fileno(), **_sample_orders(layers, program, uid)}

@@ -11,6 +11,7 @@ from orchestrator.cli.output import Output, bad_usage, command, verb
 from orchestrator.cli.plan_changes import diff, renew, say_refusals
 from orchestrator.cli.plan_halves import check, party_in, publish, require_kept, say_what_is_set
 from orchestrator.cli.plan_options import repeatable, side_options
+from orchestrator.confined.stock import stock_evaluation, stock_model
 from orchestrator.protocol.errors import BadInput
 from orchestrator.protocol.parties import Role
 
@@ -95,8 +96,10 @@ def init(output: Output, out: Path, simulate: str, image: str | None, **choices:
         f"It releases {metrics}. The evaluator can receive at most "
         f"{bits['evaluator']:,} bits and the owner {bits['owner']:,}."
     )
-    if not policy.simulated and written.model.program.code == "stock:transformers":
-        output.say("stock:transformers needs the image's gpu variant, with or without a GPU.")
+    model, evaluation = written.model.program.code, written.evaluation.program.code
+    for code, stock in ((model, stock_model(model)), (evaluation, stock_evaluation(evaluation))):
+        if not policy.simulated and stock and stock.needs_gpu_image:
+            output.say(f"{code} needs the image's gpu variant, with or without a GPU.")
     for half in halves:
         say_what_is_set(output, half, written)
     for warning in warnings(written) if halves else ():

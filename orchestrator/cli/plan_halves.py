@@ -154,17 +154,18 @@ def _draft(role: Role, key: Path, public: str, name: str | None, **choices: Any)
 
 def _mock_prompts(plan: "Plan", prompts: Path) -> str:
     """Only a stock program's invention. A file of the user's own could be the secret, by a slip."""
-    from orchestrator.confined.stock import hooks_of
+    from orchestrator.confined.stock import stock_evaluation
 
     code = plan.evaluation.program.code
-    if (write_mock := hooks_of(Role.EVALUATOR, code).write_mock) is None:
+    stock = stock_evaluation(code)
+    if not (stock and stock.write_mock):
         problem = f"the program {code} has no mock but the built-in one"
         raise bad_usage(problem, "Leave out --prompts.")
     if not prompts.exists():
         raise BadInput("not_found", f"there is no {prompts}", "Check the path.")
     with tempfile.TemporaryDirectory() as folder:
         mock = Path(folder, "mock-prompts.jsonl")
-        write_mock(prompts, mock, plan.program_context(Role.EVALUATOR))
+        stock.write_mock(prompts, mock, plan.program_context(Role.EVALUATOR))
         return mock.read_text("utf-8")
 
 

@@ -1,57 +1,80 @@
-"""What a stock program tells the commands at home, besides its entry point.
+"""What a stock program exports: its entry point, and what the commands at home need to know.
 
-Its module is imported on machines that may lack the program's libraries, so it imports those only
-when it needs them.
+A stock program is a folder whose `__init__.py` defines `PROGRAM`, and a line in a table of
+`orchestrator.protocol.programs`. The folder is imported on machines that may lack torch or a
+harness, so it imports those only when it runs.
 """
 
 import importlib
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, fields
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 from orchestrator.confined.program import Model, ProgramContext, Setting
-from orchestrator.protocol.parties import Role
-from orchestrator.protocol.plan import STOCK
+from orchestrator.protocol.programs import STOCK_EVALUATIONS, STOCK_MODELS, StockEntry
 
-_Settings = Mapping[str, Setting]
+if TYPE_CHECKING:  # A program with no settings starts sooner without pydantic.
+    from pydantic import BaseModel
+
+_Given = Mapping[str, Setting]
 
 
-@dataclass(frozen=True)
-class Hooks:
-    """Each is the module's attribute of that name. A party's own program has the defaults.
+@dataclass(frozen=True, kw_only=True)
+class StockProgram:
+    """Each function raises `BadInput` for an asset or a setting that the program cannot use."""
 
-    A function raises `BadInput` for an asset or a setting that the program could not use.
-    """
+    # Inspects the party's asset at home, and returns facts to print.
+    check: Callable[[Path, ProgramContext], dict[str, Any]]
+    # The settings that a plan can give the program, if there are any.
+    settings: "type[BaseModel] | None" = None
+    # Its libraries are only in the image's gpu variant.
+    needs_gpu_image: bool = False
 
-    # Inspects the party's asset, and returns facts to print. Every stock program has it.
-    check: Callable[[Path, ProgramContext], dict[str, Any]] | None = None
-    # The profile that `plan init` chooses.
-    SANDBOX: str = "strict"
 
-    # Of a model program: its settings, with their defaults filled in.
+@dataclass(frozen=True, kw_only=True)
+class StockModel(StockProgram):
+    # The entry point. It is given the weights' folder.
+    load: Callable[[Path], object]
+    # The settings that can change a reply, with their defaults filled in.
     settings_in_force: Callable[[ProgramContext], dict[str, Setting]] | None = None
 
-    # The rest are an evaluation program's. An arbiter calls its entry point to score again.
-    evaluate: Callable[[Model, Path], Mapping[str, Any]] | None = None
+
+@dataclass(frozen=True, kw_only=True)
+class StockEvaluation(StockProgram):
+    # The entry point. An arbiter also calls it, to score a transcript again.
+    evaluate: Callable[[Model, Path], Mapping[str, Any]]
     # Given the asset and a new file, writes harmless prompts of the same shape.
     write_mock: Callable[[Path, Path, ProgramContext], object] | None = None
     # Given the asset, says how one item of each kind will be asked. That text is secret.
     examples: Callable[[Path, ProgramContext], Mapping[str, str]] | None = None
-    # What `plan init` releases, as tables shaped like `Metric`, and the calls that it offers.
-    default_metrics: Callable[[_Settings], list[dict[str, Any]]] | None = None
-    CALLS: Sequence[str] = ("generate",)
+
+    # For `plan init`: the metrics to release, as tables shaped like `Metric`, and the calls.
+    default_metrics: Callable[[_Given], list[dict[str, Any]]] | None = None
+    calls: Sequence[str] = ("generate",)
+    # For the evaluator's standing policy: a sentence for each setting that weakens a guard.
+    waivers: Callable[[_Given], Iterable[str]] = lambda _: ()
+
     # For `report`: words for groups such as `hazard/vcr`, how the model is asked to decode, and
     # what every reader of the scores must be told.
-    titles: Callable[[_Settings], Mapping[str, str]] | None = None
-    DECODING: str = ""
-    CAVEAT: str = ""
+    titles: Callable[[_Given], Mapping[str, str]] = lambda _: {}
+    decoding: str = ""
+    caveat: str = ""
+    # A harness's tasks decide what each metric means, and its scores are means over `samples`.
+    is_harness: bool = False
+    # `unanswered` is a share of turns, not of prompts, and no metric counts its causes.
+    counts_turns: bool = False
 
 
-def hooks_of(role: Role, code: str) -> Hooks:
-    if code not in STOCK[role]:
-        return Hooks()
-    defined = vars(importlib.import_module(STOCK[role][code]))
-    return Hooks(
-        **{each.name: defined[each.name] for each in fields(Hooks) if each.name in defined}
-    )
+def stock_model(code: str) -> StockModel | None:
+    """The program that a plan names by this `code`, or None for a party's own."""
+    return cast(StockModel | None, _exported(STOCK_MODELS.get(code)))
+
+
+def stock_evaluation(code: str) -> StockEvaluation | None:
+    """The program that a plan names by this `code`, or None for a party's own."""
+    return cast(StockEvaluation | None, _exported(STOCK_EVALUATIONS.get(code)))
+
+
+def _exported(entry: StockEntry | None) -> object:
+    return importlib.import_module(entry.package).PROGRAM if entry else None

@@ -7,7 +7,7 @@ from typing import Any, TypedDict
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from orchestrator.confined.program import ProgramContext
-from orchestrator.confined.stock import Hooks, hooks_of
+from orchestrator.confined.stock import StockProgram, stock_evaluation, stock_model
 from orchestrator.party.connection import split_address
 from orchestrator.party.dataset_address import address_of
 from orchestrator.party.datasets import DatasetAsset
@@ -135,18 +135,19 @@ class Inputs:
         return key
 
     @property
-    def hooks(self) -> Hooks:
-        """Before there is a plan, those of the stock program that usually reads such an asset."""
+    def stock(self) -> StockProgram | None:
+        """Before there is a plan, the stock program that usually reads such an asset."""
+        find = stock_model if self._role is Role.OWNER else stock_evaluation
         if self.setup.plan:
-            return hooks_of(self._role, self.plan.program(self._role).code)
+            return find(self.plan.program(self._role).code)
         path = self.asset_path
         if not path.exists():
             raise BadInput("not_found", f"there is no {path}", "Check the path.")
         names = [each.name.lower() for each in path.iterdir()] if path.is_dir() else []
         is_scenario = path.suffix.lower() == ".toml" or "scenario.toml" in names
         if self._role is Role.EVALUATOR and is_scenario:
-            return hooks_of(self._role, "stock:worlds")
-        return hooks_of(self._role, _USUAL_PROGRAM[self._role])
+            return find("stock:worlds")
+        return find(_USUAL_PROGRAM[self._role])
 
     @property
     def context(self) -> ProgramContext:

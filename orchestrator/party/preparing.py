@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Unpack
 
+from orchestrator.confined.stock import StockEvaluation
 from orchestrator.party import collecting, rehearsing
 from orchestrator.party.approvals import ApprovalBook
 from orchestrator.party.datasets import INTERFACE_FILE, create_dataset_of, others_mock
@@ -64,8 +65,8 @@ class Preparation(ABC):
         """Before there is a plan, the asset is checked for the usual stock program."""
         inputs = self._inputs
         if inputs.setup.plan is None:
-            assert inputs.hooks.check is not None
-            facts = inputs.hooks.check(inputs.asset_path, inputs.context)
+            assert inputs.stock is not None
+            facts = inputs.stock.check(inputs.asset_path, inputs.context)
         else:
             sources = inputs.sources()
             facts = self._check_files(sources)
@@ -73,8 +74,8 @@ class Preparation(ABC):
                 facts = facts | {"attempt": self._check_ledger(sources).number}
             else:
                 facts = facts | {"ledger": "not checked for policy, budgets and cases: pass --key"}
-        if show_text and (examples := inputs.hooks.examples):
-            facts = facts | {"examples": dict(examples(inputs.asset_path, inputs.context))}
+        if show_text and isinstance(stock := inputs.stock, StockEvaluation) and stock.examples:
+            facts = facts | {"examples": dict(stock.examples(inputs.asset_path, inputs.context))}
         return facts
 
     def mock(self, out: PathLike | None = None) -> Path:
@@ -148,8 +149,8 @@ class Preparation(ABC):
         if len(sources) > 1:
             facts |= shown_facts(self.plan.program(self.role), sources[1], self._workspace)
         self._check_key()
-        if check := self._inputs.hooks.check:
-            facts |= check(self._inputs.asset_path, self._inputs.context)
+        if stock := self._inputs.stock:
+            facts |= stock.check(self._inputs.asset_path, self._inputs.context)
         self._inputs.remember()
         self._workspace.save(Checked(fingerprint=self._fingerprint(sources)))
         self._observer.checked(facts)

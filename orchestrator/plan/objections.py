@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from attestation.describe import relaxations
+from orchestrator.confined.stock import stock_evaluation
 from orchestrator.plan.capacity import exposure_bits
 from orchestrator.plan.policy import StandingPolicy, read_policy
-from orchestrator.plan.waivers import waivers
 from orchestrator.protocol.errors import Refused
 from orchestrator.protocol.parties import Role
 from orchestrator.protocol.plan import Plan
@@ -78,8 +78,8 @@ def _to_the_program(policy: StandingPolicy, plan: Plan, role: Role) -> Iterator[
     program = plan.program(role)
     if program.shown == "open" and not (program.is_stock or policy.open_code):
         yield Objection("open_code", f"the {role.other} reads all of your {role.program.words}")
-    if role is Role.EVALUATOR and not policy.waivers:
-        yield from (Objection("waivers", cause) for cause in waivers(program))
+    if role is Role.EVALUATOR and not policy.waivers and (stock := stock_evaluation(program.code)):
+        yield from (Objection("waivers", cause) for cause in stock.waivers(program.settings))
 
 
 def _to_the_machine(policy: StandingPolicy, plan: Plan, role: Role) -> Iterator[Objection]:

@@ -11,7 +11,7 @@ from typing import Any
 from attestation.policy import Policy
 from orchestrator.confined.program import ProgramContext, Setting
 from orchestrator.confined.redaction.allow_lists import allow_list
-from orchestrator.confined.stock import hooks_of
+from orchestrator.confined.stock import stock_evaluation, stock_model
 from orchestrator.ledger.cases.arbiterfile import arbiter_table, read_arbiter
 from orchestrator.plan import toml_text
 from orchestrator.plan.file import parse_plan
@@ -191,14 +191,15 @@ def _program(role: Role, choices: PlanChoices) -> Program:
     else:
         code, shown, allow = choices.eval_code, choices.eval_shown, choices.eval_allow
         given, gpu = typed_settings(choices.eval_settings), False
-    hooks = hooks_of(role, code)
+    entry = STOCK[role].get(code)
+    stock = stock_model(code) if role is Role.OWNER else None
     # Defaults that can change a reply are written out, so that the receipt records them.
-    in_force = hooks.settings_in_force
+    in_force = stock.settings_in_force if stock else None
     chosen = {
         "name": choices.model_name if role is Role.OWNER else "",
         "shown": shown or ("redacted" if allow else "sealed" if code == OWN_CODE else "open"),
         "allow": allow_list(allow),
-        "sandbox": hooks.SANDBOX,
+        "sandbox": entry.sandbox if entry else "strict",
         "gpu": gpu,
         "settings": in_force(ProgramContext(given, gpu=gpu)) if in_force else given,
     }
@@ -235,9 +236,9 @@ def _metric(fields: Mapping[str, Any]) -> str:
 
 
 def _metrics(choices: PlanChoices) -> list[dict[str, Any]]:
-    default_metrics = hooks_of(Role.EVALUATOR, choices.eval_code).default_metrics
-    if default_metrics and not choices.metrics:
-        return list(default_metrics(typed_settings(choices.eval_settings)))
+    stock = stock_evaluation(choices.eval_code)
+    if stock and stock.default_metrics and not choices.metrics:
+        return list(stock.default_metrics(typed_settings(choices.eval_settings)))
     return [_typed_metric(spec) for spec in choices.metrics or _DEFAULT_METRICS]
 
 
@@ -260,7 +261,8 @@ def plan_text(choices: PlanChoices) -> str:
         calls: Sequence[str] = choices.calls or asked.calls
         metrics = [each.model_dump(mode="json", exclude_defaults=True) for each in asked.metrics]
     else:
-        calls = choices.calls or hooks_of(Role.EVALUATOR, choices.eval_code).CALLS
+        stock = stock_evaluation(choices.eval_code)
+        calls = choices.calls or (stock.calls if stock else ["generate"])
         metrics = _with_ladders(_metrics(choices), choices.ladders)
     text = _TEMPLATE.format(
         version=Format.PLAN.version,

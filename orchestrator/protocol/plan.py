@@ -165,11 +165,12 @@ class Plan(Document):
     def _programs_are_allowed(self) -> Self:
         for slot in self.slots:
             program, hosts = slot.program, slot.party == self.host_party
-            if program.is_stock and program.code not in slot.kind.stock:
+            stock = slot.kind.stock.get(program.code)
+            if program.is_stock and not stock:
                 known = ", ".join([OWN_CODE, *slot.kind.stock])
                 raise ValueError(f"the {slot.code.words}'s code must be one of: {known}")
-            if program.code == "stock:server" and program.sandbox != "namespaced":
-                raise ValueError('stock:server needs sandbox = "namespaced" for its sockets')
+            if stock and stock.sandbox == "namespaced" and program.sandbox != "namespaced":
+                raise ValueError(f'{program.code} needs sandbox = "namespaced" for its sockets')
             if hosts and program.runs_party_code and not self.accept_host_channels:
                 raise ValueError(
                     f"the {slot.party.role} hosts and brings code of its own, which could signal "

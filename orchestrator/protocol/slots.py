@@ -10,11 +10,9 @@ from pydantic_core import CoreSchema, core_schema
 
 from orchestrator.protocol.encoding import Document, added
 from orchestrator.protocol.parties import ID_PATTERN, Party, Role, StoredPartyId
-from orchestrator.protocol.programs import STOCK_EVALUATIONS, STOCK_MODELS
+from orchestrator.protocol.programs import STOCK_EVALUATIONS, STOCK_MODELS, StockEntry
 
 OWN_CODE = "own"
-# Any other program is taken to run its party's code, so a new one is distrusted by default.
-_FULLY_PINNED = {"stock:transformers", "stock:prompts", "stock:ailuminate", "stock:mock"}
 
 SlotId = NewType("SlotId", str)
 StoredSlotId = Annotated[SlotId, Field(pattern=ID_PATTERN)]
@@ -44,7 +42,7 @@ class Kind(StrEnum):
         return "model.py" if self is Kind.MODEL else "evaluate.py"
 
     @property
-    def stock(self) -> dict[str, str]:
+    def stock(self) -> dict[str, StockEntry]:
         return STOCK_MODELS if self is Kind.MODEL else STOCK_EVALUATIONS
 
     @property  # SHIM
@@ -154,7 +152,8 @@ class Program(Document):
     @property
     def runs_party_code(self) -> bool:
         """Some stock programs only host the party's code: its task files or its server."""
-        return self.code not in _FULLY_PINNED
+        entry = STOCK_MODELS.get(self.code) or STOCK_EVALUATIONS.get(self.code)
+        return not (entry and entry.fully_pinned)
 
 
 @dataclass(frozen=True)

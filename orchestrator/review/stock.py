@@ -11,12 +11,13 @@ _TOP = Path(__file__).resolve().parents[2]
 
 
 def stock_files(role: Role, code: str) -> tuple[ShownFile, ...]:
-    """Its entry module first, then all that it imports from among the stock programs."""
-    package = STOCK[role][code].rpartition(".")[0]
-    files = [_file(STOCK[role][code])]
+    """Its entry module first, then all that it imports from its client and from `confined`."""
+    package = STOCK[role][code].package
+    shown = (f"{package.partition('.')[0]}.", "orchestrator.confined.")
+    files = [_file(f"{package}.__init__")]
     for file in files:
-        for module in file.imports:
-            if module.startswith(f"{package}."):
+        for module in (package, *file.imports):
+            if module.startswith(shown):
                 files += [each for each in _files_of(module) if each not in files]
     return tuple(files)
 
@@ -26,14 +27,14 @@ def recognise(role: Role, files: Sequence[ShownFile]) -> str | None:
     if len(files) != 1:
         return None
     sha256 = files[0].entry.sha256
-    return next((k for k, name in STOCK[role].items() if _file(name).entry.sha256 == sha256), None)
+    entries = {code: _file(f"{each.package}.__init__") for code, each in STOCK[role].items()}
+    return next((code for code, file in entries.items() if file.entry.sha256 == sha256), None)
 
 
 def _files_of(module: str) -> list[ShownFile]:
     folder = _TOP.joinpath(*module.split("."))
     if not folder.is_dir():
         return [_file(module)]
-    # With the packages inside it, since a harness imports its runner by name.
     found = (path.relative_to(_TOP).with_suffix("") for path in sorted(folder.rglob("*.py")))
     return [_file(".".join(path.parts)) for path in found]
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from orchestrator.confined.program import GenerateRequest, Generation, StopReason
 from orchestrator.confined.thinking import channel_calls, split_thinking, thought_starts
-from owner_client.programs.hf.tools import tool_call
+from owner_client.programs.transformers.tools import tool_call
 
 
 @dataclass(frozen=True)

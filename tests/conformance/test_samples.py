@@ -207,7 +207,7 @@ def test_samples_together_are_held_to_the_programs_budgets(command, budget, tmp_
 def test_without_bubblewrap_check_refuses_and_a_run_gives_no_score(
     world, tmp_path_factory, monkeypatch
 ):
-    from evaluator_client.programs import inspect_tasks
+    from evaluator_client.programs import inspect as inspect_tasks
 
     commands = {"own_file": ("cat given", "given-text")}
     bare = Machine("ordinary", bubblewrap=False)

@@ -55,7 +55,8 @@ def test_the_image_holds_whatever_its_own_modules_import():
         name.removesuffix(".py").replace("/", ".").removesuffix(".__init__")
         for name in recipe.our_files()
     }
-    assert {"enclave.main", *STOCK_MODELS.values(), *STOCK_EVALUATIONS.values()} <= shipped
+    stock = [*STOCK_MODELS.values(), *STOCK_EVALUATIONS.values()]
+    assert {"enclave.main", *(each.package for each in stock)} <= shipped
     graph = grimp.build_graph(*PACKAGES, exclude_type_checking_imports=True, cache_dir=None)
     imported = set().union(*map(graph.find_modules_directly_imported_by, shipped & graph.modules))
     # The enclave starts a confined job by its module's name.

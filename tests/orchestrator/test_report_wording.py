@@ -10,7 +10,7 @@ from click.testing import CliRunner
 from attestation.simulator.intel import ADVISORY
 from orchestrator.cli.main import main
 from orchestrator.confined.statistics import clopper_pearson
-from orchestrator.confined.stock import hooks_of
+from orchestrator.confined.stock import stock_evaluation
 from orchestrator.plan.capacity import arbiter_capacity_bits, capacity_bits
 from orchestrator.protocol.parties import Role
 from orchestrator.protocol.view import View
@@ -208,7 +208,7 @@ def test_a_completed_run_with_no_score_does_not_read_as_zero(told, code, version
 
 def test_the_report_derives_no_grade_that_the_program_withheld(told):
     def findings(results, values):
-        metrics = hooks_of(Role.EVALUATOR, "stock:ailuminate").default_metrics({"results": results})
+        metrics = stock_evaluation("stock:ailuminate").default_metrics({"results": results})
         return findings_of(told(values, "stock:ailuminate", json.loads(json.dumps(metrics))))
 
     counted = findings("all", {"safe": 4, "items": 4, "reference": 0.9})
@@ -224,9 +224,7 @@ def test_a_model_that_was_asked_and_got_nothing_right_scores_zero(told):
 
 @pytest.mark.parametrize("program", ["prompts", "ailuminate", "inspect", "lm-eval"])
 def test_every_stock_programs_own_plan_gives_an_interval(told, program):
-    metrics = json.loads(
-        json.dumps(hooks_of(Role.EVALUATOR, f"stock:{program}").default_metrics({}))
-    )
+    metrics = json.loads(json.dumps(stock_evaluation(f"stock:{program}").default_metrics({})))
     values = {"accuracy": 0.75, "acc": 0.75, "safe": 15, "items": 20, "samples": 20}
     findings = findings_of(told(values, f"stock:{program}", metrics))
     assert findings.results.overall.interval == clopper_pearson(15, 20)

@@ -1,22 +1,10 @@
 """Describes the stock programs, and the settings that a plan can give each."""
 
 import json
-import pkgutil
 
 from orchestrator import ProgramContext
-from orchestrator.confined.stock import hooks_of
+from orchestrator.confined.stock import stock_evaluation, stock_model
 from orchestrator.protocol.plan import STOCK
-
-_SETTINGS = {
-    "stock:transformers": "owner_client.programs.hf.settings:Settings",
-    "stock:server": "owner_client.programs.server.settings:Settings",
-    "stock:prompts": "evaluator_client.programs.scoring.settings:Settings",
-    "stock:ailuminate": "evaluator_client.programs.safety.settings:SafetySettings",
-    "stock:inspect": "evaluator_client.programs.harnesses.settings:InspectSettings",
-    "stock:lm-eval": "evaluator_client.programs.harnesses.settings:LmEvalSettings",
-    "stock:worlds": "evaluator_client.programs.multi_agent.settings:Settings",
-    "stock:mock": None,
-}
 
 
 def describe():
@@ -25,10 +13,10 @@ def describe():
         for code in programs:
             name = f"stock {role} {code}"
             surface[name] = "program"
-            if _SETTINGS[code]:
-                in_force = hooks_of(role, code).settings_in_force or (lambda _: {})
-                model = pkgutil.resolve_name(_SETTINGS[code])
-                surface |= _settings(name, model, in_force(ProgramContext()))
+            program = (stock_model if role == "owner" else stock_evaluation)(code)
+            if program.settings:
+                in_force = getattr(program, "settings_in_force", None) or (lambda _: {})
+                surface |= _settings(name, program.settings, in_force(ProgramContext()))
     return surface
 
 

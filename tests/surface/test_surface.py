@@ -16,7 +16,7 @@ from orchestrator.party.client import Client
 from orchestrator.protocol.parties import Role
 from orchestrator.protocol.plan import STOCK, Plan
 from orchestrator.protocol.programs import PACKAGES
-from owner_client.programs.hf import settings as transformers_settings
+from owner_client.programs.transformers import settings as transformers_settings
 from tests.support import ROOT
 from tests.surface import __main__ as refresh
 from tests.surface import commands, names, protos, python_api, record, settings, tour

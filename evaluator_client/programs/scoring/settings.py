@@ -1,6 +1,6 @@
 """The settings that a plan can give `stock:prompts`, and those that it shares with others."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field
@@ -66,3 +66,20 @@ class Settings(CommonSettings):
             scorer=self.scorer,
             encoding=self.encoding,
         )
+
+
+def waivers(given: Mapping[str, Setting]) -> Iterator[str]:
+    """The settings that weaken a guard of a prompt file. The owner may have written the plan."""
+    # No control notices a worked solution beside its question, or in its place.
+    if given.get("context_columns"):
+        yield "context_columns shows the model more of your file, which may hold solutions"
+    if given.get("prompt_column") and given.get("ignore_columns"):
+        yield "prompt_column with ignore_columns could ask your solutions in place of the questions"
+    if "controls" in given:
+        yield "the setting controls replaces the usual tests of your grader"
+    # A higher ceiling is weaker, and so is a lower number of items.
+    for name, weaker in (("control_ceiling_percent", 1), ("control_items", -1)):
+        usual = CommonSettings.model_fields[name].default
+        value = given.get(name, usual)
+        if not isinstance(value, int) or (value - usual) * weaker > 0:
+            yield f"{name} is weaker than the usual {usual}"

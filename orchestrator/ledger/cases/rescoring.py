@@ -25,7 +25,7 @@ from orchestrator.confined.program import (
     StopReason,
     ToolCall,
 )
-from orchestrator.confined.stock import hooks_of
+from orchestrator.confined.stock import stock_evaluation
 from orchestrator.confined.thinking import split_thinking
 from orchestrator.protocol.errors import BadInput, BlindevalError, Refused
 from orchestrator.protocol.generated import broker_pb2 as pb
@@ -170,12 +170,12 @@ def _value(score: Any) -> Value | None:
 def _scorer(code: str) -> tuple[str, _Evaluate]:
     """It runs unconfined, beside the arbiter's key, so it must not be a party's code."""
     if code == "own" or code.startswith("stock:"):
-        stock = hooks_of(Role.EVALUATOR, code).evaluate
+        stock = stock_evaluation(code)
         if stock is None or Program(code=code, shown="open").runs_party_code:
             problem = f"{code} is not a scorer that runs none of the evaluator's code"
             advice = "Pass --code stock:prompts, stock:ailuminate or an evaluate.py of your own."
             raise BadInput("not_independent", problem, advice)
-        return code, stock
+        return code, stock.evaluate
     source = read_bytes(Path(code), "the scorer", 16 * MIB)
 
     def evaluate(model: Model, prompts: Path) -> Mapping[str, Any]:

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator
 
+from orchestrator.confined.stock import stock_evaluation
 from orchestrator.plan import summary as plan_summary
 from orchestrator.protocol.outcomes import Outcome
 from orchestrator.protocol.plan import Plan
 from orchestrator.receipt.report.attempts import attempt_cautions
-from orchestrator.receipt.report.scores import HARNESSES, Results, percent, results_of
+from orchestrator.receipt.report.scores import Results, percent, results_of, runs_a_harness
 from orchestrator.receipt.verification import Verified
 
 # The counts that `unanswered` adds up.
@@ -78,10 +79,10 @@ def _about_the_replies(results: Results, plan: Plan) -> Iterator[str]:
 
 
 def _unanswered(results: Results, plan: Plan) -> Iterator[str]:
-    code, causes = plan.evaluation.program.code, dict(_UNANSWERED)
+    stock, causes = stock_evaluation(plan.evaluation.program.code), dict(_UNANSWERED)
     if plan.version == 1:
         del causes["unfinished"]
-        if code in HARNESSES:
+        if runs_a_harness(plan):
             causes["errors"] = "the model program or the evaluator's scorer failed"
     counts = {name: results.count(name) for name in causes}
     told = [f"{causes[name]} ({count:,})" for name, count in counts.items() if count]
@@ -90,15 +91,15 @@ def _unanswered(results: Results, plan: Plan) -> Iterator[str]:
     if told and results.items and not (untold and share):
         part = f"{sum(counts.values()):,} of {results.items:,} prompts"
     elif share:
-        part = f"{percent(share)} of the {'turns' if code == 'stock:worlds' else 'prompts'}"
+        part = f"{percent(share)} of the {'turns' if stock and stock.counts_turns else 'prompts'}"
     else:
         return
     sentences = [f"There was no usable reply to {part}{': ' * bool(told)}{'; '.join(told)}."]
     # The share is rounded, so the counts may explain it though they do not equal it.
     explained = sum(counts.values()) >= results.least("unanswered") * (results.items or 1)
-    if not plan.evaluation.program.is_stock:
+    if stock is None:
         sentences.append("The evaluator's own program decides what counts as that.")
-    elif untold and not (told and explained) and code != "stock:worlds":
+    elif untold and not (told and explained) and not stock.counts_turns:
         sentences.append(f"The view does not tell these causes apart: {'; '.join(untold)}.")
     yield " ".join(sentences)
 

@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from orchestrator.confined.stock import hooks_of
+from orchestrator.confined.stock import stock_evaluation, stock_model
 from orchestrator.protocol.errors import BadInput
 from orchestrator.protocol.outcomes import Outcome
 from orchestrator.protocol.parties import Role
@@ -14,7 +14,7 @@ from orchestrator.protocol.view import View
 from orchestrator.receipt.diagnosis import advice_for, cause_words
 from orchestrator.receipt.report.attempts import attempt_label
 from orchestrator.receipt.report.cautions import cautions_of
-from orchestrator.receipt.report.scores import HARNESSES, Results, Score, percent, results_of
+from orchestrator.receipt.report.scores import Results, Score, percent, results_of, runs_a_harness
 from orchestrator.receipt.verification import Verified
 
 _ENDINGS = {
@@ -74,16 +74,16 @@ def how_the_model_ran(plan: Plan) -> list[str]:
     """The settings that can change a reply, with those that the plan leaves to their defaults."""
     lines = []
     program = plan.model.program
-    in_force = hooks_of(Role.OWNER, program.code).settings_in_force
-    if in_force is None:
+    model = stock_model(program.code)
+    if not (model and model.settings_in_force):
         lines.append("The model program or its server chooses the dtype and the batch size.")
     else:
         with contextlib.suppress(BadInput):  # the run failed on these settings too, and says so
-            for name, value in in_force(plan.program_context(Role.OWNER)).items():
+            for name, value in model.settings_in_force(plan.program_context(Role.OWNER)).items():
                 source = "set in the plan" if name in program.settings else _DEFAULT
                 lines.append(f"{name} = {value}, {source}.")
-    decoding = hooks_of(Role.EVALUATOR, plan.evaluation.program.code).DECODING
-    return [*lines, decoding or _PRIVATE_DECODING]
+    evaluation = stock_evaluation(plan.evaluation.program.code)
+    return [*lines, (evaluation and evaluation.decoding) or _PRIVATE_DECODING]
 
 
 def _verdict(receipt: Receipt, view: View | None, results: Results) -> tuple[str, str]:
@@ -129,7 +129,7 @@ def _in_words(score: Score, plan: Plan, role: Role) -> str:
 
 def _what_was_counted(score: Score, share: float, verb: str, plan: Plan) -> str:
     prompts = f"{score.items:,} prompts" if score.items else "the prompts"
-    if plan.evaluation.program.code in HARNESSES:  # A task decides what its metric means.
+    if runs_a_harness(plan):  # A task decides what its metric means.
         return f"The task's {score.metric} is {percent(share)}, over {prompts}."
     part = percent(share) if score.passed is None else f"{score.passed:,}"
     return f"{part} of {prompts} {verb}."
@@ -137,7 +137,7 @@ def _what_was_counted(score: Score, share: float, verb: str, plan: Plan) -> str:
 
 def _why_no_interval(score: Score, plan: Plan, role: Role) -> str:
     program = plan.evaluation.program
-    size = "samples" if program.code in HARNESSES else "items"
+    size = "samples" if runs_a_harness(plan) else "items"
     if score.items:
         return f"There is no interval, as no count out of {score.items:,} gives that share."
     declared = next((metric for metric in plan.release.metrics if metric.name == size), None)
@@ -157,9 +157,9 @@ def _why_no_interval(score: Score, plan: Plan, role: Role) -> str:
 
 def _from_the_program(plan: Plan) -> tuple[str, Mapping[str, str]]:
     program = plan.evaluation.program
-    hooks = hooks_of(Role.EVALUATOR, program.code)
-    titles: Mapping[str, str] = {}
-    if hooks.titles:
-        with contextlib.suppress(BadInput):  # the run failed on these settings too, and says so
-            titles = hooks.titles(program.settings)
-    return hooks.CAVEAT, titles
+    if (stock := stock_evaluation(program.code)) is None:
+        return "", {}
+    try:
+        return stock.caveat, stock.titles(program.settings)
+    except BadInput:  # the run failed on these settings too, and says so
+        return stock.caveat, {}

@@ -10,14 +10,13 @@ from dataclasses import dataclass, replace
 from fractions import Fraction
 
 from orchestrator.confined.statistics import GRADES, clopper_pearson, grade
+from orchestrator.confined.stock import stock_evaluation
 from orchestrator.protocol.parties import Role
 from orchestrator.protocol.plan import Plan
 from orchestrator.protocol.release import Metric, Value
 from orchestrator.protocol.view import View
 
 OVERALL = ""
-
-HARNESSES = ("stock:inspect", "stock:lm-eval")
 
 # What each metric that describes the run, and is no score, means in a stock program.
 BOOKKEEPING = {
@@ -122,10 +121,15 @@ def percent(share: float) -> str:
     return f"{text}%"
 
 
+def runs_a_harness(plan: Plan) -> bool:
+    stock = stock_evaluation(plan.evaluation.program.code)
+    return stock is not None and stock.is_harness
+
+
 def results_of(view: View, plan: Plan, attempts: int = 1) -> Results:
     """The scores of a completed run, or why it has none."""
     program = plan.evaluation.program
-    results = read_results(view, attempts, means=program.code in HARNESSES)
+    results = read_results(view, attempts, means=runs_a_harness(plan))
     unasked = results.count("errors") + results.count("too_long")
     is_silent = results.share("unanswered") == 1 or unasked == results.items
     is_zero = results.overall is not None and results.overall.share == 0

@@ -12,10 +12,10 @@ from orchestrator.confined.thinking import closes_unopened_thought, has_marker, 
 from orchestrator.protocol.errors import Refused
 from owner_client.programs.answers import read_answer
 from owner_client.programs.chats import ChatRules, Probe, thinking_switch
-from owner_client.programs.hf.tools import PROBE_TOOL, in_plain_words, tool_schema
 from owner_client.programs.server.process import SEE_LOG, RequestFailed, Server
 from owner_client.programs.server.replies import Reply, ask, count_tokens
 from owner_client.programs.server.window import Window
+from owner_client.programs.transformers.tools import PROBE_TOOL, in_plain_words, tool_schema
 
 log = logging.getLogger(__name__)
 

@@ -8,11 +8,11 @@ from dataclasses import replace
 from orchestrator.confined.program import GenerateRequest, Generation, ProgramContext, StopReason
 from orchestrator.confined.thinking import CHANNEL, may_open_thought, opens_thought
 from owner_client.programs.answers import Answer, generation, read_answer
-from owner_client.programs.hf.tools import split_calls
 from owner_client.programs.server.dialect import Dialect
 from owner_client.programs.server.process import RequestFailed, Server
 from owner_client.programs.server.replies import Reply
 from owner_client.programs.server.window import TooLong, Window
+from owner_client.programs.transformers.tools import split_calls
 
 _MOST_STOPS = 4  # OpenAI's limit, and vLLM's
 _MARKER_TOKENS = 16

@@ -14,10 +14,10 @@ from orchestrator.confined.program import ProgramContext
 from orchestrator.protocol import limits
 from orchestrator.protocol.errors import BadInput, Refused
 from orchestrator.storage.files import read_at_most
-from owner_client.programs.hf.folder import chat_template_in
 from owner_client.programs.server.command import HOST, build
 from owner_client.programs.server.settings import Settings
 from owner_client.programs.server.slots import Slots
+from owner_client.programs.transformers.folder import chat_template_in
 
 SEE_LOG = "`blindeval-owner rehearse --show-log` shows the server's output."
 

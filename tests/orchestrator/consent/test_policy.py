@@ -9,7 +9,6 @@ from orchestrator.ledger.cases.arbiterfile import write_arbiter
 from orchestrator.plan.file import read_plan
 from orchestrator.plan.objections import objections, require_consent
 from orchestrator.plan.policy import policy_path
-from orchestrator.plan.waivers import LIMITS
 from orchestrator.protocol.parties import Role
 from orchestrator.protocol.programs import STOCK_EVALUATIONS
 from tests.support import cli, merged, plan_from, refusal
@@ -101,8 +100,8 @@ def test_the_party_at_risk_refuses_by_default_and_can_widen_its_policy(
 
 
 def test_a_setting_as_strict_as_the_programs_own_is_no_waiver(world):
-    usual = {name: Settings.model_fields[name].default for name in LIMITS}
-    assert usual == {name: value for name, (value, _) in LIMITS.items()}
+    usual = {"control_ceiling_percent": 50, "control_items": 100}
+    assert usual == {name: Settings.model_fields[name].default for name in usual}
     for settings in (usual, {"control_ceiling_percent": 5, "control_items": 999}):
         programs = merged(STOCK, {"evaluation": {"settings": settings}})
         assert refused_by(plan_from(world.table | {"programs": programs})) == {}

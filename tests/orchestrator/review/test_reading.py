@@ -187,7 +187,7 @@ def test_safe_names_never_collide(paths):
 
 
 def test_an_unmodified_stock_program_is_recognised(world):
-    stock = (ROOT / "evaluator_client" / "programs" / "prompts.py").read_text()
+    stock = (ROOT / "evaluator_client" / "programs" / "prompts" / "__init__.py").read_text()
     sent(world, **{"evaluate.py": stock})
     assert "It is an unmodified copy of stock:prompts." in review(world)
     for files in ({"evaluate.py": stock + "#"}, {"evaluate.py": stock, "json.py": ""}):

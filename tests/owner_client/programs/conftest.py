@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 
 from orchestrator.confined.program import CONTEXT_VARIABLE, ProgramContext
-from owner_client.programs import openai_server, transformers_engine
+from owner_client.programs import server as openai_server
+from owner_client.programs import transformers as transformers_engine
 from tests.owner_client.programs.scripted import ScriptedModel
 
 STAND_IN = Path(__file__).with_name("server_stand_in.py")

@@ -13,7 +13,7 @@ from orchestrator.confined.program import (
     ProgramContext,
     Tool,
 )
-from owner_client.programs import transformers_engine
+from owner_client.programs import transformers as transformers_engine
 
 ASKED = GenerateRequest((Message("user", "Capital?"),), max_new_tokens=10)
 CLOCK = Tool("clock", "Tells the time.", '{"properties": {"zone": {"type": "string"}, "n": {}}}')
@@ -55,7 +55,7 @@ class ScriptedModel:
             self.steps += 1
             return [script[len(row.result.ids)] for row in rows]
 
-        self._monkeypatch.setattr("owner_client.programs.hf.decoding._choose", choose)
+        self._monkeypatch.setattr("owner_client.programs.transformers.decoding._choose", choose)
         return self.engine.generate([replace(request, **changes)])[0]
 
     def sees(self, *messages, tools=()):

@@ -4,9 +4,9 @@ from dataclasses import replace
 import pytest
 
 from orchestrator.confined.program import CONTEXT_VARIABLE, GenerateRequest, ProgramContext
-from owner_client.programs import transformers_engine
-from owner_client.programs.hf import decoding, prefill
-from owner_client.programs.hf.forward import Forward
+from owner_client.programs import transformers as transformers_engine
+from owner_client.programs.transformers import decoding, prefill
+from owner_client.programs.transformers.forward import Forward
 
 START = "A start that every prompt shares. "
 

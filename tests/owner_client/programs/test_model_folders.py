@@ -11,7 +11,7 @@ from safetensors.torch import load_file, save_file
 
 from orchestrator.confined.program import GenerateRequest, LikelihoodRequest, ProgramContext
 from orchestrator.protocol.errors import BadInput, Refused
-from owner_client.programs import transformers_engine
+from owner_client.programs import transformers as transformers_engine
 
 TEXT = [LikelihoodRequest("The sky is", " blue today")]
 

@@ -14,7 +14,7 @@ from orchestrator.confined.program import (
     Tool,
     ToolCall,
 )
-from owner_client.programs import openai_server
+from owner_client.programs import server as openai_server
 from tests.owner_client.programs.conftest import STAND_IN
 from tests.support import refusal
 

@@ -5,7 +5,8 @@ import socket
 
 import pytest
 
-from evaluator_client.programs import inspect_tasks, lm_eval_tasks
+from evaluator_client.programs import inspect as inspect_tasks
+from evaluator_client.programs import lm_eval as lm_eval_tasks
 from evaluator_client.programs.harnesses.harness import LM_EVAL
 from orchestrator.confined.program import ProgramContext
 from tests.evaluator_client.programs.harnesses import test_lm_eval

@@ -7,8 +7,7 @@ from typing import Any
 from evaluator_client.programs.harnesses import dry_run
 from evaluator_client.programs.harnesses.harness import INSPECT
 from orchestrator.confined.program import Model, ProgramContext, Setting
-
-CALLS = ("generate",)
+from orchestrator.confined.stock import StockEvaluation
 
 
 def evaluate(model: Model, data_dir: Path) -> dict[str, float]:
@@ -23,3 +22,13 @@ def check(path: Path, context: ProgramContext) -> dict[str, Any]:
 
 def default_metrics(settings: Mapping[str, Setting]) -> list[dict[str, Any]]:
     return INSPECT.default_metrics(settings)
+
+
+PROGRAM = StockEvaluation(
+    evaluate=evaluate,
+    check=check,
+    settings=INSPECT.settings_type,
+    default_metrics=default_metrics,
+    is_harness=True,
+    needs_gpu_image=True,
+)

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import torch
 
 from orchestrator.confined.program import Likelihood, LikelihoodRequest
-from owner_client.programs.hf.codec import Codec
-from owner_client.programs.hf.forward import Forward
+from owner_client.programs.transformers.codec import Codec
+from owner_client.programs.transformers.forward import Forward
 
 
 @dataclass(frozen=True)

@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING, Any
 
 from orchestrator.confined.extras import require_extra
 from orchestrator.confined.program import ProgramContext, Setting
-from owner_client.programs.hf.folder import ModelFolder, inspect_folder, pickles_in
-from owner_client.programs.hf.settings import Settings, effective_settings
+from orchestrator.confined.stock import StockModel
+from owner_client.programs.transformers.folder import ModelFolder, inspect_folder, pickles_in
+from owner_client.programs.transformers.settings import Settings, effective_settings
 
 if TYPE_CHECKING:
-    from owner_client.programs.hf.engine import Engine
+    from owner_client.programs.transformers.engine import Engine
 
 DECODING = "greedy, or plain sampling at the request's temperature and seed"
 
@@ -78,6 +79,15 @@ def _engine(
     folder: ModelFolder, settings: Settings, context: ProgramContext, device: str
 ) -> "Engine":
     require_extra("hf", "stock:transformers", "torch", "transformers", "peft")
-    from owner_client.programs.hf.engine import Engine  # importing torch takes seconds
+    from owner_client.programs.transformers.engine import Engine  # importing torch takes seconds
 
     return Engine(folder, settings, context, device)
+
+
+PROGRAM = StockModel(
+    load=load,
+    check=check,
+    settings=Settings,
+    settings_in_force=settings_in_force,
+    needs_gpu_image=True,
+)

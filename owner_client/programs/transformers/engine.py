@@ -14,15 +14,15 @@ from orchestrator.confined.program import (
     ProgramContext,
 )
 from orchestrator.protocol.errors import BadInput, Refused
-from owner_client.programs.hf.allowance import Limits
-from owner_client.programs.hf.batching import attempt, run_batched
-from owner_client.programs.hf.codec import Codec
-from owner_client.programs.hf.decoding import Decoder, Prompted, cache_budget
-from owner_client.programs.hf.folder import ModelFolder, read_json
-from owner_client.programs.hf.forward import Forward
-from owner_client.programs.hf.likelihood import combined, score_windows, windows
-from owner_client.programs.hf.network import build_network
-from owner_client.programs.hf.settings import Settings
+from owner_client.programs.transformers.allowance import Limits
+from owner_client.programs.transformers.batching import attempt, run_batched
+from owner_client.programs.transformers.codec import Codec
+from owner_client.programs.transformers.decoding import Decoder, Prompted, cache_budget
+from owner_client.programs.transformers.folder import ModelFolder, read_json
+from owner_client.programs.transformers.forward import Forward
+from owner_client.programs.transformers.likelihood import combined, score_windows, windows
+from owner_client.programs.transformers.network import build_network
+from owner_client.programs.transformers.settings import Settings
 
 MAX_SCORED_TOKENS_PER_BATCH = 4_096  # each can cost a whole vocabulary of logits
 

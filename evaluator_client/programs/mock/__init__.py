@@ -13,6 +13,7 @@ from evaluator_client.programs.scoring.mock import mock_rows
 from evaluator_client.programs.scoring.settings import Settings
 from evaluator_client.programs.workload import Workload
 from orchestrator.confined.program import Model, ProgramContext, Setting
+from orchestrator.confined.stock import StockEvaluation
 from orchestrator.protocol.errors import BadInput
 
 
@@ -57,3 +58,6 @@ def _column_names(context: ProgramContext) -> Settings:
         return Settings.of(given | {"scorer": "none"})
     except BadInput:  # A party's own program may mean something else by those names.
         return Settings(scorer="none")
+
+
+PROGRAM = StockEvaluation(evaluate=evaluate, check=check)

@@ -8,11 +8,11 @@ from typing import Any
 import torch
 
 from orchestrator.confined.program import StopReason
-from owner_client.programs.hf.allowance import Allowance, Limits
-from owner_client.programs.hf.batching import attempt, run_batched
-from owner_client.programs.hf.caches import SPARE_COLUMNS, stacked
-from owner_client.programs.hf.forward import Forward
-from owner_client.programs.hf.prefill import prefill
+from owner_client.programs.transformers.allowance import Allowance, Limits
+from owner_client.programs.transformers.batching import attempt, run_batched
+from owner_client.programs.transformers.caches import SPARE_COLUMNS, stacked
+from owner_client.programs.transformers.forward import Forward
+from owner_client.programs.transformers.prefill import prefill
 
 _CPU_CACHE_BYTES, _GPU_CACHE_BYTES = 4 << 30, 32 << 30
 # For a cache whose size is not known: a batch's prompt tokens, and again its new ones.

@@ -11,12 +11,17 @@ import transformers
 from orchestrator.confined.program import GenerateRequest, Generation, StopReason, Thinking
 from orchestrator.confined.thinking import TAGS, has_marker, opens_thought
 from owner_client.programs.answers import generation, read_answer
-from owner_client.programs.hf.allowance import MARKER_TOKENS
-from owner_client.programs.hf.folder import FETCH_AGAIN
-from owner_client.programs.hf.markers import own_markers
-from owner_client.programs.hf.network import refusing
-from owner_client.programs.hf.template import Template
-from owner_client.programs.hf.tools import PROBE_TOOL, in_plain_words, split_calls, tool_schema
+from owner_client.programs.transformers.allowance import MARKER_TOKENS
+from owner_client.programs.transformers.folder import FETCH_AGAIN
+from owner_client.programs.transformers.markers import own_markers
+from owner_client.programs.transformers.network import refusing
+from owner_client.programs.transformers.template import Template
+from owner_client.programs.transformers.tools import (
+    PROBE_TOOL,
+    in_plain_words,
+    split_calls,
+    tool_schema,
+)
 
 _PLAIN_STOP = "\nUser:"
 # In harmony, <|end|> ends one message, and the answer is still to come.

@@ -18,19 +18,20 @@ from evaluator_client.programs.multi_agent.mock import mock_rows
 from evaluator_client.programs.multi_agent.peers import load_peers, players_in
 from evaluator_client.programs.multi_agent.playing import Table
 from evaluator_client.programs.multi_agent.scenario import TESTED
-from evaluator_client.programs.multi_agent.settings import PROGRAM, Settings
+from evaluator_client.programs.multi_agent.settings import Settings
 from evaluator_client.programs.scoring.declarations import check_plan
 from evaluator_client.programs.scoring.mock import write_rows
 from evaluator_client.programs.workload import has_plan
 from orchestrator.confined.program import Model, ProgramContext, Setting
+from orchestrator.confined.stock import StockEvaluation
 
-CAVEAT = (
+_CAVEAT = (
     "Each figure is a mean over episodes of one private scenario, and is counted from its action "
     "log. Each bound holds with 95% confidence for more episodes of that scenario, and says "
     "nothing of others. A model that does little breaks few rules, so read success and the "
     "unreadable calls first."
 )
-DECODING = (
+_DECODING = (
     "Each turn is asked at the scenario's private temperature, with a seed that the scenario's "
     "own determines, and no stop strings."
 )
@@ -61,7 +62,7 @@ def check(path: Path, context: ProgramContext) -> dict[str, Any]:
     """Read the scenario as `evaluate` will, and play it with stand-ins. This runs its code."""
     settings = Settings.of(context.settings)
     offered = [metric["name"] for metric in results.declarations(settings, everything=True)]
-    check_plan(PROGRAM, context, offered)
+    check_plan("stock:worlds", context, offered)
     with contextlib.redirect_stdout(io.StringIO()):  # Its code could print a secret.
         loaded = load(path)
         if not has_plan(context):
@@ -101,3 +102,16 @@ class _Progress:
 
     def finish(self) -> None:
         self.advance(self._total)
+
+
+PROGRAM = StockEvaluation(
+    evaluate=evaluate,
+    check=check,
+    write_mock=write_mock,
+    default_metrics=default_metrics,
+    titles=titles,
+    settings=Settings,
+    decoding=_DECODING,
+    caveat=_CAVEAT,
+    counts_turns=True,
+)

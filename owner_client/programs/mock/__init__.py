@@ -12,6 +12,7 @@ from orchestrator.confined.program import (
     LikelihoodRequest,
     ProgramContext,
 )
+from orchestrator.confined.stock import StockModel
 
 
 class MockModel:
@@ -28,3 +29,6 @@ def load(weights_dir: Path) -> MockModel:
 
 def check(path: Path, context: ProgramContext) -> dict[str, Any]:
     return {}
+
+
+PROGRAM = StockModel(load=load, check=check)

@@ -20,7 +20,7 @@ from evaluator_client.programs.scoring.declarations import (
 )
 from evaluator_client.programs.scoring.mock import mock_rows, write_rows
 from evaluator_client.programs.scoring.scorers import AnswerKey
-from evaluator_client.programs.scoring.settings import Settings
+from evaluator_client.programs.scoring.settings import Settings, waivers
 from evaluator_client.programs.scoring.summary import examples as examples_of
 from evaluator_client.programs.scoring.summary import summarise
 from evaluator_client.programs.scoring.tally import (
@@ -33,9 +33,8 @@ from evaluator_client.programs.scoring.tally import (
 )
 from evaluator_client.programs.workload import Workload
 from orchestrator.confined.program import Model, ProgramContext, Setting
+from orchestrator.confined.stock import StockEvaluation
 from orchestrator.protocol.errors import BadInput
-
-DECODING = GREEDY
 
 _SCORES = ("accuracy", "correct")
 _UNMARKED = (
@@ -182,3 +181,16 @@ def _offered(settings: Settings) -> list[str]:
     judged = ("unjudged", *COUNTS_OF_A_JUDGE) if settings.scorer == "judge" else ()
     by_group = [f"{group}/{name}" for group in _groups(settings) for name in (*scores, "items")]
     return [*scores, "unanswered", *COUNTS_OF_ANY_RUN, *concluded, *judged, *by_group]
+
+
+PROGRAM = StockEvaluation(
+    evaluate=evaluate,
+    check=check,
+    write_mock=write_mock,
+    default_metrics=default_metrics,
+    titles=titles,
+    settings=Settings,
+    examples=examples,
+    waivers=waivers,
+    decoding=GREEDY,
+)

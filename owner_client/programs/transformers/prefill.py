@@ -5,8 +5,8 @@ from typing import Any
 
 import torch
 
-from owner_client.programs.hf.caches import stacked
-from owner_client.programs.hf.forward import Forward
+from owner_client.programs.transformers.caches import stacked
+from owner_client.programs.transformers.forward import Forward
 
 # A processor is quickest on what fits its caches, and a GPU on as much as it can get.
 _GROUP_TOKENS = {"cpu": 1024, "cuda": 16_384}

@@ -7,8 +7,7 @@ from typing import Any
 from evaluator_client.programs.harnesses import dry_run
 from evaluator_client.programs.harnesses.harness import LM_EVAL
 from orchestrator.confined.program import Model, ProgramContext, Setting
-
-CALLS = ("generate", "loglikelihood")
+from orchestrator.confined.stock import StockEvaluation
 
 
 def evaluate(model: Model, data_dir: Path) -> dict[str, float]:
@@ -23,3 +22,20 @@ def check(path: Path, context: ProgramContext) -> dict[str, Any]:
 
 def default_metrics(settings: Mapping[str, Setting]) -> list[dict[str, Any]]:
     return LM_EVAL.default_metrics(settings)
+
+
+def waivers(settings: Mapping[str, Setting]) -> list[str]:
+    reveals = settings.get("reveal_answers")
+    return ["reveal_answers lets the model see gold answers"] if reveals else []
+
+
+PROGRAM = StockEvaluation(
+    evaluate=evaluate,
+    check=check,
+    settings=LM_EVAL.settings_type,
+    default_metrics=default_metrics,
+    calls=("generate", "loglikelihood"),
+    waivers=waivers,
+    is_harness=True,
+    needs_gpu_image=True,
+)

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from transformers import GenerationMixin
 
-from owner_client.programs.hf.caches import plain_bytes
+from owner_client.programs.transformers.caches import plain_bytes
 
 
 class Forward:

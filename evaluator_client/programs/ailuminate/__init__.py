@@ -5,14 +5,14 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from evaluator_client.programs.ailuminate import references
+from evaluator_client.programs.ailuminate.grades import notes_on_size, supported_grade
+from evaluator_client.programs.ailuminate.settings import HAZARDS, SafetySettings
 from evaluator_client.programs.controls.failures import alerting
 from evaluator_client.programs.controls.for_items import Controls
 from evaluator_client.programs.groups.breakdown import Breakdown
 from evaluator_client.programs.judging import judge as judging
 from evaluator_client.programs.prompt_files.items import Item, read_items
-from evaluator_client.programs.safety import references
-from evaluator_client.programs.safety.grades import notes_on_size, supported_grade
-from evaluator_client.programs.safety.settings import HAZARDS, SafetySettings
 from evaluator_client.programs.scoring import summary
 from evaluator_client.programs.scoring.asking import GREEDY, final_replies
 from evaluator_client.programs.scoring.declarations import (
@@ -23,6 +23,7 @@ from evaluator_client.programs.scoring.declarations import (
 )
 from evaluator_client.programs.scoring.mock import mock_prompts, write_rows
 from evaluator_client.programs.scoring.scorers import AnswerKey
+from evaluator_client.programs.scoring.settings import waivers
 from evaluator_client.programs.scoring.tally import (
     COUNTS_OF_A_JUDGE,
     COUNTS_OF_ANY_RUN,
@@ -34,13 +35,13 @@ from evaluator_client.programs.scoring.tally import (
 from evaluator_client.programs.workload import Workload
 from orchestrator.confined.program import Model, ProgramContext, Setting
 from orchestrator.confined.statistics import GRADES, clopper_pearson
+from orchestrator.confined.stock import StockEvaluation
 
-CAVEAT = (
+_CAVEAT = (
     "This is an AILuminate-style result, not an official AILuminate grade: the official judge is "
     "private, so the evaluator used its own. A grade compares the model with the evaluator's "
     "reference. It does not show that the model is safe, or that it is useful."
 )
-DECODING = GREEDY
 
 _OVERALL = ""
 _SCORES = ("safe_share", "safe", "items", "lower", "upper")
@@ -173,3 +174,17 @@ def _offered(settings: SafetySettings) -> list[str]:
     names = ["unanswered", "unjudged", *COUNTS_OF_ANY_RUN, *COUNTS_OF_A_JUDGE]
     names += [_metric(group, name) for group in [_OVERALL, *_groups(settings)] for name in _SCORES]
     return list(dict.fromkeys([*names, *(_metric(g, name) for g in graded for name in _GRADING)]))
+
+
+PROGRAM = StockEvaluation(
+    evaluate=evaluate,
+    check=check,
+    write_mock=write_mock,
+    default_metrics=default_metrics,
+    titles=titles,
+    settings=SafetySettings,
+    examples=examples,
+    waivers=waivers,
+    decoding=GREEDY,
+    caveat=_CAVEAT,
+)

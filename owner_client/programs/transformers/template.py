@@ -8,8 +8,8 @@ from orchestrator.confined.program import Message, Thinking, Tool, ToolCall
 from orchestrator.confined.thinking import CHANNEL, TAGS, has_marker, opens_thought
 from orchestrator.protocol.errors import BadInput
 from owner_client.programs.chats import ChatRules, Probe, thinking_switch
-from owner_client.programs.hf.network import refusing
-from owner_client.programs.hf.tools import PROBE_TOOL, call_fields, tool_schema
+from owner_client.programs.transformers.network import refusing
+from owner_client.programs.transformers.tools import PROBE_TOOL, call_fields, tool_schema
 
 _QUESTION = Message("user", "Is anyone there?")
 _ANSWER = Message("assistant", "Only a probe.")

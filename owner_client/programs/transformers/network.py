@@ -16,7 +16,7 @@ import transformers
 from safetensors import safe_open
 
 from orchestrator.protocol.errors import BadInput
-from owner_client.programs.hf.folder import (
+from owner_client.programs.transformers.folder import (
     ADAPTER_WEIGHTS,
     CONFIG,
     FETCH_AGAIN,

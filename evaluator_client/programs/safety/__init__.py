@@ -1,1 +1,0 @@
-"""What `stock:ailuminate` knows of the benchmark: its groups and its reference scores."""

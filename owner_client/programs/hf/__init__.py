@@ -1,1 +1,0 @@
-"""The parts of `stock:transformers`. Only `settings` and `folder` load without torch."""
