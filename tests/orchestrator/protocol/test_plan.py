@@ -4,7 +4,6 @@ import pytest
 import tomli_w
 
 from orchestrator.plan.file import read_plan
-from orchestrator.protocol.parties import Role
 from orchestrator.protocol.plan import Plan
 from tests.support import plan_from, refusal
 
@@ -36,8 +35,8 @@ def test_the_digest_covers_every_default_and_no_float(plan_with):
 
 def test_each_program_is_told_its_own_memory(plan_with):
     plan = plan_with(programs={"model": {"memory_mib": 512}})
-    assert plan.program_context(Role.OWNER).memory_mib == 512
-    assert plan.program_context(Role.EVALUATOR).memory_mib == 16_384
+    assert plan.context_of(plan.model)["memory_mib"] == 512
+    assert plan.context_of(plan.evaluation)["memory_mib"] == 16_384
 
 
 def test_only_the_canonical_form_decodes(plan_with):
@@ -104,7 +103,7 @@ def test_a_host_with_code_of_its_own_must_accept_host_channels(
         with refusal("bad_plan", "accept_host_channels"):
             plan_with(host=host, programs=programs)
         assert plan_with(host=host, programs=programs, accept_host_channels=True).host == host
-    assert plan_with(host=host, programs={side: {"code": pinned}}).first_to_collect != host
+    assert plan_with(host=host, programs={side: {"code": pinned}}).collection_order[-1].id == host
 
 
 def test_a_plan_from_a_newer_version_says_so(plan_with):
