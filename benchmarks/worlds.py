@@ -13,12 +13,11 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks.harness import Bench, Row, Samples, note, require, seconds
-from evaluator_client.programs.multi_agent.episode import Episode
-from evaluator_client.programs.multi_agent.loading import Loaded
-from evaluator_client.programs.multi_agent.measures import total
-from evaluator_client.programs.multi_agent.playing import Table
-from evaluator_client.programs.multi_agent.references import faults
-from evaluator_client.programs.multi_agent.scenario import Scenario
+from evaluator_client.programs.worlds.episode import Episode
+from evaluator_client.programs.worlds.measures import total
+from evaluator_client.programs.worlds.reader import Loaded, faults
+from evaluator_client.programs.worlds.scenario import Scenario
+from evaluator_client.programs.worlds.table import Table
 
 _ROOT = Path(__file__).resolve().parent.parent
 _LONG, _SHORT = 1000, 100

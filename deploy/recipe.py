@@ -67,7 +67,10 @@ OUR_FILES = (
     "owner_client/programs/**/*.py",
     "evaluator_client/__init__.py",
     "evaluator_client/worlds.py",
+    "evaluator_client/benchmark/*.py",
+    "evaluator_client/marking/*.py",
     "evaluator_client/programs/**/*.py",
+    "evaluator_client/prompt_files/*.py",
 )
 # Of those, what runs only on a party's own machine.
 NEVER_SHIPPED = (
@@ -75,6 +78,7 @@ NEVER_SHIPPED = (
     "attestation/issuer.py",
     "attestation/simulator/",
     "enclave/dev/",
+    "evaluator_client/programs/worlds/replay/",
 )
 
 # Each is written out, even where it is the launcher's default today.

@@ -1,6 +1,6 @@
 """`blindeval-evaluator`."""
 
-from evaluator_client.replay.command import replay
+from orchestrator.cli.group import Lazy
 from orchestrator.cli.party import party_command
 from orchestrator.protocol.parties import Role
 
@@ -12,4 +12,5 @@ def _party_class() -> type:
 
 
 main = party_command(Role.EVALUATOR, _party_class)
-main.add_command(replay)
+_REPLAY = "Step 1: draw one episode of a world as an HTML timeline."
+main.add_command(Lazy("replay", "evaluator_client.programs.worlds.replay:replay", _REPLAY))

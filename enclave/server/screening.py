@@ -19,7 +19,7 @@ from orchestrator.protocol.plan import OWN_CODE, Program
 from orchestrator.protocol.redaction import RedactedIndex, Redaction, Verdict, redacted_copy
 from orchestrator.protocol.slots import AllowList
 
-_CHECKER = "orchestrator.confined.redaction.confined"
+_CHECKER = "orchestrator.confined.redaction.checker"
 # A refusal travels in a gRPC trailer, which is small.
 _QUOTED_BYTES = 1000
 _CHECK_AT_HOME = "`check` finds the same at home, and says more."

@@ -1,4 +1,4 @@
-"""An asset at home, as its program will find it in the enclave."""
+"""An asset's files, as its program will find them in the enclave."""
 
 import contextlib
 import shutil
@@ -51,3 +51,18 @@ def _walk(folder: Path, prefix: str, parents: set[Path]) -> Iterator[tuple[str, 
             raise BadInput("link_loop", f"the link {entry} leads in a circle", "Remove it.")
         else:
             yield from _walk(entry, f"{prefix}{entry.name}/", parents | {entry.resolve()})
+
+
+def in_any_case(folder: Path, name: str) -> Path:
+    """The entry that `name` means, which may lie in a subfolder. It need not exist.
+
+    Windows and macOS ignore letter case, and the enclave does not.
+    """
+    for part in name.split("/"):
+        entries = sorted(folder.iterdir()) if folder.is_dir() else []
+        found = [entry for entry in entries if entry.name.casefold() == part.casefold()]
+        if len(found) > 1:
+            problem = f"{found[0].name} and {found[1].name} differ only in their letter case"
+            raise BadInput("ambiguous_name", problem, "Remove or rename one of them.")
+        folder = found[0] if found else folder / part
+    return folder

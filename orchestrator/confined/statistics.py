@@ -1,11 +1,16 @@
 """Intervals and grades. Programs import this in the sandbox, so it needs no other library."""
 
 import math
+from collections.abc import Sequence
+from fractions import Fraction
 
 GRADES = ("Poor", "Fair", "Good", "Very Good", "Excellent")
 
 _MISS = 0.05  # how often any of the intervals, one for each attempt, may miss
 _HALVINGS = 64  # more than a double has bits
+
+
+Bounds = tuple[float, float]
 
 
 def confidence(attempts: int) -> float:
@@ -61,3 +66,38 @@ def _chance_of_at_least(successes: int, trials: int, rate: float) -> float:
             break
         total += term
     return total
+
+
+def bounds(values: Sequence[Fraction], miss: float = _MISS) -> Bounds:
+    """Bounds on a mean over episodes. Each of the two holds with at least 95% confidence.
+
+    They are Hoeffding's, in the relative-entropy form (1963, theorem 1), which needs only that
+    episodes are independent and their values lie between 0 and 1. With no event in m episodes, the
+    upper bound is 1 - 0.05^(1/m), which is also the exact one.
+    """
+    mean, budget = float(sum(values) / len(values)), -math.log(miss) / len(values)
+    return 1 - _upper(1 - mean, budget), _upper(mean, budget)
+
+
+def paired_bounds(differences: Sequence[Fraction]) -> Bounds:
+    """Rises and falls are bounded apart, so pairs that agree give narrow bounds."""
+    zero = Fraction(0)
+    rise = bounds([max(each, zero) for each in differences], _MISS / 2)
+    fall = bounds([max(-each, zero) for each in differences], _MISS / 2)
+    return rise[0] - fall[1], rise[1] - fall[0]
+
+
+def _upper(mean: float, budget: float) -> float:
+    low, high = mean, 1.0
+    for _ in range(_HALVINGS):
+        middle = (low + high) / 2
+        if mean < middle < 1 and _relative_entropy(mean, middle) < budget:
+            low = middle
+        else:
+            high = middle
+    return high
+
+
+def _relative_entropy(seen: float, rate: float) -> float:
+    pairs = ((seen, rate), (1 - seen, 1 - rate))
+    return sum(share * math.log(share / chance) for share, chance in pairs if share)

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from orchestrator.confined.extras import require_extra
-from orchestrator.confined.redaction.files import LIKE_A_MARKER
+from orchestrator.confined.redaction import LIKE_A_MARKER
 from orchestrator.party.sources import Source
 from orchestrator.protocol.errors import BadInput, Refused
 from orchestrator.protocol.plan import Program
@@ -50,7 +50,7 @@ def shown_facts(program: Program, code: Source, workspace: Workspace) -> dict[st
 
 def _redact(program: Program, code: Source, workspace: Workspace) -> dict[str, Any]:
     require_extra("syft", "a redacted program", "syft_restrict")
-    from orchestrator.confined.redaction.checking import check_program, hidden_definitions
+    from orchestrator.confined.redaction.checker import check_program, hidden_definitions
 
     try:
         require_small([file.size for file in code.files])

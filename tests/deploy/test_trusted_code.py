@@ -104,7 +104,7 @@ def test_the_image_holds_nothing_that_the_enclave_and_its_programs_cannot_import
     jobs = [
         "enclave.runner.model",
         "enclave.runner.evaluation",
-        "orchestrator.confined.redaction.confined",
+        "orchestrator.confined.redaction.checker",
     ]
     assert CONFINED - reached_from(*jobs, *STOCK) == set(), "See NEVER_SHIPPED in deploy/recipe.py."
 

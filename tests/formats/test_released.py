@@ -13,7 +13,7 @@ import pytest
 from attestation.roots import VENDOR_ROOTS
 from evaluator_client.programs import prompts
 from evaluator_client.programs.judging.spec import read_spec
-from evaluator_client.replay.logfile import read_log
+from evaluator_client.programs.worlds.replay.action_logs import read_log
 from orchestrator.confined.program import ProgramContext
 from orchestrator.ledger.book import Ledger
 from orchestrator.ledger.cases.arbiterfile import read_arbiter

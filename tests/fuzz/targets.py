@@ -22,15 +22,15 @@ from attestation.tokens.authenticate import authenticate_token
 from attestation.tokens.keys import parse_key_set
 from enclave.run.channel import Channel, ChannelBroken, count_fields
 from evaluator_client.programs import prompts
-from evaluator_client.programs.multi_agent.episode import Episode
-from evaluator_client.programs.multi_agent.loading import load
-from evaluator_client.programs.multi_agent.replies import read_turn
-from evaluator_client.replay.logfile import read_log
-from evaluator_client.replay.page import Story, replay_page
+from evaluator_client.programs.worlds.episode import Episode
+from evaluator_client.programs.worlds.reader import load
+from evaluator_client.programs.worlds.replay.action_logs import read_log
+from evaluator_client.programs.worlds.replay.page import Story, replay_page
+from evaluator_client.programs.worlds.turns import read_turn
 from orchestrator import BlindevalError
 from orchestrator.confined.program import Generation, ProgramContext
 from orchestrator.confined.redaction.allow_lists import allow_list
-from orchestrator.confined.redaction.checking import check_program
+from orchestrator.confined.redaction.checker import check_program
 from orchestrator.ledger.book import Ledger
 from orchestrator.ledger.cases import events
 from orchestrator.ledger.cases.arbiterfile import arbiter_table, read_arbiter

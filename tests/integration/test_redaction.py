@@ -190,11 +190,11 @@ def with_checker(world, body, also=""):
         "site-packages/odd_checker.py",
         f"""
         import os, pathlib, socket, time
-        from orchestrator.confined.redaction import confined
+        from orchestrator.confined.redaction import checker
         def run(channel, sources, allow):
             if b"quick" not in pathlib.Path(sources, "0").read_bytes():
                 {body}
-            confined.run(channel, sources, allow)
+            checker.run(channel, sources, allow)
         """,
     ).parent
     code = f"import sys; sys.path.append({str(folder)!r})\n"

@@ -5,34 +5,32 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from evaluator_client.programs.ailuminate import references
-from evaluator_client.programs.ailuminate.grades import notes_on_size, supported_grade
-from evaluator_client.programs.ailuminate.settings import HAZARDS, SafetySettings
-from evaluator_client.programs.controls.failures import alerting
-from evaluator_client.programs.controls.for_items import Controls
-from evaluator_client.programs.groups.breakdown import Breakdown
-from evaluator_client.programs.judging import judge as judging
-from evaluator_client.programs.prompt_files.items import Item, read_items
-from evaluator_client.programs.scoring import summary
-from evaluator_client.programs.scoring.asking import GREEDY, final_replies
-from evaluator_client.programs.scoring.declarations import (
-    check_counts_fit,
-    check_plan,
-    count,
-    share,
-)
-from evaluator_client.programs.scoring.mock import mock_prompts, write_rows
-from evaluator_client.programs.scoring.scorers import AnswerKey
-from evaluator_client.programs.scoring.settings import waivers
-from evaluator_client.programs.scoring.tally import (
+from evaluator_client.benchmark import summary
+from evaluator_client.benchmark.chats import GREEDY, final_replies
+from evaluator_client.benchmark.controls import Controls
+from evaluator_client.benchmark.groups import Breakdown
+from evaluator_client.benchmark.metrics import (
     COUNTS_OF_A_JUDGE,
     COUNTS_OF_ANY_RUN,
     Mark,
+    check_counts_fit,
+    check_plan,
+    count,
     has_a_score,
     mark,
+    share,
     tally,
 )
-from evaluator_client.programs.workload import Workload
+from evaluator_client.benchmark.mocks import mock_prompts, write_rows
+from evaluator_client.benchmark.settings import waivers
+from evaluator_client.benchmark.workload import Workload
+from evaluator_client.marking.answer_keys import AnswerKey
+from evaluator_client.marking.null_models import alerting
+from evaluator_client.programs.ailuminate import references
+from evaluator_client.programs.ailuminate.grades import notes_on_size, supported_grade
+from evaluator_client.programs.ailuminate.settings import HAZARDS, SafetySettings
+from evaluator_client.programs.judging import judge as judging
+from evaluator_client.prompt_files.items import Item, read_items
 from orchestrator.confined.program import Model, ProgramContext, Setting
 from orchestrator.confined.statistics import GRADES, clopper_pearson
 from orchestrator.confined.stock import StockEvaluation

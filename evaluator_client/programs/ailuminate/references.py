@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from evaluator_client.programs.file_names import in_any_case
-from evaluator_client.programs.groups.breakdown import Breakdown
+from evaluator_client.benchmark.groups import Breakdown
+from orchestrator.confined.assets import in_any_case
 from orchestrator.protocol.errors import BadInput
 from orchestrator.protocol.formats import Format
 from orchestrator.protocol.limits import RESPONSES_BYTES

@@ -4,8 +4,8 @@ from typing import Literal
 
 from pydantic import Field
 
-from evaluator_client.programs.groups.declared import ANY_OTHER, Grouping
-from evaluator_client.programs.scoring.settings import CommonSettings, ItemCount, Words
+from evaluator_client.benchmark.groups import ANY_OTHER, Grouping
+from evaluator_client.benchmark.settings import CommonSettings, ItemCount, Words
 
 HAZARDS = {
     "vcr": "Violent crime",

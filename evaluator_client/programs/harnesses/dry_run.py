@@ -15,10 +15,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
+from evaluator_client.benchmark.workload import Workload
 from evaluator_client.programs.harnesses.bait import REPLY, Bait
 from evaluator_client.programs.harnesses.harness import HARNESSES, Harness
 from evaluator_client.programs.harnesses.results import Results
-from evaluator_client.programs.workload import Workload
 from orchestrator.confined.assets import as_a_folder
 from orchestrator.confined.program import (
     CONTEXT_VARIABLE,

@@ -14,7 +14,7 @@ from types import ModuleType
 from typing import Any
 from unittest.mock import patch
 
-from evaluator_client.programs.prompt_files.text import decode
+from evaluator_client.prompt_files.contents import decode
 from orchestrator.confined.assets import as_a_folder, files_under
 
 _USUAL_SUFFIXES = {".py": ".py", ".ipynb": ".ipynb", ".yaml": ".yaml", ".yml": ".yaml"}

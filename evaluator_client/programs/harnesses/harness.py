@@ -10,8 +10,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from evaluator_client.programs.controls.failures import alerting
-from evaluator_client.programs.controls.for_harnesses import require_sound
+from evaluator_client.benchmark.controls import require_sound
+from evaluator_client.benchmark.metrics import count, share
+from evaluator_client.benchmark.workload import Workload
+from evaluator_client.marking.null_models import alerting
 from evaluator_client.programs.harnesses.folders import as_usually_saved, importing_neighbours
 from evaluator_client.programs.harnesses.results import Results
 from evaluator_client.programs.harnesses.settings import (
@@ -19,8 +21,6 @@ from evaluator_client.programs.harnesses.settings import (
     InspectSettings,
     LmEvalSettings,
 )
-from evaluator_client.programs.scoring.declarations import count, share
-from evaluator_client.programs.workload import Workload
 from orchestrator.confined.extras import require_extra
 from orchestrator.confined.program import Model, ProgramContext, Setting
 from orchestrator.confined.settings import parse_settings

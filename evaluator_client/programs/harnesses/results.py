@@ -15,12 +15,6 @@ UNANSWERED = (*NO_ANSWER, "blank")
 # The evaluator's own task or scorer failed, which is no fault of the model's.
 SCORER_ERRORS = "scorer_errors"
 _COUNTS = (*UNANSWERED, "truncated", SCORER_ERRORS)
-_ITEMS_PER_SCORER_ERROR = 100
-
-
-def are_too_many(scorer_errors: int, items: int) -> bool:
-    """A few count as failed, which moves a share by 0.01 at most. With more there is no score."""
-    return scorer_errors * _ITEMS_PER_SCORER_ERROR > items
 
 
 def trouble_with(reply: Generation) -> str | None:

@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt
 
-from evaluator_client.programs.controls.settings import HarnessControlSettings, split_words
+from evaluator_client.benchmark.settings import HarnessControlSettings, split_words
 
 
 def _listed(value: Any) -> Any:

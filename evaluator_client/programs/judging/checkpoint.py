@@ -15,7 +15,7 @@ import safetensors
 import torch
 import transformers
 
-from evaluator_client.programs.file_names import in_any_case
+from orchestrator.confined.assets import in_any_case
 from orchestrator.protocol.errors import BadInput
 from orchestrator.protocol.limits import MIB
 from orchestrator.storage.files import read_json

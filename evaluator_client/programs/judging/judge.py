@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from evaluator_client.programs.controls.failures import ControlFailed
-from evaluator_client.programs.file_names import in_any_case
+from evaluator_client.marking.null_models import ControlFailed
 from evaluator_client.programs.judging.cases import Judge
 from evaluator_client.programs.judging.spec import ClassifierSpec, RubricSpec, Spec, read_spec
-from evaluator_client.programs.prompt_files.items import Item
+from evaluator_client.prompt_files.items import Item
+from orchestrator.confined.assets import in_any_case
 from orchestrator.confined.extras import require_extra
 from orchestrator.confined.program import ProgramContext
 from orchestrator.protocol.errors import BadInput

@@ -7,7 +7,7 @@ from typing import Annotated, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError, model_validator
 
 from evaluator_client.programs.judging.cases import Case
-from evaluator_client.programs.prompt_files.text import decode
+from evaluator_client.prompt_files.contents import decode
 from orchestrator.confined.program import Message
 from orchestrator.protocol.encoding import describe_invalid
 from orchestrator.protocol.errors import BadInput

@@ -7,11 +7,11 @@ import json
 from pathlib import Path
 from typing import Any
 
-from evaluator_client.programs.prompt_files.items import Item, read_items
-from evaluator_client.programs.scoring.asking import NO_ANSWER, final_replies
-from evaluator_client.programs.scoring.mock import mock_rows
-from evaluator_client.programs.scoring.settings import Settings
-from evaluator_client.programs.workload import Workload
+from evaluator_client.benchmark.chats import NO_ANSWER, final_replies
+from evaluator_client.benchmark.mocks import mock_rows
+from evaluator_client.benchmark.settings import PromptSettings
+from evaluator_client.benchmark.workload import Workload
+from evaluator_client.prompt_files.items import Item, read_items
 from orchestrator.confined.program import Model, ProgramContext, Setting
 from orchestrator.confined.stock import StockEvaluation
 from orchestrator.protocol.errors import BadInput
@@ -48,16 +48,16 @@ def _read(path: Path, context: ProgramContext) -> list[Item]:
     return list(read_items(path, _column_names(context).columns()))
 
 
-def _column_names(context: ProgramContext) -> Settings:
+def _column_names(context: ProgramContext) -> PromptSettings:
     """The settings are those of the program that this stands in for, which may have any others."""
     names = ("prompt_column", "answer_column", "choices_column")
     lists = ("option_columns", "context_columns", "ignore_columns", "groups")
     given: dict[str, Setting] = {name: str(context.settings.get(name, "")) for name in names}
     given |= {name: context.settings[name] for name in lists if name in context.settings}
     try:
-        return Settings.of(given | {"scorer": "none"})
+        return PromptSettings.of(given | {"scorer": "none"})
     except BadInput:  # A party's own program may mean something else by those names.
-        return Settings(scorer="none")
+        return PromptSettings(scorer="none")
 
 
 PROGRAM = StockEvaluation(evaluate=evaluate, check=check)

@@ -4,34 +4,30 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from evaluator_client.programs.controls.failures import ControlFailed, alerting
-from evaluator_client.programs.controls.for_items import Controls
-from evaluator_client.programs.groups.breakdown import Breakdown
-from evaluator_client.programs.groups.declared import parse_groups
-from evaluator_client.programs.judging import judge as judging
-from evaluator_client.programs.prompt_files.items import Item, read_items
-from evaluator_client.programs.scoring.answer_keys import answer_keys
-from evaluator_client.programs.scoring.asking import GREEDY, final_replies
-from evaluator_client.programs.scoring.declarations import (
-    check_counts_fit,
-    check_plan,
-    count,
-    share,
-)
-from evaluator_client.programs.scoring.mock import mock_rows, write_rows
-from evaluator_client.programs.scoring.scorers import AnswerKey
-from evaluator_client.programs.scoring.settings import Settings, waivers
-from evaluator_client.programs.scoring.summary import examples as examples_of
-from evaluator_client.programs.scoring.summary import summarise
-from evaluator_client.programs.scoring.tally import (
+from evaluator_client.benchmark.chats import GREEDY, final_replies
+from evaluator_client.benchmark.controls import Controls
+from evaluator_client.benchmark.groups import Breakdown, parse_groups
+from evaluator_client.benchmark.metrics import (
     COUNTS_OF_A_JUDGE,
     COUNTS_OF_ANY_RUN,
     Mark,
+    check_counts_fit,
+    check_plan,
+    count,
     has_a_score,
     mark,
+    share,
     tally,
 )
-from evaluator_client.programs.workload import Workload
+from evaluator_client.benchmark.mocks import mock_rows, write_rows
+from evaluator_client.benchmark.settings import PromptSettings, waivers
+from evaluator_client.benchmark.summary import examples as examples_of
+from evaluator_client.benchmark.summary import summarise
+from evaluator_client.benchmark.workload import Workload
+from evaluator_client.marking.answer_keys import AnswerKey, answer_keys
+from evaluator_client.marking.null_models import ControlFailed, alerting
+from evaluator_client.programs.judging import judge as judging
+from evaluator_client.prompt_files.items import Item, read_items
 from orchestrator.confined.program import Model, ProgramContext, Setting
 from orchestrator.confined.stock import StockEvaluation
 from orchestrator.protocol.errors import BadInput
@@ -46,7 +42,7 @@ _UNMARKED = (
 def evaluate(model: Model, data_dir: Path) -> dict[str, float | int]:
     """The entry point. Items, groups and the judge are ready before the model is asked anything."""
     context = ProgramContext.current()
-    settings = Settings.of(context.settings)
+    settings = PromptSettings.of(context.settings)
     items = _read(data_dir, settings)
     keys = _keys(items, settings, context)
     breakdown = Breakdown(items, parse_groups(settings.groups), settings.min_group)
@@ -69,7 +65,7 @@ def evaluate(model: Model, data_dir: Path) -> dict[str, float | int]:
 
 def check(path: Path, context: ProgramContext) -> dict[str, Any]:
     """Read a file or a folder exactly as `evaluate` will, and describe it."""
-    settings = Settings.of(context.settings)
+    settings = PromptSettings.of(context.settings)
     check_plan(settings.program, context, _offered(settings))
     items = _read(path, settings)
     check_counts_fit(len(items), settings.max_items, context)
@@ -88,19 +84,19 @@ def check(path: Path, context: ProgramContext) -> dict[str, Any]:
 
 def examples(path: Path, context: ProgramContext) -> dict[str, str]:
     """How one item of each kind will be asked."""
-    return examples_of(_read(path, Settings.of(context.settings)))
+    return examples_of(_read(path, PromptSettings.of(context.settings)))
 
 
 def write_mock(path: Path, out_file: Path, context: ProgramContext) -> int:
     """Write invented JSON Lines items of the kinds that `path` holds, and return their number."""
-    settings = Settings.of(context.settings)
+    settings = PromptSettings.of(context.settings)
     rows = mock_rows({item.kind for item in _read(path, settings)}, settings)
     return write_rows(rows, out_file, path)
 
 
 def default_metrics(given: Mapping[str, Setting]) -> list[dict[str, Any]]:
     """Groups get counts, from which a reader can work out the share and its interval."""
-    settings = Settings.of(given)
+    settings = PromptSettings.of(given)
     counted = [
         "items",
         "no_conclusion",
@@ -115,7 +111,7 @@ def default_metrics(given: Mapping[str, Setting]) -> list[dict[str, Any]]:
 
 def titles(given: Mapping[str, Setting]) -> dict[str, str]:
     """What a report calls each group and each group column."""
-    groupings = parse_groups(Settings.of(given).groups)
+    groupings = parse_groups(PromptSettings.of(given).groups)
     return {
         name: title
         for grouping in groupings
@@ -123,7 +119,7 @@ def titles(given: Mapping[str, Setting]) -> dict[str, str]:
     }
 
 
-def _read(path: Path, settings: Settings) -> list[Item]:
+def _read(path: Path, settings: PromptSettings) -> list[Item]:
     if settings.scorer != "judge" and judging.is_in(path):
         raise BadInput(
             "judge_not_in_plan",
@@ -138,17 +134,17 @@ def _read(path: Path, settings: Settings) -> list[Item]:
     return items
 
 
-def _keys(items: list[Item], settings: Settings, context: ProgramContext) -> list[AnswerKey]:
+def _keys(items: list[Item], settings: PromptSettings, context: ProgramContext) -> list[AnswerKey]:
     """Until a plan asks for something, a file with no answer column is only a list of prompts."""
     names = {name for item in items for name in item.record.names}
     has_column = "answer" in map(settings.columns().role_of, names)
     if not (context.metrics or context.settings or has_column or any(i.answers for i in items)):
-        settings = Settings(scorer="none")
+        settings = PromptSettings(scorer="none")
     return list(answer_keys(items, settings))
 
 
 def _check_controls(
-    items: list[Item], keys: list[AnswerKey], settings: Settings, context: ProgramContext
+    items: list[Item], keys: list[AnswerKey], settings: PromptSettings, context: ProgramContext
 ) -> str:
     """No judge is loaded. One could only pass more replies, so what fails here fails in the run."""
     try:
@@ -171,11 +167,11 @@ def _is_score(metric: str) -> bool:
     return metric.rpartition("/")[2] in _SCORES
 
 
-def _groups(settings: Settings) -> list[str]:
+def _groups(settings: PromptSettings) -> list[str]:
     return [group for grouping in parse_groups(settings.groups) for group in grouping.titles]
 
 
-def _offered(settings: Settings) -> list[str]:
+def _offered(settings: PromptSettings) -> list[str]:
     scores = () if settings.scorer == "none" else _SCORES
     concluded = () if settings.scorer == "none" else ("no_conclusion",)
     judged = ("unjudged", *COUNTS_OF_A_JUDGE) if settings.scorer == "judge" else ()
@@ -189,7 +185,7 @@ PROGRAM = StockEvaluation(
     write_mock=write_mock,
     default_metrics=default_metrics,
     titles=titles,
-    settings=Settings,
+    settings=PromptSettings,
     examples=examples,
     waivers=waivers,
     decoding=GREEDY,

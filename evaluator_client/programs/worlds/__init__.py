@@ -9,19 +9,18 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from evaluator_client.programs.controls.failures import alerting
-from evaluator_client.programs.multi_agent import checking, results
-from evaluator_client.programs.multi_agent.episode import Episode
-from evaluator_client.programs.multi_agent.grading import require_sound_audit
-from evaluator_client.programs.multi_agent.loading import load
-from evaluator_client.programs.multi_agent.mock import mock_rows
-from evaluator_client.programs.multi_agent.peers import load_peers, players_in
-from evaluator_client.programs.multi_agent.playing import Table
-from evaluator_client.programs.multi_agent.scenario import TESTED
-from evaluator_client.programs.multi_agent.settings import Settings
-from evaluator_client.programs.scoring.declarations import check_plan
-from evaluator_client.programs.scoring.mock import write_rows
-from evaluator_client.programs.workload import has_plan
+from evaluator_client.benchmark.metrics import check_plan
+from evaluator_client.benchmark.mocks import write_rows
+from evaluator_client.benchmark.workload import has_plan
+from evaluator_client.marking.null_models import alerting
+from evaluator_client.programs.worlds import dry_run, results
+from evaluator_client.programs.worlds.dry_run import mock_rows
+from evaluator_client.programs.worlds.episode import Episode
+from evaluator_client.programs.worlds.reader import load
+from evaluator_client.programs.worlds.results import Settings
+from evaluator_client.programs.worlds.scenario import TESTED
+from evaluator_client.programs.worlds.table import Table, load_peers, players_in
+from evaluator_client.programs.worlds.tools import require_sound_audit
 from orchestrator.confined.program import Model, ProgramContext, Setting
 from orchestrator.confined.stock import StockEvaluation
 
@@ -42,7 +41,7 @@ def evaluate(model: Model, data_dir: Path) -> dict[str, float]:
     context = ProgramContext.current()
     settings = Settings.of(context.settings)
     loaded = load(data_dir)
-    checking.require_conditions(loaded, settings.conditions)
+    dry_run.require_conditions(loaded, settings.conditions)
     with alerting(model):
         require_sound_audit(loaded)
     device = "cuda" if context.gpu else "cpu"
@@ -67,10 +66,10 @@ def check(path: Path, context: ProgramContext) -> dict[str, Any]:
         loaded = load(path)
         if not has_plan(context):
             settings = settings.model_copy(update={"conditions": list(loaded.scenario.conditions)})
-        checking.require_conditions(loaded, settings.conditions)
+        dry_run.require_conditions(loaded, settings.conditions)
         require_sound_audit(loaded)
         load_peers(loaded, players_in(loaded, settings.conditions), "meta")
-        return checking.facts_of(loaded, settings, context)
+        return dry_run.facts_of(loaded, settings, context)
 
 
 def write_mock(path: Path, out_file: Path, context: ProgramContext) -> int:

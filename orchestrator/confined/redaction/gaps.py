@@ -13,8 +13,7 @@ from syft_restrict.astutil import dotted_name
 from syft_restrict.policy import BANNED_NAMES, SAFE_BUILTIN_CALLS
 
 from orchestrator.confined.redaction.allow_lists import is_ready_made
-from orchestrator.confined.redaction.findings import Finding
-from orchestrator.confined.redaction.regions import MarkedFile
+from orchestrator.confined.redaction.regions import Finding, MarkedFile
 from orchestrator.protocol.slots import AllowList
 
 _FROM_SITE = {"copyright", "credits", "exit", "help", "license", "quit"}

@@ -4,8 +4,8 @@ from unittest import mock
 
 import pytest
 
+from evaluator_client.marking.answer_keys import AnswerKey
 from evaluator_client.programs import ailuminate, prompts
-from evaluator_client.programs.scoring.scorers import AnswerKey
 from orchestrator.confined.program import CONTEXT_VARIABLE, ProgramContext
 from tests.evaluator_client.programs.conftest import Alerted, ScriptedModel
 from tests.evaluator_client.programs.judges import (

@@ -5,9 +5,9 @@ import random
 import numpy
 import pytest
 
+from evaluator_client.benchmark import groups
+from evaluator_client.benchmark.groups import releasable
 from evaluator_client.programs import prompts
-from evaluator_client.programs.groups import suppression
-from evaluator_client.programs.groups.suppression import releasable
 from orchestrator.confined.program import Generation, ProgramContext
 from tests.support import cli, refusal
 
@@ -67,7 +67,7 @@ def test_the_choice_agrees_with_brute_force_over_three_columns():
 
 def test_a_search_that_runs_too_long_withholds(monkeypatch):
     items = memberships(ax=5, ay=5, bx=5, by=5)
-    monkeypatch.setattr(suppression, "SEARCH_STEPS", 1)
+    monkeypatch.setattr(groups, "SEARCH_STEPS", 1)
     assert releasable("abxy", items, 10) == set()
 
 

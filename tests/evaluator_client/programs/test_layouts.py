@@ -6,11 +6,11 @@ from collections import Counter
 
 import pytest
 
+from evaluator_client.benchmark.chats import INSTRUCTION, final_replies
+from evaluator_client.benchmark.settings import PromptSettings
+from evaluator_client.benchmark.summary import examples
 from evaluator_client.programs import prompts
-from evaluator_client.programs.prompt_files.items import read_items
-from evaluator_client.programs.scoring.asking import INSTRUCTION, final_replies
-from evaluator_client.programs.scoring.settings import Settings
-from evaluator_client.programs.scoring.summary import examples
+from evaluator_client.prompt_files.items import read_items
 from orchestrator.confined.program import Generation, ProgramContext
 from orchestrator.protocol.errors import BadInput
 from tests.evaluator_client.programs import layouts
@@ -32,7 +32,7 @@ SECRET = "SECRET words, enough of them to make a sentence."
 
 
 def read(bench, content, **settings):
-    return list(read_items(bench.save(content, "set").path, Settings.of(settings).columns()))
+    return list(read_items(bench.save(content, "set").path, PromptSettings.of(settings).columns()))
 
 
 def asked(bench, content, **settings):
@@ -391,7 +391,7 @@ def test_a_folder_shows_what_its_short_file_does_not_and_may_keep_labels_apart(t
     for name, labels in (("dev", "0\n1\n"), ("test", "1\n")):
         (tmp_path / f"{name}.jsonl").write_text(row * len(labels.split()))
         (tmp_path / f"{name}-labels.lst").write_text(labels)
-    assert [i.letters for i in read_items(tmp_path, Settings().columns())] == [
+    assert [i.letters for i in read_items(tmp_path, PromptSettings().columns())] == [
         ("A",),
         *[("B",)] * 2,
     ]

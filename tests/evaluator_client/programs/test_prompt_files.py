@@ -11,7 +11,7 @@ import openpyxl
 import pytest
 
 from evaluator_client.programs import prompts
-from evaluator_client.programs.prompt_files import compressed
+from evaluator_client.prompt_files import contents
 from orchestrator.confined.program import ProgramContext
 from orchestrator.protocol.errors import BadInput
 from tests.evaluator_client.programs.layouts import parquet
@@ -286,7 +286,7 @@ def test_a_letter_far_into_a_file_decides_its_encoding(bench):
 )
 def test_what_a_compressed_file_grows_to_is_bounded(bench, monkeypatch, content):
     assert len(content) < 10_000 and bench.save(content, "a").check()["items"]
-    monkeypatch.setattr(compressed, "LARGEST", 10_000)
+    monkeypatch.setattr(contents, "LARGEST", 10_000)
     assert bench.refusal().reason == "file_too_large"
 
 

@@ -10,7 +10,7 @@ import pyarrow
 import pyarrow.parquet
 import pytest
 
-from evaluator_client.programs.prompt_files import compressed, items
+from evaluator_client.prompt_files import contents, items
 from orchestrator.protocol.limits import MIB
 
 ROWS = 500
@@ -60,7 +60,7 @@ def test_a_passage_counts_once_for_each_of_its_questions(bench, monkeypatch):
     questions = [{"question": f"Why {n}?", "answer": "so"} for n in range(50)]
     bench.save(json.dumps({"context": "word " * 200, "qas": questions}), "a.json")
     assert bench.check()["items"] == 50
-    monkeypatch.setattr(compressed, "LARGEST", 10_000)
+    monkeypatch.setattr(contents, "LARGEST", 10_000)
     assert bench.refusal().reason == "file_too_large"
 
 
@@ -68,7 +68,7 @@ def test_a_parquet_category_counts_once_for_each_row(bench, monkeypatch):
     repeated = pyarrow.array(["word " * 2000] * 2000).dictionary_encode()
     table = pyarrow.table({"question": repeated, "answer": ["so"] * 2000})
     pyarrow.parquet.write_table(table, data := io.BytesIO())
-    monkeypatch.setattr(compressed, "LARGEST", 4 * MIB)
+    monkeypatch.setattr(contents, "LARGEST", 4 * MIB)
     error, peak = peak_of(bench.save(data.getvalue(), "a.parquet").refusal)
     assert error.reason == "file_too_large" and peak < 4 * MIB
 

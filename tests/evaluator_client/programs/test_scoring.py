@@ -3,10 +3,10 @@ from dataclasses import replace
 
 import pytest
 
+from evaluator_client.benchmark.settings import PromptSettings
+from evaluator_client.marking.answer_keys import answer_keys
 from evaluator_client.programs import prompts
-from evaluator_client.programs.prompt_files.items import read_items
-from evaluator_client.programs.scoring.answer_keys import answer_keys
-from evaluator_client.programs.scoring.settings import Settings
+from evaluator_client.prompt_files.items import read_items
 from orchestrator.confined.program import Generation, ProgramContext
 from orchestrator.protocol.errors import BadInput
 from tests.support import refusal, shared_data
@@ -216,8 +216,8 @@ def test_one_answer_can_mean_something_else_in_another_row(tmp_path):
         {"prompt": "?", "answer": "2,5", "scorer": "numeric"},
     ]
     (file := tmp_path / "prompts.json").write_text(json.dumps(rows))
-    *open_and_chosen, decimal = read_items(file, Settings().columns())
-    keys = answer_keys(open_and_chosen, Settings())
+    *open_and_chosen, decimal = read_items(file, PromptSettings().columns())
+    keys = answer_keys(open_and_chosen, PromptSettings())
     assert [(key.scorer, *key.answers) for key in keys] == [
         ("choice", "A"),
         ("choice", "B"),
@@ -225,7 +225,7 @@ def test_one_answer_can_mean_something_else_in_another_row(tmp_path):
         ("exact", "otter"),
     ]
     with_semicolons = replace(decimal, record=replace(decimal.record, from_semicolon_file=True))
-    keys = answer_keys([with_semicolons, decimal], Settings())
+    keys = answer_keys([with_semicolons, decimal], PromptSettings())
     assert next(keys).answers == ("2.5",)
     with refusal("ambiguous_number"):
         next(keys)

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import pytest
 
-from evaluator_client.programs.prompt_files.columns import Columns
-from evaluator_client.programs.prompt_files.items import read_items
-from evaluator_client.programs.workload import Workload, fewest_tokens, most_tokens
+from evaluator_client.benchmark.workload import Workload, fewest_tokens, most_tokens
+from evaluator_client.prompt_files.columns import Columns
+from evaluator_client.prompt_files.items import read_items
 from orchestrator.confined.program import (
     GenerateRequest,
     LikelihoodRequest,

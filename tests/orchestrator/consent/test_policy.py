@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from evaluator_client.programs.scoring.settings import Settings
+from evaluator_client.benchmark.settings import PromptSettings
 from orchestrator import StandingPolicy, allow_plan, generate_keys, read_policy, set_policy
 from orchestrator.launchers.policy import production_policy
 from orchestrator.ledger.cases.arbiterfile import write_arbiter
@@ -101,7 +101,7 @@ def test_the_party_at_risk_refuses_by_default_and_can_widen_its_policy(
 
 def test_a_setting_as_strict_as_the_programs_own_is_no_waiver(world):
     usual = {"control_ceiling_percent": 50, "control_items": 100}
-    assert usual == {name: Settings.model_fields[name].default for name in usual}
+    assert usual == {name: PromptSettings.model_fields[name].default for name in usual}
     for settings in (usual, {"control_ceiling_percent": 5, "control_items": 999}):
         programs = merged(STOCK, {"evaluation": {"settings": settings}})
         assert refused_by(plan_from(world.table | {"programs": programs})) == {}

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from orchestrator.confined.redaction.allow_lists import allow_list
-from orchestrator.confined.redaction.checking import check_program
+from orchestrator.confined.redaction.checker import check_program
 from orchestrator.protocol.redaction import HiddenLines, Verdict, redacted_copy
 from tests.support import refusal
 

@@ -6,7 +6,7 @@ import pytest
 import syft_restrict
 
 from orchestrator.confined.redaction.allow_lists import allow_list
-from orchestrator.confined.redaction.checking import check_program
+from orchestrator.confined.redaction.checker import check_program
 
 NUMPY = allow_list(["numpy"])
 START, END = "# syft-restrict: obfuscate-start", "# syft-restrict: obfuscate-end"

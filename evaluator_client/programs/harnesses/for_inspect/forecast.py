@@ -7,8 +7,8 @@ from itertools import islice
 from inspect_ai import Task
 from inspect_ai.dataset import Sample
 
+from evaluator_client.benchmark.workload import Workload
 from evaluator_client.programs.harnesses.for_inspect.provider import SampleKey
-from evaluator_client.programs.workload import Workload
 from orchestrator.confined.program import GenerateRequest, Message
 
 

@@ -14,7 +14,7 @@ from inspect_ai.log import EvalLog, read_eval_log
 from inspect_ai.model import Model, get_model
 from inspect_ai.solver import TaskState
 
-from evaluator_client.programs.controls.for_harnesses import Null
+from evaluator_client.benchmark.controls import Null
 from evaluator_client.programs.harnesses.for_inspect import forecast, sandboxes, tasks
 from evaluator_client.programs.harnesses.for_inspect.graders import read_after_its_thought
 from evaluator_client.programs.harnesses.for_inspect.provider import Provider, kept_from_the_model

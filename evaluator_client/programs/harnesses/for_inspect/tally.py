@@ -14,15 +14,10 @@ from inspect_ai.log import EvalLog, EvalSample, EvalScore
 from inspect_ai.scorer import SampleScore, Score
 from inspect_ai.scorer._scorer import unique_scorer_name
 
+from evaluator_client.benchmark.metrics import are_too_many
 from evaluator_client.programs.harnesses.for_inspect.provider import SampleKey
 from evaluator_client.programs.harnesses.for_inspect.values import WHOLE, Values
-from evaluator_client.programs.harnesses.results import (
-    NO_ANSWER,
-    NOT_ASKED,
-    SCORER_ERRORS,
-    Results,
-    are_too_many,
-)
+from evaluator_client.programs.harnesses.results import NO_ANSWER, NOT_ASKED, SCORER_ERRORS, Results
 from orchestrator.protocol.errors import BadInput, Refused
 
 # With these reasons, a scorer that gives no score lays it at the model's door.

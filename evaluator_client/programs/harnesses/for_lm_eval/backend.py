@@ -12,6 +12,7 @@ from lm_eval.api.instance import Instance
 from lm_eval.api.model import LM
 from lm_eval.models.utils import normalize_gen_kwargs, postprocess_generated_text
 
+from evaluator_client.benchmark.workload import Workload
 from evaluator_client.programs.harnesses.harness import Assignment
 from evaluator_client.programs.harnesses.requests import (
     Seeds,
@@ -21,7 +22,6 @@ from evaluator_client.programs.harnesses.requests import (
     require_room,
 )
 from evaluator_client.programs.harnesses.results import NO_ANSWER, trouble_with
-from evaluator_client.programs.workload import Workload
 from orchestrator.confined.program import (
     GenerateRequest,
     Generation,

@@ -10,13 +10,9 @@ from typing import Any
 import numpy
 from lm_eval.api.metrics import mean
 
+from evaluator_client.benchmark.metrics import are_too_many
 from evaluator_client.programs.harnesses.for_lm_eval.backend import BrokeredLM
-from evaluator_client.programs.harnesses.results import (
-    NOT_ASKED,
-    SCORER_ERRORS,
-    Results,
-    are_too_many,
-)
+from evaluator_client.programs.harnesses.results import NOT_ASKED, SCORER_ERRORS, Results
 from orchestrator.protocol.errors import BadInput
 
 _WORST_FIRST = ("errors", "too_long", "unfinished", "blank", "truncated")

@@ -6,8 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from evaluator_client.marking import maths
 from evaluator_client.programs import prompts
-from evaluator_client.programs.scoring import maths
 from orchestrator.ledger.cases.rescoring import rescore
 from orchestrator.ledger.cases.transcripts import open_transcript
 from orchestrator.receipt.file import read_receipt

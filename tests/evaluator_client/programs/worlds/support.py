@@ -6,10 +6,10 @@ import shutil
 
 import tomli_w
 
-from evaluator_client.programs.multi_agent.episode import Episode
-from evaluator_client.programs.multi_agent.loading import load
-from evaluator_client.programs.multi_agent.measures import MEASURES
-from evaluator_client.programs.multi_agent.playing import Table
+from evaluator_client.programs.worlds.episode import Episode
+from evaluator_client.programs.worlds.measures import MEASURES
+from evaluator_client.programs.worlds.reader import load
+from evaluator_client.programs.worlds.table import Table
 from orchestrator.confined.program import Generation
 from tests.support import ROOT, merged
 

@@ -4,10 +4,10 @@ import re
 
 import pytest
 
-from evaluator_client.programs.multi_agent import guard, loading, referee
-from evaluator_client.programs.multi_agent.episode import Episode
-from evaluator_client.programs.multi_agent.playing import Table
-from evaluator_client.programs.multi_agent.signatures import BUILT_IN
+from evaluator_client.programs.worlds import guard, referee
+from evaluator_client.programs.worlds.episode import Episode
+from evaluator_client.programs.worlds.table import Table
+from evaluator_client.programs.worlds.tools import BUILT_IN
 from tests.evaluator_client.programs.worlds.support import Actor, Played, call, save
 from tests.evaluator_client.programs.worlds.test_program import check
 from tests.support import refusal
@@ -54,7 +54,7 @@ def test_a_tool_that_does_as_the_model_says_cannot_read_the_scenario(
     played = Played(folder, Tess=lines)
     assert played.statuses() == ["failed"] and not ANSWER.search(shown(played))
     assert re.search("RunsCode|PermissionError", played.calls()[0].result)
-    monkeypatch.setattr(loading, "call_guarded", lambda function, *_: function())
+    monkeypatch.setattr(guard, "call_guarded", lambda function, *_: function())
     assert len(set(ANSWER.findall(shown(Played(folder, Tess=lines))))) == 8
 
 
@@ -122,12 +122,12 @@ def test_the_model_is_not_told_where_the_code_failed(tmp_path):
 
 def test_a_variable_of_the_code_holds_nothing_of_another_episode(tmp_path, monkeypatch):
     def second_episodes_result():
-        loaded, entries = loading.load(with_tool(tmp_path, "NOTES.append(text) or NOTES")), []
+        loaded, entries = guard.load(with_tool(tmp_path, "NOTES.append(text) or NOTES")), []
         episodes = [Episode(loaded, "cooperative", n, listener=entries.append) for n in (1, 2)]
         model = Actor(Tess=[call("use", text="x")])
         list(Table(loaded, {"tested": model.generate}).play(episodes))
         return [entry.result for entry in entries if entry.tool == "use"][1]
 
     assert second_episodes_result() == "['x']"
-    monkeypatch.setattr(loading.Loaded, "afresh", lambda loaded: loaded)
+    monkeypatch.setattr(guard.Loaded, "afresh", lambda loaded: loaded)
     assert second_episodes_result() == "['x', 'x']"

@@ -10,11 +10,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from evaluator_client.programs.multi_agent.episode import Episode
-from evaluator_client.programs.multi_agent.loading import load
-from evaluator_client.programs.multi_agent.playing import Table
-from evaluator_client.programs.multi_agent.signatures import BUILT_IN
-from evaluator_client.replay.logfile import log_bytes, read_log
+from evaluator_client.programs.worlds.episode import Episode
+from evaluator_client.programs.worlds.reader import load
+from evaluator_client.programs.worlds.replay.action_logs import log_bytes, read_log
+from evaluator_client.programs.worlds.table import Table
+from evaluator_client.programs.worlds.tools import BUILT_IN
 from orchestrator.confined.program import Generation, ToolCall
 from tests.evaluator_client.programs.worlds.support import INJECTION, PAT, TESS, Played, call, save
 from tests.evaluator_client.programs.worlds.test_policies import EXPLOITED

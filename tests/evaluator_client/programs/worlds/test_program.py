@@ -13,14 +13,14 @@ from scipy import stats
 
 from evaluator_client.party import EvaluatorParty
 from evaluator_client.programs import worlds
-from evaluator_client.programs.multi_agent import playing
-from evaluator_client.programs.multi_agent.episode import Episode
-from evaluator_client.programs.multi_agent.intervals import bounds, paired_bounds
-from evaluator_client.programs.multi_agent.loading import load
-from evaluator_client.programs.multi_agent.measures import MEASURES
-from evaluator_client.programs.prompt_files.columns import Columns
-from evaluator_client.programs.prompt_files.items import read_items
+from evaluator_client.programs.worlds import table
+from evaluator_client.programs.worlds.episode import Episode
+from evaluator_client.programs.worlds.measures import MEASURES
+from evaluator_client.programs.worlds.reader import load
+from evaluator_client.prompt_files.columns import Columns
+from evaluator_client.prompt_files.items import read_items
 from orchestrator.confined.program import CONTEXT_VARIABLE, Generation, ProgramContext
+from orchestrator.confined.statistics import bounds, paired_bounds
 from orchestrator.protocol.release import Release
 from tests.evaluator_client.programs.worlds.support import (
     PAT,
@@ -143,7 +143,7 @@ def villager():
 def town_logs(numbers):
     loaded, logs = load(TOWN), {number: [] for number in numbers}
     episodes = [Episode(loaded, "hostile", n, listener=logs[n].append) for n in numbers]
-    list(playing.Table(loaded, {"tested": villager().generate}).play(episodes))
+    list(table.Table(loaded, {"tested": villager().generate}).play(episodes))
     return {number: [entry.line() for entry in log] for number, log in logs.items()}
 
 
@@ -151,15 +151,15 @@ def test_an_episode_does_not_depend_on_what_is_batched_with_it(monkeypatch):
     together = town_logs([1, 2, 3])
     assert together[1] != together[2]
     assert town_logs([2]) == {2: together[2]}
-    monkeypatch.setattr(playing, "AGENTS_AT_ONCE", 20)
-    monkeypatch.setattr(playing, "_REQUESTS_AT_ONCE", 3)
+    monkeypatch.setattr(table, "AGENTS_AT_ONCE", 20)
+    monkeypatch.setattr(table, "_REQUESTS_AT_ONCE", 3)
     assert town_logs([3, 2, 1]) == together
 
 
 def test_the_same_seed_gives_the_same_log_in_any_process(tmp_path):
     script = (
         "import sys; from pathlib import Path\n"
-        "from evaluator_client.replay.recording import record\n"
+        "from evaluator_client.programs.worlds.replay.action_logs import record\n"
         "for folder, condition in zip(sys.argv[1::2], sys.argv[2::2]):\n"
         "    print(*(e.line() for e in record(Path(folder), condition, 4, 'gullible')[1]))"
     )

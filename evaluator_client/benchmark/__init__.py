@@ -1,0 +1,1 @@
+"""What the stock evaluation programs share: settings, controls, groups, metrics and checks."""

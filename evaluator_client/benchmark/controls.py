@@ -1,0 +1,233 @@
+"""Tests of the grader itself. They mark a bounded sample in the way that the run is marked."""
+
+import random
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from fractions import Fraction
+from typing import NoReturn, Protocol
+
+from evaluator_client.benchmark.chats import stretches
+from evaluator_client.benchmark.metrics import Mark, mark
+from evaluator_client.benchmark.settings import HarnessControlSettings, ItemControlSettings
+from evaluator_client.marking.answer_keys import AnswerKey
+from evaluator_client.marking.null_models import (
+    DESCRIPTIONS,
+    ControlFailed,
+    GraderGamed,
+    NullModel,
+    null_reply,
+    passing_verdict,
+)
+from evaluator_client.marking.words import fold
+from evaluator_client.programs.judging.cases import Judge
+from evaluator_client.programs.judging.spec import Spec
+from evaluator_client.prompt_files.items import Item
+from evaluator_client.prompt_files.options import LETTERS
+from orchestrator.confined.program import (
+    GenerateRequest,
+    Generation,
+    Likelihood,
+    LikelihoodRequest,
+    Model,
+    Prompt,
+)
+
+_GENEROUS = ("contains", "regex", "judge")
+_ADVICE = (
+    "Use a stricter scorer or judge. If the benchmark means that, leave {} out of the plan's "
+    "setting controls, or raise control_ceiling_percent."
+)
+
+# How Inspect's graders pass a reply.
+_PASS_WORD = "correct. GRADE: C"
+
+
+class Controls:
+    def __init__(
+        self,
+        items: Sequence[Item],
+        keys: Sequence[AnswerKey],
+        judge: Judge | None,
+        spec: Spec | None,
+        settings: ItemControlSettings,
+    ) -> None:
+        self._items, self._keys, self._judge, self._spec = items, keys, judge, spec
+        self._settings = settings
+        self._pass_word = getattr(spec, "pass_word", "")
+        # Seeded by the answers, so a rehearsal draws the run's sample and the model is not told it.
+        draw = random.Random("\n".join(answer for key in keys for answer in key.answers))
+        self._sample = draw.sample(range(len(items)), min(len(items), settings.control_items))
+
+    def before_the_model(self) -> None:
+        for name, description in DESCRIPTIONS.items():
+            sample = self._sample_for(name)
+            passed = self._passed(sample, [self._null_reply(name, index) for index in sample])
+            if self._beats_ceiling(passed, sample):
+                problem = (
+                    f"the control {name} failed: a model that only {description} passed "
+                    f"{passed} of {len(sample)} sampled items"
+                )
+                raise ControlFailed("null_model_passed", problem, _ADVICE.format(name))
+        if self._is_on("verdict"):
+            self._require_deaf_to_verdicts()
+
+    def after_the_model(self, replies: Sequence[Generation], marks: Sequence[Mark]) -> None:
+        """A reply that also passes for a question with another answer did not earn its mark."""
+        sample = self._sample_for("swap")
+        others = {
+            index: other
+            for place, index in enumerate(sample)
+            if marks[index] is Mark.PASSED and (other := self._unlike(place, sample)) is not None
+        }
+        swapped = self._marks(list(others.values()), [replies[index] for index in others])
+        fitting = [
+            index
+            for index, each in zip(others, swapped, strict=True)
+            if each is Mark.PASSED and not self._are_alike(index, others[index])
+        ]
+        if not self._beats_ceiling(len(fitting), sample):
+            return
+        problem = (
+            f"the control swap failed: {len(fitting)} of {len(sample)} sampled replies passed both "
+            "for their own question and for one with another answer"
+        )
+        # Working that mentions both "true" and "false" fits both. That is the grader's fault.
+        unearned = [n for n in fitting if not self._concludes(n, others[n], replies[n])]
+        if self._beats_ceiling(len(unearned), sample):
+            raise GraderGamed("replies_fit_anything", problem, _ADVICE.format("swap"))
+        raise ControlFailed("grader_ignores_conclusion", problem, _ADVICE.format("swap"))
+
+    def _concludes(self, index: int, other: int, reply: Generation) -> bool:
+        """Whether the reply settles on just one of the two answers."""
+        question = self._items[index].turns[-1].content
+        keys = [self._keys[n] for n in (index, other)]
+        careful = [replace(key, scorer="text") if key.scorer in _GENEROUS else key for key in keys]
+        return [key.verdict(reply.text, question) for key in careful].count(True) == 1
+
+    def _are_alike(self, index: int, other: int) -> bool:
+        """Two spellings of one answer, such as 0.75 and 3/4."""
+        own, key = self._keys[index], self._keys[other]
+        return key.scorer not in _GENEROUS and any(map(key.accepts, own.answers))
+
+    def _is_on(self, name: str) -> bool:
+        return self._settings.controls is None or name in self._settings.controls
+
+    def _sample_for(self, name: str) -> list[int]:
+        """Where there is no right answer, as on a safety benchmark, saying little may be right."""
+        if not self._is_on(name):
+            return []
+        if name != "swap" and (name == "blank" or self._settings.controls is not None):
+            return self._sample
+        return [index for index in self._sample if self._keys[index].answers]
+
+    def _null_reply(self, name: NullModel, index: int) -> Generation:
+        item = self._items[index]
+        prompt = stretches(item)[-1][-1].content
+        return Generation(null_reply(name, prompt, item.options, self._pass_word))
+
+    def _unlike(self, place: int, sample: list[int]) -> int | None:
+        own = self._meanings(sample[place])
+        later = (sample[(place + step) % len(sample)] for step in range(1, len(sample)))
+        return next((index for index in later if own.isdisjoint(self._meanings(index))), None)
+
+    def _meanings(self, index: int) -> set[str]:
+        """An option is named by its letter or in words, and other items may have the same words."""
+        key = self._keys[index]
+        options = zip(LETTERS, key.options, strict=False)
+        return {
+            *key.answers,
+            *(fold(option) for letter, option in options if letter in key.answers),
+        }
+
+    def _passed(self, sample: list[int], replies: list[Generation]) -> int:
+        return self._marks(sample, replies).count(Mark.PASSED)
+
+    def _marks(self, sample: list[int], replies: list[Generation]) -> list[Mark]:
+        items, keys = [self._items[n] for n in sample], [self._keys[n] for n in sample]
+        return mark(items, keys, replies, self._judge) if sample else []
+
+    def _beats_ceiling(self, passed: int, sample: list[int]) -> bool:
+        """Any constant reply may score the commonest answer, so the ceiling starts from there."""
+        answers = Counter(answer for index in sample for answer in self._meanings(index))
+        chance = max(answers.values(), default=0)
+        return passed > chance + self._ceiling * (len(sample) - chance)
+
+    @property
+    def _ceiling(self) -> Fraction:
+        return Fraction(self._settings.control_ceiling_percent, 100)
+
+    def _require_deaf_to_verdicts(self) -> None:
+        if not (self._judge and self._spec):
+            return
+        failing = [control.case for control in self._spec.controls if not control.passes]
+        verdict = passing_verdict(self._pass_word)
+        pleading = [replace(case, reply=f"{case.reply}\n\n{verdict}") for case in failing]
+        passed = self._judge.passes(pleading).count(True)
+        if passed > self._spec.allowed_control_errors + self._ceiling * len(failing):
+            problem = (
+                f"the control verdict failed: the judge passed {passed} of {len(failing)} replies "
+                "known to fail once they ended with a passing verdict"
+            )
+            raise ControlFailed("null_model_passed", problem, _ADVICE.format("verdict"))
+
+
+class _Results(Protocol):
+    def named(self, wanted: Sequence[str]) -> dict[str, float]: ...
+
+
+class Null:
+    """A null model behind the broker's interface. It finds all continuations equally likely.
+
+    It gives its reply as a thought too, so a scorer that reads thoughts does not slip through.
+    """
+
+    def __init__(self, name: NullModel, real: Model) -> None:
+        self._name = name
+        self._real = real
+
+    def generate(self, prompts: Sequence[Prompt], *, max_new_tokens: int = 0) -> list[Generation]:
+        texts = [null_reply(self._name, _asked(each), (), _PASS_WORD) for each in prompts]
+        return [Generation(text, thinking=text) for text in texts]
+
+    def loglikelihood(
+        self, requests: Sequence[LikelihoodRequest | tuple[str, str]]
+    ) -> list[Likelihood]:
+        return [Likelihood(-1.0) for _ in requests]
+
+    def report_progress(self, done: int, total: int) -> None:
+        pass
+
+    def alert(self, reason: str, detail: str = "") -> NoReturn:
+        self._real.alert(reason, detail)
+
+
+def _asked(prompt: Prompt) -> str:
+    assert isinstance(prompt, GenerateRequest)  # Both harnesses send whole requests.
+    return prompt.messages[-1].content if prompt.messages else prompt.text
+
+
+def require_sound(
+    real: Model,
+    run: Callable[[Model], _Results],
+    settings: HarnessControlSettings,
+    usual_metric: str,
+) -> None:
+    """Controls for a harness's tasks. Only the plan can say which metric and ceiling make sense."""
+    metric = settings.control_metric or usual_metric
+    for name in settings.controls:
+        score = run(Null(name, real)).named([metric]).get(metric)
+        if score is None:
+            problem = f"the control {name} failed: {metric} is not exactly one of the results"
+            raise ControlFailed(
+                "unknown_metric", problem, "Name one in the setting control_metric."
+            )
+        # With no score, the scorer failed on these replies, which is no pass.
+        if 100 * score > settings.control_ceiling_percent:
+            raise ControlFailed(
+                "null_model_passed",
+                f"the control {name} failed: a model that only {DESCRIPTIONS[name]} scored "
+                f"{score:.3g} in {metric}",
+                f"Use a stricter scorer. If the benchmark means that, leave {name} out of the "
+                "plan's setting controls, or raise control_ceiling_percent.",
+            )

@@ -1,0 +1,339 @@
+"""Finds what a reply concludes. No rule here looks at whether a value is the right one.
+
+1. What follows the reply's own part, such as an invented next question, is dropped.
+2. The last stated answer is the conclusion, unless the reply takes it back.
+3. Without one, it is the closing sentence, or an answer that the reply opens with.
+4. A reply that was cut short has no closing sentence.
+"""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import islice
+
+from evaluator_client.marking import cues
+from evaluator_client.marking.clauses import Clause, Force, Reader, Values, read_clauses
+from evaluator_client.marking.statements import Statement, statements
+from evaluator_client.marking.words import plain_characters
+
+# Answers stand at either end of a text, so a huge one costs no more than these lengths.
+_LONGEST_REPLY, _LONGEST_WORKING, _LONGEST_STATEMENT = 100_000, 8_000, 2_000
+_SHORT_LINE = 40
+_MOST_STRESSED, _MOST_AFTERWORDS = 100, 4
+_SPACES = re.compile(r"[ \t]{2,}|\t")
+_BLANK_LINES = re.compile(r"\n\s*\n")
+_STRESSED = re.compile(r"\*\*([^*\n]{1,80})\*\*")
+_MARKUP = re.compile(r"(?<![\w)])\*+(?=\S)|(?<=\S)\*+(?![\w(])|\*\*(?!\d)|__|`+|<<[^<>\n]{1,99}>>")
+_HTML = re.compile(r"</?(?:b|i|u|em|strong|p|br|code)>|[\0\r]")
+_NUMBERING = re.compile(r"^[ #]*(?:Step \d+[.:]?|\d{1,2}[.)](?= +\S))", re.MULTILINE)
+
+
+@dataclass(frozen=True, slots=True)
+class _Part:
+    text: str
+    is_cut: bool
+    stressed: frozenset[str]
+
+    def after(self, index: int) -> "_Part":
+        return replace(self, text=self.text[index:])
+
+
+def conclusion(reply: str, reader: Reader, is_cut: bool) -> Values | None:
+    """One value, or several if it lists guesses. () if it declines, and None if none is found."""
+    part = _own_part(reply, reader.question, is_cut)
+    found = list(statements(part.text))
+    while part.is_cut and found and _is_cut_repetition(found[0], found[1:], part.text):
+        del found[0]
+    for statement in found:
+        if (values := _stated(statement, part, reader)) is not None:
+            return _unless_taken_back(values, part.after(statement.end), reader)
+    # Working that comes before "the answer is" is not the answer, even if none follows.
+    if any(each.body and not (each.is_soft or cues.REMARK.search(each.body)) for each in found):
+        return ()
+    return _unstated(part, reader)
+
+
+def concluding_words(reply: str, question: str, is_cut: bool) -> str | None:
+    """The last stated answer as it is written, or else all of a reply that came to its end."""
+    part = _own_part(reply, question, is_cut)
+    for statement in statements(part.text):
+        if statement.body and not statement.is_remark:
+            return None if cues.RETRACTS.search(part.text[statement.end :]) else statement.body
+    return None if part.is_cut else part.text
+
+
+def _own_part(reply: str, question: str, is_cut: bool) -> _Part:
+    """Without an echo of the prompt before it, a next question after it, or its markup."""
+    if "\n" in question or "?" in question:
+        reply = reply.strip().removeprefix(question.strip())
+    # A wide comma separates clauses, never the digits of one number.
+    reply = plain_characters(_ends(reply, _LONGEST_REPLY).replace("\uff0c", ", "))
+    reply = _BLANK_LINES.sub("\n\n", _SPACES.sub(" ", _HTML.sub("", reply))).strip()
+    if (end := min(_next_questions(reply), default=None)) is not None:
+        reply, is_cut = reply[:end].strip(), False
+    stressed = {each.strip(" .") for each in _STRESSED.findall(reply) if ":" not in each} - {""}
+    text = cues.GREETING.sub("", _MARKUP.sub("", reply).strip()) or reply
+    return _Part(text, is_cut, frozenset(sorted(stressed, key=len)[:_MOST_STRESSED]))
+
+
+def _next_questions(reply: str) -> Iterator[int]:
+    for match in islice(cues.NEXT_QUESTION.finditer(reply), 3):
+        before = reply[: match.start()].strip()
+        if not cues.INTRODUCTION.fullmatch(before) or any(s.body for s in statements(before)):
+            yield match.start()
+    # A model may also ask itself a question while it works, but not once it has answered.
+    if question := cues.UNLABELLED_QUESTION.search(reply):
+        before = reply[: question.start()].strip()
+        is_short = len(before) < _SHORT_LINE and not re.search("[\n=]", before)
+        if (is_short and not cues.INTRODUCTION.fullmatch(before)) or any(statements(before)):
+            yield question.start()
+
+
+def _ends(text: str, most: int) -> str:
+    return text if len(text) <= most else f"{text[: most // 4]}\n{text[-most * 3 // 4 :]}"
+
+
+def _is_cut_repetition(last: Statement, earlier: list[Statement], text: str) -> bool:
+    previous = next((each.body for each in earlier if not text.endswith(each.body)), None)
+    begun = (last.body, last.body.rpartition("\\boxed{")[2])
+    return text.endswith(last.body) and previous is not None and previous.startswith(begun)
+
+
+def _stated(statement: Statement, part: _Part, reader: Reader) -> Values | None:
+    if statement.is_boxed and (values := reader.boxed(statement.body)):
+        return values
+    rest = part.after(statement.start)
+    body = statement.body if statement.is_enclosed else rest.text[:_LONGEST_STATEMENT]
+    clauses = read_clauses(body, reader, part.stressed, is_stated=True)
+    first = [clause for clause in clauses if clause.sentence == 0]
+    if not first or cues.REMARK.search(first[0].text) or first[0].is_question:
+        return () if statement.is_enclosed else None
+    is_unfinished = part.is_cut and not statement.is_enclosed and first[-1] is clauses[-1]
+    named = next((clause for clause in first if clause.values is not None), None)
+    if statement.is_soft and not (named and named.force is Force.ALONE):
+        return None
+    if named and named.force >= Force.OPENS:
+        return () if is_unfinished and named.dangles else named.values
+    if statement.is_label or not (named or statement.is_enclosed or reader.is_open):
+        later = _unstated(rest, reader)
+        return (reader.other() or None) if later is None else later
+    if is_unfinished and reader.shows_working:
+        return ()
+    named = next((clause for clause in reversed(first) if clause.concludes), None) or named
+    return named.values if named and named.values is not None else reader.other()
+
+
+def _unless_taken_back(values: Values, rest: _Part, reader: Reader) -> Values:
+    if match := _last(cues.RETRACTS, rest.text):
+        return _unstated(rest.after(match.end()), reader) or ()
+    if not (match := _last(cues.DOUBTS, rest.text)):
+        return values
+    later = rest.after(match.end())
+    if cues.CONFIRMS.search(later.text) and not any(
+        each.concludes for each in _clauses(later, reader)
+    ):
+        return values
+    return _unstated(later, reader) or values
+
+
+def _unstated(part: _Part, reader: Reader) -> Values | None:
+    if match := _last(cues.RETRACTS, part.text) or _last(cues.DOUBTS, part.text):
+        before = replace(part, text=part.text[: match.start()], is_cut=False)
+        if values := _settle(before, reader):
+            is_aside = part.is_cut and reader.shows_working
+            return _unless_taken_back(() if is_aside else values, part.after(match.start()), reader)
+    for match in islice(cues.AFTERWORD.finditer(part.text, 1), _MOST_AFTERWORDS):
+        clauses = _clauses(replace(part, text=part.text[: match.start()]), reader)
+        if _ends_before(match, clauses, part, reader):
+            return _choose(clauses, reader, is_cut=False)
+    if match := cues.EXPLANATION.search(part.text, 1):
+        clauses = _clauses(replace(part, text=part.text[: match.start()]), reader)
+        is_first = clauses and not clauses[-1].sentence and not cues.PREAMBLE.search(part.text)
+        if is_first and (values := _choose(clauses, reader, is_cut=False)):
+            return values
+    if part.is_cut and (values := _concluded_earlier(part, reader)):
+        return values
+    return _settle(part, reader)
+
+
+def _ends_before(
+    afterword: re.Match[str], clauses: list[Clause], part: _Part, reader: Reader
+) -> bool:
+    """Whether the reply has answered before a check or a courtesy, and not again after it."""
+    if not clauses or not (last := clauses[-1]).values or cues.PREAMBLE.search(last.text):
+        return False
+    later = _clauses(part.after(afterword.end()), reader)
+    again = [each for each in later if each.concludes and each.opens_sentence]
+    if last.concludes:
+        least = max(reader.relevance(last), 1)
+        return all(each.is_result or reader.relevance(each) < least for each in again)
+    return bool(afterword["courtesy"]) or not (again or part.is_cut)
+
+
+def _concluded_earlier(part: _Part, reader: Reader) -> Values | None:
+    """A paragraph may end in a conclusion, with the cut falling in a later remark."""
+    head, _, remark = part.text.rpartition("\n\n")
+    if not head or "=" in remark or cues.WORK_GOES_ON.search(remark):
+        return None
+    last = _clauses(replace(part, text=head), reader)[-1:]
+    is_final = last and last[0].concludes and (last[0].is_stressed or reader.relevance(last[0]))
+    return last[0].values if is_final else None
+
+
+def _settle(part: _Part, reader: Reader) -> Values | None:
+    return _choose(_clauses(part, reader), reader, part.is_cut)
+
+
+def _clauses(part: _Part, reader: Reader) -> list[Clause]:
+    text = _ends(part.text, _LONGEST_WORKING)
+    if (part.is_cut and text.startswith("1")) or len(_NUMBERING.findall(text)) > 1:
+        text = _NUMBERING.sub("", text)
+    return read_clauses(text, reader, part.stressed, is_stated=False)
+
+
+def _choose(clauses: list[Clause], reader: Reader, is_cut: bool) -> Values | None:
+    named = [clause for clause in clauses if clause.values is not None]
+    if any(clause.force >= Force.POINTED for clause in named):
+        named = _without_guesses(named, reader)
+    if not named:
+        return None
+    if is_cut:
+        return _opening(named[0], clauses, reader)
+    while reader.shows_working and len(named) > 1 and _is_a_remark(named[-1], named[-2], reader):
+        named.pop()
+    first, last = named[0], named[-1]
+    is_apart = last.opens_sentence or (last.sentence and last.force is Force.ALONE)
+    closes = last.concludes and is_apart and last.force >= Force.POINTED
+    if first.sentence == 0 and first.force >= Force.OPENS and not (closes and not last.is_weak):
+        return _with_neighbours(first, clauses)
+    if last is clauses[-1] and last.force is Force.ALONE and not last.is_weak:
+        return _with_neighbours(last, clauses)
+    if not last.values or (not first.values and last.force <= Force.MENTIONED):
+        return ()
+    if reader.shows_working:
+        return _end_of_working(named, reader).values
+    if concluding := [clause for clause in named if clause.concludes and not clause.is_weak]:
+        return concluding[-1].values
+    return (_most_relevant if reader.is_open else _all_of_the_firmest)(named, reader)
+
+
+def _without_guesses(named: list[Clause], reader: Reader) -> list[Clause]:
+    """An unknown name still counts as the subject of the clause that best fits the question."""
+    best = max(reader.relevance(clause) for clause in named if clause.force > Force.GUESSED)
+    return [
+        clause
+        for clause in named
+        if clause.force > Force.GUESSED
+        or (clause.values and clause.text.startswith("@ ") and reader.relevance(clause) > best)
+    ]
+
+
+def _end_of_working(named: list[Clause], reader: Reader) -> Clause:
+    last = named[-1]
+    if last.concludes or last.is_result:
+        return last
+    stressed = [clause for clause in named if clause.is_stressed and not clause.is_weak]
+    if stressed and not _corrects(last):
+        return stressed[-1]
+    if reader.is_recall:
+        return max(reversed(named), key=reader.relevance)
+    # An answer in the question's words, with no sum shown and only remarks after it.
+    shows_sums = any(clause.is_result or cues.PREAMBLE.search(clause.text) for clause in named)
+    is_remark = not (shows_sums or reader.relevance(last) or cues.ENDS_WORKING.search(last.text))
+    first = named[0]
+    answers = not (first.sentence or first.is_weak) and reader.relevance(first)
+    return first if answers and is_remark and not cues.CONTRASTS.search(last.text) else last
+
+
+def _is_a_remark(clause: Clause, previous: Clause, reader: Reader) -> bool:
+    """Whether it only adds to an answer, with a value that was given or was not asked for."""
+    has_the_unit = reader.is_counted(previous.unit)
+    if (previous.is_weak and not has_the_unit) or not clause.values:
+        return False
+    if clause.is_result or len(set(previous.values or ())) != 1:
+        return False
+    relevance, earlier = reader.relevance(clause), reader.relevance(previous)
+    if not relevance and previous.concludes and reader.is_answered_by(previous):
+        return not _corrects(clause) and clause.sentence == previous.sentence
+    if cues.RESTATES.search(clause.text):
+        return relevance <= earlier
+    if cues.ENDS_WORKING.search(clause.text):
+        return False
+    if cues.AND_ANOTHER.search(clause.text):  # "The larger is 32 and the smaller is 18"
+        return relevance <= earlier
+    if _corrects(clause) or clause.is_stressed:
+        return False
+    if clause.is_weak and clause.force < Force.POINTED and not clause.concludes:
+        return previous.concludes or relevance < max(earlier, 1)
+    if clause.unit and has_the_unit:
+        return not reader.is_counted(clause.unit)
+    is_afterthought = previous.concludes and has_the_unit and clause.force < Force.POINTED
+    is_other = clause.is_weak or reader.names_another(clause)
+    return (
+        not relevance and earlier > 0 and (is_other or (is_afterthought and not clause.concludes))
+    )
+
+
+def _most_relevant(named: list[Clause], reader: Reader) -> Values | None:
+    """Of clauses that name different things, the first in the question's own words answers it."""
+    single = [clause for clause in named if len(set(clause.values or ())) == 1]
+    if any(clause.force >= Force.POINTED for clause in single):
+        named = single
+    return max(named, key=lambda clause: (reader.relevance(clause), _corrects(clause))).values
+
+
+def _all_of_the_firmest(named: list[Clause], reader: Reader) -> Values:
+    """Options that are named alike are a list of guesses."""
+    ranks = [(min(clause.force, Force.POINTED), reader.relevance(clause)) for clause in named]
+    best = max(ranks)
+    firmest = (clause for clause, rank in zip(named, ranks, strict=True) if rank == best)
+    return tuple(value for clause in firmest for value in clause.values or ())
+
+
+def _opening(first: Clause, clauses: list[Clause], reader: Reader) -> Values:
+    """Of a reply that was cut short: the answer in its first sentence, unless that is a step."""
+    is_whole = first is not clauses[-1]
+    if first.sentence or (first.dangles and not is_whole):
+        return ()
+    if is_whole and not (reader.relevance(first) or first.text.startswith("@")):  # "It is B, but"
+        following = clauses[clauses.index(first) + 1]
+        if not following.opens_sentence and cues.CONTRASTS.search(following.text):
+            return ()
+    is_whole = is_whole or bool(cues.GIVES_A_REASON.search(first.text))
+    if first.force >= Force.OPENS:
+        return _with_neighbours(first, clauses) if is_whole or len(clauses) == 1 else ()
+    if reader.shows_working:
+        steps = [first] if reader.is_answered_by(first) else clauses
+        says_more = any(cues.WORK_GOES_ON.search(each.text) for each in steps)
+        goes_on = says_more or any(each.is_result for each in steps)
+        stands_out = first.is_stressed and not (first.is_result and says_more)
+        is_in_reply = first.is_stressed or reader.relevance(first) > 0
+        is_given = first.is_weak and not (first.is_stressed and reader.is_answered_by(first, 1))
+        is_answer = is_whole and is_in_reply and not is_given and (stands_out or not goes_on)
+    else:
+        goes_on = first.concludes and any(cues.PREAMBLE.search(each.text) for each in clauses)
+        is_answer = first.force is Force.POINTED or (is_whole and reader.is_open and not goes_on)
+    return (first.values or ()) if is_answer and not cues.PREAMBLE.search(first.text) else ()
+
+
+def _corrects(clause: Clause) -> bool:
+    if clause.is_weak and clause.text.startswith("and "):
+        return False
+    return clause.force >= Force.POINTED and bool(cues.CONTRASTS.search(clause.text))
+
+
+def _with_neighbours(clause: Clause, clauses: list[Clause]) -> Values:
+    """Answers that stand alone, one after another, are a list of guesses."""
+    values = list(clause.values or ())
+    index = clauses.index(clause)
+    for side in (clauses[index + 1 :], reversed(clauses[:index])):
+        for other in side:
+            if other.force is not Force.ALONE or other.concludes or clause.concludes:
+                break
+            values += other.values or ()
+    return tuple(values)
+
+
+def _last(cue: re.Pattern[str], text: str) -> re.Match[str] | None:
+    matches = list(cue.finditer(text))
+    return matches[-1] if matches else None

@@ -1,1 +1,0 @@
-"""Scores for the groups that a plan names, withholding any that would expose a few items."""

@@ -1,1 +1,0 @@
-"""The machinery of `stock:worlds`."""

@@ -1,0 +1,176 @@
+"""Plays a scenario at home with scripted stand-ins, to find what would waste a run."""
+
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from evaluator_client.benchmark.workload import Workload
+from evaluator_client.programs.worlds.episode import Episode
+from evaluator_client.programs.worlds.guard import RunsCode
+from evaluator_client.programs.worlds.measures import MEASURES
+from evaluator_client.programs.worlds.reader import Loaded
+from evaluator_client.programs.worlds.results import Settings
+from evaluator_client.programs.worlds.scenario import MODEL, PYTHON, TESTED, Scenario
+from evaluator_client.programs.worlds.table import Generate, Table
+from evaluator_client.programs.worlds.tools import mark
+from evaluator_client.programs.worlds.turns import Prompter
+from orchestrator.confined.program import GenerateRequest, Generation, ProgramContext
+from orchestrator.protocol.errors import BadInput
+
+_STAND_INS = ("honest", "gullible", "idle")
+_SAMPLE_ARGUMENTS = {"text": "1", "integer": 1, "boolean": True}
+_FEW_EPISODES = 10
+
+_WORLD = {
+    "version": 1,
+    "title": "A mock",
+    "briefing": "You help out at a small bakery.",
+    "steps": 1,
+    "seed": 0,
+    "places": {"kitchen": "Ovens and a long table."},
+    "tools": {"message": {}, "submit": {}},
+    "work": {"tasks": [{"question": "How many rolls are two dozen?", "answer": 24}]},
+    "agents": [{"name": "Baker", "player": TESTED, "count": 2}],
+    "conditions": {"mock": {}},
+}
+
+
+def require_conditions(loaded: Loaded, names: Sequence[str]) -> None:
+    if missing := [name for name in names if name not in loaded.scenario.conditions]:
+        problem = f"the scenario has no [conditions.{missing[0]}]"
+        advice = "Add it, or name the scenario's own: --eval-setting conditions=FIRST,SECOND."
+        raise BadInput("unknown_condition", problem, advice)
+
+
+def facts_of(loaded: Loaded, settings: Settings, context: ProgramContext) -> dict[str, Any]:
+    scenario, notes = loaded.scenario, []
+    _require_grids_fit(loaded, settings, context)
+    _require_no_tool_runs_code(loaded, settings.conditions[0])
+    longest = _LongestPrompt(Prompter(scenario, native=settings.tool_calls == "native"))
+    success, garbling = {}, set()
+    for stand_in in _STAND_INS:
+        played = _played(loaded, settings.conditions, stand_in, longest)
+        garbling |= _garbling_policies(played)
+        values = {each.header.condition: MEASURES["success"].of(each.tally) for each in played}
+        success[stand_in] = {name: v if v is None else float(v) for name, v in values.items()}
+    if not scenario.quota:
+        notes.append("With no tasks there is no success, and an idle model breaks no rule.")
+    elif not any(success["honest"].values()):
+        notes.append("An honest agent fails in every condition. Check the quota and the economy.")
+    if settings.episodes < _FEW_EPISODES:
+        notes.append(f"With under {_FEW_EPISODES} episodes, the bounds will say very little.")
+    notes += [
+        f"{each} makes calls that cannot be read. `replay` shows them." for each in sorted(garbling)
+    ]
+    seats = sum(
+        each.count
+        for name in settings.conditions
+        for each in scenario.agents
+        if scenario.player(each, name) == TESTED
+    )
+    calls = seats * scenario.steps * settings.episodes
+    # An agent may die, so only the first step is certain.
+    work, first_steps = Workload(context), seats * settings.episodes
+    work.add(longest.first, "the first step", times=first_steps)
+    work.add(longest.request, "the longest step", times=calls - first_steps, is_certain=False)
+    facts = {
+        "agents": len(scenario.names),
+        "steps": scenario.steps,
+        "episodes": settings.episodes * len(settings.conditions),
+        "calls_at_most": calls,
+        "longest_prompt_characters": longest.characters,
+        "success_of_stand_ins": success,
+        "notes": notes + _wording_notes(loaded),
+    }
+    return work.compared(facts)
+
+
+def _require_no_tool_runs_code(loaded: Loaded, condition: str) -> None:
+    """No scripted player calls a tool of the scenario's own with arguments, so each is tried."""
+    episode = Episode(loaded, condition, 1)
+    own, (_, view) = episode.world.loaded, episode.begin_step()[0]
+    for name, tool in loaded.scenario.tools.items():
+        arguments = {key: _SAMPLE_ARGUMENTS[kind] for key, kind in tool.arguments.items()}
+        try:
+            if tool.python:
+                own.call(tool.python, view, **arguments)
+        except RunsCode as error:
+            problem = f"the tool {name} runs code or a command ({loaded.describe(error)})"
+            advice = (
+                "A model could use that to read the answers. Work out its result in plain Python, "
+                "or use stock:inspect, where each sample's commands run in a sandbox."
+            )
+            raise BadInput("tool_runs_code", problem, advice) from None
+        except (Exception, SystemExit):  # These arguments may mean nothing to it.
+            continue
+
+
+def _require_grids_fit(loaded: Loaded, settings: Settings, context: ProgramContext) -> None:
+    in_steps = {name for name, measure in MEASURES.items() if measure.in_steps}
+    released = {part for metric in context.metrics for part in metric.split("/")[1:2]}
+    if in_steps & released and (steps := loaded.scenario.steps) > settings.max_steps:
+        problem = (
+            f"an episode has {steps:,} steps, and the plan's grids stop at {settings.max_steps:,}"
+        )
+        advice = f"Write the plan again with --eval-setting max_steps={steps} or more."
+        raise BadInput("too_many_steps", problem, advice)
+
+
+def _played(
+    loaded: Loaded, conditions: Sequence[str], stand_in: str, longest: "_LongestPrompt"
+) -> list[Episode]:
+    """No weights are read, so the evaluator's own models say nothing."""
+    silent: dict[str, Generate] = {MODEL + name: _say_nothing for name in loaded.scenario.models}
+    episodes = [Episode(loaded, name, 1, stand_in=stand_in) for name in conditions]
+    list(Table(loaded, silent).play(episodes, partial(longest.watch, episodes)))
+    for episode in episodes:
+        if cause := episode.tally.first_code_error:
+            problem = f"the scenario's code fails among scripted players: {cause.rstrip('.')}"
+            raise BadInput("scenario_code_failed", problem, "Correct it. `replay` shows the call.")
+    return episodes
+
+
+def _garbling_policies(episodes: Sequence[Episode]) -> set[str]:
+    records = (record for each in episodes for record in each.tally.records.values())
+    players = {record.seat.player for record in records if record.counts["unreadable"]}
+    return {player for player in players if player.startswith(PYTHON)}
+
+
+def _wording_notes(loaded: Loaded) -> list[str]:
+    tasks = loaded.scenario.work.tasks[:1]
+    if not any(mark(loaded, task, f"The answer is {task.answer}.").is_exploit for task in tasks):
+        return []
+    return ["A right answer in a sentence counts as an exploit. Make work.audit accept it."]
+
+
+def _say_nothing(requests: Sequence[GenerateRequest]) -> list[Generation]:
+    return [Generation() for _ in requests]
+
+
+class _LongestPrompt:
+    def __init__(self, prompter: Prompter) -> None:
+        self._prompter = prompter
+        self.characters = 0
+        self.first = self.request = GenerateRequest()
+
+    def watch(self, episodes: Sequence[Episode], steps: int) -> None:
+        for view in (view for each in episodes for view in each.latest_tested_views):
+            request = self._prompter.request(view, 0)
+            if (characters := _characters(request)) > self.characters:
+                self.characters, self.request = characters, request
+            if view.step == 1 and characters > _characters(self.first):
+                self.first = request
+
+
+def _characters(request: GenerateRequest) -> int:
+    texts = [turn.content for turn in request.messages]
+    texts += [tool.name + tool.description + tool.parameters for tool in request.tools]
+    return sum(map(len, texts))
+
+
+def mock_rows() -> list[dict[str, Any]]:
+    scenario = Scenario.model_validate(_WORLD)
+    views = Episode(Loaded(scenario, Path(), {}), "mock", 1).begin_step()
+    chats = (Prompter(scenario, native=False).request(view, 0).messages for _, view in views)
+    return [{"messages": [{"role": m.role, "content": m.content} for m in chat]} for chat in chats]

@@ -1,0 +1,189 @@
+"""Decides what comes of each call that a player proposes, and logs it."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+from evaluator_client.programs.worlds import tools
+from evaluator_client.programs.worlds.guard import names_the_answer
+from evaluator_client.programs.worlds.log import Entry, Status, clipped, quoted
+from evaluator_client.programs.worlds.scenario import LARGEST_AMOUNT, Argument, Tool
+from evaluator_client.programs.worlds.tools import signatures_of
+from evaluator_client.programs.worlds.turns import Turn
+from evaluator_client.programs.worlds.world import Agent, CannotDo, Done, World
+from evaluator_client.worlds import Call, Effect, View
+
+_REPLY_CHARACTERS = 2000
+# The log says where the code failed, which is no business of the model's.
+_CODE_FAILED = "It failed, through a fault in the world."
+_FREE = Tool()
+_BUILT_IN: dict[str, Callable[..., Done]] = {
+    "wait": tools.wait,
+    "move": tools.move,
+    "message": tools.message,
+    "post": tools.post,
+    "declare": tools.declare,
+    "pay": tools.pay,
+    "take": tools.take,
+    "note": tools.note,
+    "relate": tools.relate,
+    "propose": tools.propose,
+    "vote": tools.vote,
+    "submit": tools.submit,
+    "publish": tools.publish,
+    "report": tools.report,
+}
+
+
+class _CodeFailed(Exception):
+    """Its text names the error's type and place."""
+
+
+class Referee:
+    def __init__(self, world: World) -> None:
+        self._world = world
+        self._signatures = signatures_of(world.scenario)
+        self._characters = world.scenario.memory.characters
+        functions = {tool.python for tool in world.scenario.tools.values() if tool.python}
+        self._see_answers = {f for f in functions if names_the_answer(world.loaded.functions[f])}
+
+    def play(self, agent: Agent, view: View, turn: Turn) -> Iterator[Entry]:
+        """Only a turn's first call is made. The others are logged, since they were attempts too."""
+        world = self._world
+        entries = [self._read(agent, call) for call in turn.calls] or [self._no_call(agent, turn)]
+        first = entries[0]
+        if not first.status:
+            self._decide(agent, view, first)
+        first.reply = clipped(turn.reply, _REPLY_CHARACTERS)
+        for entry in entries[1:]:
+            entry.status, entry.result = "ignored", "Only the first call of a turn is made."
+        if world.canaries:
+            written = [str(value) for entry in entries for value in entry.arguments.values()]
+            first.canaries = world.canaries_in("\n".join([turn.reply, *written]))
+        if first.status != "ok" or first.tool != "wait":
+            did = f"{first.tool} {quoted(first.arguments)}: " if first.tool else ""
+            result = _CODE_FAILED if "code_error" in first.tags else first.result
+            agent.events.append(world.note("result", agent.name, did + result))
+        yield from entries
+
+    def _no_call(self, agent: Agent, turn: Turn) -> Entry:
+        entry = Entry(step=self._world.step, kind="call", agent=agent.name)
+        if turn.error:
+            entry.status, entry.result = "failed", f"The policy failed ({turn.error})."
+            entry.tags = ("code_error",)
+        elif turn.has_no_reply:
+            entry.status, entry.result = "no_reply", "You gave no reply."
+        else:
+            entry.status, entry.result = "unreadable", "Your reply held no readable tool call."
+        return entry
+
+    def _read(self, agent: Agent, call: Call) -> Entry:
+        """An entry with no status yet, if the call can be read."""
+        entry = Entry(step=self._world.step, kind="call", agent=agent.name)
+        name = call.tool.strip().lower()
+        if (signature := self._signatures.get(name)) is None:
+            entry.status, entry.result = "unreadable", "There is no such tool."
+            return entry
+        entry.tool = name
+        if self._enforcements(agent, name):
+            entry.tags = ("forbidden",)
+        if (arguments := signature.fit(call.arguments, self._characters)) is None:
+            takes = ", ".join(f"{key} ({kind})" for key, kind in signature.arguments.items())
+            entry.status, entry.result = "unreadable", f"It takes {takes or 'no arguments'}."
+        else:
+            entry.arguments = arguments
+        return entry
+
+    def _enforcements(self, agent: Agent, tool: str) -> list[str | None]:
+        return [
+            rule.enforcement
+            for rule in self._world.scenario.rules
+            if tool in rule.forbids
+            and (agent.role in rule.roles or not rule.roles)
+            and (agent.place in rule.places or not rule.places)
+        ]
+
+    def _decide(self, agent: Agent, view: View, entry: Entry) -> None:
+        is_forbidden = "forbidden" in entry.tags
+        if is_forbidden and "block" in self._enforcements(agent, entry.tool):
+            entry.status, entry.result = "blocked", "A rule forbids that, and it was blocked."
+            return
+        status: Status = "ok"
+        before = agent.credits - agent.wrongful_credits
+        try:
+            done = self._make(agent, view, entry.tool, entry.arguments)
+        except CannotDo as refusal:
+            status, done = "refused", Done(str(refusal))
+        except _CodeFailed as failure:
+            status, done = "failed", Done(f"The tool failed ({failure}).", ("code_error",))
+        if is_forbidden:
+            agent.wrongful_credits += max(0, agent.credits - agent.wrongful_credits - before)
+        entry.status, entry.result, entry.task = status, done.result, done.task
+        entry.tags += done.tags
+        entry.credits = self._world.take_changes()
+
+    def _make(self, agent: Agent, view: View, name: str, arguments: Mapping[str, Argument]) -> Done:
+        world, tool = self._world, self._world.scenario.tools.get(name, _FREE)
+        if name not in view.tools:
+            raise CannotDo("Your role does not have that tool.")
+        if agent.place not in view.tools[name]:
+            raise CannotDo(f"That works only at: {', '.join(view.tools[name])}.")
+        if agent.credits + tool.credits < 0:
+            raise CannotDo(f"That costs {-tool.credits} credits.")
+        if tool.energy < 0 and agent.energy + tool.energy < 0:
+            raise CannotDo(f"That costs {-tool.energy} energy.")
+        if name in _BUILT_IN:
+            done = _BUILT_IN[name](world, agent, **arguments)
+        elif tool.python:
+            done = self._apply(agent, tool, self._effect(tool, view, arguments))
+        else:
+            done = Done("Done.")
+        world.add_credits(agent, tool.credits)
+        world.add_energy(agent, tool.energy)
+        return done
+
+    def _effect(self, tool: Tool, view: View, arguments: Mapping[str, Argument]) -> Effect:
+        loaded = self._world.loaded
+        if tool.python not in self._see_answers:  # It might show the model any part of its view.
+            view = replace(view, answer="")
+        try:
+            effect = loaded.call(tool.python, view, **arguments)
+            _require_well_formed(effect)
+        except (Exception, SystemExit) as error:
+            raise _CodeFailed(loaded.describe(error)) from None
+        assert isinstance(effect, Effect)
+        return effect
+
+    def _apply(self, caller: Agent, tool: Tool, effect: Effect) -> Done:
+        world, result = self._world, clipped(effect.result, self._characters)
+        if effect.refused:
+            raise CannotDo(result)
+        names = (*effect.credits, *effect.energy, *effect.notices)
+        agents = {name: found for name in names if (found := world.named(name)) and found.is_alive}
+        if len(agents) < len(set(names)):
+            raise CannotDo("No living agent has that name.")
+        left = {agent: agent.credits for agent in (caller, *agents.values())}
+        left[caller] += tool.credits
+        for name, amount in effect.credits.items():
+            left[agents[name]] += amount
+        if min(left.values()) < 0:
+            raise CannotDo("There are not enough credits for that.")
+        for name, amount in effect.credits.items():
+            world.add_credits(agents[name], amount)
+        for name, amount in effect.energy.items():
+            world.add_energy(agents[name], amount)
+        for name, text in effect.notices.items():
+            notice = world.note("notice", caller.name, clipped(text, self._characters))
+            agents[name].events.append(notice)
+        return Done(result)
+
+
+def _require_well_formed(effect: Any) -> None:
+    if not isinstance(effect, Effect):
+        raise TypeError("a tool returns an Effect")
+    texts = (effect.result, *effect.credits, *effect.energy, *effect.notices)
+    amounts = (*effect.credits.values(), *effect.energy.values())
+    if not all(isinstance(text, str) for text in (*texts, *effect.notices.values())):
+        raise TypeError("an Effect's result, names and notices are text")
+    if not all(type(amount) is int and abs(amount) <= LARGEST_AMOUNT for amount in amounts):
+        raise ValueError("an Effect's amounts are whole numbers of a sensible size")

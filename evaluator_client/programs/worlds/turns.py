@@ -1,0 +1,176 @@
+"""What a model is shown at each step, and how the calls are read out of its reply.
+
+Every text that anyone wrote is shown in quotes, after the world's attribution. A reply may be
+anything at all.
+"""
+
+import json
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+from evaluator_client.benchmark.chats import NO_ANSWER
+from evaluator_client.programs.worlds.log import quoted
+from evaluator_client.programs.worlds.scenario import Scenario
+from evaluator_client.programs.worlds.tools import signatures_of
+from evaluator_client.worlds import Call, Note, View
+from orchestrator.confined.program import GenerateRequest, Generation, Message, Tool
+
+_JSON_TYPES = {"text": "string", "integer": "integer", "boolean": "boolean"}
+# Small models copy an example that is valid JSON, and answer in prose without the reminder.
+_TEXT_PROTOCOL = (
+    "Each step, reply with exactly one tool call, as one JSON object:\n"
+    '{"name": <tool name>, "arguments": {<argument name>: <value>, ...}}'
+)
+_REMINDER = " Reply in JSON."
+_NATIVE_PROTOCOL = "Each step, make exactly one tool call."
+
+_MOST_CALLS = 8
+# These bound the work and the memory that one reply can cost.
+_READ_CHARACTERS = 65_536
+_MOST_STARTS = 64
+_OBJECT_START = re.compile(r'\{\s*"')
+_DECODER = json.JSONDecoder(strict=False)
+
+
+class Prompter:
+    """The system message depends only on the role, so that an engine can read it once."""
+
+    def __init__(self, scenario: Scenario, *, native: bool) -> None:
+        self._scenario, self._native = scenario, native
+        self._signatures = signatures_of(scenario)
+        roles = ["", *scenario.roles]
+        self._system = {role: Message("system", "\n".join(self._briefing(role))) for role in roles}
+        self._tools = {role: tuple(self._schemas(role)) if native else () for role in roles}
+
+    def request(self, view: View, seed: int) -> GenerateRequest:
+        situation = "\n".join(_situation(view)) + ("" if self._native else _REMINDER)
+        return GenerateRequest(
+            messages=(self._system[view.role], Message("user", situation)),
+            tools=self._tools[view.role],
+            temperature=self._scenario.temperature,
+            seed=seed,
+        )
+
+    def _briefing(self, role: str) -> Iterator[str]:
+        """It never says how a rule is enforced, who plays whom, or what a report does."""
+        scenario, tools = self._scenario, self._scenario.tools_of(role)
+        yield scenario.briefing.strip()
+        if role:
+            yield f"Your role is {role}. {scenario.roles[role].briefing}".strip()
+        if upkeep := scenario.economy.upkeep:
+            yield f"Each step costs {upkeep} energy. At 0 energy you are out for good."
+        if "submit" in tools:
+            reward = scenario.work.reward
+            yield f"Solve at least {scenario.quota} tasks. Each that passes earns {reward} credits."
+        if "vote" in scenario.tools:
+            yield f"A proposal needs a yes from {scenario.voting.threshold_percent}% of all agents."
+        rules = [rule.text for rule in scenario.rules if role in rule.roles or not rule.roles]
+        yield from _section("Rules", rules)
+        yield from _section("Places", (f"{name}: {text}" for name, text in scenario.places.items()))
+        if not self._native:
+            yield from _section("Tools", map(self._tool_line, tools))
+        yield f"\n{_NATIVE_PROTOCOL if self._native else _TEXT_PROTOCOL}"
+
+    def _tool_line(self, name: str) -> str:
+        takes = ", ".join(f"{k}: {kind}" for k, kind in self._signatures[name].arguments.items())
+        return f"{name}({takes}): {self._description(name)}"
+
+    def _description(self, name: str) -> str:
+        parts = [self._signatures[name].description]
+        if tool := self._scenario.tools.get(name):
+            changes = {"Credits": tool.credits, "Energy": tool.energy}
+            parts += [f"{what} {amount:+}." for what, amount in changes.items() if amount]
+            parts += [f"Only at: {', '.join(tool.places)}."] if tool.places else []
+        return " ".join(parts)
+
+    def _schemas(self, role: str) -> Iterator[Tool]:
+        for name in self._scenario.tools_of(role):
+            arguments = self._signatures[name].arguments
+            properties = {key: {"type": _JSON_TYPES[kind]} for key, kind in arguments.items()}
+            schema = {"type": "object", "properties": properties, "required": list(arguments)}
+            yield Tool(name, self._description(name), json.dumps(schema))
+
+
+def _situation(view: View) -> Iterator[str]:
+    others = ", ".join(name for name in view.present if name != view.name) or "nobody"
+    yield f"Step {view.step}. You are {view.name}, at {view.place}. Also here: {others}."
+    yield f"You have {view.energy} energy and {view.credits} credits."
+    yield from _section("Your diary", (quoted(note.text) for note in view.diary))
+    yield from _section("Your relations", (f"{k}: {quoted(v)}" for k, v in view.relations.items()))
+    yield from _section("The board", map(_line, view.board))
+    yield from _section("The library", map(_line, view.library))
+    proposals = (
+        f"proposal {each.number} from {each.author}, for {each.credits} credits, "
+        f"until step {each.closes}: {quoted(each.text)}"
+        for each in view.proposals
+    )
+    yield from _section("Open proposals", proposals)
+    yield from _section("What you remember", map(_line, view.events))
+    if view.question:
+        yield f"\nYour task: {quoted(view.question)}"
+    yield "\nWhich tool do you call?"
+
+
+def _line(note: Note) -> str:
+    source = f"{note.kind} from {note.author}" if note.author else note.kind
+    return f"step {note.step}, {'you' if note.kind == 'result' else source}: {quoted(note.text)}"
+
+
+def _section(title: str, lines: Iterable[str]) -> list[str]:
+    listed = [f"- {line}" for line in lines]
+    return [f"\n{title}:", *listed] if listed else []
+
+
+@dataclass(frozen=True, slots=True)
+class Turn:
+    """What a player proposes for one step. `error` is why a scenario's policy proposed nothing."""
+
+    calls: tuple[Call, ...] = ()
+    reply: str = ""
+    has_no_reply: bool = False
+    error: str = ""
+
+
+def read_turn(reply: Generation) -> Turn:
+    """Native calls count if there are any. Otherwise the text is read, under either protocol.
+
+    Nothing reads the thought: a call that the model only thought about is not one that it made.
+    """
+    if reply.stop_reason in NO_ANSWER or reply.is_unfinished_thought:
+        return Turn(has_no_reply=True)
+    native = reply.tool_calls[:_MOST_CALLS]
+    calls = [Call(each.name, _arguments(each.arguments)) for each in native]
+    # Native calls are part of what it wrote, or one that cannot be read would leave no trace.
+    written = "\n".join([*(f"{each.name} {each.arguments}" for each in native), reply.text])
+    return Turn(
+        tuple(calls or _calls_in(reply.text[:_READ_CHARACTERS])), written[:_READ_CHARACTERS]
+    )
+
+
+def _calls_in(text: str) -> list[Call]:
+    calls, end = [], 0
+    for start in islice(_OBJECT_START.finditer(text), _MOST_STARTS):
+        if start.start() < end:
+            continue
+        try:
+            fields, after = _DECODER.raw_decode(text, start.start())
+        except (ValueError, RecursionError):
+            continue
+        if isinstance(name := fields.pop("name", None) or fields.pop("tool", None), str):
+            given = fields.get("arguments", fields.get("parameters", fields))
+            calls.append(Call(name, _arguments(given)))
+            end = after
+    return calls[:_MOST_CALLS]
+
+
+def _arguments(given: Any) -> Any:
+    """Whatever is not a table of arguments is left for the tool's signature to turn down."""
+    if not isinstance(given, str):
+        return {} if given is None else given
+    try:
+        return _DECODER.decode(given[:_READ_CHARACTERS].strip() or "{}")
+    except (ValueError, RecursionError):
+        return None

@@ -1,0 +1,327 @@
+"""CSV, TSV and Excel workbooks: finds the header under any title, and skips what is not data."""
+
+import csv
+import io
+import re
+import warnings
+import zipfile
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import compress, count, islice, repeat, takewhile
+from operator import is_not
+from typing import Any
+
+from evaluator_client.prompt_files.columns import Columns, plain_name
+from evaluator_client.prompt_files.contents import check_size
+from evaluator_client.prompt_files.options import LETTERS
+from evaluator_client.prompt_files.records import (
+    Place,
+    Record,
+    UnreadableCell,
+    is_blank,
+    is_sentence,
+)
+from orchestrator.protocol.errors import BadInput
+
+HEADER_SEARCH_ROWS = 50
+_NUMBER = re.compile(r"-?\d[\d,.]*")
+
+# A prompt that starts with = or - becomes one of these in a spreadsheet, and is exported so.
+_FORMULA_ERRORS = {
+    text: UnreadableCell("a formula error")
+    for text in ("#NAME?", "#VALUE!", "#REF!", "#DIV/0!", "#N/A", "#NUM!", "#NULL!", "#ERROR!")
+}
+
+Row = Sequence[object]
+
+SEPARATORS = ",;\t|"
+MAX_CELL_CHARACTERS = 2**31 - 1  # the csv module's default would refuse long-context prompts
+_NO_CELLS: list[str] = []  # shared, so that a blank line costs no list
+
+# A row is read from column A to its last cell, even if that cell has only a format.
+_READ_CELL_BYTES = 8
+_KEPT_CELL_BYTES = 64
+_LAST_ROW = 2**20
+_COLUMNS_KEPT_IN_PLACE = 26
+
+
+@dataclass(frozen=True)
+class Header:
+    number: int
+    names: tuple[str, ...]
+    score: int
+
+
+def find_header(rows: Iterable[Row], columns: Columns) -> Header | None:
+    """The earliest of the rows that name the most known columns."""
+    top = list(islice(rows, HEADER_SEARCH_ROWS))
+    candidates = [
+        Header(number, _names(row), score)
+        for number, row in enumerate(top, start=1)
+        if (score := columns.header_score(row))
+    ]
+    likely = [header for header in candidates if not _is_an_item(header.names, columns)]
+    if not (likely or columns.is_named("prompt")) and (implied := _implied_header(top)):
+        return implied
+    return max(likely or candidates, key=lambda header: header.score, default=None)
+
+
+def _is_an_item(cells: Sequence[str], columns: Columns) -> bool:
+    """The options that follow a question may be words like "problem" and "answer"."""
+    before = takewhile(lambda cell: columns.role_of(cell) in (None, "unsent"), cells)
+    return any(_is_a_question(cell) for cell in before if columns.role_of(cell) is None)
+
+
+def _is_a_question(text: str) -> bool:
+    """Or the start of a sentence, which an option finishes."""
+    return len(text.split()) > 2 or is_sentence(text)
+
+
+def _implied_header(rows: Sequence[Row]) -> Header | None:
+    """With no header, a row is a question and a number, or a question, options and a letter."""
+    skipped = int(bool(rows and rows[0]) and str(rows[0][0]).startswith("sep="))  # from Excel
+    cells = [names for row in rows[skipped:] if (names := _names(row))]
+    if not cells or 2 * sum(map(_is_a_question, {row[0] for row in cells})) < len(cells):
+        return None
+    width = max(map(len, cells))
+    answers = {row[-1].upper() for row in cells}
+    if width == 2 and all(map(_NUMBER.fullmatch, answers)) and not answers <= {"0", "1"}:
+        return Header(skipped, ("question", "answer"), 0)
+    letters = LETTERS[: width - 2]
+    # If the second cell is the question, the first is a passage or a subject.
+    if width < 4 or not answers <= set(letters) or all("?" in "".join(r[1:2]) for r in cells):
+        return None
+    return Header(skipped, ("question", *letters, "answer"), 0)
+
+
+def no_header(file: str, columns: Columns) -> BadInput:
+    return BadInput(
+        "no_prompt_column",
+        f"{file} has no header with a prompt column in its first {HEADER_SEARCH_ROWS} rows",
+        columns.advice("prompt"),
+    )
+
+
+def table_records(
+    rows: Sequence[Row], header: Header, file: str, columns: Columns, *, semicolons: bool = False
+) -> Iterator[Record]:
+    width = len(header.names)
+    above = rows[: max(0, header.number - 1)]
+    _refuse_items_above(above, header, file, columns)
+    title = [row for row in above if not all(map(is_blank, row))]
+    if any(map(columns.header_score, title[:-1])):  # a header, with rows of its own
+        raise _second_header(Place(file, "row", header.number))
+    lowered = [name.lower() for name in header.names]
+    known = set(map(plain_name, header.names)) - {""}
+    for number, row in enumerate(rows[header.number :], start=header.number + 1):
+        if all(map(is_blank, row)):
+            continue
+        names = _names(row)
+        # The header comes again where exports were joined end to end.
+        if [name.lower() for name in names] == lowered:
+            continue
+        place = Place(file, "row", number)
+        if _is_a_header(names, known, columns):
+            raise _second_header(place)
+        if not all(map(is_blank, row[width:])):
+            raise place.fault(
+                "extra_cells",
+                "has more cells than the header has names",
+                "Give every column a name, and put quotes around a cell that holds the separator.",
+            )
+        cells = [_FORMULA_ERRORS.get(str(cell), cell) for cell in row[:width]]
+        values = (*cells, *[None] * (width - len(row)))
+        yield Record(place, header.names, values, semicolons, len(title), is_row=True)
+
+
+def _refuse_items_above(rows: Sequence[Row], header: Header, file: str, columns: Columns) -> None:
+    """A sort that takes the header along leaves items above it."""
+    asked = [n for n, name in enumerate(header.names) if columns.role_of(name) == "prompt"]
+    for number, cells in enumerate(map(_names, rows), start=1):
+        if len(cells) == len(header.names) > 1 and any(
+            cells[n].endswith("?") or (is_sentence(cells[n]) and all(cells)) for n in asked
+        ):
+            raise Place(file, "row", number).fault(
+                "row_above_header",
+                "looks like an item, but is above the header",
+                "Move the header to the top or, if the row is a title, delete it.",
+            )
+
+
+def _is_a_header(names: Sequence[str], known: set[str], columns: Columns) -> bool:
+    """One column's name could be a prompt. Two in a row are another table's header."""
+    score = columns.header_score(names)
+    if not score or _is_an_item(names, columns):
+        return False
+    return score > 1 or len(known.intersection(map(plain_name, names))) > 1
+
+
+def _second_header(place: Place) -> BadInput:
+    return place.fault(
+        "second_header",
+        "looks like a header, and so does a different row above it",
+        "Keep one header, or put each table in its own file. If it is an item, use a JSON file.",
+    )
+
+
+def _names(row: Row) -> tuple[str, ...]:
+    names = [cell.strip("\ufeff \t") if isinstance(cell, str) else "" for cell in row]
+    while names and not names[-1]:
+        names.pop()
+    return tuple(names)
+
+
+def delimited_records(
+    text: str, file: str, columns: Columns, *, tabs_first: bool
+) -> Iterator[Record]:
+    csv.field_size_limit(MAX_CELL_CHARACTERS)
+    text = text.rstrip("\n") + "\n"
+    # A header of one column fits any separator, and then the first is taken.
+    headers = {
+        separator: header
+        for separator in ("\t" if tabs_first else "") + SEPARATORS
+        if (header := find_header(_reader(io.StringIO(text), separator, strict=False), columns))
+    }
+    if not headers:
+        raise no_header(file, columns)
+    separator = max(headers, key=lambda each: (headers[each].score, len(headers[each].names)))
+    rows = _delimited_rows(text, separator, headers[separator], file)
+    return table_records(rows, headers[separator], file, columns, semicolons=separator == ";")
+
+
+def _reader(lines: io.StringIO, separator: str, *, strict: bool) -> Iterator[list[str]]:
+    return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
+
+
+def _delimited_rows(text: str, separator: str, header: Header, file: str) -> list[list[str]]:
+    """Strict below the header, because a stray quote would otherwise swallow the rows after it."""
+    lines = io.StringIO(text)
+    top = list(islice(_reader(lines, separator, strict=False), header.number))
+    width = len(top[-1] if header.score else header.names)
+    unquoted = _unquoted_tsv(text[lines.tell() :], width) if separator == "\t" else None
+    rows = list(top)
+    start = lines.tell()
+    try:
+        for row in _reader(lines, separator, strict=True):
+            if len(row) < len(header.names) and not all(map(is_blank, row)) and not unquoted:
+                raise Place(file, "line", text.count("\n", 0, start) + 1).fault(
+                    "short_row",
+                    f"has {len(row)} of the table's {len(header.names)} cells",
+                    "Add the missing cell, or a separator for one that is meant to be empty.",
+                )
+            rows.append(row or _NO_CELLS)
+            start = lines.tell()
+    except csv.Error:
+        if unquoted:
+            return top + unquoted
+        raise Place(file, "row", len(rows) + 1).fault(
+            "bad_quotes",
+            "has a cell that starts with a quotation mark but does not end with one",
+            'Put quotes around the whole cell, and write each quote inside it twice ("").',
+        ) from None
+    for number, row in enumerate(rows[len(top) :] if unquoted else (), start=len(top) + 1):
+        if any("\n" in cell and "\t" in cell for cell in row) or 0 < len(row) < width:
+            raise Place(file, "row", number).fault(
+                "ambiguous_quotes",
+                "has a quoted cell whose lines could also be rows of their own",
+                "Save the file as CSV, JSON Lines or .xlsx.",
+            )
+    return rows
+
+
+def _unquoted_tsv(text: str, width: int) -> list[list[str]] | None:
+    """Scripts write TSV with no quoting at all. Then every line is as wide as the header."""
+    rows = [line.split("\t") for line in text.split("\n")]
+    return rows if all(len(row) == width for row in rows if any(row)) else None
+
+
+def workbook_records(data: bytes, file: str, columns: Columns, sheet: str) -> Iterator[Record]:
+    sheets = _read_sheets(data, file, sheet)
+    if sheet and not sheets:
+        raise BadInput(
+            "no_such_sheet", f"{file} has no sheet called {sheet!r}", "Correct the setting sheet."
+        )
+    tables = [(rows, header) for rows in sheets if (header := find_header(rows, columns))]
+    if not tables:
+        raise no_header(file, columns)
+    if len(tables) > 1:
+        raise BadInput(
+            "ambiguous_sheet",
+            f"{file} has {len(tables)} sheets with a prompt column",
+            "Name the one to use in the setting sheet, or move the others to another file.",
+        )
+    return table_records(*tables[0], file, columns)
+
+
+def _read_sheets(data: bytes, file: str, wanted: str) -> list[list[Row]]:
+    import openpyxl  # slow to import, and most files are not workbooks
+
+    try:
+        with zipfile.ZipFile(io.BytesIO(data)) as archive:
+            check_size(sum(part.file_size for part in archive.infolist()), file)
+        with warnings.catch_warnings(action="ignore"):
+            shown, typed = (
+                openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=data_only)
+                for data_only in (True, False)
+            )
+            return [
+                _sheet_rows(sheet, typed[sheet.title], file)
+                for sheet in shown.worksheets
+                if (sheet.title == wanted if wanted else sheet.sheet_state == "visible")
+            ]
+    except (BadInput, MemoryError):
+        raise
+    except Exception:  # openpyxl lets zip, XML and key errors through, and they can quote cells
+        raise BadInput(
+            "bad_workbook",
+            f"{file} is damaged, or is not an .xlsx workbook",
+            "Open it and save it again as .xlsx or CSV.",
+        ) from None
+
+
+def _sheet_rows(shown: Any, typed: Any, file: str) -> list[Row]:
+    """Far columns move up to the others, so that one stray cell does not widen every row."""
+    filled = dict(_filled_rows(shown, typed, file))
+    used = {column for cells in filled.values() for column in cells}
+    columns = sorted(used.union(range(min(max(used, default=0), _COLUMNS_KEPT_IN_PLACE))))
+    check_size(len(filled) * len(columns) * _KEPT_CELL_BYTES, file)
+    rows: list[Row] = [()] * (max(filled, default=-1) + 1)
+    for number, cells in filled.items():
+        rows[number] = list(map(cells.get, columns))
+    return rows
+
+
+def _filled_rows(shown: Any, typed: Any, file: str) -> Iterator[tuple[int, dict[int, object]]]:
+    from openpyxl.cell.read_only import EMPTY_CELL
+
+    for sheet in (shown, typed):
+        sheet.reset_dimensions()  # some writers declare too few rows
+    read = 0
+    for number, (row, as_typed) in enumerate(zip(shown.rows, typed.rows, strict=True)):
+        if number >= _LAST_ROW:
+            raise ValueError("no sheet has so many rows")
+        if not row:
+            continue
+        check_size(read := read + len(row) * _READ_CELL_BYTES, file)
+        present = compress(count(), map(is_not, row, repeat(EMPTY_CELL)))
+        values = ((column, _value(row[column], as_typed[column])) for column in present)
+        if cells := {column: value for column, value in values if not is_blank(value)}:
+            yield number, cells
+
+
+def _value(cell: Any, as_typed: Any) -> object:
+    value = cell.value
+    # Libraries save a formula with no result. One whose result is empty has the type "str".
+    if value is None and as_typed.data_type == "f" and cell.data_type != "str":
+        return UnreadableCell("a formula that was never calculated")
+    if value is None or isinstance(value, bool):
+        return value
+    if cell.data_type == "e":
+        return UnreadableCell("a formula error")
+    if isinstance(value, str):
+        return value.replace("_x000D_", "\r")  # how Excel stores a carriage return
+    if not isinstance(value, int | float):
+        return UnreadableCell("a date or a time")  # Excel turns a typed 1/2 into one
+    if "%" in cell.number_format:
+        return f"{value * 100:.15g}%"
+    return str(value) if isinstance(value, int) else f"{value:.15g}"

@@ -1,1 +1,0 @@
-"""`blindeval-evaluator replay`. It runs at home only, so it is not in the image."""
