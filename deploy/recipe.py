@@ -64,6 +64,7 @@ OUR_FILES = (
     "orchestrator/storage/files.py",
     "orchestrator/storage/temporary.py",
     "owner_client/__init__.py",
+    "owner_client/chat/*.py",
     "owner_client/programs/**/*.py",
     "evaluator_client/__init__.py",
     "evaluator_client/worlds.py",

@@ -9,15 +9,33 @@ import importlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, ClassVar, Self, cast
+
+from pydantic import BaseModel, ConfigDict, ValidationError
 
 from orchestrator.confined.program import Model, ProgramContext, Setting
+from orchestrator.protocol.errors import BadInput
 from orchestrator.protocol.programs import STOCK_EVALUATIONS, STOCK_MODELS, StockEntry
 
-if TYPE_CHECKING:  # A program with no settings starts sooner without pydantic.
-    from pydantic import BaseModel
-
 _Given = Mapping[str, Setting]
+
+
+class StockSettings(BaseModel):
+    """The base of a stock program's settings. `program` is its name in a plan."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, strict=True)
+
+    program: ClassVar[str]
+
+    @classmethod
+    def of(cls, given: _Given) -> Self:
+        try:
+            return cls.model_validate(given)
+        except ValidationError as error:
+            fault = error.errors()[0]
+            problem = f"{cls.program} cannot use the setting {fault['loc'][0]} ({fault['msg']})"
+            advice = f"Correct the plan. The settings are {', '.join(cls.model_fields)}."
+            raise BadInput("bad_setting", problem, advice) from None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,7 +45,7 @@ class StockProgram:
     # Inspects the party's asset at home, and returns facts to print.
     check: Callable[[Path, ProgramContext], dict[str, Any]]
     # The settings that a plan can give the program, if there are any.
-    settings: "type[BaseModel] | None" = None
+    settings: type[BaseModel] | None = None
     # Its libraries are only in the image's gpu variant.
     needs_gpu_image: bool = False
 

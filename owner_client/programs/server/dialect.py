@@ -10,18 +10,23 @@ from typing import Any
 from orchestrator.confined.program import GenerateRequest, Message, ProgramContext
 from orchestrator.confined.thinking import closes_unopened_thought, has_marker, may_open_thought
 from orchestrator.protocol.errors import Refused
-from owner_client.programs.answers import read_answer
-from owner_client.programs.chats import ChatRules, Probe, thinking_switch
+from owner_client.chat.replies import read_answer
+from owner_client.chat.requests import (
+    PROBE_QUESTION,
+    PROBE_TOOL,
+    ChatRules,
+    Probe,
+    as_turn,
+    in_plain_words,
+    thinking_switch,
+    tool_schema,
+)
+from owner_client.programs.server.completions import CHAT, RAW, Reply, Window, ask, count_tokens
 from owner_client.programs.server.process import SEE_LOG, RequestFailed, Server
-from owner_client.programs.server.replies import Reply, ask, count_tokens
-from owner_client.programs.server.window import Window
-from owner_client.programs.transformers.tools import PROBE_TOOL, in_plain_words, tool_schema
 
 log = logging.getLogger(__name__)
 
-CHAT, RAW = "/v1/chat/completions", "/v1/completions"
-
-_PROBE = GenerateRequest((Message("user", "Is anyone there?"),))
+_PROBE = GenerateRequest((PROBE_QUESTION,))
 _EASY_QUESTIONS = ("What is 1 + 1? Reply with the number alone.", "Say hello.", "Name a colour.")
 _PROBE_THOUGHT_TOKENS = 1024
 # Fields beyond OpenAI's. Each group is sent if the server takes it.
@@ -79,7 +84,7 @@ class Dialect:
 
     def body(self, request: GenerateRequest) -> tuple[str, dict[str, Any]]:
         """The path and the fields of a request, but for its limit and its stops."""
-        own = self._server.extra_body
+        own = self._server.settings.extra_body
         fields = {name: value for name, value in self._extensions.items() if name not in own}
         fields |= {"temperature": request.temperature, "top_p": 1.0, "seed": request.seed % 2**31}
         if not request.messages:
@@ -102,7 +107,7 @@ class Dialect:
         return count_tokens(self._server, "a") - 1
 
     def _switched(self, is_on: bool) -> dict[str, Any]:
-        own = self._server.extra_body.get("chat_template_kwargs") or {}
+        own = self._server.settings.extra_body.get("chat_template_kwargs") or {}
         return {"chat_template_kwargs": own | thinking_switch(is_on)}
 
     def _first_token(self, request: GenerateRequest, more: dict[str, Any] | None = None) -> Reply:
@@ -173,15 +178,7 @@ class Dialect:
 
 
 def _turn(message: Message) -> dict[str, Any]:
-    calls = [
-        {"id": c.id, "type": "function", "function": {"name": c.name, "arguments": c.arguments}}
-        for c in message.tool_calls
-    ]
-    optional = {
-        "tool_calls": calls,
-        "tool_call_id": message.tool_call_id,
-        "reasoning": message.thinking,
-        "reasoning_content": message.thinking,
-    }
-    given = {name: value for name, value in optional.items() if value}
-    return {"role": message.role, "content": message.content, **given}
+    """Servers differ in their name for an earlier thought."""
+    turn = as_turn(message, lambda call: {"name": call.name, "arguments": call.arguments})
+    thought = {"reasoning": message.thinking, "reasoning_content": message.thinking}
+    return turn | thought if message.thinking else turn

@@ -1,20 +1,17 @@
 """`stock:transformers`: serves a Hugging Face model folder, and runs nothing that is in it."""
 
 import os
-import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from orchestrator.confined.extras import require_extra
-from orchestrator.confined.program import ProgramContext, Setting
+from orchestrator.confined.hugging_face.folder import inspect_folder, pickles_in
+from orchestrator.confined.program import ProgramContext
 from orchestrator.confined.stock import StockModel
-from owner_client.programs.transformers.folder import ModelFolder, inspect_folder, pickles_in
-from owner_client.programs.transformers.settings import Settings, effective_settings
+from owner_client.programs.transformers.settings import Settings
 
 if TYPE_CHECKING:
     from owner_client.programs.transformers.engine import Engine
-
-DECODING = "greedy, or plain sampling at the request's temperature and seed"
 
 
 def load(weights_dir: Path) -> "Engine":
@@ -22,27 +19,23 @@ def load(weights_dir: Path) -> "Engine":
     # Threads that spin while they wait make a run several times slower when cores are shared.
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     context = ProgramContext.current()
-    settings = effective_settings(context)
-    return _engine(inspect_folder(weights_dir), settings, context, _device(context))
+    return _engine(weights_dir, context, _device(context))
 
 
 def check(path: Path, context: ProgramContext) -> dict[str, Any]:
     """Do all that `load` does, on the tensors' shapes alone, and describe the model."""
-    settings = effective_settings(context)
-    folder = inspect_folder(path)
-    with warnings.catch_warnings(action="ignore"):  # torch remarks on every tensor without data
-        engine = _engine(folder, settings, context, "meta")
+    engine = _engine(path, context, "meta")
     template = engine.codec.template
     return {
         "architecture": type(engine.network).__name__,
         "parameters": engine.network.num_parameters(),
         "unused_tensors": engine.unused_tensors,
-        "shards": len(folder.shards),
-        "adapter": folder.adapter is not None,
+        "shards": len(engine.folder.shards),
+        "adapter": engine.folder.adapter is not None,
         "model_context_tokens": engine.model_context_tokens,
         "device": _device(context),
-        "settings": settings.model_dump() | {"batch_size": engine.batch_size},
-        "decoding": DECODING,
+        "settings": _settings(context).model_dump() | {"batch_size": engine.batch_size},
+        "decoding": "greedy, or plain sampling at the request's temperature and seed",
         "end_tokens": engine.codec.tokenizer.convert_ids_to_tokens(sorted(engine.codec.end_ids)),
         "thinks": template.thinks,
         "system_messages": "chat template" if template.rules.system else "in the user's turn",
@@ -51,9 +44,9 @@ def check(path: Path, context: ProgramContext) -> dict[str, Any]:
     }
 
 
-def settings_in_force(context: ProgramContext) -> dict[str, Setting]:
-    """What a report says of how the model ran: the plan's settings, and the defaults."""
-    return effective_settings(context).model_dump()
+def _settings(context: ProgramContext) -> Settings:
+    """The plan's settings, over the defaults for its device."""
+    return Settings.of({"dtype": "bfloat16" if context.gpu else "float32", **context.settings})
 
 
 def _notes(path: Path, engine: "Engine", context: ProgramContext) -> list[str]:
@@ -75,9 +68,8 @@ def _device(context: ProgramContext) -> str:
     return "cuda" if context.gpu else "cpu"
 
 
-def _engine(
-    folder: ModelFolder, settings: Settings, context: ProgramContext, device: str
-) -> "Engine":
+def _engine(path: Path, context: ProgramContext, device: str) -> "Engine":
+    settings, folder = _settings(context), inspect_folder(path)
     require_extra("hf", "stock:transformers", "torch", "transformers", "peft")
     from owner_client.programs.transformers.engine import Engine  # importing torch takes seconds
 
@@ -88,6 +80,6 @@ PROGRAM = StockModel(
     load=load,
     check=check,
     settings=Settings,
-    settings_in_force=settings_in_force,
+    settings_in_force=lambda context: _settings(context).model_dump(),
     needs_gpu_image=True,
 )

@@ -1,45 +1,34 @@
-"""Requests to token ids, and token ids to replies."""
+"""Turns requests into token ids, and token ids into replies."""
 
 import re
 import secrets
-from collections.abc import Collection
-from pathlib import Path
 from typing import Any
 
-import transformers
-
+from orchestrator.confined.hugging_face.folder import FETCH_AGAIN, ModelFolder
+from orchestrator.confined.hugging_face.network import read_tokenizer, refusing
 from orchestrator.confined.program import GenerateRequest, Generation, StopReason, Thinking
 from orchestrator.confined.thinking import TAGS, has_marker, opens_thought
-from owner_client.programs.answers import generation, read_answer
-from owner_client.programs.transformers.allowance import MARKER_TOKENS
-from owner_client.programs.transformers.folder import FETCH_AGAIN
-from owner_client.programs.transformers.markers import own_markers
-from owner_client.programs.transformers.network import refusing
+from owner_client.chat.replies import generation, read_answer, split_calls
+from owner_client.chat.requests import PROBE_TOOL, in_plain_words, tool_schema
+from owner_client.programs.transformers.decoder import MARKER_TOKENS
 from owner_client.programs.transformers.template import Template
-from owner_client.programs.transformers.tools import (
-    PROBE_TOOL,
-    in_plain_words,
-    split_calls,
-    tool_schema,
-)
 
 _PLAIN_STOP = "\nUser:"
 # In harmony, <|end|> ends one message, and the answer is still to come.
 _CHANNEL_ENDS, _MESSAGE_END = ("<|return|>", "<|call|>"), "<|end|>"
 _SPELLED_MARKER = re.compile(r"<[^<>\s]+>|\[[^\[\]\s]+\]")
 
+_THOUGHT_FIELDS = ("reasoning_content", "thinking", "reasoning")
+_THOUGHT_TOKEN = re.compile(r"[<\[].*(think|thought|reason).*[>\]]", re.IGNORECASE)
+# How a closing token's name differs from its opening token's.
+_CLOSING_TO_OPENING = (("/", ""), ("end", "start"), ("end", "begin"), ("END", "START"))
+
 
 class Codec:
-    """`listed_ends` are the end tokens that the folder's configuration names."""
-
-    def __init__(
-        self, folder: Path, listed_ends: Collection[int], *, plain: bool, thinking: Thinking
-    ) -> None:
-        with refusing("bad_tokenizer", f"the tokenizer in {folder} cannot be read", FETCH_AGAIN):
-            self.tokenizer = transformers.AutoTokenizer.from_pretrained(
-                folder, local_files_only=True, trust_remote_code=False
-            )
-            self._own_markers = own_markers(self.tokenizer)
+    def __init__(self, folder: ModelFolder, config: Any, plain: bool, thinking: Thinking) -> None:
+        self.tokenizer = read_tokenizer(folder)
+        with refusing("bad_tokenizer", "the tokenizer's thought markers are invalid", FETCH_AGAIN):
+            self._own_markers = _own_markers(self.tokenizer)
         self._plain = plain
         added = self.tokenizer.added_tokens_decoder
         self._added_ids = {token.content: id_ for id_, token in added.items()}
@@ -52,7 +41,8 @@ class Codec:
         self._opening: list[int] = [bos] if self.tokenizer.encode("a")[:1] == [bos] else []
         self.template = Template(self.tokenizer, plain, thinking, self._masked, self._respelled)
         self.template_has_tools = self.template.has_tools and self._reads_its_calls()
-        self.end_ids: set[int] = {*listed_ends, self.tokenizer.eos_token_id} - {None}
+        configured_ends = getattr(config.get_text_config(), "eos_token_id", None)
+        self.end_ids = folder.end_ids(configured_ends, self.tokenizer.eos_token_id)
         self._chat_stops = [_PLAIN_STOP] if plain else []
         self._add_turn_ends()
 
@@ -143,10 +133,8 @@ class Codec:
         sample = self.template.sample_call()
         if self._has_response_template or self.template.has_channels:
             return True
-        found = split_calls(sample, [PROBE_TOOL], self._control)[1]
-        return PROBE_TOOL.name not in sample or [call["name"] for call in found] == [
-            PROBE_TOOL.name
-        ]
+        found = [call["name"] for call in split_calls(sample, [PROBE_TOOL], self._control)[1]]
+        return PROBE_TOOL.name not in sample or found == [PROBE_TOOL.name]
 
     def _find_calls(self, request: GenerateRequest, text: str) -> tuple[str, list[Any]]:
         if self.template.has_channels or not (
@@ -185,3 +173,28 @@ class Codec:
                     split_special_tokens=True,
                 )
         return ids
+
+
+def _own_markers(tokenizer: Any) -> dict[str, str]:
+    """Each marker that `split_thinking` does not know, with the one that it stands for."""
+    markers: dict[str, str] = {}
+    for openers, closers in _declared(tokenizer) + _paired_tokens(tokenizer):
+        if openers and closers and not any(map(has_marker, openers)):
+            markers |= dict.fromkeys(closers, "</think>") | dict.fromkeys(openers, "<think>")
+    return markers
+
+
+def _declared(tokenizer: Any) -> list[tuple[list[str], list[str]]]:
+    fields = (getattr(tokenizer, "response_template", None) or {}).get("fields", {})
+    thoughts = [fields[name] for name in _THOUGHT_FIELDS if name in fields]
+    return [(_listed(each.get("open")), _listed(each.get("close"))) for each in thoughts]
+
+
+def _paired_tokens(tokenizer: Any) -> list[tuple[list[str], list[str]]]:
+    names = set(filter(_THOUGHT_TOKEN.fullmatch, tokenizer.get_added_vocab()))
+    pairs = [(name.replace(*change, 1), name) for name in names for change in _CLOSING_TO_OPENING]
+    return [([opener], [closer]) for opener, closer in pairs if opener in names - {closer}]
+
+
+def _listed(markers: str | list[str] | None) -> list[str]:
+    return [markers] if isinstance(markers, str) else markers or []

@@ -4,14 +4,21 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
+from orchestrator.confined.hugging_face.network import refusing
 from orchestrator.confined.program import Message, Thinking, Tool, ToolCall
 from orchestrator.confined.thinking import CHANNEL, TAGS, has_marker, opens_thought
 from orchestrator.protocol.errors import BadInput
-from owner_client.programs.chats import ChatRules, Probe, thinking_switch
-from owner_client.programs.transformers.network import refusing
-from owner_client.programs.transformers.tools import PROBE_TOOL, call_fields, tool_schema
+from owner_client.chat.requests import (
+    PROBE_QUESTION,
+    PROBE_TOOL,
+    ChatRules,
+    Probe,
+    as_turn,
+    call_fields,
+    thinking_switch,
+    tool_schema,
+)
 
-_QUESTION = Message("user", "Is anyone there?")
 _ANSWER = Message("assistant", "Only a probe.")
 _CALL = Message("assistant", "", (ToolCall("probe0000", PROBE_TOOL.name, '{"zone": "Quito"}'),))
 _RESULT = Message("tool", "Half past two.", tool_call_id="probe0000")
@@ -42,10 +49,10 @@ class Template:
         self._takes_thought_parts = False
         self.has_channels = CHANNEL in self._source
         self.rules = ChatRules.found_by(self._reaches)
-        self.has_tools = PROBE_TOOL.name in self._tried([_QUESTION], [PROBE_TOOL])
-        history = self._tried([_QUESTION, _CALL, _RESULT], [PROBE_TOOL])
+        self.has_tools = PROBE_TOOL.name in self._tried([PROBE_QUESTION], [PROBE_TOOL])
+        history = self._tried([PROBE_QUESTION, _CALL, _RESULT], [PROBE_TOOL])
         self.shows_earlier_calls = "Quito" in history and _RESULT.content in history
-        prompt = respelled(self._tried([_QUESTION]))
+        prompt = respelled(self._tried([PROBE_QUESTION]))
         self.opens_thought = opens_thought(prompt)
         self.thinks = self.opens_thought or self._invites_thought(prompt)
         self._takes_thought_parts = self._wants_thought_parts()
@@ -60,7 +67,7 @@ class Template:
             )
         advice = "Correct it, so that tokenizer.apply_chat_template() shows the user's message."
         with refusing("bad_chat_template", "the chat template fails on a simple chat", advice):
-            if _QUESTION.content not in self.render([_QUESTION]):
+            if PROBE_QUESTION.content not in self.render([PROBE_QUESTION]):
                 raise BadInput("bad_chat_template", "the chat template drops the prompt", advice)
         if self._thinking != "auto" and self.thinks != (self._thinking == "on"):
             raise BadInput(
@@ -95,15 +102,16 @@ class Template:
         """What follows an answer: at the end of a chat, and before the user's next words."""
         if self._plain:
             return []
-        last = self._tried([_QUESTION, _ANSWER], asks=False)
-        earlier = self._tried([_QUESTION, _ANSWER, _QUESTION])
+        last = self._tried([PROBE_QUESTION, _ANSWER], asks=False)
+        earlier = self._tried([PROBE_QUESTION, _ANSWER, PROBE_QUESTION])
         rests = [text.partition(_ANSWER.content)[2] for text in (last, earlier)]
-        return [rest.partition(_QUESTION.content)[0] for rest in rests]
+        return [rest.partition(PROBE_QUESTION.content)[0] for rest in rests]
 
     def sample_call(self) -> str:
         """A call of the probe tool, as the model has learnt to write it."""
         answered, called = (
-            self._tried([_QUESTION, turn], [PROBE_TOOL], asks=False) for turn in (_ANSWER, _CALL)
+            self._tried([PROBE_QUESTION, turn], [PROBE_TOOL], asks=False)
+            for turn in (_ANSWER, _CALL)
         )
         pairs = enumerate(zip(answered, called, strict=False))
         return called[next((n for n, (one, other) in pairs if one != other), 0) :]
@@ -121,7 +129,7 @@ class Template:
 
     def _invites_thought(self, prompt: str) -> bool:
         on, off = (
-            self._respelled(self._tried([_QUESTION], switch=thinking_switch(is_on)))
+            self._respelled(self._tried([PROBE_QUESTION], switch=thinking_switch(is_on)))
             for is_on in (True, False)
         )
         if prompt.rstrip().endswith(tuple(TAGS.values())):
@@ -130,21 +138,14 @@ class Template:
 
     def _wants_thought_parts(self) -> bool:
         """Mistral's templates take an earlier thought as a part of the content, not as a field."""
-        chat = [_QUESTION, replace(_ANSWER, thinking="Who asks?"), _QUESTION]
+        chat = [PROBE_QUESTION, replace(_ANSWER, thinking="Who asks?"), PROBE_QUESTION]
         if "Who asks?" in self._tried(chat):
             return False
         self._takes_thought_parts = True
         return f"Who asks?[/THINK]{_ANSWER.content}" in self._tried(chat)
 
     def _turn(self, message: Message) -> dict[str, Any]:
-        turn: dict[str, Any] = {"role": message.role, "content": message.content}
-        if message.tool_calls:
-            turn["tool_calls"] = [
-                {"id": call.id, "type": "function", "function": call_fields(call)}
-                for call in message.tool_calls
-            ]
-        if message.tool_call_id:
-            turn["tool_call_id"] = message.tool_call_id
+        turn = as_turn(message, call_fields)
         if not message.thinking or self._plain:
             return turn
         thought = message.thinking

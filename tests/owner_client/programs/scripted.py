@@ -53,9 +53,9 @@ class ScriptedModel:
 
         def choose(rows, logits):
             self.steps += 1
-            return [script[len(row.result.ids)] for row in rows]
+            return [script[len(row.ids)] for row in rows]
 
-        self._monkeypatch.setattr("owner_client.programs.transformers.decoding._choose", choose)
+        self._monkeypatch.setattr("owner_client.programs.transformers.decoder._choose", choose)
         return self.engine.generate([replace(request, **changes)])[0]
 
     def sees(self, *messages, tools=()):

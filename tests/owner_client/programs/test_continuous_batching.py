@@ -5,7 +5,7 @@ import pytest
 
 from orchestrator.confined.program import CONTEXT_VARIABLE, GenerateRequest, ProgramContext
 from owner_client.programs import transformers as transformers_engine
-from owner_client.programs.transformers import decoding, prefill
+from owner_client.programs.transformers import decoder, forward
 from owner_client.programs.transformers.forward import Forward
 
 START = "A start that every prompt shares. "
@@ -37,7 +37,7 @@ def test_rows_that_come_and_go_get_their_own_replies(
     saved, load, monkeypatch, caplog, architecture, start
 ):
     folder, asked = saved(architecture)[0], requests(20, start)
-    monkeypatch.setitem(prefill._GROUP_TOKENS, "cpu", 150)
+    monkeypatch.setitem(forward._GROUP_TOKENS, "cpu", 150)
     engine = load(folder, batch_size=8)
     assert engine._forward.plain_bytes_per_token
     assert engine.generate(asked) == load(folder, batch_size=1).generate(asked)
@@ -112,7 +112,7 @@ def test_a_cache_of_unknown_size_gets_fewer_rows_for_longer_replies(
     saved, load, passes, monkeypatch
 ):
     engine = load(saved("mistral")[0])
-    monkeypatch.setattr(decoding, "_TOKENS_PER_BATCH", 60)
+    monkeypatch.setattr(decoder, "_TOKENS_PER_BATCH", 60)
     for new_tokens, most_rows in ((5, 12), (20, 3)):
         passes.clear()
         engine.generate([GenerateRequest(text="a", max_new_tokens=new_tokens)] * 20)

@@ -6,8 +6,8 @@ import re
 import pytest
 
 from orchestrator.confined.program import GenerateRequest, Generation, Message
-from owner_client.programs.server.generation import first_tokens
 from owner_client.programs.server.process import RequestFailed
+from owner_client.programs.server.relay import first_tokens
 from tests.support import refusal
 
 THOUGHT = "Oslo?\n\nQ: No."
@@ -64,7 +64,7 @@ def test_a_server_with_more_context_keeps_to_the_plans(model):
 def test_requests_that_together_fill_the_cache_are_asked_again(model):
     served = model("llama.cpp")
     assert served.says("abc", "{it}".ljust(60), copies=6) == Generation("abc")
-    assert served.relay.server._slots._limit == 1
+    assert served.relay.server._throttle._limit == 1
 
 
 @every_engine

@@ -93,9 +93,9 @@ def test_a_reply_with_no_thought_gets_no_more_tokens(model, template):
 
 def test_memory_is_set_aside_for_thoughts_only_once_the_model_has_had_one(model):
     plain = model(PLAIN)
-    assert plain.engine._prompted(ASKED).limits.total == 10
+    assert plain.engine._job(ASKED).total == 10
     plain.says("<think>Hm</think>Bergen")
-    assert plain.engine._prompted(ASKED).limits.total == 110
+    assert plain.engine._job(ASKED).total == 110
 
 
 @pytest.mark.parametrize(("text", "opening"), [("Q: Capital?\nA:", " <think>"), ("A:<think>", "")])

@@ -1,11 +1,11 @@
-"""Builds the network from its configuration and its tensors.
+"""Reads a folder's configuration and tokenizer, and builds the network from its tensors.
 
 transformers is handed tensors, never the folder, so it cannot pick a pickle, a hub repository or
 a script to load. On the "meta" device the same steps run on shapes alone and read no weights.
 """
 
-import inspect
 import re
+import warnings
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,8 +15,7 @@ import torch
 import transformers
 from safetensors import safe_open
 
-from orchestrator.protocol.errors import BadInput
-from owner_client.programs.transformers.folder import (
+from orchestrator.confined.hugging_face.folder import (
     ADAPTER_WEIGHTS,
     CONFIG,
     FETCH_AGAIN,
@@ -25,16 +24,18 @@ from owner_client.programs.transformers.folder import (
     read_json,
     remote_code,
 )
+from orchestrator.protocol.errors import BadInput
 
-_OWN_PROGRAM = "Bring a model program of your own."
+OWN_PROGRAM = "Bring a model program of your own."
+_LOCAL = {"local_files_only": True, "trust_remote_code": False}
 _FLOATS = ("F64", "F32", "F16", "BF16")
 _QUANTISED_PART = re.compile(r"\.(q?weight_(scale|packed|zero).*|qweight|qzeros|scales|SCB)$")
 
 
-def build_network(folder: ModelFolder, dtype: str, device: str) -> tuple[Any, int]:
+def build_network(
+    folder: ModelFolder, config: Any, network_class: Any, dtype: str, device: str
+) -> tuple[Any, int]:
     """The network, and how many of the folder's tensors it has no place for."""
-    config = _read_config(folder.base)
-    network_class = _network_class(config)
     if network_class.config_class is type(config.get_text_config()):
         config = config.get_text_config()
     tensors = _read_tensors(folder.shards, device)
@@ -61,17 +62,21 @@ def build_network(folder: ModelFolder, dtype: str, device: str) -> tuple[Any, in
 
 @contextmanager
 def refusing(reason: str, message: str, advice: str) -> Iterator[None]:
-    """The libraries raise many types, and their text can quote the owner's files."""
+    """The libraries raise many types, and their text can quote secret files."""
     try:
-        yield
+        with warnings.catch_warnings(action="ignore"):  # torch warns of each tensor with no data
+            yield
     except BadInput:
         raise
     except Exception as error:
         raise BadInput(reason, f"{message} ({type(error).__name__})", advice) from None
 
 
-def _read_config(base: Path) -> Any:
-    fields = read_json(base / CONFIG)
+def read_config(folder: ModelFolder) -> Any:
+    """The first step of every load, so it also keeps transformers from printing."""
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    fields = read_json(folder.base / CONFIG)
     model_type = str(fields.get("model_type"))
     if model_type not in transformers.CONFIG_MAPPING:
         if "auto_map" in fields:
@@ -79,29 +84,16 @@ def _read_config(base: Path) -> Any:
         raise BadInput(
             "unsupported_model",
             f"transformers {transformers.__version__} does not know the model_type in {CONFIG}",
-            _OWN_PROGRAM,
+            OWN_PROGRAM,
         )
     with refusing("damaged_file", f"{CONFIG} is not a valid configuration", FETCH_AGAIN):
-        return transformers.AutoConfig.from_pretrained(
-            base, local_files_only=True, trust_remote_code=False
-        )
+        return transformers.AutoConfig.from_pretrained(folder.base, **_LOCAL)
 
 
-def _network_class(config: Any) -> Any:
-    found = transformers.MODEL_FOR_CAUSAL_LM_MAPPING.get(type(config), None)
-    masked = type(config) in transformers.MODEL_FOR_MASKED_LM_MAPPING
-    if (
-        found is None
-        or config.is_encoder_decoder
-        or (masked and not getattr(config, "is_decoder", False))
-        or "cache" not in inspect.signature(found.forward).parameters
-    ):
-        raise BadInput(
-            "unsupported_model",
-            "the model is not a decoder-only language model that stock:transformers can drive",
-            _OWN_PROGRAM,
-        )
-    return found
+def read_tokenizer(folder: ModelFolder) -> Any:
+    problem = f"the tokenizer in {folder.tokenizer} cannot be read"
+    with refusing("bad_tokenizer", problem, FETCH_AGAIN):
+        return transformers.AutoTokenizer.from_pretrained(folder.tokenizer, **_LOCAL)
 
 
 def _read_tensors(files: Iterable[Path], device: str) -> dict[str, torch.Tensor]:

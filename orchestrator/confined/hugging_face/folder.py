@@ -1,6 +1,7 @@
 """Finds the parts of a model folder, and refuses one that is incomplete or would run code."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -36,8 +37,15 @@ class ModelFolder:
     tokenizer: Path
     adapter: Path | None
 
+    def end_ids(self, *listed: object) -> set[int]:
+        """The end tokens in `listed`, and those that only generation_config.json lists."""
+        if (file := self.base / "generation_config.json").exists():
+            listed += (read_json(file).get("eos_token_id"),)
+        groups = [each if isinstance(each, list) else [each] for each in listed]
+        return {token for group in groups for token in group if isinstance(token, int)}
 
-def inspect_folder(path: Path) -> ModelFolder:
+
+def inspect_folder(path: Path, tokenizers: Sequence[str] = TOKENIZER_FILES) -> ModelFolder:
     """A model, a model with `adapter/` or the adapter's files in it, or an adapter with `base/`."""
     if not path.is_dir():
         raise BadInput(
@@ -49,18 +57,13 @@ def inspect_folder(path: Path) -> ModelFolder:
     base = _first_holding([path, path / "base"], CONFIG)
     if base is None:
         raise _no_base(path, adapter)
-    config = read_json(base / CONFIG)
-    _refuse_kernels(config)
-    _refuse_quantisation(base, config)
+    _check_config(base)
     _check_adapter(path, adapter)
     shards = _shards(base)
-    tokenizer = _first_holding([adapter or base, base], *TOKENIZER_FILES)
+    tokenizer = _first_holding([adapter or base, base], *tokenizers)
     if tokenizer is None:
-        raise BadInput(
-            "no_tokenizer",
-            f"{base} has no tokenizer.json",
-            "Save the tokenizer there with tokenizer.save_pretrained().",
-        )
+        advice = "Save the tokenizer there with tokenizer.save_pretrained()."
+        raise BadInput("no_tokenizer", f"{base} has no tokenizer.json", advice)
     return ModelFolder(base, shards, tokenizer, adapter)
 
 
@@ -90,11 +93,15 @@ def chat_template_in(folder: Path) -> str:
 
 
 def pickles_in(folder: Path) -> list[str]:
-    return sorted(file.name for file in folder.iterdir() if file.suffix in PICKLE_SUFFIXES)
+    return sorted(file.name for file in folder.iterdir() if file.suffix.lower() in PICKLE_SUFFIXES)
 
 
 def _first_holding(folders: list[Path], *names: str) -> Path | None:
-    return next((each for each in folders if any((each / n).is_file() for n in names)), None)
+    return next((each for each in folders if any(_holds(each, name) for name in names)), None)
+
+
+def _holds(folder: Path, pattern: str) -> bool:
+    return any(file.is_file() for file in folder.glob(pattern))
 
 
 def _refuse_dangling_links(folder: Path) -> None:
@@ -117,7 +124,7 @@ def _no_base(path: Path, adapter: Path | None) -> BadInput:
     if any(path.glob("*.gguf")):
         return BadInput(
             "not_a_model",
-            f"{path} holds GGUF weights, which stock:transformers does not load",
+            f"{path} holds GGUF weights, which the loader cannot read",
             "Serve them with llama.cpp, in a plan written with --model-code stock:server.",
         )
     in_cache = (path / "snapshots").is_dir()
@@ -130,28 +137,27 @@ def _no_base(path: Path, adapter: Path | None) -> BadInput:
     )
 
 
-def _refuse_kernels(config: dict[str, Any]) -> None:
-    """A configuration can name a hub repository as its attention or experts implementation."""
-    for key, value in config.items():
-        if "implementation" in key and "/" in str(value):
-            raise remote_code(f"{CONFIG} asks for a kernel from a model hub")
-        if isinstance(value, dict):
-            _refuse_kernels(value)
-
-
-def _refuse_quantisation(base: Path, config: dict[str, Any]) -> None:
-    parts = [config, *(each for each in config.values() if isinstance(each, dict))]
-    if any(part.get(key) for part in parts for key in _QUANTISATION_KEYS):
-        raise quantised(f"{CONFIG} says that the weights are quantised")
-    for name in QUANTISATION_FILES:
-        if (base / name).is_file():
-            raise quantised(f"{name} says that the weights are quantised")
+def _check_config(base: Path) -> None:
+    """Refuses a kernel from a hub, and quantised weights, however deep the entry lies."""
+    parts: list[Any] = [read_json(base / CONFIG)]
+    for part in parts:
+        for key, value in part.items() if isinstance(part, dict) else enumerate(part):
+            # An attention or experts implementation with a slash in it is a hub's repository.
+            if "implementation" in str(key) and "/" in str(value):
+                raise remote_code(f"{CONFIG} asks for a kernel from a model hub")
+            if key in _QUANTISATION_KEYS and value:
+                raise quantised(f"{CONFIG} says that the weights are quantised")
+            if isinstance(value, dict | list):
+                parts.append(value)
+    for file in sorted(base.iterdir()):
+        if file.name.casefold() in QUANTISATION_FILES:
+            raise quantised(f"{file.name} says that the weights are quantised")
 
 
 def quantised(cause: str) -> BadInput:
     return BadInput(
         "quantised_model",
-        f"{cause}, and stock:transformers has no kernels for that",
+        f"{cause}, and the loader has no kernels for that",
         "Give the unquantised model, or serve this one with --model-code stock:server.",
     )
 
@@ -159,7 +165,7 @@ def quantised(cause: str) -> BadInput:
 def remote_code(cause: str) -> BadInput:
     return BadInput(
         "remote_code",
-        f"{cause}, and stock:transformers runs no code that a model names",
+        f"{cause}, and the loader runs no code that a model names",
         "Remove that entry, or bring a model program of your own.",
     )
 

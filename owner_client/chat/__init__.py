@@ -1,0 +1,1 @@
+"""What both engines do with a chat: shape it for a model, and read the model's reply."""
