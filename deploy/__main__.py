@@ -15,7 +15,7 @@ from deploy.resolve import resolve
 
 def _build(variant: str, inputs: Path, out: Path) -> dict[str, str]:
     lock = read_lock(variant)
-    print(f"Checking {len(lock.debian + lock.python)} inputs in {inputs}.", file=sys.stderr)
+    print(f"Checking {len(lock.files)} inputs in {inputs}.", file=sys.stderr)
     fetch(lock, inputs)
     print(f"Building the {variant} image and its SBOM in {out}.", file=sys.stderr)
     digest = build(variant, lock, inputs, out)

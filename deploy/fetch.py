@@ -14,9 +14,9 @@ _APT_HELPER = "/usr/lib/apt/apt-helper"
 
 def fetch(lock: Lock, inputs: Path) -> None:
     """A folder that is already complete is only read, with no network, apt or pip."""
-    if _missing(lock.debian + lock.python, inputs):
+    if _missing(lock.files, inputs):
         _download(lock, inputs)
-    for package in lock.debian + lock.python:
+    for package in lock.files:
         if not package.matches(package.kept_in(inputs)):
             raise BuildError(
                 f"{package.kept_in(inputs)} does not have the SHA-256 that the lock names. "
@@ -31,7 +31,7 @@ def _download(lock: Lock, inputs: Path) -> None:
         for package in _missing(lock.debian, inputs):
             _fetch_debian(package, Path(folder), lock.resolved_at)
             shutil.move(package.kept_in(Path(folder)), inputs)
-        if missing := _missing(lock.python, inputs):
+        if missing := _missing(lock.python + lock.tools, inputs):
             _fetch_python(missing, Path(folder))
             for package in missing:
                 shutil.move(package.kept_in(Path(folder)), inputs)

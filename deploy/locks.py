@@ -40,14 +40,21 @@ class Lock:
     requirements: list[str]
     debian: list[Package]
     python: list[Package]
+    # Wheels that the build itself runs. They do not go into the image.
+    tools: list[Package]
+
+    @property
+    def files(self) -> list[Package]:
+        return self.debian + self.python + self.tools
 
 
 def read_lock(variant: str) -> Lock:
     path = LOCKS / f"{variant}.json"
     try:
         fields = json.loads(path.read_bytes())
-        kinds = {kind: [Package(**each) for each in fields[kind]] for kind in ("debian", "python")}
-        return Lock(**{**fields, **kinds})
+        for kind in ("debian", "python", "tools"):
+            fields[kind] = [Package(**each) for each in fields[kind]]
+        return Lock(**fields)
     except (OSError, ValueError, KeyError, TypeError):
         raise BuildError(f"{path} is missing or damaged. Restore it with git.") from None
 

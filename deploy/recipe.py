@@ -42,6 +42,9 @@ VARIANTS = {
     ),
 }
 
+# What the build runs besides the standard library. Locked, since it decides bytes of the image.
+TOOLS = ["installer>=0.7"]
+
 # Other packages depend on these only for their installation scripts, which never run.
 INSTALLERS = {"debconf", "dpkg", "openssl", "tar"}
 

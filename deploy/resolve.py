@@ -26,12 +26,12 @@ _KEYRING = "/usr/share/keyrings/debian-archive-keyring.gpg"
 def resolve(variant: str, inputs: Path) -> Lock:
     """Leaves the Debian packages in `inputs`."""
     now, wanted = datetime.now(UTC).strftime("%Y%m%dT%H%M%SZ"), requirements(variant)
-    system = Lock(now, wanted, debian=_debian(recipe.VARIANTS[variant].debian), python=[])
+    system = Lock(now, wanted, _debian(recipe.VARIANTS[variant].debian), python=[], tools=[])
     fetch(system, inputs)
     with tempfile.TemporaryDirectory(prefix=".resolving-", dir=inputs) as folder:
         tree = Tree(Path(folder, "system"))
         stage_system(tree, [package.kept_in(inputs) for package in system.debian])
-        return replace(system, python=_python(wanted, tree))
+        return replace(system, python=_python(wanted, tree), tools=_python(recipe.TOOLS, tree))
 
 
 def _debian(names: tuple[str, ...]) -> list[Package]:
