@@ -1,10 +1,14 @@
 """HTTP for collateral, RIMs, OCSP, key sets and tokens: bounded, retried and cached."""
 
+import ssl
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from http.client import HTTPException, InvalidURL
+from urllib import request as http
+from urllib.error import URLError
 
-from attestation.errors import EvidenceRefused
+from attestation.evidence import EvidenceRefused
 
 TIMEOUT_SECONDS = 15
 RETRY_DELAYS = (0.5, 2.0, 4.0)
@@ -33,10 +37,37 @@ class Response:
 Transport = Callable[[Request], Response]
 
 
-def over_network(request: Request) -> Response:
-    from attestation.transport import send
-
-    return send(request, TIMEOUT_SECONDS)
+def send(
+    request: Request, timeout: float = TIMEOUT_SECONDS, plain: http.HTTPHandler | None = None
+) -> Response:
+    """Verifies TLS, honours HTTPS_PROXY and follows no redirect. `plain` handles http://."""
+    opener = http.OpenerDirector()
+    proxies = {
+        scheme: url for scheme, url in http.getproxies_environment().items() if scheme == "https"
+    }
+    for handler in (http.ProxyHandler(proxies), http.HTTPSHandler(), plain or http.HTTPHandler()):
+        opener.add_handler(handler)
+    if not request.url.lower().startswith(("http://", "https://")):
+        raise unusable(request, "is not an http or https address")
+    headers = {"Content-Type": request.content_type} if request.content_type else {}
+    try:
+        with opener.open(http.Request(request.url, request.body, headers), None, timeout) as answer:
+            body = answer.read(MAX_RESPONSE + 1)
+    except URLError as error:
+        if isinstance(cause := error.reason, ssl.SSLCertVerificationError):
+            raise unusable(
+                request, f"has an untrusted certificate ({cause.verify_message})"
+            ) from None
+        raise OSError(cause) from None
+    except (ValueError, InvalidURL):  # Their text could hold the proxy's password.
+        raise unusable(request, "is malformed, or else HTTPS_PROXY is") from None
+    except HTTPException as error:
+        raise OSError(f"broken HTTP: {type(error).__name__}") from None
+    if len(body) > MAX_RESPONSE:
+        raise unusable(request, f"sent more than {MAX_RESPONSE} bytes")
+    if answer.length:
+        raise OSError("the answer was cut short")
+    return Response(answer.status, body, {key.lower(): value for key, value in answer.getheaders()})
 
 
 class Fetcher:
@@ -44,7 +75,7 @@ class Fetcher:
 
     def __init__(
         self,
-        transport: Transport = over_network,
+        transport: Transport = send,
         *,
         keep_seconds: float = CACHE_SECONDS,
         sleep: Callable[[float], None] = time.sleep,

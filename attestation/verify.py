@@ -1,18 +1,16 @@
 """The one call that decides whether an enclave gets a secret.
 
-Each kind of evidence is first shown to be authentic and only then compared with the policy.
-Its verifier is imported on demand, because the libraries behind it are slow to load.
+Each platform's verifier first shows that evidence is authentic, and only then applies the policy.
 """
 
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from attestation.binding import is_plan_digest
-from attestation.errors import Check, Checklist
-from attestation.evidence import Evidence
-from attestation.platform import Platform
+from attestation.certificates import TEST_ROOTS, VENDOR_ROOTS, Roots
+from attestation.checks import Check, Checklist, Platform
+from attestation.evidence import Evidence, is_plan_digest
+from attestation.platforms import PLATFORMS
 from attestation.policy import Policy
-from attestation.roots import TEST_ROOTS, VENDOR_ROOTS, Roots
 
 
 @dataclass(frozen=True)
@@ -46,21 +44,13 @@ def verify(
     if not is_plan_digest(launch):
         raise checks.refusal("launched plan", "launch_mismatch", "no plan digest to compare with")
     roots = choose_roots(checks, policy, allow_simulated)
-    if evidence.kind == "tdx" and policy.kind == "tdx":
-        from attestation.tdx.verify import verify_tdx
-
-        platform = verify_tdx(
-            checks, evidence, policy, binding=binding, launch=launch, roots=roots, at=at
-        )
-    elif evidence.kind == "confidential-space" and policy.kind == "confidential-space":
-        from attestation.tokens.verify import verify_token
-
-        platform = verify_token(
-            checks, evidence, policy, binding=binding, launch=launch, roots=roots, at=at
-        )
-    else:
+    if evidence.kind != policy.kind:
         detail = f"expected {policy.kind}, found {evidence.kind}"
         raise checks.refusal("evidence kind", "wrong_evidence_kind", detail)
+    verifier = PLATFORMS[policy.kind].load("verifier")
+    platform = verifier.verify(
+        checks, evidence, policy, binding=binding, launch=launch, roots=roots, at=at
+    )
     return Verified(checks.checks, policy.simulated, policy.measurement, platform)
 
 
@@ -73,3 +63,8 @@ def choose_roots(checks: Checklist, policy: Policy, allow_simulated: bool) -> Ro
         raise checks.refusal("trust roots", "simulated_evidence", detail)
     checks.note("trust roots", "SIMULATED: public test roots, under which anyone can sign")
     return TEST_ROOTS
+
+
+def confirm_issuer(evidence: Evidence, policy: Policy) -> None:
+    """The checks that need the network, if the platform has any. They follow `verify`."""
+    PLATFORMS[policy.kind].load("verifier").confirm_issuer(evidence, policy)

@@ -9,8 +9,7 @@ from functools import partial
 from attestation.certificates import verify_link
 from attestation.evidence import Evidence
 from attestation.policy import Policy
-from attestation.simulator.image import policy_for
-from attestation.simulator.wiring import simulate
+from attestation.simulator.machine import policy_for, simulate
 from attestation.verify import verify
 from benchmarks.harness import Bench, Row
 

@@ -5,9 +5,8 @@ import os
 import signal
 import sys
 
-from attestation.binding import LAUNCH_VARIABLE, is_plan_digest
-from attestation.collect import hardware_collector
-from attestation.errors import EvidenceRefused
+from attestation.evidence import LAUNCH_VARIABLE, EvidenceRefused, is_plan_digest
+from attestation.platforms import hardware_collector
 from enclave.sandbox.selftest import Sandbox
 from enclave.sandbox.vault import Vault
 from enclave.server.workload import Workload, serve

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from orchestrator.lazy import exports
 
 if TYPE_CHECKING:
-    from attestation.errors import Check
+    from attestation.checks import Check
     from orchestrator.confined.program import (
         GenerateRequest,
         Generation,

@@ -16,7 +16,8 @@ TOKEN_KINDS = {
     for issuer, prefix in ISSUER_PREFIXES.items()
     for count in (0, 1)
 }
-KINDS = (*TDX_KINDS, *TOKEN_KINDS)
+PLATFORM_OF = dict.fromkeys(TDX_KINDS, "tdx") | dict.fromkeys(TOKEN_KINDS, "confidential-space")
+KINDS = tuple(PLATFORM_OF)
 
 _TDX, _TOKEN = tuple(TDX_KINDS), tuple(TOKEN_KINDS)
 _GPU = tuple(kind for kind in KINDS if kind.endswith("h100"))

@@ -1,1 +1,1 @@
-"""Intel TDX: quotes, their collateral and their event logs."""
+"""An Intel TDX guest that hands out raw quotes, with or without NVIDIA GPUs."""

@@ -1,19 +1,147 @@
-"""Gathers evidence inside a TDX guest."""
+"""Gathers evidence inside a TDX guest: a quote from the kernel, and collateral from Intel.
 
+The kernel gives quotes through configfs-tsm, which takes Linux 6.7 or later, and root.
+"""
+
+import json
+import re
+import secrets
 import threading
-from collections.abc import Callable
-from typing import Literal
+from collections.abc import Callable, Mapping
+from datetime import datetime
+from functools import cache
+from pathlib import Path
+from typing import Literal, Protocol
+from urllib.parse import unquote
 
-from attestation.binding import gpu_nonce, report_data
-from attestation.certificates import load_chain
-from attestation.errors import EvidenceRefused
-from attestation.evidence import MAX_EVENT_LOG, MAX_QUOTE, Evidence, GpuEvidence, TdxEvidence
+from attestation.certificates import VENDOR_ROOTS, Roots, load_chain
+from attestation.checks import Checklist
+from attestation.evidence import (
+    LAUNCH_VARIABLE,
+    MAX_EVENT_LOG,
+    MAX_QUOTE,
+    Collateral,
+    Evidence,
+    EvidenceRefused,
+    GpuEvidence,
+    TdxEvidence,
+    is_plan_digest,
+)
+from attestation.fetch import Fetcher, Request, Response, unusable
+from attestation.platforms import ON_HARDWARE
 from attestation.policy import GpuPolicy, Policy
-from attestation.tdx.configfs import Kernel, request_quote
 from attestation.tdx.eventlog import without_padding
-from attestation.tdx.pck import read_platform
-from attestation.tdx.pcs import Pcs
-from attestation.tdx.quote import parse_quote
+from attestation.tdx.quote import PlatformIds, gpu_nonce, parse_quote, read_platform, report_data
+from attestation.tdx.verifier import verify
+
+CCEL = Path("/sys/firmware/acpi/tables/data/CCEL")
+
+PCS_URL = "https://api.trustedservices.intel.com"
+ROOT_CRL_URL = "https://certificates.trustedservices.intel.com/IntelSGXRootCA.der"
+
+
+class Kernel(Protocol):
+    """The file operations that a quote takes. Paths are relative to the reports folder."""
+
+    def make_entry(self, name: str) -> None: ...
+    def remove_entry(self, name: str) -> None: ...
+    def write(self, path: str, data: bytes) -> None: ...
+    def read(self, path: str) -> bytes: ...
+    def event_log(self) -> bytes: ...
+
+
+class Sysfs:
+    """The running kernel's own files."""
+
+    def __init__(self, reports: Path, ccel: Path = CCEL) -> None:
+        self._reports = reports
+        self._ccel = ccel
+
+    def make_entry(self, name: str) -> None:
+        (self._reports / name).mkdir()
+
+    def remove_entry(self, name: str) -> None:
+        (self._reports / name).rmdir()
+
+    def write(self, path: str, data: bytes) -> None:
+        (self._reports / path).write_bytes(data)
+
+    def read(self, path: str) -> bytes:
+        return (self._reports / path).read_bytes()
+
+    def event_log(self) -> bytes:
+        """The firmware's log, or nothing where it keeps none: the plan pins the RTMRs anyway."""
+        return self._ccel.read_bytes() if self._ccel.exists() else b""
+
+
+def request_quote(kernel: Kernel, report_data: bytes) -> bytes:
+    entry = f"blindeval-{secrets.token_hex(8)}"
+    kernel.make_entry(entry)
+    try:
+        if (provider := kernel.read(f"{entry}/provider").strip()) != b"tdx_guest":
+            raise _failed(f"this guest is not TDX: its provider is {provider!r}")
+        kernel.write(f"{entry}/inblob", report_data)
+        quote = kernel.read(f"{entry}/outblob")
+        if kernel.read(f"{entry}/generation").strip() != b"1":
+            raise _failed("another process wrote to our quote request")
+    finally:
+        kernel.remove_entry(entry)
+    if not quote:
+        raise _failed("the quote is empty; the host must run Intel's quote generation service")
+    return quote
+
+
+def _failed(problem: str) -> EvidenceRefused:
+    return EvidenceRefused("collection_failed", problem)
+
+
+class Pcs:
+    """Intel's Provisioning Certification Service, or a mirror. All that it sends is signed."""
+
+    def __init__(self, fetcher: Fetcher, url: str, root_crl_url: str) -> None:
+        self._fetcher = fetcher
+        self._url = url.rstrip("/")
+        self._root_crl_url = root_crl_url
+
+    def collateral(self, platform: PlatformIds, min_evaluation: int) -> Collateral:
+        """The standard edition, or the early one when the plan asks for a later evaluation."""
+        try:
+            standard = self._edition(platform, "standard")
+            if json.loads(standard.tcb_info)["tcbEvaluationDataNumber"] >= min_evaluation:
+                return standard
+            return self._edition(platform, "early")
+        except (ValueError, KeyError, TypeError, RecursionError):
+            self._fetcher.forget()
+            raise unusable(Request(self._url), "sent collateral that cannot be read") from None
+
+    def _edition(self, platform: PlatformIds, update: str) -> Collateral:
+        tcb = self._get(f"tdx/certification/v4/tcb?fmspc={platform.fmspc}&update={update}")
+        qe = self._get(f"tdx/certification/v4/qe/identity?update={update}")
+        crl = self._get(f"sgx/certification/v4/pckcrl?ca={platform.authority}&encoding=der")
+        return Collateral(
+            pck_crl_issuer_chain=unquote(crl.headers["sgx-pck-crl-issuer-chain"]),
+            root_ca_crl=self._fetcher.fetch(Request(self._root_crl_url)).body.hex(),
+            pck_crl=crl.body.hex(),
+            tcb_info_issuer_chain=unquote(tcb.headers["tcb-info-issuer-chain"]),
+            tcb_info=_signed_text(tcb, "tcbInfo"),
+            tcb_info_signature=json.loads(tcb.body)["signature"],
+            qe_identity_issuer_chain=unquote(qe.headers["sgx-enclave-identity-issuer-chain"]),
+            qe_identity=_signed_text(qe, "enclaveIdentity"),
+            qe_identity_signature=json.loads(qe.body)["signature"],
+        )
+
+    def _get(self, path: str) -> Response:
+        return self._fetcher.fetch(Request(f"{self._url}/{path}"))
+
+
+def _signed_text(response: Response, member: str) -> str:
+    """Cut out one member as it was sent, since the signature covers those exact bytes."""
+    text = response.body.decode()
+    if not (name := re.search(rf'"{member}"\s*:\s*', text)):
+        raise KeyError(member)
+    _, end = json.JSONDecoder().raw_decode(text, name.end())
+    return text[name.end() : end]
+
 
 CollectGpu = Callable[[GpuPolicy, bytes], GpuEvidence | Literal["none"]]
 
@@ -21,7 +149,10 @@ CollectGpu = Callable[[GpuPolicy, bytes], GpuEvidence | Literal["none"]]
 class TdxCollector:
     """Asks the GPUs first, so that the quote can cover what they said."""
 
-    def __init__(self, kernel: Kernel, pcs: Pcs, collect_gpu: CollectGpu, launch: str) -> None:
+    def __init__(
+        self, kernel: Kernel, pcs: Pcs, collect_gpu: CollectGpu, launch: str, roots: Roots
+    ) -> None:
+        self._roots = roots
         self._kernel = kernel
         self._pcs = pcs
         self._collect_gpu = collect_gpu
@@ -32,6 +163,8 @@ class TdxCollector:
         if policy.kind != "tdx":
             problem = f"the plan asks for {policy.kind}, but this is a plain TDX guest"
             raise EvidenceRefused("wrong_evidence_kind", problem)
+        if policy.simulated and self._roots == VENDOR_ROOTS:
+            raise EvidenceRefused("wrong_evidence_kind", ON_HARDWARE)
         with self._one_at_a_time:
             nonce = gpu_nonce(binding)
             gpu = policy.gpu if policy.gpu == "none" else self._collect_gpu(policy.gpu, nonce)
@@ -49,6 +182,17 @@ class TdxCollector:
                 gpu=gpu,
             )
 
+    def require_valid(
+        self, evidence: Evidence, policy: Policy, binding: bytes, at: datetime
+    ) -> None:
+        """The host supplies each quote and its collateral, and could spoil those of one exchange.
+
+        So nothing less than a reader's whole verification will do.
+        """
+        assert evidence.kind == "tdx" and policy.kind == "tdx"
+        launch, roots = self._launch, self._roots
+        verify(Checklist(), evidence, policy, binding=binding, launch=launch, roots=roots, at=at)
+
     def _ask_kernel(self, data: bytes) -> tuple[bytes, bytes]:
         try:
             return request_quote(self._kernel, data), self._kernel.event_log()
@@ -58,3 +202,25 @@ class TdxCollector:
                 f"the kernel gave no quote ({error.strerror}); that takes root here, "
                 "and Intel's quote generation service on the host",
             ) from None
+
+
+def on_hardware(reports: Path, environment: Mapping[str, str]) -> TdxCollector:
+    launch = environment.get(LAUNCH_VARIABLE, "")
+    if not is_plan_digest(launch):
+        raise EvidenceRefused("launch_mismatch", f"{LAUNCH_VARIABLE} does not hold a plan digest")
+    pcs = Pcs(
+        Fetcher(),
+        environment.get("BLINDEVAL_PCS_URL", PCS_URL),
+        environment.get("BLINDEVAL_INTEL_ROOT_CRL_URL", ROOT_CRL_URL),
+    )
+
+    @cache
+    def gpus() -> CollectGpu:
+        # Imported here, so that only a plan with a GPU loads that code.
+        from attestation.tdx.gpu import collector
+
+        return collector.on_hardware(environment).collect
+
+    return TdxCollector(
+        Sysfs(reports), pcs, lambda policy, nonce: gpus()(policy, nonce), launch, VENDOR_ROOTS
+    )

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
-from attestation.binary import Reader
-from attestation.errors import Checklist, EvidenceRefused
+from attestation.checks import Checklist
+from attestation.evidence import EvidenceRefused
+from attestation.tdx.binary import Reader
 
 SHA384 = 0x000C
 NO_ACTION = 3

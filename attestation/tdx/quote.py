@@ -1,13 +1,26 @@
-"""The layout of a TDX quote, versions 4 and 5. Parsing proves nothing about it."""
+"""A TDX quote, version 4 or 5: its layout, the machine that it names, and what we put into it.
 
+Parsing proves nothing about a quote.
+"""
+
+import hashlib
 from dataclasses import dataclass
+from typing import Literal
 
-from attestation.binary import Reader
+import dcap_qvl  # type: ignore[import-untyped]
+from cryptography import x509
+
+from attestation.certificates import common_name, to_pem
+from attestation.evidence import DeviceEvidence, EvidenceRefused, GpuEvidence, joined, labelled
+from attestation.tdx.binary import Reader
 
 INTEL_QE_VENDOR = bytes.fromhex("939a7233f79c4ca9940a0db3957f0607")
 BODY_SIZES = {2: 584, 3: 648, 4: 885}
 SEPT_VE_DISABLE = 1 << 28
 _QE_REPORT_SIZE = 384
+
+_LEAF_NAME = "Intel SGX PCK Certificate"
+_AUTHORITIES = {"Intel SGX PCK Platform CA": "platform", "Intel SGX PCK Processor CA": "processor"}
 
 
 @dataclass(frozen=True)
@@ -84,3 +97,51 @@ def _read_pck_chain(signature_data: bytes) -> bytes:
     chain = inner.sized(4)
     inner.finish()
     return chain.rstrip(b"\0")
+
+
+@dataclass(frozen=True)
+class PlatformIds:
+    """Identifiers in lower-case hex, and the authority as Intel's service names it."""
+
+    ppid: str
+    fmspc: str
+    pce_id: str
+    authority: str
+
+
+def read_platform(chain: list[x509.Certificate]) -> PlatformIds:
+    names = [common_name(certificate) for certificate in chain]
+    if len(names) != 3 or names[0] != _LEAF_NAME or names[1] not in _AUTHORITIES:
+        raise EvidenceRefused("bad_certificate_chain", f"expected a PCK chain, found {names}")
+    try:
+        fields = dcap_qvl.parse_pck_extension_from_pem(to_pem(chain).encode())
+    except ValueError:
+        raise EvidenceRefused("bad_certificate_chain", "the leaf describes no platform") from None
+    return PlatformIds(
+        fields.ppid.hex(), fields.fmspc.hex(), fields.pce_id.hex(), _AUTHORITIES[names[1]]
+    )
+
+
+def gpu_nonce(binding: bytes) -> bytes:
+    return hashlib.sha256(labelled("gpu nonce", binding)).digest()
+
+
+def report_data(binding: bytes, launch: str, gpu: GpuEvidence | Literal["none"]) -> bytes:
+    """All 64 bytes of REPORTDATA. A GPU report names no VM, so this is what ties it to ours."""
+    gpu_fields = b"" if gpu == "none" else _gpu_fields(gpu)
+    return hashlib.sha512(labelled("report data", binding, launch.encode(), gpu_fields)).digest()
+
+
+def _gpu_fields(gpu: GpuEvidence) -> bytes:
+    return joined(
+        gpu.mode.protection.encode(),
+        bytes([gpu.mode.devtools, gpu.mode.production]),
+        joined(*map(_device_fields, gpu.gpus)),
+        joined(*map(_device_fields, gpu.switches)),
+        joined(*gpu.rims),
+        joined(*gpu.ocsp),
+    )
+
+
+def _device_fields(device: DeviceEvidence) -> bytes:
+    return joined(device.report, device.chain.encode())

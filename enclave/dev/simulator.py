@@ -14,8 +14,7 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from attestation.policy import Policy
-from attestation.simulator.image import measure
-from attestation.simulator.wiring import simulate
+from attestation.simulator.machine import measure, simulate
 from enclave.dev import leftovers
 from enclave.dev.lenient import LenientSandbox
 from enclave.run.supervisor import Supervisor, spare_core

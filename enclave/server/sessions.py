@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 
 from pydantic import ValidationError
 
-from attestation.collect import Collector
-from attestation.errors import EvidenceRefused
+from attestation.evidence import EvidenceRefused
+from attestation.platforms import Collector
 from enclave.sandbox.selftest import Sandbox
 from enclave.server.identity import Identity
 from orchestrator.protocol import limits, rpc

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from attestation.collect import Collector
+from attestation.platforms import Collector
 from enclave.run.supervisor import Supervisor
 from enclave.sandbox import libc
 from enclave.sandbox.hardening import protect_this_process

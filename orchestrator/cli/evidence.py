@@ -25,9 +25,9 @@ from orchestrator.cli.output import Output, bad_usage, verb
 
 if TYPE_CHECKING:
     from attestation.evidence import TokenKey
-    from attestation.gpu.device import Device
     from attestation.policy import ConfidentialSpacePolicy, Issuer
-    from attestation.tdx.authenticate import AuthenticQuote
+    from attestation.tdx.gpu.device import Device
+    from attestation.tdx.verifier import AuthenticQuote
     from orchestrator.protocol.plan import Plan
 
 # Without a plan, the floor is the edition that Intel served as standard at the time.
@@ -60,9 +60,8 @@ def tdx(
 ) -> None:
     """Check an Intel TDX quote and print its measurements."""
     from attestation.policy import CURRENT_TCB_EVALUATION
-    from attestation.tdx.appraise import appraise_platform, appraise_quote
-    from attestation.tdx.authenticate import authenticate_quote
     from attestation.tdx.eventlog import check_event_log
+    from attestation.tdx.verifier import appraise_platform, appraise_quote, authenticate_quote
 
     plan, moment = read_plan_for(plan_file, "tdx"), parse_time(at)
     data, statements = read_binary(quote, "the quote"), read_collateral(collateral)
@@ -114,11 +113,16 @@ def gpu(
 ) -> None:
     """Check an NVIDIA H100 report against NVIDIA's reference values."""
     from attestation.evidence import DeviceEvidence
-    from attestation.gpu.device import authenticate_device
-    from attestation.gpu.revocation import check_revocation
-    from attestation.gpu.topology import is_alone, verify_alone
-    from attestation.gpu.verify import appraise_gpu, authenticate_rims, revocable_links
     from attestation.policy import GpuPolicy
+    from attestation.tdx.gpu.device import authenticate_device
+    from attestation.tdx.gpu.revocation import check_revocation
+    from attestation.tdx.gpu.verifier import (
+        appraise_gpu,
+        authenticate_rims,
+        is_alone,
+        revocable_links,
+        verify_alone,
+    )
 
     if more_ocsp and not ocsp:
         raise bad_usage(f"{more_ocsp[0]} follows no option", "Give each RIM its own --rim.")
@@ -179,10 +183,9 @@ def token(
     allow_simulated: bool,
 ) -> None:
     """Check a Confidential Space token."""
-    from attestation.binding import LAUNCH_VARIABLE
+    from attestation.confidential_space.verifier import appraise_token, authenticate_token
+    from attestation.evidence import LAUNCH_VARIABLE
     from attestation.policy import GpuVersions
-    from attestation.tokens.appraise import appraise_token
-    from attestation.tokens.authenticate import authenticate_token
 
     if not audience or not all(nonces):
         raise bad_usage("--audience or --nonce is empty", "Pass the values that were requested.")

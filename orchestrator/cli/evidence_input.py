@@ -49,7 +49,7 @@ def read_collateral(path: Path) -> "Collateral":
 
 
 def read_key_set(path: Path) -> list["TokenKey"]:
-    from attestation.tokens.keys import parse_key_set
+    from attestation.confidential_space.collector import parse_key_set
 
     with suppress(ValueError):
         if keys := parse_key_set(read_string(path, "the key set")):
@@ -83,7 +83,7 @@ def read_string(path: Path, what: str) -> str:
 
 def read_rim(path: Path) -> bytes:
     """The XML itself, or the JSON in which NVIDIA's service sends it."""
-    from attestation.gpu.services import unwrap_rim
+    from attestation.tdx.gpu.collector import unwrap_rim
 
     data = _read_data(path, "the RIM")
     with suppress(ValueError):

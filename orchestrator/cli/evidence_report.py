@@ -4,12 +4,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
-from attestation.errors import Checklist, EvidenceRefused
+from attestation.checks import Checklist
+from attestation.evidence import EvidenceRefused
 from orchestrator.cli.output import Output
 from orchestrator.protocol.errors import Refused
 
 if TYPE_CHECKING:
-    from attestation.roots import Roots
+    from attestation.certificates import Roots
     from orchestrator.protocol.plan import Plan
 
 
@@ -18,7 +19,7 @@ def reporting(
     output: Output, plan: "Plan | None", allow_simulated: bool
 ) -> Iterator[tuple[Checklist, dict[str, Any], "Roots"]]:
     """Yield a checklist, a place for what the evidence says, and the roots. Then print it all."""
-    from attestation.roots import VENDOR_ROOTS
+    from attestation.certificates import VENDOR_ROOTS
     from attestation.verify import choose_roots
 
     checks = Checklist()

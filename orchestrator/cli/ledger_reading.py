@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from attestation.errors import Check
+from attestation.checks import Check
 from orchestrator.cli.options import (
     key_option,
     open_ledger,

@@ -13,7 +13,7 @@ from typing import Any, NoReturn
 
 import click
 
-from attestation.errors import Check
+from attestation.checks import Check
 from orchestrator.protocol.errors import SIMULATED_NOTICE, BadInput, BlindevalError
 
 _HIDDEN_CATEGORIES = {"Cc", "Cf", "Cs", "Co", "Zl", "Zp"}

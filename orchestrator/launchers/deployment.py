@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from attestation.binding import LAUNCH_VARIABLE
+from attestation.evidence import LAUNCH_VARIABLE
 from attestation.policy import ConfidentialSpacePolicy
 from orchestrator.launchers.provisioning import MAX_QUEUE_MINUTES, Provisioning, choose
 from orchestrator.launchers.sizing import H100_ZONES, Size, size_for

@@ -3,9 +3,9 @@
 import time
 from typing import Any, Literal
 
-from attestation import proxy
 from orchestrator.launchers.deployment import PORT, Place
 from orchestrator.launchers.gcloud import gcloud
+from orchestrator.party import proxy
 from orchestrator.protocol.errors import Refused
 
 # The VM goes first, since it costs the most, and its disk normally goes with it.

@@ -52,7 +52,7 @@ class Launched:
 
 def simulated_policy(kind: str) -> Policy:
     """The policy that accepts a simulated enclave which runs this very source."""
-    from attestation.simulator.image import measure, policy_for
+    from attestation.simulator.machine import measure, policy_for
 
     return policy_for(kind, measure(_SOURCE_ROOT, PACKAGES))
 

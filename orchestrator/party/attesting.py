@@ -7,8 +7,9 @@ from dataclasses import dataclass
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from attestation.errors import Check, EvidenceRefused
-from attestation.issuer import confirm_issuer
+from attestation.checks import Check
+from attestation.evidence import EvidenceRefused
+from attestation.verify import confirm_issuer
 from orchestrator.party.connection import Connection
 from orchestrator.party.outage import BRIEFLY, Patience
 from orchestrator.protocol.encoding import PROTOCOL_VERSION

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from attestation.errors import Check
+from attestation.checks import Check
 from orchestrator.party.collecting import Result
 from orchestrator.party.party import Party
 from orchestrator.party.rehearsing import Rehearsal

@@ -14,7 +14,7 @@ import grpc
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from google.protobuf.message import Message
 
-from attestation import proxy
+from orchestrator.party import proxy
 from orchestrator.party.outage import BRIEFLY, Patience, unreachable
 from orchestrator.party.segments import Segment
 from orchestrator.protocol import limits, rpc

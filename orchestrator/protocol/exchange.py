@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING, Literal
 
 from pydantic import Field
 
-from attestation.errors import EvidenceRefused
-from attestation.evidence import Evidence
+from attestation.evidence import Evidence, EvidenceRefused
 from orchestrator.protocol.encoding import Clock, Document, Hex, Hex32, digest
 from orchestrator.protocol.errors import Refused
 from orchestrator.protocol.parties import StoredPartyId

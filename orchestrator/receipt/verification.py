@@ -7,8 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from attestation.errors import Check
-from attestation.platform import Platform
+from attestation.checks import Check, Platform
 from orchestrator.confined.redaction.allow_lists import beyond_ready_made
 from orchestrator.plan.file import read_plan
 from orchestrator.protocol.alerts import RUN_ALERTS, SignedAlert

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from attestation.errors import Check
+from attestation.checks import Check
 from orchestrator.protocol.exchange import sandbox_held
 from orchestrator.protocol.outcomes import Outcome
 from orchestrator.protocol.release import Value

@@ -12,11 +12,10 @@ from pathlib import Path
 
 import pytest
 
-from attestation.errors import EvidenceRefused
+from attestation.evidence import EvidenceRefused
 from attestation.refusals import ADVICE
-from attestation.simulator.image import policy_for
-from attestation.simulator.launcher import handler_for, running
-from attestation.simulator.wiring import simulate
+from attestation.simulator.machine import policy_for, simulate
+from attestation.simulator.server import handler_for, running
 from attestation.verify import verify
 
 SOURCE = b"s" * 32

@@ -13,37 +13,39 @@ from functools import partial
 from pathlib import Path
 
 import pytest
+from attestation.transport import send_to_socket
 from cryptography import x509
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
-from attestation.binding import LAUNCH_VARIABLE, TOKEN_AUDIENCE, token_nonce
-from attestation.certificates import to_pem
-from attestation.collect import hardware_collector
-from attestation.evidence import MAX_EVENT_LOG
-from attestation.fetch import CACHE_SECONDS, MAX_RESPONSE, RETRY_DELAYS, Fetcher, Request, Response
-from attestation.gpu.collector import GpuCollector
-from attestation.gpu.nscq import switch_reports
-from attestation.gpu.nvml import Nvml
-from attestation.gpu.services import NvidiaServices
-from attestation.roots import TEST_ROOTS
-from attestation.simulator import intel, issuers
-from attestation.simulator.board import Board
-from attestation.simulator.guest import Guest, KernelStandIn
-from attestation.simulator.image import boot_log
-from attestation.simulator.launcher import Launcher, listening
-from attestation.simulator.nvidia import NvidiaStandIn
+from attestation.certificates import TEST_ROOTS, to_pem
+from attestation.confidential_space import simulator
+from attestation.confidential_space.collector import TOKEN_AUDIENCE, TokenCollector, token_nonce
+from attestation.confidential_space.simulator import Launcher
+from attestation.evidence import LAUNCH_VARIABLE, MAX_EVENT_LOG
+from attestation.fetch import (
+    CACHE_SECONDS,
+    MAX_RESPONSE,
+    RETRY_DELAYS,
+    Fetcher,
+    Request,
+    Response,
+    send,
+)
+from attestation.platforms import hardware_collector
 from attestation.simulator.pki import certify, ec_key
-from attestation.simulator.tdx_wiring import wire_guest
-from attestation.tdx.collector import TdxCollector
-from attestation.tdx.configfs import Sysfs, request_quote
+from attestation.simulator.server import listening
+from attestation.tdx.collector import Pcs, Sysfs, TdxCollector, request_quote
 from attestation.tdx.eventlog import NO_ACTION
-from attestation.tdx.pck import Platform
-from attestation.tdx.pcs import Pcs
-from attestation.tokens.collector import TokenCollector
-from attestation.transport import send, send_to_socket
+from attestation.tdx.gpu.collector import GpuCollector, NvidiaServices
+from attestation.tdx.gpu.drivers import Nvml, switch_reports
+from attestation.tdx.quote import PlatformIds
+from attestation.tdx.simulator import intel, wire_guest
+from attestation.tdx.simulator.board import Board
+from attestation.tdx.simulator.guest import Guest, KernelStandIn, boot_log
+from attestation.tdx.simulator.nvidia import NvidiaStandIn
 from tests.attestation.support import BINDING, LAUNCH, SOURCE, judge, policy, refused, serving
 
-PLATFORM = Platform("", intel.FMSPC, "0000", "platform")
+PLATFORM = PlatformIds("", intel.FMSPC, "0000", "platform")
 
 
 class Flaky:
@@ -236,8 +238,8 @@ def test_hardware_collector_finds_the_launcher_and_asks_it_only_for_what_it_can_
 
 def test_launcher_outage_is_retried_requests_are_spaced_and_rotated_keys_refetched(tmp_path):
     path, waits, wanted = tmp_path / "launcher.sock", [], policy("confidential-space-oidc")
-    keys = Flaky(issuers.key_set_service, Response(200, b'{"keys": []}'))
-    collector = TokenCollector(path, Fetcher(keys), issuers.KEY_SET_URLS, waits.append, lambda: 0)
+    keys = Flaky(simulator.key_set_service, Response(200, b'{"keys": []}'))
+    collector = TokenCollector(path, Fetcher(keys), simulator.KEY_SET_URLS, waits.append, lambda: 0)
     with listening(path, Flaky(launcher(), Response(500, b"quota"))):
         for binding in (BINDING, bytes(32)):
             assert judge(collector.collect(wanted, binding), wanted, binding=binding)

@@ -10,19 +10,16 @@ from cryptography.x509.oid import ExtendedKeyUsageOID
 from lxml import etree
 from signxml import XMLSigner
 
-from attestation.certificates import load_chain, to_pem
-from attestation.errors import Checklist
-from attestation.gpu.device import read_device
-from attestation.gpu.report import ENABLED, Opaque
-from attestation.gpu.revocation import check_revocation, request_for
-from attestation.gpu.rim import authenticate_rim, check_firmware, signing_chain
-from attestation.gpu.verify import verify_gpus
-from attestation.roots import TEST_ROOTS
-from attestation.simulator import nvidia
-from attestation.simulator.board import Board
-from attestation.simulator.gpu_wiring import gpu_collector
-from attestation.simulator.nvidia import NvidiaStandIn, good_measurement, signed_rim
+from attestation.certificates import TEST_ROOTS, load_chain, to_pem
+from attestation.checks import Checklist
 from attestation.simulator.pki import certify, ec_key
+from attestation.tdx.gpu.device import ENABLED, Opaque, read_device
+from attestation.tdx.gpu.revocation import check_revocation, request_for
+from attestation.tdx.gpu.rim import authenticate_rim, check_firmware, signing_chain
+from attestation.tdx.gpu.verifier import verify_gpus
+from attestation.tdx.simulator import nvidia
+from attestation.tdx.simulator.board import Board, gpu_collector
+from attestation.tdx.simulator.nvidia import NvidiaStandIn, good_measurement, signed_rim
 from tests.attestation.support import changed, judge, now, policy, refused, simulated
 
 NONCE = b"n" * 32

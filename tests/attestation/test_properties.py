@@ -16,18 +16,17 @@ from cryptography.hazmat.primitives.serialization import Encoding
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from attestation.binding import gpu_nonce
-from attestation.errors import Checklist, EvidenceRefused
-from attestation.evidence import Collateral, DeviceEvidence
-from attestation.gpu.device import authenticate_device
-from attestation.gpu.revocation import check_revocation
-from attestation.gpu.rim import authenticate_rim
-from attestation.gpu.verify import authenticate_rims, revocable_links
+from attestation.certificates import TEST_ROOTS, VENDOR_ROOTS
+from attestation.checks import Checklist
+from attestation.evidence import Collateral, DeviceEvidence, EvidenceRefused
 from attestation.refusals import ADVICE
-from attestation.roots import TEST_ROOTS, VENDOR_ROOTS
-from attestation.tdx.authenticate import authenticate_quote
 from attestation.tdx.eventlog import check_event_log, replay
-from attestation.tdx.quote import parse_quote
+from attestation.tdx.gpu.device import authenticate_device
+from attestation.tdx.gpu.revocation import check_revocation
+from attestation.tdx.gpu.rim import authenticate_rim
+from attestation.tdx.gpu.verifier import authenticate_rims, revocable_links
+from attestation.tdx.quote import gpu_nonce, parse_quote
+from attestation.tdx.verifier import authenticate_quote
 from tests.attestation.support import (
     BINDING,
     changed,

@@ -4,15 +4,19 @@ from datetime import datetime, timedelta
 
 import pytest
 
-from attestation.errors import Checklist
+from attestation.certificates import VENDOR_ROOTS
+from attestation.checks import Checklist
 from attestation.evidence import DeviceEvidence
-from attestation.gpu.device import authenticate_device
-from attestation.gpu.report import Opaque, parse_report
-from attestation.gpu.revocation import check_revocation
-from attestation.gpu.rim import authenticate_rim, check_firmware, mismatched_indexes
-from attestation.gpu.topology import verify_alone, verify_board
-from attestation.gpu.verify import appraise_gpu, authenticate_rims, revocable_links
-from attestation.roots import VENDOR_ROOTS
+from attestation.tdx.gpu.device import Opaque, authenticate_device, parse_report
+from attestation.tdx.gpu.revocation import check_revocation
+from attestation.tdx.gpu.rim import authenticate_rim, check_firmware, mismatched_indexes
+from attestation.tdx.gpu.verifier import (
+    appraise_gpu,
+    authenticate_rims,
+    revocable_links,
+    verify_alone,
+    verify_board,
+)
 from tests.attestation.support import (
     needs_vectors,
     policy,

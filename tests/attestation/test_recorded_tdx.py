@@ -4,17 +4,14 @@ from datetime import datetime, timedelta
 
 import pytest
 
-from attestation.certificates import load_chain
-from attestation.errors import Checklist
+from attestation.certificates import TEST_ROOTS, VENDOR_ROOTS, load_chain
+from attestation.checks import Checklist
 from attestation.evidence import Collateral
 from attestation.fetch import Fetcher, Response
-from attestation.roots import TEST_ROOTS, VENDOR_ROOTS
-from attestation.tdx.appraise import appraise_platform, appraise_quote
-from attestation.tdx.authenticate import authenticate_quote
+from attestation.tdx.collector import Pcs
 from attestation.tdx.eventlog import check_event_log, replay, without_padding
-from attestation.tdx.pck import read_platform
-from attestation.tdx.pcs import Pcs
-from attestation.tdx.quote import parse_quote
+from attestation.tdx.quote import parse_quote, read_platform
+from attestation.tdx.verifier import appraise_platform, appraise_quote, authenticate_quote
 from tests.attestation.support import (
     needs_vectors,
     policy,

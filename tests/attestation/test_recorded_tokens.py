@@ -5,13 +5,11 @@ from datetime import UTC, datetime
 
 import pytest
 
-from attestation.errors import Checklist
-from attestation.roots import TEST_ROOTS, VENDOR_ROOTS
-from attestation.simulator import issuers
-from attestation.tokens.appraise import appraise_token
-from attestation.tokens.authenticate import authenticate_token
-from attestation.tokens.claims import Claims
-from attestation.tokens.keys import parse_key_set
+from attestation.certificates import TEST_ROOTS, VENDOR_ROOTS
+from attestation.checks import Checklist
+from attestation.confidential_space import simulator
+from attestation.confidential_space.collector import parse_key_set
+from attestation.confidential_space.verifier import Claims, appraise_token, authenticate_token
 from tests.attestation.support import (
     needs_vectors,
     policy,
@@ -84,8 +82,8 @@ def test_restart_policy_is_refused_once_the_override_is_expected():
 
 def test_real_intel_claims_under_a_test_signature_are_judged_by_intels_status():
     entry = recorded_case("tokens", "tokens", "ita-cs-tdx-prod-2025-10.UNVERIFIED.jwt")
-    token = issuers.sign_token("intel", entry["expected_claims"])
-    keys = parse_key_set(json.dumps(issuers.key_set("intel")))
+    token = simulator.sign_token("intel", entry["expected_claims"])
+    keys = parse_key_set(json.dumps(simulator.key_set("intel")))
     claims = authenticate(entry, token, keys, TEST_ROOTS)
     with refused("tcb_not_accepted", "Intel's"):
         appraise(entry, claims)

@@ -10,8 +10,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from attestation.evidence import MAX_QUOTE, Evidence
 from attestation.simulator.catalog import FAULTS, KINDS, kind_of
-from attestation.simulator.image import measure, policy_for
-from attestation.simulator.wiring import simulate
+from attestation.simulator.machine import measure, policy_for, simulate
 from tests.attestation.support import (
     BINDING,
     LAUNCH,

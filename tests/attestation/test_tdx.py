@@ -4,16 +4,15 @@ import json
 from datetime import timedelta
 
 import pytest
+from attestation.simulator.guest import PRODUCTION
 
 from attestation.certificates import fingerprint, verify_chain
-from attestation.errors import Checklist
-from attestation.simulator import intel
-from attestation.simulator.guest import PRODUCTION, Guest
-from attestation.simulator.image import boot_log
-from attestation.simulator.intel import OLD_SGX_SVNS, SGX_SVNS, TDX_SVNS, PcsStandIn, tcb_level
+from attestation.checks import Checklist
 from attestation.simulator.pki import certify, ec_key
-from attestation.simulator.tdx_wiring import wire_guest
 from attestation.tdx.eventlog import check_event_log, replay
+from attestation.tdx.simulator import intel, wire_guest
+from attestation.tdx.simulator.guest import Guest, boot_log
+from attestation.tdx.simulator.intel import OLD_SGX_SVNS, SGX_SVNS, TDX_SVNS, PcsStandIn, tcb_level
 from tests.attestation.support import (
     BINDING,
     LAUNCH,
@@ -217,7 +216,7 @@ def test_old_machine_needs_its_status_and_its_advisory_accepted():
 
 
 def test_evidence_judged_by_an_old_evaluation_says_so(monkeypatch):
-    monkeypatch.setattr("attestation.tdx.appraise.CURRENT_TCB_EVALUATION", 21)
+    monkeypatch.setattr("attestation.tdx.verifier.CURRENT_TCB_EVALUATION", 21)
     (weakness,) = judge(quoted(), STRICT).platform.weaknesses
     assert "evaluation 20, which 21 has replaced" in weakness
 

@@ -8,13 +8,12 @@ import pytest
 from cryptography.hazmat.primitives.asymmetric import rsa
 from jwt.algorithms import RSAAlgorithm
 
-from attestation.binding import LAUNCH_VARIABLE, TOKEN_AUDIENCE, token_nonce
-from attestation.evidence import TokenEvidence, TokenKey
+from attestation.confidential_space import simulator
+from attestation.confidential_space.collector import TOKEN_AUDIENCE, parse_key_set, token_nonce
+from attestation.confidential_space.simulator import Launcher, h100_claim
+from attestation.confidential_space.verifier import confirm_issuer
+from attestation.evidence import LAUNCH_VARIABLE, TokenEvidence, TokenKey
 from attestation.fetch import Response
-from attestation.issuer import confirm_issuer
-from attestation.simulator import issuers
-from attestation.simulator.launcher import Launcher, h100_claim
-from attestation.tokens.keys import parse_key_set
 from tests.attestation.support import (
     BINDING,
     LAUNCH,
@@ -49,14 +48,14 @@ def claims(**changes):
 
 
 def signed(**changes):
-    return TokenEvidence(token=issuers.sign_token("google-pki", claims(**changes)), keys=())
+    return TokenEvidence(token=simulator.sign_token("google-pki", claims(**changes)), keys=())
 
 
 def self_made(bits=2048):
     """A token under a key that no issuer has ever seen, but with the name of one that it has."""
     key = rsa.generate_private_key(65537, bits)
     numbers = RSAAlgorithm.to_jwk(key.public_key(), as_dict=True)
-    kid = issuers.key_set("google-oidc")["keys"][0]["kid"]
+    kid = simulator.key_set("google-oidc")["keys"][0]["kid"]
     header = {"kid": kid, "jku": "https://keys.invalid"}
     archived = TokenKey(kid=kid, alg="RS256", n=numbers["n"], e=numbers["e"])
     return TokenEvidence(token=jwt.encode(claims(), key, "RS256", header), keys=(archived,))
@@ -150,7 +149,7 @@ def test_token_is_judged_by_the_callers_clock():
 
 @pytest.mark.parametrize(
     ("algorithm", "key"),
-    [("none", None), ("HS256", b"k" * 32), ("PS384", issuers.rsa_key("google-pki"))],
+    [("none", None), ("HS256", b"k" * 32), ("PS384", simulator.rsa_key("google-pki"))],
     ids=["none", "HS256", "PS384"],
 )
 def test_token_cannot_choose_its_algorithm(algorithm, key):
@@ -160,8 +159,8 @@ def test_token_cannot_choose_its_algorithm(algorithm, key):
 
 
 def test_token_cannot_bring_its_own_root_or_key():
-    other_chain = {"x5c": issuers.key_set("intel")["keys"][0]["x5c"]}
-    token = jwt.encode(claims(), issuers.rsa_key("intel"), "RS256", other_chain)
+    other_chain = {"x5c": simulator.key_set("intel")["keys"][0]["x5c"]}
+    token = jwt.encode(claims(), simulator.rsa_key("intel"), "RS256", other_chain)
     with refused("untrusted_root"):
         judge(changed(signed(), token=token), STRICT)
     with refused("token_key_missing"):
@@ -170,14 +169,14 @@ def test_token_cannot_bring_its_own_root_or_key():
 
 def test_genuine_chain_under_another_keys_signature():
     chain = {"x5c": jwt.get_unverified_header(signed().token)["x5c"]}
-    token = jwt.encode(claims(), issuers.rsa_key("intel"), "RS256", chain)
+    token = jwt.encode(claims(), simulator.rsa_key("intel"), "RS256", chain)
     with refused("bad_signature"):
         judge(changed(signed(), token=token), STRICT)
 
 
 def test_intels_key_is_chosen_by_name_and_algorithm():
     wanted, evidence = policy("confidential-space-intel"), simulated("confidential-space-intel")
-    listed = parse_key_set(json.dumps(issuers.key_set("intel")))
+    listed = parse_key_set(json.dumps(simulator.key_set("intel")))
     assert [key.alg for key in listed] == ["PS384", "RS256"]
     assert evidence.keys == (listed[1],)
     with refused("token_key_missing"):
@@ -188,7 +187,7 @@ def test_made_up_oidc_key_passes_offline_with_a_warning_and_fails_at_the_issuer(
     wanted, forged = policy("confidential-space-oidc-h100", simulated=False), self_made()
     (check,) = [check for check in judge(forged, wanted).checks if check.name == "token key"]
     assert "vouched for only by the parties" in check.detail
-    with serving(issuers.key_set_service) as url:
+    with serving(simulator.key_set_service) as url:
         confirm_issuer(
             simulated("confidential-space-oidc"), wanted, key_set_url=f"{url}/google-oidc"
         )
@@ -203,7 +202,7 @@ def test_intels_published_numbers_do_not_vouch_for_another_chain():
     wanted = policy("confidential-space-intel", simulated=False)
     evidence = simulated("confidential-space-intel")
     swapped = changed(evidence.keys[0], x5c=tuple(reversed(evidence.keys[0].x5c)))
-    with serving(issuers.key_set_service) as url:
+    with serving(simulator.key_set_service) as url:
         confirm_issuer(evidence, wanted, key_set_url=f"{url}/intel")
         with refused("token_key_not_published"):
             confirm_issuer(changed(evidence, keys=(swapped,)), wanted, key_set_url=f"{url}/intel")

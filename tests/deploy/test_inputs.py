@@ -9,7 +9,7 @@ from http.server import HTTPServer, SimpleHTTPRequestHandler
 
 import pytest
 
-from attestation.simulator.launcher import running
+from attestation.simulator.server import running
 from deploy.errors import BuildError, InputUnavailable
 from deploy.fetch import fetch
 from deploy.locks import Lock, Package

@@ -16,8 +16,7 @@ import rfc8785 as jcs
 import tomli_w
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from attestation.simulator.image import policy_for
-from attestation.simulator.wiring import simulate
+from attestation.simulator.machine import policy_for, simulate
 from orchestrator.protocol.parties import Arbiter
 from orchestrator.protocol.signing import public_key_text
 from tests.formats import second_verifier as spec

@@ -10,7 +10,7 @@ from unittest import mock
 
 import pytest
 
-from attestation.roots import VENDOR_ROOTS
+from attestation.certificates import VENDOR_ROOTS
 from evaluator_client.programs import prompts
 from evaluator_client.programs.judging.spec import read_spec
 from evaluator_client.programs.worlds.replay.action_logs import read_log

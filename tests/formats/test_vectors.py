@@ -17,7 +17,7 @@ from securesystemslib.dsse import Envelope
 from securesystemslib.exceptions import VerificationError
 from securesystemslib.signer import SSlibKey
 
-from attestation.roots import TEST_OIDC_KEY, TEST_ROOTS, VENDOR_ROOTS
+from attestation.certificates import TEST_OIDC_KEY, TEST_ROOTS, VENDOR_ROOTS
 from orchestrator.cli.main import main
 from orchestrator.plan.file import read_plan
 from orchestrator.protocol.encoding import canonical_json

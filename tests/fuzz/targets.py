@@ -12,14 +12,15 @@ from datetime import UTC, datetime
 import openpyxl
 from google.protobuf.message import DecodeError
 
-from attestation.errors import Checklist, EvidenceRefused
-from attestation.gpu.report import parse_report
-from attestation.gpu.rim import authenticate_rim
-from attestation.roots import TEST_ROOTS
+from attestation.certificates import TEST_ROOTS
+from attestation.checks import Checklist
+from attestation.confidential_space.collector import parse_key_set
+from attestation.confidential_space.verifier import authenticate_token
+from attestation.evidence import EvidenceRefused
 from attestation.tdx.eventlog import replay
+from attestation.tdx.gpu.device import parse_report
+from attestation.tdx.gpu.rim import authenticate_rim
 from attestation.tdx.quote import parse_quote
-from attestation.tokens.authenticate import authenticate_token
-from attestation.tokens.keys import parse_key_set
 from enclave.run.channel import Channel, ChannelBroken, count_fields
 from evaluator_client.programs import prompts
 from evaluator_client.programs.worlds.episode import Episode

@@ -5,12 +5,11 @@ from pathlib import Path
 
 import pytest
 
-from attestation.errors import EvidenceRefused
+from attestation.certificates import VENDOR_ROOTS
+from attestation.evidence import EvidenceRefused
 from attestation.fetch import Fetcher
-from attestation.gpu.collector import GpuCollector
-from attestation.gpu.nvml import Nvml
-from attestation.gpu.services import NvidiaServices
-from attestation.roots import VENDOR_ROOTS
+from attestation.tdx.gpu.collector import GpuCollector, NvidiaServices
+from attestation.tdx.gpu.drivers import Nvml
 from orchestrator.confined.program import GenerateRequest, Message
 from orchestrator.launchers.simulator import simulated_policy
 from tests.conformance.machines import Machine

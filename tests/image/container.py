@@ -11,8 +11,9 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from attestation.binding import LAUNCH_VARIABLE
-from attestation.simulator.launcher import Launcher, h100_claim, listening
+from attestation.confidential_space.simulator import Launcher, h100_claim
+from attestation.evidence import LAUNCH_VARIABLE
+from attestation.simulator.server import listening
 from deploy.recipe import VAULT
 from orchestrator.launchers.simulator import Launched
 from tests.image import vm

@@ -13,7 +13,7 @@ import pytest
 from cyclonedx.schema import SchemaVersion
 from cyclonedx.validation.json import JsonStrictValidator
 
-from attestation.binding import LAUNCH_VARIABLE
+from attestation.evidence import LAUNCH_VARIABLE
 from deploy import recipe
 from deploy.locks import canonical
 from orchestrator.launchers.deployment import PORT

@@ -9,11 +9,9 @@ from urllib.parse import quote
 
 import pytest
 
-from attestation import proxy
-from attestation.fetch import Request
-from attestation.transport import send
+from attestation.fetch import Request, send
 from orchestrator import stop
-from orchestrator.party import outage
+from orchestrator.party import outage, proxy
 from orchestrator.party.connection import split_address
 from tests.integration.test_faults import pad_weights
 from tests.peers import Wire

@@ -6,10 +6,11 @@ import json
 import pytest
 from click.testing import CliRunner
 
-from attestation.binding import TOKEN_AUDIENCE, gpu_nonce, report_data, token_nonce
-from attestation.simulator import issuers
-from attestation.simulator.nvidia import good_measurement
-from attestation.simulator.wiring import simulate
+from attestation.confidential_space import simulator
+from attestation.confidential_space.collector import TOKEN_AUDIENCE, token_nonce
+from attestation.simulator.machine import simulate
+from attestation.tdx.quote import gpu_nonce, report_data
+from attestation.tdx.simulator.nvidia import good_measurement
 from orchestrator.cli.main import main
 from orchestrator.plan.file import read_plan
 from orchestrator.storage.keys import generate_keys
@@ -205,7 +206,7 @@ def test_token_against_the_plan_it_was_launched_for(kind, plan_for, save, tmp_pa
     with simulate(policy(kind), launch=read_plan(plan[1]).digest, **options) as collector:
         token = save("token", collector.collect(policy(kind), BINDING).token + "\r\n")
     base = ["--audience", TOKEN_AUDIENCE, "--nonce", token_nonce(BINDING), "--allow-simulated"]
-    base += [*plan, "--jwks", save("jwks", json.dumps(issuers.key_set("intel")))]
+    base += [*plan, "--jwks", save("jwks", json.dumps(simulator.key_set("intel")))]
     assert run_json("token", token, *base)["image_digest"] == policy(kind).image_digest
     assert reason("token", save("other", simulated(kind).token), *base) == "launch_mismatch"
 

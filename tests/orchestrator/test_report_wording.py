@@ -7,7 +7,7 @@ import lxml.html
 import pytest
 from click.testing import CliRunner
 
-from attestation.simulator.intel import ADVISORY
+from attestation.tdx.simulator.intel import ADVISORY
 from orchestrator.cli.main import main
 from orchestrator.confined.statistics import clopper_pearson
 from orchestrator.confined.stock import stock_evaluation

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from xml.etree.ElementTree import Element
 
-from attestation.errors import Check
+from attestation.checks import Check
 from orchestrator.confined.statistics import GRADES
 from orchestrator.ledger.standing import Standing
 from orchestrator.ledger.wording import case_lines, moment

@@ -1,0 +1,42 @@
+"""A Confidential Space policy in plain words, and the ways in which it can be relaxed."""
+
+from attestation.describe import describe_versions, listed
+from attestation.policy import (
+    OLDEST_SAFE_OS,
+    ConfidentialSpacePolicy,
+)
+
+
+def describe(policy: ConfidentialSpacePolicy) -> list[str]:
+    issuer = "Intel" if policy.issuer == "intel" else "Google"
+    lines = [
+        f"A production Confidential Space VM on Intel TDX, running {policy.image_digest}.",
+        f"Both parties trust {issuer}, which inspects the machine and issues the token.",
+        f"Projects: {listed(policy.projects)}. Zones: {listed(policy.zones)}.",
+        f"Confidential Space image {policy.min_os_version} or later.",
+    ]
+    if policy.gpu == "none":
+        return [*lines, "No GPU."]
+    return [*lines, "1 x NVIDIA H100 in confidential mode.", describe_versions(policy.gpu)]
+
+
+def relaxations(policy: ConfidentialSpacePolicy) -> list[str]:
+    found = []
+    if policy.min_os_version < OLDEST_SAFE_OS:
+        found.append(
+            f"The plan accepts Confidential Space images from {policy.min_os_version}, and those "
+            f"before {OLDEST_SAFE_OS} trust certificate authorities that were compromised."
+        )
+    if policy.simulated:
+        return found
+    if policy.projects == "any":
+        found.append(
+            "The plan accepts any Google Cloud project, so a party could host the enclave and "
+            "watch its console and counters."
+        )
+    if policy.issuer == "google-oidc":
+        found.append(
+            "The plan accepts a token whose key has no root, so a later reader has only the "
+            "parties' word for that key."
+        )
+    return found

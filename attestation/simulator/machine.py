@@ -1,0 +1,89 @@
+"""The simulated machine of any platform: its image, its policy, and the faults that all share."""
+
+import hashlib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from datetime import datetime
+from pathlib import Path
+
+from attestation.evidence import Evidence, EvidenceRefused
+from attestation.platforms import PLATFORMS, Collector
+from attestation.policy import (
+    Policy,
+)
+from attestation.simulator.catalog import FAULTS, KINDS, PLATFORM_OF, kind_of
+
+
+def measure(root: Path, folders: Sequence[str]) -> bytes:
+    """Hash the name and content of every file in `folders`, compiled Python aside."""
+    digest = hashlib.sha256()
+    for folder in sorted(folders):
+        names = sorted(
+            path.relative_to(root).as_posix()
+            for path in (root / folder).rglob("*")
+            if path.is_file()
+        )
+        names = [name for name in names if "__pycache__" not in name.split("/")]
+        if not names:
+            raise FileNotFoundError(f"there is no source to measure in {root / folder}")
+        for name in names:
+            digest.update(name.encode() + b"\0")
+            digest.update(hashlib.sha256((root / name).read_bytes()).digest())
+    return digest.digest()
+
+
+def policy_for(kind: str, source_digest: bytes) -> Policy:
+    """The strict policy that a well-behaved simulator of `kind` meets."""
+    if kind not in KINDS:
+        raise ValueError(f"unknown kind {kind!r}; choose from {', '.join(KINDS)}")
+    policy: Policy = PLATFORMS[PLATFORM_OF[kind]].load("simulator").policy_for(kind, source_digest)
+    return policy
+
+
+@contextmanager
+def simulate(
+    policy: Policy, *, source_digest: bytes, launch: str, state_dir: Path, fault: str | None
+) -> Iterator[Collector]:
+    """Run the platform that `policy` names. It attests to `source_digest`, whatever is expected."""
+    if not policy.simulated:
+        problem = "the plan asks for real hardware, which the simulator cannot stand in for"
+        raise EvidenceRefused("wrong_evidence_kind", problem)
+    if fault is not None and (fault not in FAULTS or kind_of(policy) not in FAULTS[fault].kinds):
+        raise ValueError(f"a simulated {kind_of(policy)} has no fault named {fault!r}")
+    if fault == "wrong-image":
+        source_digest = _something_else(source_digest)
+    if fault == "wrong-plan":
+        launch = _something_else(launch.encode()).hex()
+    simulator = PLATFORMS[policy.kind].load("simulator")
+    with simulator.simulate(policy, source_digest, launch, state_dir, fault) as collector:
+        yield (
+            _Impostor(collector, replays=fault == "replay")
+            if fault in ("replay", "relay")
+            else collector
+        )
+
+
+class _Impostor:
+    """Passes on a genuine enclave's evidence, whose own keys give another binding.
+
+    One that `replays` answers every challenge with the first evidence that it got.
+    """
+
+    def __init__(self, genuine: Collector, replays: bool) -> None:
+        self._genuine = genuine
+        self._replays = replays
+        self._last: Evidence | None = None
+
+    def collect(self, policy: Policy, binding: bytes) -> Evidence:
+        if not (self._replays and self._last):
+            self._last = self._genuine.collect(policy, _something_else(binding))
+        return self._last
+
+    def require_valid(
+        self, evidence: Evidence, policy: Policy, binding: bytes, at: datetime
+    ) -> None:
+        self._genuine.require_valid(evidence, policy, binding, at)
+
+
+def _something_else(value: bytes) -> bytes:
+    return hashlib.sha256(b"not " + value).digest()

@@ -1,0 +1,165 @@
+"""Asks NVIDIA's libraries for reports: NVML for the GPUs, and NSCQ for a board's switches."""
+
+import ctypes
+import importlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, Literal, TypeVar
+
+from attestation.evidence import DeviceEvidence, EvidenceRefused, GpuMode
+
+_PRODUCTION = 2
+_NO_MULTI_GPU, _PROTECTED_PCIE = 0, 1
+
+LIBRARY = "libnvidia-nscq.so.2"
+_MOUNT_DEVICES = 1
+_PROTECTED_AND_LOCKED = 3
+
+
+class Nvml:
+    """Wraps the `pynvml` module, or something that acts like it."""
+
+    def __init__(self, library: Any) -> None:
+        self._library = library
+
+    @classmethod
+    def load(cls) -> "Nvml":
+        try:
+            return cls(importlib.import_module("pynvml"))
+        except ImportError:
+            problem = "the plan needs a GPU, but this image lacks the `gpu` extra"
+            raise EvidenceRefused("collection_failed", problem) from None
+
+    def mode(self) -> GpuMode:
+        with self._session() as nvml:
+            settings = nvml.c_nvmlSystemConfComputeSettings_v1_t()
+            nvml.nvmlSystemGetConfComputeSettings(ctypes.pointer(settings))
+        return GpuMode(
+            protection=_protection(settings.ccFeature, settings.multiGpuMode),
+            devtools=settings.devToolsMode != 0,
+            production=settings.environment == _PRODUCTION,
+        )
+
+    def count(self) -> int:
+        with self._session() as nvml:
+            return int(nvml.nvmlDeviceGetCount())
+
+    def report(self, index: int, nonce: bytes) -> DeviceEvidence:
+        with self._session() as nvml:
+            handle = nvml.nvmlDeviceGetHandleByIndex(index)
+            answer = nvml.nvmlDeviceGetConfComputeGpuAttestationReport(handle, nonce)
+            certificates = nvml.nvmlDeviceGetConfComputeGpuCertificate(handle)
+        chain = bytes(certificates.attestationCertChain[: certificates.attestationCertChainSize])
+        return DeviceEvidence(
+            report=bytes(answer.attestationReport[: answer.attestationReportSize]),
+            chain=chain.rstrip(b"\0").decode("ascii", errors="replace"),
+        )
+
+    def set_ready(self) -> None:
+        """Let the GPUs take work."""
+        with self._session() as nvml:
+            if not nvml.nvmlSystemGetConfComputeGpusReadyState():
+                nvml.nvmlSystemSetConfComputeGpusReadyState(1)
+
+    @contextmanager
+    def _session(self) -> Iterator[Any]:
+        # Never shut down: without persistence mode that ends the driver's session with the GPU.
+        try:
+            self._library.nvmlInit()
+        except self._library.NVMLError as error:
+            raise EvidenceRefused("gpu_missing", f"the GPU driver is not up ({error})") from None
+        try:
+            yield self._library
+        except self._library.NVMLError as error:
+            raise EvidenceRefused("collection_failed", f"the GPU driver said: {error}") from None
+
+
+def _protection(feature: int, multi_gpu: int) -> Literal["off", "single-gpu", "protected-pcie"]:
+    if multi_gpu == _PROTECTED_PCIE:
+        return "protected-pcie"
+    return "single-gpu" if (feature, multi_gpu) == (1, _NO_MULTI_GPU) else "off"
+
+
+Value = TypeVar("Value")
+
+
+class _Opened(ctypes.Structure):
+    _fields_ = (("code", ctypes.c_int8), ("session", ctypes.c_void_p))
+
+
+class _Report(ctypes.Structure):
+    _fields_ = (("size", ctypes.c_uint32), ("data", ctypes.c_uint8 * 0x2000))
+
+
+class _Chain(ctypes.Structure):
+    _fields_ = (("data", ctypes.c_uint8 * 0x1400), ("size", ctypes.c_uint32))
+
+
+def switch_reports(nonce: bytes, library_name: str = LIBRARY) -> list[DeviceEvidence]:
+    """One report from every switch. Each must be locked in protected mode."""
+    try:
+        library = ctypes.CDLL(library_name)
+    except OSError:
+        raise _failed(f"a board needs {library_name}, which this image lacks") from None
+    library.nscq_session_create.restype = _Opened
+    library.nscq_session_set_input.restype = ctypes.c_int8
+    library.nscq_session_path_observe.restype = ctypes.c_int8
+    opened = library.nscq_session_create(_MOUNT_DEVICES)
+    _require_success(opened.code, "a session")
+    session = ctypes.c_void_p(opened.session)
+    try:
+        return _read_switches(library, session, nonce)
+    finally:
+        library.nscq_session_destroy(session)
+
+
+def _read_switches(
+    library: ctypes.CDLL, session: ctypes.c_void_p, nonce: bytes
+) -> list[DeviceEvidence]:
+    modes = _observe(library, session, "pcie_mode", ctypes.c_int8, int)
+    if set(modes.values()) - {_PROTECTED_AND_LOCKED}:
+        raise EvidenceRefused("gpu_not_confidential", "a switch is not locked in protected mode")
+    _require_success(library.nscq_session_set_input(session, 0, nonce, len(nonce)), "the nonce")
+    reports = _observe(library, session, "attestation_report", _Report, _used_bytes)
+    chains = _observe(library, session, "certificate", _Chain, _used_bytes)
+    if not modes.keys() == reports.keys() == chains.keys():
+        raise _failed("a switch did not answer every request")
+    return [
+        DeviceEvidence(report=report, chain=chains[switch].rstrip(b"\0").decode("latin-1"))
+        for switch, report in reports.items()
+    ]
+
+
+def _observe(
+    library: ctypes.CDLL,
+    session: ctypes.c_void_p,
+    setting: str,
+    c_type: Any,
+    copy: Callable[[Any], Value],
+) -> dict[bytes, Value]:
+    """Read one setting of every switch, keyed by UUID. The library calls back once for each."""
+    values, codes = {}, []
+
+    def receive(uuid: int | None, code: int, value: Any, _: int | None) -> None:
+        codes.append(code)
+        if uuid and code >= 0:
+            values[ctypes.string_at(uuid, 16)] = copy(value)
+
+    callback = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int8, c_type, ctypes.c_void_p)
+    path = f"/{{nvswitch}}/config/{setting}".encode()
+    codes.append(library.nscq_session_path_observe(session, path, callback(receive), None, 0))
+    _require_success(min(codes), setting)
+    return values
+
+
+def _used_bytes(value: _Report | _Chain) -> bytes:
+    return bytes(value.data[: value.size])
+
+
+def _require_success(code: int, what: str) -> None:
+    if code < 0:  # positive codes are warnings
+        raise _failed(f"NSCQ refused {what} with code {code}")
+
+
+def _failed(problem: str) -> EvidenceRefused:
+    return EvidenceRefused("collection_failed", problem)

@@ -1,1 +1,0 @@
-"""Confidential Space tokens, from Google or from Intel Trust Authority."""
