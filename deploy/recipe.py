@@ -1,6 +1,7 @@
 """What the image holds and how it starts. The locks turn these names into exact files."""
 
 from dataclasses import dataclass
+from fnmatch import fnmatch
 from pathlib import Path
 
 SOURCE_ROOT = Path(__file__).resolve().parent.parent
@@ -79,9 +80,13 @@ OUR_FILES = (
 # Of those, what runs only on a party's own machine.
 NEVER_SHIPPED = (
     "attestation/describe.py",
-    "attestation/issuer.py",
-    "attestation/simulator/",
-    "enclave/dev/",
+    "attestation/refusals.py",
+    "attestation/verify.py",
+    "attestation/simulator/*",
+    "attestation/*/simulator*",
+    "attestation/*/description.py",
+    "attestation/confidential_space/verifier.py",
+    "enclave/dev/*",
     "evaluator_client/programs/worlds/replay/",
 )
 
@@ -114,4 +119,4 @@ CONTAINER = {
 
 def our_files(root: Path = SOURCE_ROOT) -> list[str]:
     names = {path.relative_to(root).as_posix() for each in OUR_FILES for path in root.glob(each)}
-    return sorted(name for name in names if not name.startswith(NEVER_SHIPPED))
+    return sorted(name for name in names if not any(fnmatch(name, each) for each in NEVER_SHIPPED))

@@ -72,7 +72,7 @@ __all__ = [
 __getattr__ = exports(
     __name__,
     {
-        "attestation.errors": ["Check"],
+        "attestation.checks": ["Check"],
         "orchestrator.party.client": ["Attestation"],
         "orchestrator.review.public": ["Review", "ReviewedFile", "ReviewedProgram"],
         "orchestrator.receipt.verified": ["Verified", "verify_receipt"],

@@ -14,7 +14,7 @@ from orchestrator.protocol.encoding import Document
 
 # Nothing of `enclave`: each simulator must draw its programs' user ids for itself.
 MODULES = """
-    attestation.simulator.wiring attestation.tdx.verify evaluator_client.party grpc.aio
+    attestation.tdx.simulator attestation.tdx.verifier evaluator_client.party grpc.aio
     orchestrator.cli.main orchestrator.cli.party orchestrator.launchers.simulator
     orchestrator.receipt.verification owner_client.party rich.progress
 """.split()

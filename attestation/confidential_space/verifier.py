@@ -30,6 +30,7 @@ from attestation.confidential_space.collector import (
 from attestation.evidence import (
     EARLY_LEEWAY,
     LAUNCH_VARIABLE,
+    Evidence,
     EvidenceRefused,
     TokenEvidence,
     TokenKey,
@@ -137,7 +138,7 @@ def verify(
 
 
 def confirm_issuer(
-    evidence: TokenEvidence, policy: ConfidentialSpacePolicy, *, key_set_url: str = ""
+    evidence: Evidence, policy: ConfidentialSpacePolicy, *, key_set_url: str = ""
 ) -> None:
     """Ask the issuer whether a token's archived key is its own.
 
@@ -146,8 +147,9 @@ def confirm_issuer(
     if policy.issuer == "google-pki" or policy.simulated:
         return
     published = fetch_key_set(Fetcher(), key_set_url or KEY_SET_URLS[policy.issuer])
+    archived = evidence.keys if isinstance(evidence, TokenEvidence) else ()
     # Whole entries: a name can be copied, and so can numbers beside another chain.
-    if not evidence.keys or any(key not in published for key in evidence.keys):
+    if not archived or any(key not in published for key in archived):
         problem = "the token is signed with a key that its issuer does not publish"
         raise EvidenceRefused("token_key_not_published", problem)
 

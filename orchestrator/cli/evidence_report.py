@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from attestation.checks import Checklist
 from attestation.evidence import EvidenceRefused
 from orchestrator.cli.output import Output
-from orchestrator.protocol.errors import Refused
+from orchestrator.plan.appraisal import with_advice
 
 if TYPE_CHECKING:
     from attestation.certificates import Roots
@@ -30,7 +30,7 @@ def reporting(
         yield checks, facts, roots
     except EvidenceRefused as refused:
         fields = _show(output, checks, facts, simulated)
-        output.not_verified(Refused(refused.reason, refused.message, refused.advice), **fields)
+        output.not_verified(with_advice(refused), **fields)
     fields = _show(output, checks, facts, simulated)
     output.say("VERIFIED (SIMULATED)." if simulated else "VERIFIED.", bold=True)
     output.result({"verified": True, **fields})

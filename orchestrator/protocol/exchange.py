@@ -1,8 +1,7 @@
 """One attestation: what the enclave said to one party, and the evidence that covers all of it."""
 
 from collections.abc import Iterable
-from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from pydantic import Field
 
@@ -10,11 +9,7 @@ from attestation.evidence import Evidence, EvidenceRefused
 from orchestrator.protocol.encoding import Clock, Document, Hex, Hex32, digest
 from orchestrator.protocol.errors import Refused
 from orchestrator.protocol.parties import StoredPartyId
-from orchestrator.protocol.plan import Plan
 from orchestrator.protocol.slots import Profile
-
-if TYPE_CHECKING:
-    from attestation.verify import Verified
 
 NONCE_BYTES = 32
 
@@ -73,34 +68,15 @@ class Exchange(Document):
     def digest(self) -> str:
         return digest("exchange", self.encode()).hex()
 
-    def verify(self, plan: Plan, clock: int, allow_simulated: bool) -> "Verified":
-        """Check that the enclave which `plan` describes said this, as judged at `clock`."""
-        # Imported here because the verifiers are slow to load and most verbs never need them.
-        from attestation.verify import verify
+    # SHIM-BEGIN
+    def verify(self, plan, clock, allow_simulated):  # type: ignore
+        from orchestrator.plan.appraisal import verify_exchange
 
-        if self.transcript.plan_digest != plan.digest:
-            raise Refused("wrong_plan", "the exchange is for another plan")
-        try:
-            verified = verify(
-                self.evidence,
-                plan.attestation,
-                binding=self.transcript.digest,
-                launch=plan.digest,
-                at=datetime.fromtimestamp(clock, UTC),
-                allow_simulated=allow_simulated,
-            )
-        except EvidenceRefused as refusal:
-            raise evidence_refusal(refusal) from None
-        self._require_confinement(plan, verified.simulated)
-        return verified
+        return verify_exchange(self, plan, clock, allow_simulated)
 
-    def _require_confinement(self, plan: Plan, simulated: bool) -> None:
-        reported = self.transcript.confinement
-        if {slot.program.sandbox for slot in plan.slots} != {each.profile for each in reported}:
-            raise Refused("wrong_sandbox", "the enclave did not test the plan's sandbox profiles")
-        if not simulated and not sandbox_held(reported):
-            raise Refused("sandbox_failed", "the enclave's sandbox failed its self-test")
+    # SHIM-END
 
 
 def evidence_refusal(refusal: EvidenceRefused) -> Refused:
-    return Refused(refusal.reason, refusal.message.rstrip("."), refusal.advice)
+    """As the enclave sends it. The party that gets it adds the advice."""
+    return Refused(refusal.reason, refusal.message.rstrip("."))

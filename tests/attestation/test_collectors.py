@@ -9,19 +9,26 @@ import socket
 import ssl
 import struct
 import subprocess
+from datetime import timedelta
 from functools import partial
 from pathlib import Path
 
 import pytest
-from attestation.transport import send_to_socket
 from cryptography import x509
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
 from attestation.certificates import TEST_ROOTS, to_pem
 from attestation.confidential_space import simulator
-from attestation.confidential_space.collector import TOKEN_AUDIENCE, TokenCollector, token_nonce
-from attestation.confidential_space.simulator import Launcher
-from attestation.evidence import LAUNCH_VARIABLE, MAX_EVENT_LOG
+from attestation.confidential_space.collector import (
+    JUDGED_CLAIMS,
+    TOKEN_AUDIENCE,
+    TokenCollector,
+    _LauncherHandler,
+    token_nonce,
+)
+from attestation.confidential_space.simulator import Launcher, h100_claim
+from attestation.confidential_space.verifier import Claims
+from attestation.evidence import LAUNCH_VARIABLE, MAX_EVENT_LOG, EvidenceRefused
 from attestation.fetch import (
     CACHE_SECONDS,
     MAX_RESPONSE,
@@ -31,7 +38,8 @@ from attestation.fetch import (
     Response,
     send,
 )
-from attestation.platforms import hardware_collector
+from attestation.platforms import PLATFORMS, hardware_collector
+from attestation.simulator.machine import simulate
 from attestation.simulator.pki import certify, ec_key
 from attestation.simulator.server import listening
 from attestation.tdx.collector import Pcs, Sysfs, TdxCollector, request_quote
@@ -43,7 +51,17 @@ from attestation.tdx.simulator import intel, wire_guest
 from attestation.tdx.simulator.board import Board
 from attestation.tdx.simulator.guest import Guest, KernelStandIn, boot_log
 from attestation.tdx.simulator.nvidia import NvidiaStandIn
-from tests.attestation.support import BINDING, LAUNCH, SOURCE, judge, policy, refused, serving
+from tests.attestation.support import (
+    BINDING,
+    LAUNCH,
+    SOURCE,
+    changed,
+    judge,
+    now,
+    policy,
+    refused,
+    serving,
+)
 
 PLATFORM = PlatformIds("", intel.FMSPC, "0000", "platform")
 
@@ -77,7 +95,7 @@ def test_quote_and_gpu_evidence_over_real_http_with_one_outage_each():
         services = NvidiaServices(fetcher, f"{url}/v1/rim/", url)
         gpus = GpuCollector(Nvml(board), board.switch_reports, services, TEST_ROOTS)
         source = Pcs(fetcher, intel_url, f"{intel_url}/IntelSGXRootCA.der")
-        collector = TdxCollector(kernel, source, gpus.collect, LAUNCH)
+        collector = TdxCollector(kernel, source, gpus.collect, LAUNCH, TEST_ROOTS)
         for binding in (BINDING, bytes(32)):
             assert judge(collector.collect(wanted, binding), wanted, binding=binding)
     assert (len(pcs.requests), len(nvidia.requests)) == (1 + 4, 1 + 2 + 6)
@@ -187,7 +205,7 @@ def test_kernel_that_gives_no_usable_quote(attribute, value, words):
 
     kernel = Kernel(Guest(boot_log(SOURCE)))
     with refused("collection_failed", words):
-        TdxCollector(kernel, None, None, LAUNCH).collect(policy("tdx"), BINDING)
+        TdxCollector(kernel, None, None, LAUNCH, TEST_ROOTS).collect(policy("tdx"), BINDING)
     assert not kernel.entries
 
 
@@ -213,18 +231,124 @@ def test_real_file_operations_in_a_folder_that_acts_as_configfs(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-def test_hardware_collector_needs_hardware_and_a_plan_digest(tmp_path):
-    nowhere = tmp_path / "absent"
-    with refused("no_hardware", "neither a TDX quote interface"):
-        hardware_collector(launcher_socket=nowhere, reports=nowhere, environment={})
+@pytest.fixture
+def on_machine(monkeypatch, tmp_path):
+    """The hardware collector of a machine that has only the given interfaces."""
+
+    def collector(environment=(), **interfaces):
+        for kind, folder in PLATFORMS.items():
+            path = interfaces.get(folder.package, tmp_path / "absent")
+            monkeypatch.setitem(PLATFORMS, kind, folder._replace(interface=str(path)))
+        return hardware_collector(dict(environment))
+
+    return collector
+
+
+def test_hardware_collector_needs_hardware_and_a_plan_digest(on_machine, tmp_path):
+    with refused("no_hardware", "or use the simulator"):
+        on_machine()
     with refused("launch_mismatch", LAUNCH_VARIABLE):
-        hardware_collector(launcher_socket=nowhere, reports=tmp_path, environment={})
+        on_machine(tdx=tmp_path)
+    with refused("wrong_evidence_kind", "runs on hardware"):
+        on_machine({LAUNCH_VARIABLE: LAUNCH}, tdx=tmp_path).collect(policy("tdx"), BINDING)
 
 
-def test_hardware_collector_finds_the_launcher_and_asks_it_only_for_what_it_can_prove(tmp_path):
+@pytest.mark.parametrize("folder", PLATFORMS.values())
+def test_each_platform_has_what_is_loaded_from_it(folder):
+    for module, names in {
+        "collector": {"on_hardware"},
+        "verifier": {"verify", "confirm_issuer"},
+        "description": {"describe", "relaxations"},
+        "simulator": {"policy_for", "simulate"},
+    }.items():
+        assert names <= set(vars(folder.load(module)))
+
+
+def reason_of(call, *arguments, **options):
+    try:
+        call(*arguments, **options)
+    except EvidenceRefused as refusal:
+        return refusal.reason
+    return None
+
+
+@pytest.mark.parametrize(
+    "kind",
+    ["tdx-h100", "confidential-space", "confidential-space-oidc", "confidential-space-intel"],
+)
+def test_the_enclave_and_a_reader_agree_on_when_evidence_is_valid(kind, tmp_path):
+    wanted, reasons = policy(kind), set()
+    options = {"source_digest": SOURCE, "launch": LAUNCH, "state_dir": tmp_path, "fault": None}
+    with simulate(wanted, **options) as collector:
+        evidence, start = collector.collect(wanted, BINDING), now().replace(microsecond=0)
+    edges = [edge + step for edge in (-300, 300, 3600) for step in (-2, -1, 0, 1)]
+    for seconds in (0, *edges, 2 * 86_400, 40 * 86_400, -(10**9), 10**9):
+        at = start + timedelta(seconds=seconds)
+        reason = reason_of(collector.require_valid, evidence, wanted, BINDING, at)
+        assert reason == reason_of(judge, evidence, wanted, at=at), seconds
+        reasons.add(reason)
+    assert None in reasons and len(reasons) > 1
+
+
+def test_a_host_cannot_spoil_the_quote_of_one_exchange():
+    collector, wanted = (
+        wire_guest(Guest(boot_log(SOURCE)), intel.PcsStandIn(), LAUNCH),
+        policy("tdx"),
+    )
+    good = collector.collect(wanted, BINDING)
+    collector.require_valid(good, wanted, BINDING, now())
+    spoiled = changed(good, quote=good.quote[:700] + b"spoiled!" + good.quote[708:])
+    with refused("bad_signature"):
+        collector.require_valid(spoiled, wanted, BINDING, now())
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"tcb_status": "OutOfDate"},
+        {"os_name": "GCE"},
+        {"debug": True},
+        {"nvidia_gpu": h100_claim("DEVTOOLS")},
+    ],
+)
+def test_no_party_gets_a_failing_token_beside_anothers_passing_one(tmp_path, change):
+    path, wanted, vm = tmp_path / "launcher.sock", policy("confidential-space-h100"), launcher()
+    vm.nvidia_gpu = h100_claim()
+    first, fresh = (TokenCollector(path, None, {}, lambda seconds: None) for _ in range(2))
+    with listening(path, vm):
+        assert judge(first.collect(wanted, BINDING), wanted)
+        vars(vm).update(change)
+        with refused("collection_failed", "something else of this VM"):
+            first.collect(wanted, BINDING)
+        assert reason_of(judge, fresh.collect(wanted, BINDING), wanted)
+
+
+def test_a_newer_os_image_does_not_stop_an_enclave_but_the_end_of_support_does(tmp_path):
+    path, wanted, vm = tmp_path / "launcher.sock", policy("confidential-space"), launcher()
+    submodules = vm._submodules()
+    vm._submodules, support = lambda: submodules, submodules["confidential_space"]
+    collector = TokenCollector(path, None, {}, lambda seconds: None)
+    with listening(path, vm):
+        collector.collect(wanted, BINDING)
+        support["support_attributes"].remove("LATEST")
+        assert judge(collector.collect(wanted, BINDING), wanted)
+        support["support_attributes"].remove("STABLE")
+        with refused("collection_failed"):
+            collector.collect(wanted, BINDING)
+
+
+def test_the_enclave_watches_every_claim_that_the_verifier_reads():
+    schema = Claims.model_json_schema()
+    read = {name for model in (schema, *schema["$defs"].values()) for name in model["properties"]}
+    assert read - JUDGED_CLAIMS == {"iat", "nbf", "exp", "eat_nonce"}
+
+
+def test_hardware_collector_finds_the_launcher_and_asks_it_only_for_what_it_can_prove(
+    on_machine, tmp_path
+):
     path, service = tmp_path / "launcher.sock", Flaky(launcher())
     with listening(path, service):
-        collector = hardware_collector(launcher_socket=path, reports=tmp_path, environment={})
+        collector = on_machine(confidential_space=path, tdx=tmp_path)
         simulated = (policy("confidential-space-oidc"), policy("tdx"))
         for wrong in (*simulated, policy("tdx", simulated=False)):
             with refused("wrong_evidence_kind"):
@@ -269,7 +393,7 @@ def test_simulated_launcher_enforces_the_real_ones_limits(tmp_path, changes, sta
     path, body = tmp_path / "launcher.sock", {"audience": "a", "token_type": "OIDC"} | changes
     with listening(path, launcher()):
         request = Request("http://launcher/v1/token", json.dumps(body).encode())
-        assert send_to_socket(path, request, 10).status == status
+        assert send(request, plain=_LauncherHandler(path)).status == status
 
 
 def test_nvml_calls_fit_the_real_bindings(monkeypatch):

@@ -124,7 +124,7 @@ def modules_after(code: str, stdin: str = "") -> set[str]:
 
 def test_another_process_verifies_a_quote_without_the_simulator_or_other_kinds_libraries():
     loaded = modules_after(
-        "import datetime, attestation.collect;"
+        "import datetime, attestation.platforms;"
         "from attestation import evidence as e, policy as p, verify as v;"
         "v.verify(e.TdxEvidence.model_validate_json(input()),"
         f"p.TdxPolicy.model_validate_json(input()), binding={BINDING!r}, launch={LAUNCH!r},"
@@ -139,3 +139,9 @@ def test_policy_evidence_and_catalog_load_no_cryptography():
     loaded = modules_after("import attestation.evidence, attestation.simulator.catalog")
     assert "attestation.policy" in loaded
     assert not loaded & {"cryptography", "dcap_qvl"}
+
+
+def test_the_enclave_loads_no_verifier_of_tokens_and_nothing_of_another_platform():
+    loaded = modules_after("import enclave.main, attestation.confidential_space.collector")
+    unwanted = {"attestation.verify", "attestation.confidential_space.verifier", "attestation.tdx"}
+    assert not loaded & {*unwanted, "dcap_qvl", "lxml"}

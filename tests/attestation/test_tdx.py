@@ -4,12 +4,12 @@ import json
 from datetime import timedelta
 
 import pytest
-from attestation.simulator.guest import PRODUCTION
 
 from attestation.certificates import fingerprint, verify_chain
 from attestation.checks import Checklist
 from attestation.simulator.pki import certify, ec_key
 from attestation.tdx.eventlog import check_event_log, replay
+from attestation.tdx.quote import SEPT_VE_DISABLE
 from attestation.tdx.simulator import intel, wire_guest
 from attestation.tdx.simulator.guest import Guest, boot_log
 from attestation.tdx.simulator.intel import OLD_SGX_SVNS, SGX_SVNS, TDX_SVNS, PcsStandIn, tcb_level
@@ -74,10 +74,10 @@ def test_patched_production_machine_passes(version, body_type):
         ({"tdx_svns": svns(11, 1, 3)}, "no_matching_tcb_level"),
         # Greater as a string, but lower in its last component.
         ({"sgx_svns": svns(9, 9, 2, 2, 4, 1, 0, 4)}, "no_matching_tcb_level"),
-        ({"td_attributes": PRODUCTION | 1}, "debug_mode"),
-        ({"td_attributes": PRODUCTION | 1 << 4}, "td_attributes_not_accepted"),
-        ({"td_attributes": PRODUCTION | 1 << 29}, "td_attributes_not_accepted"),
-        ({"td_attributes": PRODUCTION | 1 << 45}, "td_attributes_not_accepted"),
+        ({"td_attributes": SEPT_VE_DISABLE | 1}, "debug_mode"),
+        ({"td_attributes": SEPT_VE_DISABLE | 1 << 4}, "td_attributes_not_accepted"),
+        ({"td_attributes": SEPT_VE_DISABLE | 1 << 29}, "td_attributes_not_accepted"),
+        ({"td_attributes": SEPT_VE_DISABLE | 1 << 45}, "td_attributes_not_accepted"),
         ({"td_attributes": 0}, "sept_ve_disable_clear"),
         ({"version": 5, "service_td": b"\1" * 48}, "td_attributes_not_accepted"),
         ({"version": 5, "running_tdx_svns": svns(10, 1, 4)}, "bad_tdx_module"),
@@ -198,7 +198,7 @@ def test_refused_attributes_are_shown_beside_the_expected_ones():
 
 
 def test_optional_td_feature_needs_the_plans_consent():
-    evidence = quoted(td_attributes=PRODUCTION | 1 << 63)
+    evidence = quoted(td_attributes=SEPT_VE_DISABLE | 1 << 63)
     with refused("td_attributes_not_accepted"):
         judge(evidence, policy("tdx", td_features=["pks"]))
     (weakness,) = judge(evidence, policy("tdx", td_features=["perfmon"])).platform.weaknesses

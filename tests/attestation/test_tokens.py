@@ -8,7 +8,8 @@ import pytest
 from cryptography.hazmat.primitives.asymmetric import rsa
 from jwt.algorithms import RSAAlgorithm
 
-from attestation.confidential_space import simulator
+from attestation import verify
+from attestation.confidential_space import simulator, verifier
 from attestation.confidential_space.collector import TOKEN_AUDIENCE, parse_key_set, token_nonce
 from attestation.confidential_space.simulator import Launcher, h100_claim
 from attestation.confidential_space.verifier import confirm_issuer
@@ -220,14 +221,16 @@ def test_issuer_that_sends_no_key_set_confirms_nothing():
         confirm_issuer(simulated("confidential-space-oidc"), wanted, key_set_url=url)
 
 
-def test_other_evidence_needs_no_network():
-    requests = []
-    with serving(requests.append) as url:
+def test_other_evidence_needs_no_network(monkeypatch):
+    requests, oidc = [], "confidential-space-oidc"
+    with serving(lambda request: requests.append(request) or Response(200, b'{"keys": []}')) as url:
+        monkeypatch.setattr(verifier, "KEY_SET_URLS", dict.fromkeys(verifier.KEY_SET_URLS, url))
         for kind in ("tdx", "confidential-space"):
-            confirm_issuer(simulated(kind), policy(kind, simulated=False), key_set_url=url)
-        kind = "confidential-space-oidc"
-        confirm_issuer(simulated(kind), policy(kind), key_set_url=url)
-    assert not requests
+            verify.confirm_issuer(simulated(kind), policy(kind, simulated=False))
+        verify.confirm_issuer(simulated(oidc), policy(oidc))
+        assert not requests
+        with refused("token_key_not_published"):
+            verify.confirm_issuer(simulated(oidc), policy(oidc, simulated=False))
 
 
 @pytest.mark.parametrize("kind", ["confidential-space", "confidential-space-intel"])

@@ -104,7 +104,7 @@ def test_a_proxys_refusal_is_named_and_its_password_is_not(world, tinyproxy, mon
 def test_a_request_to_a_vendor_goes_through_the_proxy(tinyproxy, monkeypatch):
     monkeypatch.setenv("HTTPS_PROXY", f"http://lab:{PASSWORD}@{tinyproxy}")
     with socket.create_server(("127.0.0.1", 0)) as vendor:
-        with pytest.raises(TimeoutError):
+        with pytest.raises(OSError, match="timed out"):
             send(Request(f"https://127.0.0.1:{vendor.getsockname()[1]}/keys"), timeout=1)
         line, (caller, _) = vendor.accept()
         line.close()

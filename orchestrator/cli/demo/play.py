@@ -205,7 +205,7 @@ class _Stage:
             with asking(
                 None, "launch", "--plan", self._plan, "--state", self._state, *fault
             ) as answer:
-                preload("attestation.tdx.verify", "orchestrator.cli.verify")
+                preload("attestation.tdx.verifier", "orchestrator.cli.verify")
                 for document in (Exchange, Setup, Attested, Statement):
                     document.model_rebuild()
                 address = answer.fields()["address"]

@@ -1,0 +1,44 @@
+"""Does an exchange come from the enclave that a plan describes? Parties and readers ask this."""
+
+from datetime import UTC, datetime
+
+from attestation.evidence import EvidenceRefused
+from attestation.refusals import ADVICE
+from attestation.verify import Verified, confirm_issuer, verify
+from orchestrator.protocol.errors import Refused
+from orchestrator.protocol.exchange import Exchange, sandbox_held
+from orchestrator.protocol.plan import Plan
+
+
+def verify_exchange(
+    exchange: Exchange, plan: Plan, clock: int, allow_simulated: bool, *, online: bool = False
+) -> Verified:
+    """Judge it as of `clock`. A party that is about to send a secret must do so `online`."""
+    if exchange.transcript.plan_digest != plan.digest:
+        raise Refused("wrong_plan", "the exchange is for another plan")
+    try:
+        verified = verify(
+            exchange.evidence,
+            plan.attestation,
+            binding=exchange.transcript.digest,
+            launch=plan.digest,
+            at=datetime.fromtimestamp(clock, UTC),
+            allow_simulated=allow_simulated,
+        )
+        if online:
+            confirm_issuer(exchange.evidence, plan.attestation)
+    except EvidenceRefused as refusal:
+        raise with_advice(refusal) from None
+    reported = exchange.transcript.confinement
+    if {slot.program.sandbox for slot in plan.slots} != {each.profile for each in reported}:
+        raise Refused("wrong_sandbox", "the enclave did not test the plan's sandbox profiles")
+    if not verified.simulated and not sandbox_held(reported):
+        raise Refused("sandbox_failed", "the enclave's sandbox failed its self-test")
+    return verified
+
+
+def with_advice(refusal: EvidenceRefused | Refused) -> Refused:
+    """Add what to try next to a refusal of evidence. Any other refusal stays as it is."""
+    if isinstance(refusal, Refused) and refusal.advice:
+        return refusal
+    return Refused(refusal.reason, refusal.message.rstrip("."), ADVICE.get(refusal.reason, ""))
