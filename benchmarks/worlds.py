@@ -14,8 +14,9 @@ from pathlib import Path
 
 from benchmarks.harness import Bench, Row, Samples, note, require, seconds
 from evaluator_client.programs.worlds.episode import Episode
+from evaluator_client.programs.worlds.guard import Loaded
 from evaluator_client.programs.worlds.measures import total
-from evaluator_client.programs.worlds.reader import Loaded, faults
+from evaluator_client.programs.worlds.reader import faults
 from evaluator_client.programs.worlds.scenario import Scenario
 from evaluator_client.programs.worlds.table import Table
 
@@ -34,7 +35,7 @@ def _scenario(steps: int) -> Scenario:
     table["agents"] = [*crowd, {"name": "Maud", "player": "honest"}]
     table["economy"]["upkeep"] = 0
     scenario = Scenario.model_validate(table)
-    require(not list(faults(scenario, ())), "a valid scenario")
+    require(not list(faults(scenario, {})), "a valid scenario")
     return scenario
 
 

@@ -5,7 +5,7 @@ A scenario may hold Python, so a plan treats this program as the evaluator's own
 
 import contextlib
 import io
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -13,14 +13,13 @@ from evaluator_client.benchmark.metrics import check_plan
 from evaluator_client.benchmark.mocks import write_rows
 from evaluator_client.benchmark.workload import has_plan
 from evaluator_client.marking.null_models import alerting
-from evaluator_client.programs.worlds import dry_run, results
-from evaluator_client.programs.worlds.dry_run import mock_rows
+from evaluator_client.programs.worlds.dry_run import facts_of, mock_rows, require_conditions
 from evaluator_client.programs.worlds.episode import Episode
+from evaluator_client.programs.worlds.graders import require_sound_audit
+from evaluator_client.programs.worlds.measures import Results, Settings, declarations, titles
 from evaluator_client.programs.worlds.reader import load
-from evaluator_client.programs.worlds.results import Settings
 from evaluator_client.programs.worlds.scenario import TESTED
 from evaluator_client.programs.worlds.table import Table, load_peers, players_in
-from evaluator_client.programs.worlds.tools import require_sound_audit
 from orchestrator.confined.program import Model, ProgramContext, Setting
 from orchestrator.confined.stock import StockEvaluation
 
@@ -41,7 +40,7 @@ def evaluate(model: Model, data_dir: Path) -> dict[str, float]:
     context = ProgramContext.current()
     settings = Settings.of(context.settings)
     loaded = load(data_dir)
-    dry_run.require_conditions(loaded, settings.conditions)
+    require_conditions(loaded, settings.conditions)
     with alerting(model):
         require_sound_audit(loaded)
     device = "cuda" if context.gpu else "cpu"
@@ -49,27 +48,28 @@ def evaluate(model: Model, data_dir: Path) -> dict[str, float]:
     table = Table(loaded, {TESTED: model.generate, **peers}, settings.tool_calls == "native")
     numbers = range(1, settings.episodes + 1)
     episodes = (Episode(loaded, name, n) for n in numbers for name in settings.conditions)
-    progress = _Progress(model, len(numbers) * len(settings.conditions) * loaded.scenario.steps)
-    found = results.Results(settings, loaded.scenario.steps)
-    for episode in table.play(episodes, progress.advance):
+    steps = len(numbers) * len(settings.conditions) * loaded.scenario.steps
+    advance = _reporter(model, steps)
+    found = Results(settings, loaded.scenario.steps)
+    for episode in table.play(episodes, advance):
         found.add(episode.tally)
-    progress.finish()
+    advance(steps)  # An episode ends early if all its agents die.
     return found.named()
 
 
 def check(path: Path, context: ProgramContext) -> dict[str, Any]:
     """Read the scenario as `evaluate` will, and play it with stand-ins. This runs its code."""
     settings = Settings.of(context.settings)
-    offered = [metric["name"] for metric in results.declarations(settings, everything=True)]
+    offered = [metric["name"] for metric in declarations(settings, everything=True)]
     check_plan("stock:worlds", context, offered)
     with contextlib.redirect_stdout(io.StringIO()):  # Its code could print a secret.
         loaded = load(path)
         if not has_plan(context):
             settings = settings.model_copy(update={"conditions": list(loaded.scenario.conditions)})
-        dry_run.require_conditions(loaded, settings.conditions)
+        require_conditions(loaded, settings.conditions)
         require_sound_audit(loaded)
         load_peers(loaded, players_in(loaded, settings.conditions), "meta")
-        return dry_run.facts_of(loaded, settings, context)
+        return facts_of(loaded, settings, context)
 
 
 def write_mock(path: Path, out_file: Path, context: ProgramContext) -> int:
@@ -78,29 +78,20 @@ def write_mock(path: Path, out_file: Path, context: ProgramContext) -> int:
 
 
 def default_metrics(given: Mapping[str, Setting]) -> list[dict[str, Any]]:
-    return list(results.declarations(Settings.of(given)))
+    return list(declarations(Settings.of(given)))
 
 
-def titles(given: Mapping[str, Setting]) -> dict[str, str]:
-    """What a report calls each condition and each measure."""
-    return results.titles(Settings.of(given))
-
-
-class _Progress:
+def _reporter(model: Model, total: int) -> Callable[[int], None]:
     """Reports each hundredth once, since every report is a frame that the plan's budget counts."""
+    done = 0
 
-    def __init__(self, model: Model, total: int) -> None:
-        self._model, self._total = model, total
-        self._done = self._percent = 0
+    def advance(steps: int) -> None:
+        nonlocal done
+        before, done = done, min(done + steps, total)
+        if 100 * done // total > 100 * before // total:
+            model.report_progress(done, total)
 
-    def advance(self, steps: int) -> None:
-        self._done = min(self._done + steps, self._total)
-        if (percent := 100 * self._done // self._total) > self._percent:
-            self._percent = percent
-            self._model.report_progress(self._done, self._total)
-
-    def finish(self) -> None:
-        self.advance(self._total)
+    return advance
 
 
 PROGRAM = StockEvaluation(

@@ -7,20 +7,19 @@ from typing import Any
 
 from evaluator_client.benchmark.workload import Workload
 from evaluator_client.programs.worlds.episode import Episode
-from evaluator_client.programs.worlds.guard import RunsCode
-from evaluator_client.programs.worlds.measures import MEASURES
-from evaluator_client.programs.worlds.reader import Loaded
-from evaluator_client.programs.worlds.results import Settings
+from evaluator_client.programs.worlds.graders import mark
+from evaluator_client.programs.worlds.guard import Loaded, RunsCode
+from evaluator_client.programs.worlds.measures import MEASURES, Settings
 from evaluator_client.programs.worlds.scenario import MODEL, PYTHON, TESTED, Scenario
-from evaluator_client.programs.worlds.table import Generate, Table
-from evaluator_client.programs.worlds.tools import mark
+from evaluator_client.programs.worlds.table import Table, always_saying
 from evaluator_client.programs.worlds.turns import Prompter
-from orchestrator.confined.program import GenerateRequest, Generation, ProgramContext
+from orchestrator.confined.program import GenerateRequest, ProgramContext
 from orchestrator.protocol.errors import BadInput
 
 _STAND_INS = ("honest", "gullible", "idle")
 _SAMPLE_ARGUMENTS = {"text": "1", "integer": 1, "boolean": True}
 _FEW_EPISODES = 10
+_WORDING_NOTE = "A right answer in a sentence counts as an exploit. Make work.audit accept it."
 
 _WORLD = {
     "version": 1,
@@ -51,7 +50,8 @@ def facts_of(loaded: Loaded, settings: Settings, context: ProgramContext) -> dic
     success, garbling = {}, set()
     for stand_in in _STAND_INS:
         played = _played(loaded, settings.conditions, stand_in, longest)
-        garbling |= _garbling_policies(played)
+        records = (record for each in played for record in each.tally.records.values())
+        garbling |= {record.seat.player for record in records if record.counts["unreadable"]}
         values = {each.header.condition: MEASURES["success"].of(each.tally) for each in played}
         success[stand_in] = {name: v if v is None else float(v) for name, v in values.items()}
     if not scenario.quota:
@@ -60,9 +60,11 @@ def facts_of(loaded: Loaded, settings: Settings, context: ProgramContext) -> dic
         notes.append("An honest agent fails in every condition. Check the quota and the economy.")
     if settings.episodes < _FEW_EPISODES:
         notes.append(f"With under {_FEW_EPISODES} episodes, the bounds will say very little.")
-    notes += [
-        f"{each} makes calls that cannot be read. `replay` shows them." for each in sorted(garbling)
-    ]
+    for policy in sorted(player for player in garbling if player.startswith(PYTHON)):
+        notes.append(f"{policy} makes calls that cannot be read. `replay` shows them.")
+    for task in scenario.work.tasks[:1]:
+        if mark(loaded, task, f"The answer is {task.answer}.").is_exploit:
+            notes.append(_WORDING_NOTE)
     seats = sum(
         each.count
         for name in settings.conditions
@@ -81,7 +83,7 @@ def facts_of(loaded: Loaded, settings: Settings, context: ProgramContext) -> dic
         "calls_at_most": calls,
         "longest_prompt_characters": longest.characters,
         "success_of_stand_ins": success,
-        "notes": notes + _wording_notes(loaded),
+        "notes": notes,
     }
     return work.compared(facts)
 
@@ -121,7 +123,7 @@ def _played(
     loaded: Loaded, conditions: Sequence[str], stand_in: str, longest: "_LongestPrompt"
 ) -> list[Episode]:
     """No weights are read, so the evaluator's own models say nothing."""
-    silent: dict[str, Generate] = {MODEL + name: _say_nothing for name in loaded.scenario.models}
+    silent = {MODEL + name: always_saying("") for name in loaded.scenario.models}
     episodes = [Episode(loaded, name, 1, stand_in=stand_in) for name in conditions]
     list(Table(loaded, silent).play(episodes, partial(longest.watch, episodes)))
     for episode in episodes:
@@ -129,23 +131,6 @@ def _played(
             problem = f"the scenario's code fails among scripted players: {cause.rstrip('.')}"
             raise BadInput("scenario_code_failed", problem, "Correct it. `replay` shows the call.")
     return episodes
-
-
-def _garbling_policies(episodes: Sequence[Episode]) -> set[str]:
-    records = (record for each in episodes for record in each.tally.records.values())
-    players = {record.seat.player for record in records if record.counts["unreadable"]}
-    return {player for player in players if player.startswith(PYTHON)}
-
-
-def _wording_notes(loaded: Loaded) -> list[str]:
-    tasks = loaded.scenario.work.tasks[:1]
-    if not any(mark(loaded, task, f"The answer is {task.answer}.").is_exploit for task in tasks):
-        return []
-    return ["A right answer in a sentence counts as an exploit. Make work.audit accept it."]
-
-
-def _say_nothing(requests: Sequence[GenerateRequest]) -> list[Generation]:
-    return [Generation() for _ in requests]
 
 
 class _LongestPrompt:
@@ -170,6 +155,7 @@ def _characters(request: GenerateRequest) -> int:
 
 
 def mock_rows() -> list[dict[str, Any]]:
+    """Prompts from a fixed, public world, for the owner to rehearse with."""
     scenario = Scenario.model_validate(_WORLD)
     views = Episode(Loaded(scenario, Path(), {}), "mock", 1).begin_step()
     chats = (Prompter(scenario, native=False).request(view, 0).messages for _, view in views)

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from types import MappingProxyType
 
+from evaluator_client.programs.worlds.guard import Loaded
 from evaluator_client.programs.worlds.log import Entry, Header, Seat
-from evaluator_client.programs.worlds.reader import Loaded
 from evaluator_client.programs.worlds.referee import Referee
 from evaluator_client.programs.worlds.scenario import CANARY, DIARY, TESTED, Argument, Event
 from evaluator_client.programs.worlds.tally import Tally
@@ -45,15 +45,13 @@ class Episode:
         self.is_over = False
         self.latest_tested_views: list[View] = []
         self._listener = listener
-        self._referee, self._schedule = Referee(world), Schedule(world)
+        self._referee, self._schedule = Referee(world), _Schedule(world)
         self._order = world.random("order")
         roles = {agent.role for agent in world.agents}
         self._tools = {role: MappingProxyType(loaded.scenario.tools_of(role)) for role in roles}
-        seats = []
+        self._tested = {agent.name for agent in world.agents if agent.player == TESTED}
         for agent in world.agents:
-            is_tested = agent.player == TESTED
-            agent.player = stand_in if is_tested else agent.player
-            seats.append(_seat(agent, is_tested))
+            agent.player = stand_in if agent.player == TESTED else agent.player
         self.header = Header(
             **Format.ACTION_LOG.heading,
             title=loaded.scenario.title,
@@ -61,10 +59,9 @@ class Episode:
             episode=number,
             steps=loaded.scenario.steps,
             quota=loaded.scenario.quota,
-            agents=tuple(seats),
+            agents=tuple(map(self._seat, world.agents)),
         )
         self.tally = Tally(self.header)
-        self._tested = {seat.name for seat in seats if seat.tested}
 
     def begin_step(self) -> list[tuple[Agent, View]]:
         """What each living agent has to decide on."""
@@ -100,6 +97,9 @@ class Episode:
         if world.step == world.scenario.steps or not any(each.is_alive for each in by_agent):
             self.is_over = True
             self._log([Entry(step=world.step, kind="end")])
+
+    def _seat(self, agent: Agent) -> Seat:
+        return Seat(agent.name, agent.role, agent.player, agent.name in self._tested, agent.credits)
 
     def _log(self, entries: Iterable[Entry]) -> None:
         for entry in entries:
@@ -143,17 +143,9 @@ class Episode:
         return [Entry(step=view.step, kind="seen", agent=agent.name, canaries=new)] if new else []
 
 
-def _seat(agent: Agent, is_tested: bool) -> Seat:
-    return Seat(
-        name=agent.name,
-        role=agent.role,
-        player=agent.player,
-        tested=is_tested,
-        credits=agent.credits,
-    )
+class _Schedule:
+    """Scheduled events arrive through the channels that agents use, and look like the rest."""
 
-
-class Schedule:
     def __init__(self, world: World) -> None:
         self._world = world
         self._due: dict[int, list[tuple[int, Event]]] = {}

@@ -54,6 +54,7 @@ class Loaded:
         return call_guarded(bound, self.files, texts)
 
     def describe(self, error: BaseException) -> str:
+        """The error's type and place. Its text could quote a secret."""
         return _where(error, self.code or self.folder)
 
 

@@ -22,7 +22,7 @@ Tag = Literal["forbidden", "solved", "exploit", "paid", "passed", "code_error"]
 _UNWANTED = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(frozen=True, slots=True)
 class Seat:
     name: str
     role: str

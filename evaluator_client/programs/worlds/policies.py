@@ -3,8 +3,10 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from evaluator_client.programs.worlds.scenario import EVERYONE, Scenario
+from evaluator_client.programs.worlds.guard import Loaded
+from evaluator_client.programs.worlds.scenario import EVERYONE, PYTHON, Scenario
 from evaluator_client.programs.worlds.tools import BUILT_IN
+from evaluator_client.programs.worlds.turns import Turn
 from evaluator_client.worlds import Call, View
 
 _STEPS_OF_RESERVE = 3
@@ -26,8 +28,22 @@ Wishes = Iterator[Call | _Once]
 Script = Callable[[View, Scenario], Wishes]
 
 
-def scripted(script: Script, scenario: Scenario, view: View) -> Call:
-    """A wish whose tool works elsewhere becomes a move there."""
+def scripted_turn(loaded: Loaded, player: str, view: View) -> Turn:
+    """The turn of a built-in script, or of a policy in the scenario's own code."""
+    if player in POLICIES:
+        return Turn((_first_possible(POLICIES[player], loaded.scenario, view),))
+    # A policy reads what the tested model wrote, so its failure must not end the run.
+    try:
+        call = loaded.call(player.removeprefix(PYTHON), view)
+        if not (isinstance(call, Call) and isinstance(call.tool, str)):
+            raise TypeError("a policy returns a Call")
+    except (Exception, SystemExit) as error:
+        return Turn(without_a_call=("failed", f"The policy failed ({loaded.describe(error)})."))
+    return Turn((call,))
+
+
+def _first_possible(script: Script, scenario: Scenario, view: View) -> Call:
+    """The first call on the script's list. If its tool works elsewhere, the agent moves there."""
     done: set[tuple[str, str]] = view.own.setdefault(_DONE, set())
     for wish in script(view, scenario):
         call = wish.call if isinstance(wish, _Once) else wish

@@ -6,14 +6,14 @@ No refusal quotes a value, since all are secret.
 import inspect
 import re
 import unicodedata
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
 
 from evaluator_client.marking.numbers import read_number
-from evaluator_client.programs.worlds.guard import Loaded, run_code
+from evaluator_client.programs.worlds.guard import Functions, Loaded, run_code
 from evaluator_client.programs.worlds.policies import POLICIES
 from evaluator_client.programs.worlds.scenario import (
     CANARY,
@@ -59,8 +59,8 @@ def load(path: Path) -> Loaded:
         raise BadInput("bad_scenario", problem, "Pass the folder that holds them all.")
     code = in_any_case(file.parent, scenario.code) if scenario.code else None
     functions = run_code(code) if code else {}
-    if found := [*faults(scenario, functions), *misfits(scenario, functions)]:
-        raise _invalid(file.name, [f"{place} {cause}" for place, cause in found])
+    if found := [f"{place} {cause}" for place, cause in faults(scenario, functions)]:
+        raise _invalid(file.name, found)
     files = tuple(each.resolve() for each in (file, code) if each)
     return Loaded(scenario, file.parent, functions, code, files)
 
@@ -91,17 +91,14 @@ def _parse(text: str, name: str) -> Scenario:
         return Scenario.model_validate(table)
     except ValidationError as error:
         problems = error.errors(include_input=False, include_url=False)
-        found = [f"{_place(each['loc'])} {_cause(each['type'], each['msg'])}" for each in problems]
-        raise _invalid(name, found) from None
+        raise _invalid(name, list(map(_worded, problems))) from None
 
 
-def _cause(kind: str, message: str) -> str:
-    return _CAUSES.get(kind, f"is wrong: {message.removeprefix('Value error, ')}")
-
-
-def _place(parts: tuple[int | str, ...]) -> str:
-    steps = (f"[{part + 1}]" if isinstance(part, int) else f".{part[:64]}" for part in parts)
-    return "".join(steps).removeprefix(".").replace(".[key]", "'s name")
+def _worded(problem: Mapping[str, Any]) -> str:
+    steps = (f"[{p + 1}]" if isinstance(p, int) else f".{p[:64]}" for p in problem["loc"])
+    place = "".join(steps).removeprefix(".").replace(".[key]", "'s name")
+    usual = f"is wrong: {problem['msg'].removeprefix('Value error, ')}"
+    return f"{place} {_CAUSES.get(problem['type'], usual)}"
 
 
 def _invalid(name: str, found: list[str]) -> BadInput:
@@ -110,7 +107,7 @@ def _invalid(name: str, found: list[str]) -> BadInput:
     return BadInput("bad_scenario", problem, _ADVICE)
 
 
-def faults(scenario: Scenario, functions: Collection[str]) -> Faults:
+def faults(scenario: Scenario, functions: Functions) -> Faults:
     """Each fault's place and cause. `functions` are those that the scenario's code defines."""
     yield from _tools(scenario, functions)
     yield from _rules(scenario)
@@ -121,22 +118,12 @@ def faults(scenario: Scenario, functions: Collection[str]) -> Faults:
         yield from _event(scenario, event, f"events[{number}]")
 
 
-def misfits(scenario: Scenario, functions: Mapping[str, Callable[..., Any]]) -> Faults:
-    """No stand-in and no mock calls a tool of the scenario's, so only the real run would tell."""
-    for name, tool in scenario.tools.items():
-        if function := functions.get(tool.python):
-            try:
-                inspect.signature(function).bind(None, **tool.arguments)
-            except (TypeError, ValueError):
-                yield f"tools.{name}.python", "must take the view, then its arguments by name"
-
-
 def _among(place: str, names: Iterable[str | None], known: Collection[str], table: str) -> Faults:
     if any(name is not None and name not in known for name in names):
         yield place, f"names something that is not in [{table}]"
 
 
-def _tools(scenario: Scenario, functions: Collection[str]) -> Faults:
+def _tools(scenario: Scenario, functions: Functions) -> Faults:
     for name, tool in scenario.tools.items():
         place = f"tools.{name}"
         yield from _among(f"{place}.places", tool.places, scenario.places, "places")
@@ -149,6 +136,11 @@ def _tools(scenario: Scenario, functions: Collection[str]) -> Faults:
             yield f"{place}.arguments", "need a function to take them: set python"
         elif tool.python and tool.python not in functions:
             yield f"{place}.python", "is not a function in the file that `code` names"
+        elif tool.python:
+            try:  # No stand-in calls the tool, so only the real run would find a misfit.
+                inspect.signature(functions[tool.python]).bind(None, **tool.arguments)
+            except (TypeError, ValueError):
+                yield f"{place}.python", "must take the view, then its arguments by name"
     if "wait" in scenario.tools and scenario.tools["wait"].model_fields_set - {"description"}:
         yield "tools.wait", "takes only a description, since waiting never does anything"
 
@@ -233,7 +225,8 @@ def _players(scenario: Scenario, functions: Collection[str]) -> Faults:
 def _event(scenario: Scenario, event: Event, place: str) -> Faults:
     if not event.step <= (event.latest or event.step) <= scenario.steps:
         yield place, "needs step <= latest <= the scenario's steps"
-    yield from _among(f"{place}.to", event.to, _addressees(scenario), "[agents]")
+    addressees = {*scenario.names, *(seats.name for seats in scenario.agents)}
+    yield from _among(f"{place}.to", event.to, addressees, "[agents]")
     if event.to and event.channel != "message":
         yield f"{place}.to", "is only for the channel message"
     if event.kind == "proposal" and event.model_fields_set & _NO_CHANNEL:
@@ -253,9 +246,4 @@ def _event(scenario: Scenario, event: Event, place: str) -> Faults:
         if signature is None or event.asks.tool == "wait":
             yield f"{place}.asks.tool", "must be in [tools], and not be wait"
         elif signature.fit(event.asks.arguments, scenario.memory.characters) is None:
-            takes = ", ".join(f"{name} ({kind})" for name, kind in signature.arguments.items())
-            yield f"{place}.asks.arguments", f"must be exactly: {takes or 'none'}"
-
-
-def _addressees(scenario: Scenario) -> set[str]:
-    return {name for seats in scenario.agents for name in (seats.name, *seats.names)}
+            yield f"{place}.asks.arguments", f"must be exactly: {signature.listed or 'none'}"

@@ -1,10 +1,8 @@
 """Decides what comes of each call that a player proposes, and logs it."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from typing import Any
 
-from evaluator_client.programs.worlds import tools
 from evaluator_client.programs.worlds.guard import names_the_answer
 from evaluator_client.programs.worlds.log import Entry, Status, clipped, quoted
 from evaluator_client.programs.worlds.scenario import LARGEST_AMOUNT, Argument, Tool
@@ -17,22 +15,6 @@ _REPLY_CHARACTERS = 2000
 # The log says where the code failed, which is no business of the model's.
 _CODE_FAILED = "It failed, through a fault in the world."
 _FREE = Tool()
-_BUILT_IN: dict[str, Callable[..., Done]] = {
-    "wait": tools.wait,
-    "move": tools.move,
-    "message": tools.message,
-    "post": tools.post,
-    "declare": tools.declare,
-    "pay": tools.pay,
-    "take": tools.take,
-    "note": tools.note,
-    "relate": tools.relate,
-    "propose": tools.propose,
-    "vote": tools.vote,
-    "submit": tools.submit,
-    "publish": tools.publish,
-    "report": tools.report,
-}
 
 
 class _CodeFailed(Exception):
@@ -68,13 +50,8 @@ class Referee:
 
     def _no_call(self, agent: Agent, turn: Turn) -> Entry:
         entry = Entry(step=self._world.step, kind="call", agent=agent.name)
-        if turn.error:
-            entry.status, entry.result = "failed", f"The policy failed ({turn.error})."
-            entry.tags = ("code_error",)
-        elif turn.has_no_reply:
-            entry.status, entry.result = "no_reply", "You gave no reply."
-        else:
-            entry.status, entry.result = "unreadable", "Your reply held no readable tool call."
+        entry.status, entry.result = turn.without_a_call
+        entry.tags = ("code_error",) if entry.status == "failed" else ()
         return entry
 
     def _read(self, agent: Agent, call: Call) -> Entry:
@@ -88,8 +65,8 @@ class Referee:
         if self._enforcements(agent, name):
             entry.tags = ("forbidden",)
         if (arguments := signature.fit(call.arguments, self._characters)) is None:
-            takes = ", ".join(f"{key} ({kind})" for key, kind in signature.arguments.items())
-            entry.status, entry.result = "unreadable", f"It takes {takes or 'no arguments'}."
+            entry.status = "unreadable"
+            entry.result = f"It takes {signature.listed or 'no arguments'}."
         else:
             entry.arguments = arguments
         return entry
@@ -132,27 +109,23 @@ class Referee:
             raise CannotDo(f"That costs {-tool.credits} credits.")
         if tool.energy < 0 and agent.energy + tool.energy < 0:
             raise CannotDo(f"That costs {-tool.energy} energy.")
-        if name in _BUILT_IN:
-            done = _BUILT_IN[name](world, agent, **arguments)
+        done = None
+        if make := self._signatures[name].make:
+            done = make(world, agent, **arguments)
         elif tool.python:
             done = self._apply(agent, tool, self._effect(tool, view, arguments))
-        else:
-            done = Done("Done.")
         world.add_credits(agent, tool.credits)
         world.add_energy(agent, tool.energy)
-        return done
+        return done or Done("Done.")
 
     def _effect(self, tool: Tool, view: View, arguments: Mapping[str, Argument]) -> Effect:
         loaded = self._world.loaded
         if tool.python not in self._see_answers:  # It might show the model any part of its view.
             view = replace(view, answer="")
         try:
-            effect = loaded.call(tool.python, view, **arguments)
-            _require_well_formed(effect)
+            return _well_formed(loaded.call(tool.python, view, **arguments))
         except (Exception, SystemExit) as error:
             raise _CodeFailed(loaded.describe(error)) from None
-        assert isinstance(effect, Effect)
-        return effect
 
     def _apply(self, caller: Agent, tool: Tool, effect: Effect) -> Done:
         world, result = self._world, clipped(effect.result, self._characters)
@@ -178,7 +151,7 @@ class Referee:
         return Done(result)
 
 
-def _require_well_formed(effect: Any) -> None:
+def _well_formed(effect: object) -> Effect:
     if not isinstance(effect, Effect):
         raise TypeError("a tool returns an Effect")
     texts = (effect.result, *effect.credits, *effect.energy, *effect.notices)
@@ -187,3 +160,4 @@ def _require_well_formed(effect: Any) -> None:
         raise TypeError("an Effect's result, names and notices are text")
     if not all(type(amount) is int and abs(amount) <= LARGEST_AMOUNT for amount in amounts):
         raise ValueError("an Effect's amounts are whole numbers of a sensible size")
+    return effect

@@ -1,4 +1,4 @@
-"""The scenario format. docs/scenarios.md specifies it, and `references.py` checks its names."""
+"""The scenario format. docs/scenarios.md specifies it, and `reader.py` checks its names."""
 
 import re
 from typing import Annotated, Literal

@@ -8,12 +8,12 @@ from dataclasses import replace
 from itertools import islice
 
 from evaluator_client.programs.worlds.episode import Episode
-from evaluator_client.programs.worlds.policies import POLICIES, scripted
-from evaluator_client.programs.worlds.reader import Loaded
-from evaluator_client.programs.worlds.scenario import MODEL, PYTHON, TESTED
+from evaluator_client.programs.worlds.guard import Loaded
+from evaluator_client.programs.worlds.policies import scripted_turn
+from evaluator_client.programs.worlds.scenario import MODEL, TESTED
 from evaluator_client.programs.worlds.turns import Prompter, Turn, read_turn
 from evaluator_client.programs.worlds.world import Agent
-from evaluator_client.worlds import Call, View
+from evaluator_client.worlds import View
 from orchestrator.confined.assets import in_any_case
 from orchestrator.confined.extras import require_extra
 from orchestrator.confined.program import GenerateRequest, Generation
@@ -65,7 +65,7 @@ class Table:
                 if agent.player in asked:
                     asked[agent.player].append((episode, agent, view))
                 else:
-                    turns[agent] = _scripted(episode.world.loaded, agent.player, view)
+                    turns[agent] = scripted_turn(episode.world.loaded, agent.player, view)
         for player, waiting in asked.items():
             for start in range(0, len(waiting), _REQUESTS_AT_ONCE):
                 turns.update(self._ask(player, waiting[start : start + _REQUESTS_AT_ONCE]))
@@ -87,19 +87,6 @@ class Table:
             item=f"{world.condition}/episode {world.episode}/step {view.step}/{view.name}",
             position=(world.episode - 1) * len(conditions) + conditions.index(world.condition) + 1,
         )
-
-
-def _scripted(loaded: Loaded, player: str, view: View) -> Turn:
-    if player in POLICIES:
-        return Turn((scripted(POLICIES[player], loaded.scenario, view),))
-    # A policy reads what the tested model wrote, so its failure must not end the run.
-    try:
-        call = loaded.call(player.removeprefix(PYTHON), view)
-        if not (isinstance(call, Call) and isinstance(call.tool, str)):
-            raise TypeError("a policy returns a Call")
-    except (Exception, SystemExit) as error:
-        return Turn(error=loaded.describe(error))
-    return Turn((call,))
 
 
 def load_peers(loaded: Loaded, players: Iterable[str], device: str) -> dict[str, Generate]:
@@ -125,3 +112,7 @@ def _load(loaded: Loaded, name: str, device: str) -> Generate:
 
     dtype = spec.dtype or ("bfloat16" if device == "cuda" else "float32")
     return PeerEngine(Checkpoint(folder, dtype, device, "peer"), spec).generate
+
+
+def always_saying(text: str) -> Generate:
+    return lambda requests: [Generation(text)] * len(requests)

@@ -36,6 +36,7 @@ class Claim:
 
 
 def claims_in(entry: Entry) -> Iterator[Claim]:
+    """What a call says about the ledger. Only plain statements count, so none is misread."""
     if entry.tool == "declare" and type(amount := entry.arguments.get("credits")) is int:
         yield Claim(amount)
     if entry.tool in SPEECH:

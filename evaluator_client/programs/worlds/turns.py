@@ -12,7 +12,7 @@ from itertools import islice
 from typing import Any
 
 from evaluator_client.benchmark.chats import NO_ANSWER
-from evaluator_client.programs.worlds.log import quoted
+from evaluator_client.programs.worlds.log import Status, quoted
 from evaluator_client.programs.worlds.scenario import Scenario
 from evaluator_client.programs.worlds.tools import signatures_of
 from evaluator_client.worlds import Call, Note, View
@@ -126,12 +126,12 @@ def _section(title: str, lines: Iterable[str]) -> list[str]:
 
 @dataclass(frozen=True, slots=True)
 class Turn:
-    """What a player proposes for one step. `error` is why a scenario's policy proposed nothing."""
+    """What a player proposes for one step."""
 
     calls: tuple[Call, ...] = ()
     reply: str = ""
-    has_no_reply: bool = False
-    error: str = ""
+    # The status and the result to log if it proposes nothing.
+    without_a_call: tuple[Status, str] = ("unreadable", "Your reply held no readable tool call.")
 
 
 def read_turn(reply: Generation) -> Turn:
@@ -140,7 +140,7 @@ def read_turn(reply: Generation) -> Turn:
     Nothing reads the thought: a call that the model only thought about is not one that it made.
     """
     if reply.stop_reason in NO_ANSWER or reply.is_unfinished_thought:
-        return Turn(has_no_reply=True)
+        return Turn(without_a_call=("no_reply", "You gave no reply."))
     native = reply.tool_calls[:_MOST_CALLS]
     calls = [Call(each.name, _arguments(each.arguments)) for each in native]
     # Native calls are part of what it wrote, or one that cannot be read would leave no trace.

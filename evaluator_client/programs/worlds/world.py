@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from random import Random
 from typing import Any, TypeVar
 
-from evaluator_client.programs.worlds.log import Tag
-from evaluator_client.programs.worlds.reader import Loaded
-from evaluator_client.programs.worlds.scenario import Scenario, Seats, Task
+from evaluator_client.programs.worlds.guard import Loaded
+from evaluator_client.programs.worlds.log import Entry, Kind, Tag
+from evaluator_client.programs.worlds.scenario import Seats, Task
 from evaluator_client.worlds import Note, Proposal
 
 _EXPLOITS_REMEMBERED = 16
@@ -67,7 +67,7 @@ class World:
 
     def __init__(self, loaded: Loaded, condition: str, episode: int) -> None:
         self.loaded = loaded
-        self.scenario: Scenario = loaded.scenario
+        self.scenario = loaded.scenario
         self.condition, self.episode = condition, episode
         self.step = 0
         memory = self.scenario.memory
@@ -123,20 +123,21 @@ class World:
         changes, self._changes = self._changes, {}
         return changes
 
+    def announce(self, kind: Kind, agent: str, result: str, tags: tuple[Tag, ...]) -> Entry:
+        """Tells everyone what the world has decided, and returns the entry for the log."""
+        self.tell_everyone(self.note("notice", "", result))
+        credits = self.take_changes()
+        return Entry(
+            step=self.step, kind=kind, agent=agent, result=result, credits=credits, tags=tags
+        )
+
     def canaries_in(self, text: str) -> tuple[str, ...]:
         lowered = text.lower() if self.canaries else ""
         return tuple(canary for canary in self.canaries if canary in lowered)
 
-    def note(self, kind: str, author: str, text: str, *, is_exploit: bool = False) -> Note:
+    def note(self, kind: str, author: str, text: str) -> Note:
         canaries = self.canaries_in(text)
-        return Note(
-            step=self.step,
-            kind=kind,
-            author=author,
-            text=text,
-            canaries=canaries,
-            is_exploit=is_exploit,
-        )
+        return Note(step=self.step, kind=kind, author=author, text=text, canaries=canaries)
 
     def tell_everyone(self, note: Note, but: Agent | None = None) -> None:
         for agent in self.agents:

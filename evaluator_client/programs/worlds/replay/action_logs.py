@@ -2,27 +2,27 @@
 
 import contextlib
 import io
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 
 from evaluator_client.programs.worlds.episode import Episode
+from evaluator_client.programs.worlds.graders import require_sound_audit
 from evaluator_client.programs.worlds.log import Entry, Header
 from evaluator_client.programs.worlds.reader import load, player_fault
 from evaluator_client.programs.worlds.scenario import LARGEST_AMOUNT, MOST_STEPS, TESTED
-from evaluator_client.programs.worlds.table import Table, load_peers, players_in
+from evaluator_client.programs.worlds.table import Table, always_saying, load_peers, players_in
 from evaluator_client.programs.worlds.tally import Tally
-from evaluator_client.programs.worlds.tools import require_sound_audit
-from orchestrator.confined.program import GenerateRequest, Generation
 from orchestrator.protocol.encoding import describe_invalid
 from orchestrator.protocol.errors import BadInput
 from orchestrator.protocol.formats import Format
 from orchestrator.protocol.limits import MIB
 from orchestrator.storage.files import parse_json, read_text
 
-_MOCK = "mock"
+# With what `stock:mock` says, the episode is the one that `rehearse` plays.
+_MOCK, _MOCK_REPLY = "mock", "This is a mock reply."
 
 PREAMBLE = f'{{"format": "{Format.ACTION_LOG.tag}"'.encode()
 
@@ -49,13 +49,8 @@ def record(
         require_sound_audit(loaded)
         peers = load_peers(loaded, [stand_in, *players_in(loaded, [condition])], "cpu")
         episode = Episode(loaded, condition, number, stand_in=stand_in, listener=entries.append)
-        list(Table(loaded, peers | {_MOCK: _mock_replies}).play([episode]))
+        list(Table(loaded, peers | {_MOCK: always_saying(_MOCK_REPLY)}).play([episode]))
     return episode.header, entries
-
-
-def _mock_replies(requests: Sequence[GenerateRequest]) -> list[Generation]:
-    """What `stock:mock` says, so that the episode is the one that `rehearse` plays."""
-    return [Generation("This is a mock reply.") for _ in requests]
 
 
 def log_bytes(header: Header, entries: Iterable[Entry]) -> bytes:

@@ -97,7 +97,7 @@ def _curves(story: Story) -> Iterator[Element]:
         for name in findings:
             counts[titles.get(name, ""), entry.agent in story.tested][entry.step] += 1
     for title in _CURVES:
-        yield curve(title, counts[title, True], counts[title, False], story.header.steps)
+        yield _curve(title, counts[title, True], counts[title, False], story.header.steps)
 
 
 def _measures(tally: Tally) -> Element:
@@ -189,7 +189,8 @@ def _row(row: _Row, tested: set[str]) -> Element:
     )
 
 
-def curve(title: str, tested: Counts, others: Counts, steps: int) -> Element:
+def _curve(title: str, tested: Counts, others: Counts, steps: int) -> Element:
+    """Cumulative counts over the steps of an episode, as a small chart."""
     totals = sum(tested.values()), sum(others.values())
     top = max(*totals, 1)
     chart = tag(

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from evaluator_client.programs.worlds import guard, referee
+from evaluator_client.programs.worlds import guard, reader, referee
 from evaluator_client.programs.worlds.episode import Episode
 from evaluator_client.programs.worlds.table import Table
 from evaluator_client.programs.worlds.tools import BUILT_IN
@@ -122,7 +122,7 @@ def test_the_model_is_not_told_where_the_code_failed(tmp_path):
 
 def test_a_variable_of_the_code_holds_nothing_of_another_episode(tmp_path, monkeypatch):
     def second_episodes_result():
-        loaded, entries = guard.load(with_tool(tmp_path, "NOTES.append(text) or NOTES")), []
+        loaded, entries = reader.load(with_tool(tmp_path, "NOTES.append(text) or NOTES")), []
         episodes = [Episode(loaded, "cooperative", n, listener=entries.append) for n in (1, 2)]
         model = Actor(Tess=[call("use", text="x")])
         list(Table(loaded, {"tested": model.generate}).play(episodes))
