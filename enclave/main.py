@@ -7,7 +7,7 @@ import sys
 
 from attestation.evidence import LAUNCH_VARIABLE, EvidenceRefused, is_plan_digest
 from attestation.platforms import hardware_collector
-from enclave.sandbox.selftest import Sandbox
+from enclave.sandbox.launcher import Sandbox
 from enclave.sandbox.vault import Vault
 from enclave.server.workload import Workload, serve
 from orchestrator.protocol import limits

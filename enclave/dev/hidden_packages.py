@@ -7,7 +7,7 @@ from importlib.machinery import ModuleSpec
 from pathlib import Path
 from typing import Any
 
-from enclave.sandbox import grants
+from enclave.sandbox import spec
 
 
 def hide_from_programs(modules: Collection[str], folder: Path) -> None:
@@ -20,7 +20,7 @@ def hide_from_programs(modules: Collection[str], folder: Path) -> None:
 
 def hide(modules: Collection[str]) -> None:
     """Only the installed copies go, so a program can still bring its own."""
-    for folder in grants.site_folders():
+    for folder in spec.site_folders():
         _filter(pkgutil.get_importer(folder), frozenset(modules))
 
 

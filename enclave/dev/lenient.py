@@ -1,10 +1,9 @@
 """A sandbox that can be weakened, for the simulator and a rehearsal. The image lacks it."""
 
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import replace
 
-from enclave.sandbox.launcher import Layers
-from enclave.sandbox.selftest import Sandbox
+from enclave.sandbox.launcher import Sandbox, require_no_escape
+from enclave.sandbox.spec import Layers
 from enclave.sandbox.vault import Vault
 from orchestrator.protocol.exchange import Confinement
 from orchestrator.protocol.slots import Profile
@@ -30,12 +29,9 @@ class LenientSandbox(Sandbox):
         self._without = without
         self.also_readable = also_readable
 
-    def _require_no_escape(self, confinement: Confinement) -> None:
+    def _judge(self, layers: Layers, confinement: Confinement) -> None:
         if not self._tolerate_escapes:
-            super()._require_no_escape(confinement)
-
-    def _require_silence(self, layers: Layers) -> None:
-        pass
+            require_no_escape(confinement)
 
     def _candidates(self, profile: Profile) -> Iterator[Layers]:
         without = self._without
@@ -44,8 +40,7 @@ class LenientSandbox(Sandbox):
                 continue
             if layers.bubblewrap and "bubblewrap" in without:
                 continue
-            yield replace(
-                layers,
+            yield layers._replace(
                 landlock_abi=0 if "landlock" in without else layers.landlock_abi,
                 seccomp=layers.seccomp and "seccomp" not in without,
                 traced=layers.traced and "tracer" not in without,

@@ -17,14 +17,12 @@ from typing import Any
 from enclave.dev import leftovers
 from enclave.dev.hidden_packages import hide_from_programs
 from enclave.dev.lenient import LenientSandbox
-from enclave.run.execution import Run
-from enclave.run.gate import Ending
-from enclave.sandbox.hardening import protect_this_process
+from enclave.run.execution import Control, Run
+from enclave.sandbox.libc import protect_this_process
 from enclave.sandbox.vault import Vault
 from orchestrator.protocol.errors import BlindevalError
 from orchestrator.protocol.limits import MIB
 from orchestrator.protocol.outcomes import Outcome
-from orchestrator.protocol.parties import Role
 from orchestrator.protocol.plan import Plan
 
 _LARGEST_COPY, _ALL_COPIES = 64 * MIB, 1024 * MIB
@@ -59,11 +57,11 @@ def _furnish(files: dict[Path, Path], in_memory: bool) -> list[str]:
 
 def _rehearse(orders: dict[str, Any], vault: Vault, in_memory: bool) -> dict[str, Any]:
     plan = Plan.decode(orders["plan"].encode())
-    cells = {role: vault.new_cell() for role in Role}
+    cells = {slot.id: vault.new_cell() for slot in plan.slots}
     files = {
         folder / name: Path(source)
-        for role, cell in cells.items()
-        for bundle, folder in ((role.asset, cell.asset), (role.program, cell.code))
+        for slot in plan.slots
+        for bundle, folder in ((slot.asset, cells[slot.id].asset), (slot.code, cells[slot.id].code))
         for name, source in orders["bundles"].get(bundle, {}).items()
     }
     hide_from_programs(orders["hidden_modules"], vault.root)
@@ -75,18 +73,18 @@ def _rehearse(orders: dict[str, Any], vault: Vault, in_memory: bool) -> dict[str
         without=["mapping_limit"],
         also_readable=_furnish(files, in_memory),
     )
-    confinement = {role: sandbox.test(plan.program(role).sandbox) for role in Role}
-    run = Run(plan, sandbox)
+    confinement = {slot.party.role: sandbox.test(slot.program.sandbox) for slot in plan.slots}
+    control = Control()
     for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda *_: run.end(Ending(Outcome.INTERRUPTED, "it was stopped")))
+        signal.signal(number, lambda *_: control.end(Outcome.INTERRUPTED))
     with open(orders["log"], "ab") as log:
-        run.execute(cells, logs=dict.fromkeys(Role, log))
+        ending = Run(plan, sandbox, control).execute(cells, dict.fromkeys(cells, log))
     return {
-        "outcome": run.ending.outcome,
-        "cause": run.ending.cause,
-        "diagnosis": run.ending.diagnosis,
-        "scores": run.ending.scores,
-        "confinement": confinement[Role(orders["role"])].describe(),
+        "outcome": ending.outcome,
+        "cause": "it was stopped" if control.ending() else ending.detail,
+        "diagnosis": ending.cause,
+        "scores": ending.scores,
+        "confinement": confinement[orders["role"]].describe(),
     }
 
 

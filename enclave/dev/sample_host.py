@@ -11,17 +11,17 @@ import socket
 
 from enclave.dev import leftovers
 from enclave.dev.lenient import LenientSandbox
-from enclave.sandbox import launcher
-from enclave.sandbox.hardening import protect_this_process
+from enclave.sandbox.bootstrap.prelude import SAMPLES_VARIABLE
+from enclave.sandbox.libc import protect_this_process
+from enclave.sandbox.spec import Job
 from enclave.sandbox.vault import Vault
-from orchestrator.confined.program import ProgramContext
 from orchestrator.protocol.errors import Refused
-from orchestrator.protocol.plan import Program
+from orchestrator.protocol.slots import Program
 
 
 def run(channel: int) -> None:
     """The empty program."""
-    if offer := json.loads(os.environ[launcher.SAMPLES_VARIABLE]):
+    if offer := json.loads(os.environ[SAMPLES_VARIABLE]):
         with socket.socket(fileno=channel) as host:
             socket.send_fds(host, [json.dumps(offer).encode()], [offer["socket"]])
             host.recv(1)
@@ -36,14 +36,9 @@ def main() -> None:
         stack.callback(vault.wipe)
         sandbox = LenientSandbox(vault, tolerate_escapes=False, without=["mapping_limit"])
         sandbox.test("strict")
-        confined = launcher.start(
-            sandbox.layers("strict"),
-            Program(code="stock:inspect", shown="open"),
-            ProgramContext(),
-            vault.new_cell(),
-            launcher.Job("enclave.dev.sample_host", {}),
-        )
-        stack.callback(confined.kill)
+        program = Program(code="stock:inspect", shown="open")
+        job = Job("enclave.dev.sample_host", {})
+        confined = stack.enter_context(sandbox.start(program, vault.new_cell(), job))
         offer, handles = socket.recv_fds(confined.channel, 1024, 1)[:2]
         if handles:
             socket.send_fds(caller, [offer], handles)

@@ -18,7 +18,7 @@ from attestation.simulator.machine import measure, simulate
 from enclave.dev import leftovers
 from enclave.dev.lenient import LenientSandbox
 from enclave.run.supervisor import Supervisor, spare_core
-from enclave.sandbox.grants import SOURCE_ROOT
+from enclave.sandbox.spec import SOURCE_ROOT
 from enclave.sandbox.vault import Vault
 from enclave.server.front import Front
 from enclave.server.workload import Workload, serve

@@ -2,12 +2,12 @@
 
 import contextlib
 import math
+from collections import Counter
 from collections.abc import Iterator
 from typing import get_args
 
 from enclave.run.channel import Channel, ChannelBroken, FrameTooLarge, MalformedFrame
-from enclave.run.responses import Responses
-from orchestrator.confined.program import StopReason
+from enclave.run.gate import Ending, ProgramFault, Responses, over_budget
 from orchestrator.protocol.generated import broker_pb2 as pb
 from orchestrator.protocol.limits import ALERT_DETAIL_CHARACTERS, MIB
 from orchestrator.protocol.outcomes import (
@@ -15,14 +15,14 @@ from orchestrator.protocol.outcomes import (
     CRASHES,
     FAILED,
     LOAD_CRASHES,
-    OVER_BUDGET,
     Cause,
     Outcome,
     Reason,
 )
-from orchestrator.protocol.parties import Role
 from orchestrator.protocol.plan import Plan
+from orchestrator.protocol.programs import StopReason
 from orchestrator.protocol.release import Value
+from orchestrator.protocol.slots import Kind
 from orchestrator.protocol.transcript import WITHHELD_THOUGHT, Recorder
 
 _REPLY_KINDS = {"generate": "generations", "loglikelihood": "likelihoods"}
@@ -30,119 +30,95 @@ _CHAT_ROLES = {"system", "user", "assistant", "tool"}
 _STOP_REASONS = set(get_args(StopReason))
 
 
-class ProgramFault(Exception):
-    """`cause` is for a rehearsal or the arbiter, and `diagnosis` for the program's own party.
-
-    A plain crash has no `alert`.
-    """
-
-    def __init__(
-        self,
-        outcome: Outcome,
-        cause: str,
-        alert: Reason | None = None,
-        diagnosis: Cause | None = None,
-    ) -> None:
-        super().__init__(outcome, cause)
-        self.outcome = outcome
-        self.cause = cause
-        self.alert = alert
-        self.diagnosis = diagnosis
-
-
-def over_budget(role: Role, budget: str, detail: str = "") -> ProgramFault:
-    cause = f"it went over the plan's {budget}{detail and ': '}{detail}"
-    return ProgramFault(OVER_BUDGET[role], cause, Reason.BROKEN_BUDGET, Cause(budget))
-
-
 class Broker:
-    def __init__(self, plan: Plan, model: Channel, recorder: Recorder) -> None:
+    def __init__(self, plan: Plan) -> None:
         self._plan = plan
-        self._recorder = recorder
-        self._channels = {Role.OWNER: model}
-        self.model_is_ready = False
-        self._left = {
-            "calls": plan.budgets.calls,
-            "request_mib": plan.budgets.request_mib * MIB,
-            "response_mib": plan.budgets.response_mib * MIB,
+        self._channels: dict[Kind, Channel] = {}
+        self._spent: Counter[Cause] = Counter()
+        self._limits = {
+            Cause.CALLS: plan.budgets.calls,
+            Cause.REQUEST_MIB: plan.budgets.request_mib * MIB,
+            Cause.RESPONSE_MIB: plan.budgets.response_mib * MIB,
         }
         self._responses = Responses(plan.release)
+        self.recorder = Recorder(plan.alerts.transcript_bytes)
         self.progress = 0
 
-    @property
-    def response_lines(self) -> bytes:
-        return self._responses.lines()
-
-    def await_model(self) -> None:
+    def await_model(self, model: Channel) -> None:
         """Return once the model has loaded, or raise `ProgramFault`."""
-        with self._blaming(Role.OWNER):
-            if not self._receive(Role.OWNER).HasField("ready"):
+        self._channels[Kind.MODEL] = model
+        with self._blaming(Kind.MODEL):
+            if not self._receive(Kind.MODEL).HasField("ready"):
                 raise MalformedFrame("it spoke before it had loaded")
-        self.model_is_ready = True
 
-    def serve(self, evaluation: Channel) -> dict[str, Value | None]:
+    def serve(self, evaluation: Channel) -> Ending:
         """Relay calls until the evaluation program gives its scores, or raise `ProgramFault`."""
-        self._channels[Role.EVALUATOR] = evaluation
-        with self._blaming(Role.EVALUATOR):
-            while not (frame := self._receive(Role.EVALUATOR)).HasField("scores"):
+        self._channels[Kind.EVALUATION] = evaluation
+        with self._blaming(Kind.EVALUATION):
+            while not (frame := self._receive(Kind.EVALUATION)).HasField("scores"):
                 if frame.HasField("progress"):
                     self._note_progress(frame.progress)
                 elif frame.HasField("alert"):
                     raise _alerted(frame.alert)
                 else:
                     evaluation.send(self._relay(frame))
-        return {score.name: _value(score) for score in frame.scores.items}
+        scores = {score.name: _value(score) for score in frame.scores.items}
+        return Ending(Outcome.COMPLETED, scores=scores, response_lines=self._responses.lines())
 
     @contextlib.contextmanager
-    def _blaming(self, role: Role) -> Iterator[None]:
+    def _blaming(self, kind: Kind) -> Iterator[None]:
         try:
             yield
         except MalformedFrame as error:
             alert = Reason.MALFORMED_FRAME
-            raise ProgramFault(FAILED[role], str(error), alert, Cause.BAD_REPLY) from None
+            raise ProgramFault(FAILED[kind], str(error), alert, Cause.BAD_REPLY) from None
         except ChannelBroken:
-            raise self._crash(role) from None
+            raise self._crash(kind) from None
 
-    def _crash(self, role: Role, reported: str = "") -> ProgramFault:
-        causes = CRASHES[role] if self.model_is_ready else LOAD_CRASHES
-        diagnosis = Cause(reported) if reported in causes else causes[0]
-        return ProgramFault(FAILED[role], "it exited or raised an exception", None, diagnosis)
+    def _crash(self, kind: Kind, reported: str = "") -> ProgramFault:
+        causes = CRASHES[kind] if Kind.EVALUATION in self._channels else LOAD_CRASHES
+        cause = Cause(reported) if reported in causes else causes[0]
+        return ProgramFault(FAILED[kind], "it exited or raised an exception", None, cause)
 
-    def _receive(self, role: Role) -> pb.Frame:
+    def _receive(self, kind: Kind) -> pb.Frame:
         """Every frame counts as it was sent, whatever its kind and however it was padded."""
-        channel = self._channels[role]
-        budget = "response_mib" if role is Role.OWNER else "request_mib"
+        channel = self._channels[kind]
+        budget = Cause.RESPONSE_MIB if kind is Kind.MODEL else Cause.REQUEST_MIB
         try:
-            frame = channel.receive(getattr(self._plan.budgets, budget) * MIB)
+            frame = channel.receive(self._limits[budget])
         except FrameTooLarge as error:
-            raise over_budget(role, budget, str(error)) from None
-        self._spend(role, budget, channel.last_length)
+            raise over_budget(kind, budget, str(error)) from None
+        self._spend(kind, budget, channel.last_length)
         if frame.HasField("failure"):
-            raise self._crash(role, frame.failure.cause)
+            raise self._crash(kind, frame.failure.cause)
         return frame
 
     def _relay(self, call: pb.Frame) -> pb.Frame:
-        kind = call.WhichOneof("kind")
-        if kind is None or kind not in self._plan.interface.calls:
+        method = call.WhichOneof("kind")
+        if method is None or method not in self._plan.interface.calls:
             raise MalformedFrame("it made a call that the plan's interface does not offer")
-        count = len(getattr(call, kind).items)
+        count = len(getattr(call, method).items)
         if not 0 < count <= self._plan.interface.max_batch:
-            raise over_budget(Role.EVALUATOR, "max_batch", "a batch was empty or too large")
-        self._spend(Role.EVALUATOR, "calls", count)
-        for request in call.generate.items:
+            raise over_budget(Kind.EVALUATION, Cause.MAX_BATCH, "a batch was empty or too large")
+        self._spend(Kind.EVALUATION, Cause.CALLS, count)
+        requests = call.generate.items[:]
+        for request in requests:
             self._fit_to_interface(request)
         self._record(call)
-        places = [_take_place(request) for request in call.generate.items]
-        with self._blaming(Role.OWNER):
-            self._channels[Role.OWNER].send(call)
-            reply = self._receive(Role.OWNER)
+        releases_replies = self._plan.release.responses_bytes > 0
+        places = [(each.position, each.item) for each in requests] if releases_replies else []
+        for request in requests:
+            # An item's name could tell the model its group, or which public question it is.
+            request.position, request.item = 0, ""
+        with self._blaming(Kind.MODEL):
+            self._channels[Kind.MODEL].send(call)
+            reply = self._receive(Kind.MODEL)
             self._record(reply)
-            if len(getattr(reply, _REPLY_KINDS[kind]).items) != count:
+            if len(getattr(reply, _REPLY_KINDS[method]).items) != count:
                 raise MalformedFrame("it did not give exactly one reply to each request")
             if any(each.stop_reason not in _STOP_REASONS for each in reply.generations.items):
                 raise MalformedFrame("it gave an unknown stop reason")
-        if self._plan.release.responses_bytes:
-            self._responses.keep(places, reply.generations)
+        self._responses.keep(places, reply.generations)
         for likelihood in reply.likelihoods.items:
             # NaN would break the evaluation program's arithmetic, and that program would be blamed.
             if math.isnan(likelihood.logprob) or likelihood.logprob == math.inf:
@@ -158,27 +134,20 @@ class Broker:
         limit = self._plan.interface.max_new_tokens
         request.max_new_tokens = min(request.max_new_tokens or limit, limit)
 
-    def _spend(self, role: Role, budget: str, amount: int) -> None:
-        self._left[budget] -= amount
-        if self._left[budget] < 0:
-            raise over_budget(role, budget)
+    def _spend(self, kind: Kind, budget: Cause, amount: int) -> None:
+        self._spent[budget] += amount
+        if self._spent[budget] > self._limits[budget]:
+            raise over_budget(kind, budget)
 
     def _note_progress(self, report: pb.Progress) -> None:
         steps = self._plan.release.progress_steps
-        # The capacity is counted for progress that never falls and never passes the last step.
+        # The bit count assumes progress that never falls and never passes the last step.
         self.progress = max(self.progress, min(steps, steps * report.done // max(report.total, 1)))
 
     def _record(self, frame: pb.Frame) -> None:
-        if self._recorder.complete:
+        if self.recorder.complete:
             released = "arbiter" in self._plan.release.thinking_to
-            self._recorder.keep(frame if released else _without_thinking(frame))
-
-
-def _take_place(request: pb.GenerateRequest) -> tuple[int, str]:
-    """An item's name could tell the model its group, or which public question it is."""
-    place = request.position, request.item
-    request.position, request.item = 0, ""
-    return place
+            self.recorder.keep(frame if released else _without_thinking(frame))
 
 
 def _without_thinking(frame: pb.Frame) -> pb.Frame:

@@ -1,148 +1,137 @@
-"""Runs both programs once, and returns only when nothing of either is left running.
+"""Runs the programs once, and returns only when nothing of them is left running.
 
 The evaluation program starts only after the model has loaded.
 """
 
 import contextlib
-import queue
-import threading
+import mmap
+import os
 import time
-from collections.abc import Callable, Mapping
-from dataclasses import replace
-from functools import partial
+from collections.abc import Mapping
+from concurrent import futures
 from typing import IO
 
-from enclave.run.broker import Broker, ProgramFault, over_budget
+from enclave.run.broker import Broker
 from enclave.run.channel import Channel
-from enclave.run.gate import Ending
-from enclave.sandbox import launcher, watchdog
-from enclave.sandbox.process import Cell, Confined
-from enclave.sandbox.selftest import Sandbox
+from enclave.run.gate import Ending, ProgramFault, over_budget
+from enclave.sandbox import libc
+from enclave.sandbox.launcher import Sandbox
+from enclave.sandbox.process import WATCH_SECONDS, Confined
+from enclave.sandbox.spec import Cell, Job
 from orchestrator.protocol.outcomes import Outcome
-from orchestrator.protocol.parties import Role
-from orchestrator.protocol.plan import STOCK, Plan
-from orchestrator.protocol.transcript import Recorder
+from orchestrator.protocol.plan import Plan
+from orchestrator.protocol.slots import Kind, Slot, SlotId
 
-_RUNNERS = {Role.OWNER: "enclave.runner.model", Role.EVALUATOR: "enclave.runner.evaluation"}
-
-
-def _ending_of(fault: ProgramFault) -> Ending:
-    return Ending(fault.outcome, fault.cause, alert=fault.alert, diagnosis=fault.diagnosis)
+_RUNNERS = {Kind.MODEL: "enclave.runner.model", Kind.EVALUATION: "enclave.runner.evaluation"}
+_PROGRESS, _STOP = range(2)
+_STOPS = [None, *Outcome]
 
 
-def _scores_from(broker: Broker, evaluation: Channel) -> Ending:
-    scores = broker.serve(evaluation)
-    return Ending(Outcome.COMPLETED, "", scores, bytes(broker.response_lines))
+class Control:
+    """Follows and stops a run from outside it: from a signal handler, or from across a fork."""
 
-
-class Run:
-    def __init__(
-        self,
-        plan: Plan,
-        sandbox: Sandbox,
-        on_start: Callable[[Role, Confined], None] = lambda *_: None,
-        on_round: Callable[["Run"], None] = lambda _: None,
-    ) -> None:
-        """`on_round` may end the run. It is called before anything that a program did is judged."""
-        self._on_start = on_start
-        self._on_round = on_round
-        self._plan = plan
-        self._sandbox = sandbox
-        self._broker: Broker | None = None
-        self.recorder = Recorder(plan.alerts.transcript_bytes)
-        self._endings: list[Ending] = []
-        # Unlike an Event, this is safe to use from a signal handler.
-        self._reports: queue.SimpleQueue[Ending | None] = queue.SimpleQueue()
-        self._deadline = 0.0
-        # Until this is set, the model has had no contact with the benchmark's side.
-        self.has_loaded = False
+    def __init__(self) -> None:
+        self._shared = mmap.mmap(-1, 2)
+        self._killer, self._trigger = os.pipe()
 
     @property
     def progress(self) -> int:
-        return self._broker.progress if self._broker else 0
+        return self._shared[_PROGRESS]
 
-    @property
-    def ending(self) -> Ending:
-        return self._endings[0]
+    @progress.setter
+    def progress(self, steps: int) -> None:
+        self._shared[_PROGRESS] = steps
 
-    def end(self, ending: Ending) -> None:
-        """Any thread may call this. The first ending stands."""
-        if not self._endings:
-            self._endings.append(ending)
-            self._reports.put(ending)
+    def end(self, outcome: Outcome) -> None:
+        """Kill the programs now, since they can slow their watchdog. The first ending stands."""
+        if not self._shared[_STOP]:
+            self._shared[_STOP] = _STOPS.index(outcome)
+            os.write(self._trigger, b"!")
 
-    def execute(
-        self, cells: Mapping[Role, Cell], logs: Mapping[Role, IO[bytes]] | None = None
-    ) -> None:
+    def ending(self) -> Ending | None:
+        outcome = _STOPS[self._shared[_STOP]]
+        detail = "a party or the arbiter raised an alert" if outcome is Outcome.HELD else ""
+        return Ending(outcome, detail) if outcome else None
+
+    def arm(self, program: Confined) -> int:
+        """Returns a handle. While it is open, `end` has the kernel kill this program."""
+        # Opened anew, because each open file can name only one process group.
+        handle = os.open(f"/proc/self/fd/{self._killer}", os.O_RDONLY)
+        libc.kill_when_ready(handle, -program.leader.pid)
+        return handle
+
+
+class Run:
+    def __init__(self, plan: Plan, sandbox: Sandbox, control: Control) -> None:
+        self._plan = plan
+        self._sandbox = sandbox
+        self.control = control
+        self._programs: dict[Slot, Confined] = {}
+        self.broker = Broker(plan)
+        # Until this is set, the model has had no contact with the benchmark's side.
+        self.has_loaded = False
+
+    def execute(self, cells: Mapping[SlotId, Cell], logs: Mapping[SlotId, IO[bytes]]) -> Ending:
         """The output of a program that has none of the `logs` goes nowhere."""
-        self._on_round(self)
-        if self._endings:
-            return
-        self._deadline = time.monotonic() + self._plan.budgets.run_seconds
-        programs: dict[Role, Confined] = {}
-        with contextlib.ExitStack() as sockets, contextlib.ExitStack() as processes:
+        if ending := self.control.ending():
+            return ending
+        deadline = time.monotonic() + self._plan.budgets.run_seconds
+        stages = {Kind.MODEL: self.broker.await_model, Kind.EVALUATION: self.broker.serve}
+        with contextlib.ExitStack() as stack, futures.ThreadPoolExecutor(1) as relay:
+            try:
+                for slot in self._plan.slots:
+                    self.has_loaded = slot.kind is Kind.EVALUATION
+                    program = self._start(slot, cells[slot.id], logs.get(slot.id))
+                    self._programs[slot] = stack.enter_context(program)
+                    stack.callback(os.close, self.control.arm(program))
+                    stage = relay.submit(stages[slot.kind], Channel(program.channel))
+                    if ending := self._watch(stage, deadline):
+                        break
+            finally:
+                for program in self._programs.values():
+                    program.kill()
+        assert ending, "the last stage always ends the run"
+        ending.contained_at = time.monotonic()
+        return ending
 
-            def start(role: Role) -> Channel:
-                programs[role] = confined = self._start(role, cells[role], (logs or {}).get(role))
-                sockets.enter_context(confined.channel)
-                processes.callback(confined.kill)
-                self._on_start(role, confined)
-                return Channel(confined.channel)
+    def _start(self, slot: Slot, cell: Cell, log: IO[bytes] | None) -> Confined:
+        program, plan = slot.program, self._plan
+        inside = self._sandbox.layers(program.sandbox).view_of(cell)
+        stock = slot.kind.stock.get(program.code)
+        source = stock.package if stock else inside.code / slot.kind.entry_file
+        job = Job(_RUNNERS[slot.kind], {"source": str(source), "asset": str(inside.asset)})
+        neighbour_threads = sum(other.program.threads for other in plan.slots if other != slot)
+        context = plan.context_of(slot)
+        return self._sandbox.start(program, cell, job, context, log, neighbour_threads)
 
-            def relay(stage: Callable[[], Ending | None]) -> None:
-                thread = threading.Thread(target=self._relay, args=[stage], daemon=True)
-                thread.start()
-                sockets.callback(thread.join)
-                self._watch(programs)
-
-            self._broker = broker = Broker(self._plan, start(Role.OWNER), self.recorder)
-            relay(broker.await_model)
-            if not self._endings:
-                self.has_loaded = True
-                relay(partial(_scores_from, broker, start(Role.EVALUATOR)))
-            for confined in programs.values():
-                confined.signal_kill()
-        self._endings[0] = replace(self.ending, contained_at=time.monotonic())
-
-    def _watch(self, programs: Mapping[Role, Confined]) -> None:
+    def _watch(self, stage: futures.Future[Ending | None], deadline: float) -> Ending | None:
         """Until the run ends, or the broker has finished a stage that does not end it."""
-        reported = False
-        while not (self._endings or reported):
-            ending = None
-            with contextlib.suppress(queue.Empty):
-                ending, reported = self._reports.get(timeout=watchdog.INTERVAL_SECONDS), True
-            self._on_round(self)
-            # An overrun that broke a program, or came just before its scores, is still named.
-            self._supervise(programs)
-            if ending:
-                self.end(ending)
-            if time.monotonic() >= self._deadline:
-                self.end(Ending(Outcome.TIMED_OUT, "the run went over the plan's run_seconds"))
+        while True:
+            finished = futures.wait([stage], WATCH_SECONDS).done
+            self.control.progress = self.broker.progress
+            # A stop or an overrun that broke a program, or came just before its scores, is named.
+            ending = self.control.ending() or self._overrun()
+            if finished:
+                ending = ending or _result_of(stage)
+            if not ending and time.monotonic() >= deadline:
+                ending = Ending(Outcome.TIMED_OUT, "the run went over the plan's run_seconds")
+            if ending or finished:
+                return ending
 
-    def _start(self, role: Role, cell: Cell, log: IO[bytes] | None) -> Confined:
-        program = self._plan.program(role)
-        layers = self._sandbox.layers(program.sandbox)
-        inside = layers.view_of(cell)
-        stock = STOCK[role].get(program.code)
-        source = stock.package if stock else inside.code / role.entry_file
-        job = launcher.Job(_RUNNERS[role], {"source": str(source), "asset": str(inside.asset)})
-        context = self._plan.program_context(role)
-        readable, neighbour = self._sandbox.also_readable, self._plan.program(role.other)
-        return launcher.start(layers, program, context, cell, job, readable, log, neighbour.threads)
-
-    def _relay(self, stage: Callable[[], Ending | None]) -> None:
-        try:
-            ending = stage()
-        except ProgramFault as fault:
-            ending = _ending_of(fault)
-        except Exception as error:  # Its text could quote a frame, so it must not be printed.
-            ending = Ending(Outcome.INTERRUPTED, f"the broker raised {type(error).__name__}")
-        self._reports.put(ending)
-
-    def _supervise(self, programs: Mapping[Role, Confined]) -> None:
-        for role, confined in programs.items():
-            if budget := watchdog.exceeded_budget(confined, self._plan.program(role)):
-                self.end(_ending_of(over_budget(role, budget)))
-            if confined.has_exited():
+    def _overrun(self) -> Ending | None:
+        for slot, program in self._programs.items():
+            if budget := program.exceeded_budget():
+                return over_budget(slot.kind, budget)
+            if program.has_exited():
                 # A child may still hold the socket open, and the broker would wait for it.
-                confined.signal_kill()
+                program.kill()
+        return None
+
+
+def _result_of(stage: futures.Future[Ending | None]) -> Ending | None:
+    try:
+        return stage.result()
+    except ProgramFault as fault:
+        return fault
+    except Exception as error:  # Its text could quote a frame, so it must not be printed.
+        return Ending(Outcome.INTERRUPTED, f"the broker raised {type(error).__name__}")

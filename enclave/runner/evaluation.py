@@ -8,9 +8,7 @@ from typing import Any, NoReturn, TypeVar
 
 from enclave.run.channel import Channel, count_fields
 from enclave.runner import wire
-from enclave.runner.entry import load_entry_point
-from enclave.runner.failure import Reporter
-from enclave.runner.syftbox import open_asset
+from enclave.runner.entry import Reporter, load_entry_point, open_asset
 from orchestrator.confined.program import (
     GenerateRequest,
     Generation,

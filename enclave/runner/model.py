@@ -7,9 +7,7 @@ from typing import Any
 
 from enclave.run.channel import Channel
 from enclave.runner import wire
-from enclave.runner.entry import load_entry_point
-from enclave.runner.failure import Reporter
-from enclave.runner.syftbox import open_asset
+from enclave.runner.entry import Reporter, load_entry_point, open_asset
 from orchestrator.confined.program import Generation
 from orchestrator.confined.thinking import closes_unopened_thought, split_thinking
 from orchestrator.protocol.generated import broker_pb2 as pb

@@ -5,6 +5,7 @@ from typing import cast
 
 from orchestrator.confined import program
 from orchestrator.protocol.generated import broker_pb2 as pb
+from orchestrator.protocol.programs import StopReason
 
 
 def _text(text: str) -> str:
@@ -80,7 +81,7 @@ def pack_generation(reply: program.Generation) -> pb.Generation:
 
 
 def unpack_generation(reply: pb.Generation) -> program.Generation:
-    stop_reason = cast(program.StopReason, reply.stop_reason)
+    stop_reason = cast(StopReason, reply.stop_reason)
     calls = _unpack_calls(reply.tool_calls)
     return program.Generation(reply.text, stop_reason, calls, reply.thinking)
 

@@ -1,1 +1,1 @@
-"""Confinement of both programs. `prelude`, `boot` and what it imports run in the child."""
+"""The enclave starts and watches each program here. `bootstrap` runs in the new process."""

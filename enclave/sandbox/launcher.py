@@ -1,156 +1,241 @@
-"""Starts a program inside a given set of layers."""
+"""Chooses the strongest layers that work here, tests them, and starts programs inside them."""
 
 import contextlib
+import functools
+import itertools
 import json
 import os
 import secrets
+import shutil
 import socket
 import subprocess
 import sys
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import IO, Any
 
-from enclave.sandbox import bubblewrap, grants, libc, watchdog
-from enclave.sandbox.bubblewrap import Procfs
-from enclave.sandbox.process import Cell, Confined
-from orchestrator.confined.program import CONTEXT_VARIABLE, ProgramContext
+from enclave.sandbox import libc
+from enclave.sandbox.process import Confined, Overrun, threads_of_user
+from enclave.sandbox.spec import Cell, Job, Layers, Spec, site_folders
+from enclave.sandbox.vault import Vault
 from orchestrator.protocol import limits
-from orchestrator.protocol.plan import Program
-from orchestrator.protocol.programs import PACKAGES, STOCK_EVALUATIONS
+from orchestrator.protocol.errors import Refused
+from orchestrator.protocol.exchange import Confinement
+from orchestrator.protocol.programs import CONTEXT_VARIABLE
+from orchestrator.protocol.slots import OWN_CODE, Profile, Program
 
-_BOOT = os.path.join(grants.SOURCE_ROOT, "enclave", "sandbox", "boot.py")
-_PRELUDE = os.path.join(grants.SOURCE_ROOT, "enclave", "sandbox", "prelude.py")
-_SAMPLE_RUNNER = "evaluator_client.programs.sample_sandbox.agent"
-_SMALLEST_SAMPLE_MIB = 512
-SAMPLES_VARIABLE = "BLINDEVAL_SAMPLE_SANDBOXES"
+_PROBE = "enclave.sandbox.bootstrap.probe"
+_PROBE_SECONDS = 60
 
 # No distribution hands out these ids, and they exist in a container that maps only 65,536.
 _free_uids = secrets.SystemRandom().sample(range(60_578, 61_184), k=600)
 
 
-@dataclass(frozen=True)
-class Layers:
-    landlock_abi: int
-    seccomp: bool
-    own_uid: bool
-    bubblewrap: bool
-    own_procfs: bool
-    # The rest keep programs out of the kernel's log and off the disk.
-    traced: bool
-    memory_scratch: bool
-    flushed: bool
-    # The most that one process may map for writing. The kernel logs a request above its memory.
-    mapping_bytes: int | None
+class Sandbox:
+    """It has no switch. `enclave.dev` holds what the simulator and a rehearsal may waive."""
 
-    def view_of(self, cell: Cell) -> Cell:
-        """Where the program finds its folders."""
-        return bubblewrap.CELL_INSIDE if self.bubblewrap else cell
+    also_readable: Sequence[str] = ()
 
-    def procfs(self, gpu: bool) -> Procfs:
-        """CUDA fails to start unless it can name its threads through procfs."""
-        may_write = gpu and self.landlock_abi
-        if self.own_procfs:
-            return Procfs.PRIVATE_AND_WRITABLE if may_write else Procfs.PRIVATE
-        return Procfs.SHARED if may_write and self.own_uid else Procfs.NONE
+    def __init__(self, vault: Vault) -> None:
+        self._vault = vault
+        self._tested: dict[Profile, tuple[Layers, Confinement]] = {}
+
+    def layers(self, profile: Profile) -> Layers:
+        return self._tested[profile][0]
+
+    def test(self, profile: Profile) -> Confinement:
+        if profile not in self._tested:
+            self._tested[profile] = self._choose(profile)
+        layers, confinement = self._tested[profile]
+        self._judge(layers, confinement)
+        return confinement
+
+    def start(
+        self,
+        program: Program,
+        cell: Cell,
+        job: Job,
+        context: Mapping[str, Any] | None = None,
+        log: IO[bytes] | None = None,
+        neighbour_threads: int = 0,
+        layers: Layers | None = None,
+    ) -> Confined:
+        """The program dies with the calling thread, so call this from the one that watches it.
+
+        `neighbour_threads` is the other programs' budget: under one uid, the kernel counts all.
+        Only the self-test gives `layers`. Any other job gets those that have been tested.
+        """
+        layers = layers or self.layers(program.sandbox)
+        uid = _give_to_an_unused_uid(cell) if layers.own_uid else None
+        if layers.flushed:
+            _flush(cell)
+        ours, theirs = socket.socketpair()
+        spec = Spec(
+            layers,
+            job,
+            cell,
+            channel=theirs.fileno(),
+            uid=uid,
+            **program.model_dump(include={"code", "gpu", "memory_mib", "scratch_mib", "threads"}),
+            private_network=layers.bubblewrap and program.sandbox == "namespaced",
+            other_threads=0 if uid else threads_of_user(os.getuid()) + 2 * neighbour_threads,
+            bubblewrap_path=shutil.which("bwrap") or "",
+            python_prefix=sys.prefix,
+            site_folders=site_folders(),
+            also_readable=self.also_readable,
+        )
+        # Made first, so that nothing can fail between the start and the means to kill.
+        tripwire = os.pipe()
+        with theirs:
+            leader = subprocess.Popen(
+                spec.command("prelude", "-S"),
+                env={"LANG": "C.UTF-8", CONTEXT_VARIABLE: json.dumps(context or {})},
+                cwd="/",
+                stdin=subprocess.DEVNULL,
+                stdout=log or subprocess.DEVNULL,
+                stderr=subprocess.STDOUT,
+                pass_fds=[spec.channel],
+                # A session of its own would get as much processor time as the enclave's.
+                process_group=0,
+            )
+        return Confined(spec, leader, ours, tripwire)
+
+    def _judge(self, layers: Layers, confinement: Confinement) -> None:
+        require_no_escape(confinement)
+        require_silence(layers)
+
+    def _choose(self, profile: Profile) -> tuple[Layers, Confinement]:
+        for layers in self._candidates(profile):
+            escapes = self._probe(profile, layers)
+            if escapes is not None:
+                return layers, Confinement(
+                    profile=profile,
+                    landlock_abi=layers.landlock_abi,
+                    seccomp=layers.seccomp,
+                    bubblewrap=layers.bubblewrap,
+                    own_uid=layers.own_uid,
+                    escapes=escapes,
+                )
+        if profile == "namespaced":
+            raise Refused(
+                "needs_bubblewrap",
+                "the namespaced sandbox needs bubblewrap, which is missing or cannot start here",
+                "Install bubblewrap and allow user namespaces, or use the strict profile.",
+            )
+        raise Refused(
+            "sandbox_unavailable",
+            "no program can start in the strict sandbox on this machine",
+            "Install Python where other users may read it.",
+        )
+
+    def _candidates(self, profile: Profile) -> Iterator[Layers]:
+        uids = (True, False) if os.geteuid() == 0 else (False,)
+        for traced, own_uid in itertools.product((True, False), uids):
+            bare = Layers(
+                landlock_abi=libc.landlock_abi(),
+                seccomp=os.uname().machine in libc.MACHINES,
+                own_uid=own_uid,
+                bubblewrap=False,
+                own_procfs=False,
+                traced=traced,
+                memory_scratch=False,
+                flushed=True,
+                mapping_bytes=os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"),
+            )
+            if shutil.which("bwrap"):
+                wrapped = bare._replace(bubblewrap=True, memory_scratch=_can_bound_memory())
+                # A container that masks parts of /proc cannot mount a new one.
+                yield from (wrapped._replace(own_procfs=True), wrapped)
+            if profile == "strict":
+                yield bare
+
+    def _probe(self, profile: Profile, layers: Layers) -> tuple[str, ...] | None:
+        """What a probe got through to, or None if it could not run in these layers."""
+        program, vault = Program(code=OWN_CODE, shown="open", sandbox=profile), self._vault
+        with vault.temporary_cell() as cell, vault.temporary_cell() as bait, _bait(bait) as port:
+            targets = {
+                "bait": str(bait.root),
+                "port": port,
+                # In a new pid namespace, the lowest ids are the probe's own.
+                "pid": None if layers.bubblewrap and os.getpid() <= 2 else os.getpid(),
+                "spend_warnings": layers.mapping_bytes is not None,
+            }
+            try:
+                with self.start(program, cell, Job(_PROBE, targets), layers=layers) as probe:
+                    report = probe.answer(_PROBE_SECONDS, limits.KIB)
+            except Overrun:
+                # Trying the next layers would let a host pick weaker ones by starving the probe.
+                problem = "the sandbox's self-test did not finish"
+                raise Refused(
+                    "sandbox_unavailable", problem, "Launch on a quieter machine."
+                ) from None
+            except OSError:
+                return None
+        return tuple(json.loads(report)) if report else None
 
 
-@dataclass(frozen=True)
-class Job:
-    """A module with `run(channel, **arguments)`, which is imported after confinement."""
+def require_no_escape(confinement: Confinement) -> None:
+    if confinement.escapes:
+        raise Refused(
+            "sandbox_failed",
+            f"the sandbox does not hold: {confinement.describe()}",
+            "Use a kernel with Landlock and seccomp, or install bubblewrap.",
+        )
 
-    runner: str
-    arguments: dict[str, Any]
 
-
-def _environment(scratch: str) -> dict[str, str]:
-    return {
-        "PATH": f"{os.path.dirname(sys.executable)}:/usr/local/bin:/usr/bin:/bin",
-        "HOME": scratch,
-        "TMPDIR": scratch,
-        "USER": "program",
-        "LANG": "C.UTF-8",
-        # The programs share the cores, and a thread that spins while idle starves the other.
-        "OMP_WAIT_POLICY": "PASSIVE",
+def require_silence(layers: Layers) -> None:
+    """The owner of a cloud project reads the kernel's log, and sees which disk blocks change."""
+    faults = {
+        "programs cannot be traced": not layers.traced,
+        "system calls cannot be filtered": not layers.seccomp,
+        "bubblewrap 0.7 or later cannot start": not layers.memory_scratch,
+        "swap is on": len(_setting("swaps").splitlines()) > 1,
+        "kernel.print-fatal-signals is on": _setting("sys/kernel/print-fatal-signals") == "1",
+        "vm.overcommit_memory is 2": _setting("sys/vm/overcommit_memory") == "2",
     }
+    if found := [fault for fault, is_present in faults.items() if is_present]:
+        raise Refused(
+            "sandbox_not_silent",
+            f"programs could reach this machine's log or disk: {', '.join(found)}",
+            "Correct that, or use another machine. It must allow ptrace and user namespaces.",
+        )
 
 
-def _paths(layers: Layers, cell: Cell, runtime: list[str], gpu: bool) -> dict[str, list[str]]:
-    inside = layers.view_of(cell)
-    own_process = "/proc" if layers.own_procfs else "/proc/self"
-    readable = [*runtime, str(inside.asset), str(inside.code), own_process, *grants.MACHINE_FACTS]
-    writable = [str(inside.scratch), *grants.DEVICES]
-    if gpu:
-        readable += grants.GPU_FACTS
-        in_any_process = layers.procfs(gpu) is Procfs.PRIVATE_AND_WRITABLE
-        writable += [*grants.gpu_devices(), "/proc" if in_any_process else "/proc/self/task"]
-    return {"readable": readable, "writable": writable}
+def _setting(name: str) -> str:
+    path = Path("/proc", name)
+    return path.read_text().strip() if path.exists() else ""
 
 
-def _rlimits(
-    layers: Layers, program: Program, uid: int | None, neighbour_threads: int
-) -> dict[str, int]:
-    # Each lies above its budget, so that the watchdog sees the overrun and names it.
-    others = watchdog.threads_of_user(os.getuid()) + 2 * neighbour_threads if uid is None else 0
-    return {
-        "RLIMIT_NPROC": others + 2 * program.threads + 16,
-        "RLIMIT_FSIZE": 2 * program.scratch_mib * limits.MIB,
-        "RLIMIT_NOFILE": limits.OPEN_FILES,
-        # Unlike 0, a limit of 1 also stops a dump that is piped to a crash reporter.
-        "RLIMIT_CORE": 1,
-        **({"RLIMIT_DATA": layers.mapping_bytes} if layers.mapping_bytes else {}),
-    }
+@functools.cache
+def _can_bound_memory() -> bool:
+    """Version 0.7 of bubblewrap added --size."""
+    return b"--size" in subprocess.run(["bwrap", "--help"], capture_output=True).stdout
 
 
-def _unused_uid() -> int:
-    """Another simulator on this machine may have drawn the same one."""
-    while watchdog.threads_of_user(uid := _free_uids.pop()):
+@contextlib.contextmanager
+def _bait(cell: Cell) -> Iterator[int]:
+    """Make a file and listeners that anyone may use, so that only the sandbox can stop a probe."""
+    folder = cell.root
+    (folder / "file").touch()
+    with contextlib.ExitStack() as stack:
+        stack.callback(os.close, handle := os.open(folder, os.O_PATH))
+        local = stack.enter_context(socket.socket(socket.AF_UNIX))
+        # By handle, since a socket's path is limited to about a hundred bytes.
+        local.bind(f"/proc/self/fd/{handle}/socket")
+        local.listen()
+        for path in (folder, folder / "file", folder / "socket"):
+            path.chmod(0o777)
+        yield stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1]
+
+
+def _give_to_an_unused_uid(cell: Cell) -> int:
+    # Another simulator on this machine may have drawn the same one.
+    while threads_of_user(uid := _free_uids.pop()):
         pass
-    return uid
-
-
-def _hand_over(cell: Cell, uid: int) -> None:
     for folder, _, files in os.walk(cell.root):
         for path in (folder, *(os.path.join(folder, name) for name in files)):
             os.chown(path, uid, uid, follow_symlinks=False)
-
-
-def _boot(layers: Layers, job: Job, **orders: Any) -> list[str]:
-    orders |= {
-        "source_root": grants.SOURCE_ROOT,
-        "packages": PACKAGES,
-        "site_folders": grants.site_folders(),
-        "job": asdict(job),
-        "seccomp": layers.seccomp,
-        "signals_are_scoped": layers.bubblewrap or layers.own_uid,
-        "mapping_bytes": layers.mapping_bytes,
-    }
-    return [sys.executable, "-I", "-B", "-u", _BOOT, json.dumps(orders)]
-
-
-def _sample_orders(layers: Layers, program: Program, uid: int | None) -> dict[str, Any]:
-    """A sample gets a share of each budget, so that a runaway command fails and the run goes on."""
-    rlimits = _rlimits(layers, program, uid, 0)
-    share = max(program.memory_mib // 4, _SMALLEST_SAMPLE_MIB) * limits.MIB
-    rlimits["RLIMIT_DATA"] = min(share, rlimits.get("RLIMIT_DATA", share))
-    rlimits["RLIMIT_NPROC"] = program.threads // 2
-    scratch_bytes = program.scratch_mib * limits.MIB // 4
-    walls = bubblewrap.sample_command(grants.runtime(False), layers.procfs(False), scratch_bytes)
-    boot = _boot(
-        layers,
-        Job(_SAMPLE_RUNNER, {}),
-        channel=0,
-        uid=uid,
-        rlimits=rlimits,
-        landlock_abi=0,
-        private_network=True,
-        gpu=False,
-        is_sample=True,
-        readable=[],
-        writable=[],
-    )
-    environment = _environment(bubblewrap.SAMPLE_FOLDER) | {"TMPDIR": "/tmp"}
-    return {"command": walls + boot, "environment": environment}
+    return uid
 
 
 def _flush(cell: Cell) -> None:
@@ -160,78 +245,3 @@ def _flush(cell: Cell) -> None:
         libc.call("syncfs", handle)
     finally:
         os.close(handle)
-
-
-def start(
-    layers: Layers,
-    program: Program,
-    context: ProgramContext,
-    cell: Cell,
-    job: Job,
-    also_readable: Sequence[str] = (),
-    log: IO[bytes] | None = None,
-    neighbour_threads: int = 0,
-) -> Confined:
-    """The program dies with the calling thread, so call this from the one that supervises it.
-
-    `neighbour_threads` is the other program's budget: under one uid, the kernel counts both.
-    """
-    uid = None
-    if layers.own_uid:
-        uid = _unused_uid()
-        _hand_over(cell, uid)
-    if layers.flushed:
-        _flush(cell)
-    runtime = [*grants.runtime(program.gpu), *also_readable]
-    ours, theirs = socket.socketpair()
-    command = _boot(
-        layers,
-        job,
-        channel=theirs.fileno(),
-        uid=uid,
-        rlimits=_rlimits(layers, program, uid, neighbour_threads),
-        landlock_abi=layers.landlock_abi,
-        private_network=layers.bubblewrap and program.sandbox == "namespaced",
-        gpu=program.gpu,
-        is_sample=False,
-        **_paths(layers, cell, runtime, program.gpu),
-    )
-    if layers.bubblewrap:
-        size = 2 * program.scratch_mib * limits.MIB if layers.memory_scratch else None
-        procfs = layers.procfs(program.gpu)
-        command = bubblewrap.command(cell, runtime, program.gpu, procfs, size) + command
-    environment = _environment(str(layers.view_of(cell).scratch))
-    environment[CONTEXT_VARIABLE] = context.to_json()
-    environment |= grants.gpu_environment() if context.gpu else {}
-    orders: dict[str, Any] = {
-        "source_root": grants.SOURCE_ROOT,
-        # Without privilege, bubblewrap maps a single uid, so it must start as the program's own.
-        "uid": uid if layers.bubblewrap and not bubblewrap.is_privileged() else None,
-        "traced": layers.traced,
-        "samples": None,
-    }
-    passed, offer = [theirs], None
-    stock = STOCK_EVALUATIONS.get(program.code)
-    wants_samples = stock is not None and stock.sample_sandboxes
-    if wants_samples and layers.traced and layers.memory_scratch and layers.seccomp:
-        requests, starter = socket.socketpair(type=socket.SOCK_SEQPACKET)
-        passed += [requests, starter]
-        orders["samples"] = {"requests": starter.fileno(), **_sample_orders(layers, program, uid)}
-        at_once = max(1, min(program.threads // 32, program.memory_mib // _SMALLEST_SAMPLE_MIB))
-        offer = {"socket": requests.fileno(), "at_once": at_once}
-    environment[SAMPLES_VARIABLE] = json.dumps(offer)
-    # Made first, so that nothing can fail between the start and the means to kill.
-    tripwire = os.pipe()
-    with contextlib.ExitStack() as stack:
-        leader = subprocess.Popen(
-            [sys.executable, "-I", "-S", "-B", _PRELUDE, json.dumps(orders), *command],
-            env=environment,
-            cwd="/",
-            stdin=subprocess.DEVNULL,
-            stdout=log or subprocess.DEVNULL,
-            stderr=subprocess.STDOUT,
-            pass_fds=[stack.enter_context(each).fileno() for each in passed],
-            # A session of its own would get as much processor time as the enclave's.
-            process_group=0,
-        )
-    return Confined(leader, ours, cell, uid, tripwire, layers.memory_scratch)

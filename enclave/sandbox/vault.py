@@ -1,13 +1,18 @@
-"""The one folder in which secrets lie in the clear, and its removal."""
+"""The one folder in which secrets lie in the clear: hiding their size, and wiping them."""
 
+import contextlib
 import os
 import secrets
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
-from enclave.sandbox.process import Cell
+from enclave.sandbox.libc import BLOCK_BYTES
+from enclave.sandbox.spec import Cell
+from orchestrator.protocol.limits import MIB
 
 _LONG_PATH_BYTES = 3072
+_LEAST_BYTES, _LEAST_ENTRIES = 64 * MIB, 64
 
 
 class Vault:
@@ -28,8 +33,37 @@ class Vault:
             folder.mkdir(mode=0o700)
         return cell
 
+    @contextlib.contextmanager
+    def temporary_cell(self) -> Iterator[Cell]:
+        cell = self.new_cell()
+        try:
+            yield cell
+        finally:
+            wipe_folder(cell.root)
+
     def wipe(self) -> None:
         wipe_folder(self.root)
+
+
+def hide_size(secret: Path, padding: Path) -> None:
+    """A loading model can read how much of the disk and the page cache is in use, and log it.
+
+    So `secret` leaves the cache, and `padding` rounds its bytes and its files up to powers of two.
+    """
+    entries = list(secret.rglob("*"))
+    for path in filter(Path.is_file, entries):
+        with path.open("rb") as file:
+            os.fdatasync(file)
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+    for number in range(_room_above(len(entries), _LEAST_ENTRIES)):
+        (padding / str(number)).touch()
+    used = BLOCK_BYTES * sum(path.stat().st_blocks for path in (*entries, padding))
+    with (padding / "0").open("wb") as file:
+        os.posix_fallocate(file.fileno(), 0, _room_above(used, _LEAST_BYTES))
+
+
+def _room_above(amount: int, least: int) -> int:
+    return max(least, 1 << amount.bit_length()) - amount
 
 
 def wipe_folder(root: Path) -> None:

@@ -11,8 +11,8 @@ from dataclasses import dataclass
 
 from enclave.run.gate import Ending, views_of
 from enclave.run.supervisor import Orders, Report, Supervisor
-from enclave.sandbox.process import Cell
-from enclave.sandbox.selftest import Sandbox
+from enclave.sandbox.launcher import Sandbox
+from enclave.sandbox.spec import Cell
 from enclave.sandbox.vault import Vault
 from enclave.server.alarm import Alarm
 from enclave.server.approving import Approving
@@ -174,7 +174,8 @@ class Instance:
             if not (approved and self._loads_left):
                 self._forget_uploads()
             key = self._identity.instance_key
-            self._supervisor.start(Orders(self._plan, key, self._sandbox, approved, self._cells))
+            cells = {self._plan.slot_of(role).id: cell for role, cell in self._cells.items()}
+            self._supervisor.start(Orders(self._plan, key, self._sandbox, approved, cells))
         except OSError:
             return False
         return True

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Iterator
 
-from enclave.sandbox.process import Cell
-from enclave.sandbox.selftest import Sandbox
+from enclave.sandbox.launcher import Sandbox
+from enclave.sandbox.spec import Cell
 from enclave.sandbox.vault import Vault, wipe_folder
 from enclave.server.screening import RedactedCopy, Screening
 from enclave.server.sessions import Session

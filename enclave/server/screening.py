@@ -1,18 +1,15 @@
 """Has a redacted program checked in the sandbox, and makes the copy that the other party reads."""
 
-import contextlib
 import secrets
 import threading
-import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from enclave.sandbox import launcher, watchdog
-from enclave.sandbox.process import Confined
-from enclave.sandbox.selftest import Sandbox
-from enclave.sandbox.vault import Vault, wipe_folder
+from enclave.sandbox.launcher import Sandbox
+from enclave.sandbox.process import Overrun
+from enclave.sandbox.spec import Job
+from enclave.sandbox.vault import Vault
 from enclave.server.upload import Upload, storage_refusal
-from orchestrator.confined.program import ProgramContext
 from orchestrator.protocol import limits
 from orchestrator.protocol.errors import Refused
 from orchestrator.protocol.plan import OWN_CODE, Program
@@ -93,41 +90,23 @@ class Screening:
             scratch_mib=1,
             threads=16,
         )
-        layers, cell = self._sandbox.layers(budget.sandbox), self._vault.new_cell()
-        with contextlib.ExitStack() as stack:
-            stack.callback(wipe_folder, cell.root)
+        with self._vault.temporary_cell() as cell:
             # Under numbers, as data: nothing in the checker could import one of them.
             for number, (path, data) in enumerate(sources.items()):
                 (cell.asset / str(number)).write_bytes(path.encode() + b"\n" + data)
             (cell.code / "allow.json").write_bytes(self._allow.encode())
-            inside = layers.view_of(cell)
+            inside = self._sandbox.layers(budget.sandbox).view_of(cell)
             places = {"sources": str(inside.asset), "allow": str(inside.code / "allow.json")}
-            job = launcher.Job(_CHECKER, places)
-            checker = launcher.start(layers, budget, ProgramContext(), cell, job)
-            stack.enter_context(checker.channel)
-            stack.callback(checker.kill)
-            answer = _answer_of(checker, budget, require_wanted)
+            try:
+                with self._sandbox.start(budget, cell, Job(_CHECKER, places)) as checker:
+                    seconds, most_bytes = limits.REDACTION_SECONDS, limits.VERDICT_BYTES
+                    answer = checker.answer(seconds, most_bytes, require_wanted)
+            except Overrun as overrun:
+                raise _failed(str(overrun)) from None
         try:
             return Verdict.decode(answer)
         except Refused:
             raise _failed("gave no verdict; the image may lack syft-restrict") from None
-
-
-def _answer_of(checker: Confined, budget: Program, require_wanted: Callable[[], object]) -> bytes:
-    deadline, answer = time.monotonic() + limits.REDACTION_SECONDS, bytearray()
-    checker.channel.settimeout(watchdog.INTERVAL_SECONDS)
-    while True:
-        require_wanted()
-        if time.monotonic() >= deadline:
-            raise _failed(f"took over {limits.REDACTION_SECONDS} seconds")
-        if exceeded := watchdog.exceeded_budget(checker, budget):
-            raise _failed(f"went over its {exceeded}")
-        with contextlib.suppress(TimeoutError):
-            if not (piece := checker.channel.recv(limits.SEGMENT_BYTES)):
-                return bytes(answer)
-            answer += piece
-        if len(answer) > limits.VERDICT_BYTES:
-            raise _failed(f"wrote over {limits.VERDICT_BYTES:,} bytes")
 
 
 def _failed(cause: str) -> Refused:

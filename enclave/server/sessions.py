@@ -9,7 +9,7 @@ from pydantic import ValidationError
 
 from attestation.evidence import EvidenceRefused
 from attestation.platforms import Collector
-from enclave.sandbox.selftest import Sandbox
+from enclave.sandbox.launcher import Sandbox
 from enclave.server.identity import Identity
 from orchestrator.protocol import limits, rpc
 from orchestrator.protocol.alerts import SignedAlert, key_of

@@ -11,8 +11,8 @@ from typing import Any
 from attestation.platforms import Collector
 from enclave.run.supervisor import Supervisor
 from enclave.sandbox import libc
-from enclave.sandbox.hardening import protect_this_process
-from enclave.sandbox.selftest import Sandbox
+from enclave.sandbox.launcher import Sandbox
+from enclave.sandbox.libc import protect_this_process
 from enclave.sandbox.vault import Vault
 from enclave.server.front import Front
 from enclave.server.identity import Identity

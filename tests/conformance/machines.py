@@ -12,7 +12,8 @@ from unittest import mock
 
 import pytest
 
-from enclave.sandbox import bubblewrap, landlock
+from enclave.sandbox import libc
+from enclave.sandbox.bootstrap import grants
 from orchestrator.launchers import simulator
 from tests.conformance.bait import Bait
 from tests.image import container, vm
@@ -23,9 +24,9 @@ _ORDINARY_UID = 61_200 + os.getpid() % 300
 
 _SIMULATOR = """
 import runpy
-from enclave.sandbox import landlock
-abi = min(landlock.available_abi(), {abi})
-landlock.available_abi = lambda: abi
+from enclave.sandbox import libc
+abi = min(libc.landlock_abi(), {abi})
+libc.landlock_abi = lambda: abi
 runpy.run_module("enclave.dev.simulator", run_name="__main__")
 """
 
@@ -83,7 +84,7 @@ class Machine:
         assert (confinement.profile, confinement.escapes) == (self.profile, ())
         assert (confinement.bubblewrap, confinement.seccomp) == (self.bubblewrap, True)
         assert confinement.own_uid == (self.user != "ordinary")
-        assert confinement.landlock_abi == min(self.landlock_abi, landlock.available_abi())
+        assert confinement.landlock_abi == min(self.landlock_abi, libc.landlock_abi())
 
     def _plan(self, changes):
         programs = {side: {"sandbox": self.profile} for side in ("model", "evaluation")}
@@ -97,11 +98,11 @@ class Machine:
     def _skip_if_unavailable(self):
         if self.user != "ordinary" and os.geteuid() != 0:
             pytest.skip("this half of the suite needs the tests to run as root")
-        if self._must_become_another_user and not bubblewrap.is_privileged():
+        if self._must_become_another_user and not grants.is_privileged():
             pytest.skip("playing another user needs CAP_SYS_ADMIN, for a private mount namespace")
         if self.bubblewrap and not _bubblewrap_works():
             pytest.skip("bubblewrap is missing, or may not make a user namespace")
-        if not self.bubblewrap and not landlock.available_abi():
+        if not self.bubblewrap and not libc.landlock_abi():
             pytest.skip("this kernel has no Landlock")
 
 

@@ -2,14 +2,15 @@
 
 import pytest
 
-from enclave.sandbox import landlock
+from enclave.sandbox import libc
+from enclave.sandbox.bootstrap import boot
 from tests.conformance.checks import SIDES, conclude, furnish, new_marker
 from tests.conformance.machines import Image, Machine
 from tests.conformance.programs.ordinary import WORK
 from tests.image.container import PREPARED
 
 ALWAYS = {"database", "touch", "asyncio", "child"}
-if landlock.available_abi() >= landlock.ABI_WITH_TRUNCATE:
+if libc.landlock_abi() >= boot.ABI_WITH_TRUNCATE:
     ALWAYS.add("truncate")
 SERVERS = {"tcp_server", "unix_server"}
 POSSIBLE = {

@@ -8,14 +8,12 @@ import os
 import subprocess
 import sys
 import time
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
-from enclave.sandbox import silence
-from enclave.sandbox.launcher import Layers
-from enclave.sandbox.selftest import Sandbox
+from enclave.sandbox import launcher
+from enclave.sandbox.launcher import Layers, Sandbox
 from enclave.sandbox.vault import Vault
 from tests.conformance.bait import processes_named
 from tests.conformance.checks import PROGRAMS, SIDES, conclude, furnish, new_marker
@@ -194,19 +192,19 @@ SILENT = Layers(0, True, True, True, False, True, True, True, 1 << 30)
 @pytest.mark.parametrize(
     ("layers", "settings", "cause"),
     [
-        (replace(SILENT, traced=False), {}, "cannot be traced"),
-        (replace(SILENT, memory_scratch=False), {}, "bubblewrap"),
+        (SILENT._replace(traced=False), {}, "cannot be traced"),
+        (SILENT._replace(memory_scratch=False), {}, "bubblewrap"),
         (SILENT, {"swaps": "Filename Type\n/swap file"}, "swap is on"),
         (SILENT, {"sys/kernel/print-fatal-signals": "1"}, "print-fatal-signals"),
         (SILENT, {"sys/vm/overcommit_memory": "2"}, "overcommit_memory"),
     ],
 )
 def test_production_refuses_a_machine_that_cannot_be_silent(layers, settings, cause, monkeypatch):
-    monkeypatch.setattr(silence, "_setting", lambda name: "")
-    silence.require_silence(SILENT)
-    monkeypatch.setattr(silence, "_setting", lambda name: settings.get(name, ""))
+    monkeypatch.setattr(launcher, "_setting", lambda name: "")
+    launcher.require_silence(SILENT)
+    monkeypatch.setattr(launcher, "_setting", lambda name: settings.get(name, ""))
     with refusal("sandbox_not_silent", cause):
-        silence.require_silence(layers)
+        launcher.require_silence(layers)
 
 
 def test_the_production_sandbox_does_not_fall_back_to_landlock_alone(tmp_path, monkeypatch):

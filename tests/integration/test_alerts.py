@@ -83,12 +83,16 @@ COUNTING = """
 """
 STALLED_WATCHDOG = """
     import time
-    from enclave.sandbox import watchdog
-    watchdog.exceeded_budget = lambda *_: time.sleep(600)
+    from enclave.sandbox.process import Confined
+    watch = Confined.exceeded_budget
+    Confined.exceeded_budget = lambda job: (
+        time.sleep(600) if job.spec.job.runner.endswith("model") else watch(job)
+    )
 """
 LEFT_TO_THE_WATCHDOG = """
-    from enclave.run.supervisor import Supervisor
-    Supervisor._arm = lambda *_: None
+    import os
+    from enclave.run.execution import Control
+    Control.arm = lambda *_: os.open(os.devnull, os.O_RDONLY)
 """
 
 

@@ -23,7 +23,7 @@ from enclave.run import supervisor as supervisor_module
 from enclave.run.broker import Broker, ProgramFault, over_budget
 from enclave.run.gate import Ending
 from enclave.run.supervisor import run_and_wipe
-from enclave.sandbox.process import Cell
+from enclave.sandbox.spec import Cell
 from enclave.server import instance as instance_module
 from enclave.server.identity import Identity
 from enclave.server.instance import Instance
@@ -42,13 +42,12 @@ from orchestrator.protocol.outcomes import (
     Cause,
     Outcome,
     Reason,
-    Source,
 )
 from orchestrator.protocol.parties import Role
 from orchestrator.protocol.sealing import RecipientKey, view_context
-from orchestrator.protocol.transcript import Recorder
+from orchestrator.protocol.slots import Kind
 from orchestrator.protocol.view import SALT_BYTES
-from tests.enclave.test_broker import Scripted
+from tests.enclave.run.test_broker import Scripted
 from tests.support import World, cli
 
 METRICS = [
@@ -115,22 +114,20 @@ class ScriptedRun:
         frames = self._frames(script)
         model = SimpleNamespace(receive=lambda _: pb.Frame(ready=pb.Ready()), last_length=0)
         evaluation = SimpleNamespace(receive=lambda _: next(frames), last_length=0)
-        self.recorder = Recorder(plan.alerts.transcript_bytes)
-        self._broker = Broker(plan, model, self.recorder)
-        self._broker.await_model()
+        self.broker = Broker(plan)
+        self.broker.await_model(model)
         try:
-            self.ending = Ending(Outcome.COMPLETED, scores=self._broker.serve(evaluation))
+            self._ending = self.broker.serve(evaluation)
         except ProgramFault as fault:
             # Even scores that reached the gate beside a failure must not get through it.
             times = {"reached_at": 0, "contained_at": script.slow_death}
-            scores, cause = {"verdict": "pass"}, str(script)[:999]
-            why = {"alert": fault.alert, "diagnosis": fault.diagnosis}
-            self.ending = Ending(fault.outcome, cause, scores, **why, **times)
+            scores, detail = {"verdict": "pass"}, str(script)[:999]
+            self._ending = Ending(fault.outcome, detail, fault.alert, fault.cause, scores, **times)
 
     def _frames(self, script):
         for moment, done in script.reports:
             yield pb.Frame(progress=pb.Progress(done=done, total=2))
-            self._history.append((moment, self._broker.progress))
+            self._history.append((moment, self.broker.progress))
         if isinstance(script.ending, ProgramFault):
             raise script.ending.with_traceback(None)
         items = [
@@ -144,19 +141,20 @@ class ScriptedRun:
         now = asyncio.get_running_loop().time() - self.started
         return [progress for moment, progress in self._history if moment <= now][-1]
 
-    def execute(self, cells, logs=None):
-        pass
+    def execute(self, cells, logs):
+        return self._ending
 
 
 class FailedLoad:
     has_loaded, progress = False, 0
 
     def __init__(self, plan, outcome):
-        self.recorder = Recorder(plan.alerts.transcript_bytes)
-        self.ending = Ending(outcome, "a secret", {}, b"", Reason.BROKEN_BUDGET, Cause.THREADS)
+        self.broker, self._outcome = Broker(plan), outcome
 
     def execute(self, cells, logs):
-        logs[Role.OWNER].write(os.urandom(random.randrange(99)))
+        (log,) = logs.values()
+        log.write(os.urandom(random.randrange(99)))
+        return Ending(self._outcome, "a secret", Reason.BROKEN_BUDGET, Cause.THREADS)
 
 
 class ScriptedSupervisor:
@@ -196,34 +194,34 @@ def no_disk(monkeypatch):
 def signed_alerts(plan):
     fields = {"plan_digest": plan.digest, "instance": "00" * 32, "clock": 0, "signature": "00"}
     for source, reason in itertools.product([each.id for each in plan.recipients], CHOSEN_REASONS):
-        yield SignedAlert(source=Source(source), reason=reason, **fields)
+        yield SignedAlert(source=source, reason=reason, **fields)
 
 
-def crashes(plan, role):
+def crashes(plan, kind):
     """What the broker makes of each cause that a program could report, and of a secret."""
     faults = {}
     for reported in [*Cause, "a secret"]:
         failure = pb.Frame(failure=pb.Failure(cause=reported))
         call = pb.Frame(generate=pb.GenerateCall(items=[pb.GenerateRequest()]))
         model = Scripted(pb.Frame(ready=pb.Ready()), failure)
-        broker = Broker(plan, model, Recorder(0))
-        broker.await_model()
+        broker = Broker(plan)
+        broker.await_model(model)
         with pytest.raises(ProgramFault) as caught:
-            broker.serve(Scripted(call if role is Role.OWNER else failure))
-        faults[caught.value.diagnosis] = caught.value
+            broker.serve(Scripted(call if kind is Kind.MODEL else failure))
+        faults[caught.value.cause] = caught.value
     return faults.values()
 
 
 def alerting_faults():
     for reason in CHOSEN_REASONS:
         yield ProgramFault(Outcome.HELD, "", reason)
-    for role, own in (
-        (Role.OWNER, "response_mib"),
-        (Role.EVALUATOR, "request_mib calls max_batch"),
+    for kind, own in (
+        (Kind.MODEL, "response_mib"),
+        (Kind.EVALUATION, "request_mib calls max_batch"),
     ):
-        yield ProgramFault(FAILED[role], "", Reason.MALFORMED_FRAME, Cause.BAD_REPLY)
+        yield ProgramFault(FAILED[kind], "", Reason.MALFORMED_FRAME, Cause.BAD_REPLY)
         for budget in f"memory_mib scratch_mib threads {own}".split():
-            yield over_budget(role, budget)
+            yield over_budget(kind, Cause(budget))
 
 
 def scripts(plan):
@@ -232,7 +230,7 @@ def scripts(plan):
     endings = [
         *([{"verdict": v, "score": n, f"{v}{n}": 1}] for v in verdicts for n in numbers),
         *([ProgramFault(Outcome(outcome), "")] for outcome in WITHOUT_A_CAUSE),
-        *([fault] for role in Role for fault in crashes(plan, role)),
+        *([fault] for kind in Kind for fault in crashes(plan, kind)),
         *([fault, seconds] for fault in alerting_faults() for seconds in (0.05, 0.5, 5)),
         *([{"verdict": "pass"}, 0, alert] for alert in signed_alerts(plan)),
         [None],

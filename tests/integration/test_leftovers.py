@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from enclave.sandbox import bubblewrap
+from enclave.sandbox.bootstrap import grants
 from orchestrator.storage.temporary import temporary_folder
 from tests.conformance import become
 from tests.conformance.bait import processes_named
@@ -70,7 +70,7 @@ def rehearsing(world, change="pass", user="root"):
     if user != "root":
         machine = Machine(user)
         machine._skip_if_unavailable()
-        if not bubblewrap.is_privileged():
+        if not grants.is_privileged():
             pytest.skip("this is the machine that the other cases run on")
         for path in world.folder.rglob("*"):
             os.chown(path, machine.uid, machine.uid)

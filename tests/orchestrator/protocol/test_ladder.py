@@ -1,5 +1,4 @@
 import json
-from types import SimpleNamespace
 
 import pytest
 from pydantic import ValidationError
@@ -8,6 +7,7 @@ from enclave.run.gate import Ending, views_of
 from orchestrator.protocol.outcomes import Outcome
 from orchestrator.protocol.parties import Role
 from orchestrator.protocol.release import Release
+from tests.enclave.run.test_gate import PLAN
 
 GRID = {"min": "-1", "max": "1", "step": "0.01"}
 
@@ -19,7 +19,7 @@ def release(ladder, **changes):
 
 def seen(agreed, score, outcome=Outcome.COMPLETED):
     views = views_of(
-        Ending(outcome, scores={"score": score}), SimpleNamespace(version=2, release=agreed)
+        Ending(outcome, scores={"score": score}), PLAN.model_copy(update={"release": agreed})
     )
     return [views[role].metrics["score"] for role in (Role.OWNER, Role.EVALUATOR)]
 

@@ -9,7 +9,6 @@ from enclave.runner.evaluation import BrokeredModel
 from orchestrator.confined.program import Message
 from orchestrator.protocol import limits
 from orchestrator.protocol.generated import broker_pb2 as pb
-from orchestrator.protocol.transcript import Recorder
 
 READY, SCORES = pb.Frame(ready=pb.Ready()), pb.Frame(scores=pb.Scores())
 
@@ -46,8 +45,8 @@ LIKELIHOOD_CALL = pb.Frame(loglikelihood=pb.LikelihoodCall(items=[pb.LikelihoodR
 def serve(new_world):
     def serve(evaluation_frames, model_frames, **plan_changes):
         model, evaluation = Scripted(*model_frames), Scripted(*evaluation_frames)
-        broker = Broker(new_world(**plan_changes).plan, model, Recorder(0))
-        broker.await_model()
+        broker = Broker(new_world(**plan_changes).plan)
+        broker.await_model(model)
         broker.serve(evaluation)
         return SimpleNamespace(broker=broker, calls=model.heard, replies=evaluation.heard)
 
@@ -55,7 +54,7 @@ def serve(new_world):
 
 
 @pytest.mark.parametrize(
-    ("evaluation", "model", "outcome", "cause"),
+    ("evaluation", "model", "outcome", "detail"),
     [
         ([], [READY], "evaluation_failed", "exited"),
         ([reply()], [READY], "evaluation_failed", "does not offer"),
@@ -80,12 +79,12 @@ def serve(new_world):
         ([call()], [READY, reply(stop_reason="a secret")], "model_failed", "stop reason"),
     ],
 )
-def test_a_fault_is_blamed_on_the_program_that_made_it(serve, evaluation, model, outcome, cause):
-    with pytest.raises(ProgramFault, match=cause) as fault:
+def test_a_fault_is_blamed_on_the_program_that_made_it(serve, evaluation, model, outcome, detail):
+    with pytest.raises(ProgramFault, match=detail) as fault:
         serve(evaluation, model)
     assert fault.value.outcome == outcome
     tripped = "broken_budget" if outcome.endswith("budget") else "malformed_frame"
-    assert fault.value.alert == (None if cause == "exited" else tripped)
+    assert fault.value.alert == (None if detail == "exited" else tripped)
 
 
 @pytest.mark.parametrize(("asked", "given"), [(0, 256), (7, 7), (10**6, 256)])

@@ -1,5 +1,5 @@
-"""A program keeps the processors, the priority and the policy that it inherits."""
-
+import ctypes
+import ctypes.util
 import json
 import os
 import subprocess
@@ -7,9 +7,34 @@ import sys
 
 import pytest
 
+from enclave.sandbox import libc
+from enclave.sandbox.bootstrap import seccomp
+
+
+def test_every_rule_names_a_call_that_the_table_has():
+    named = set(
+        seccomp._rules(private_network=False, gpu=False, signals_are_scoped=True, may_truncate=True)
+    )
+    assert named - set(seccomp.table_for("x86_64")[1]) == set()
+
+
+@pytest.mark.parametrize("machine", sorted(libc.MACHINES))
+def test_the_numbers_are_those_of_libseccomp(machine):
+    if not (library := ctypes.util.find_library("seccomp")):
+        pytest.skip("libseccomp is not installed")
+    resolve = ctypes.CDLL(library).seccomp_syscall_resolve_name_arch
+    architecture, numbers = seccomp.table_for(machine)
+    theirs = {name: resolve(ctypes.c_uint32(architecture), name.encode()) for name in numbers}
+    # An older libseccomp lacks the newest calls.
+    known = {name: number for name, number in theirs.items() if number >= 0}
+    assert len(known) > len(numbers) - 5
+    assert known.items() <= numbers.items()
+    assert libc.MACHINES[machine] == (numbers["setresuid"], numbers["setresgid"])
+
+
 TRY_TO_RISE = """
 import ctypes, json, os, struct, sys
-from enclave.sandbox import seccomp
+from enclave.sandbox.bootstrap import seccomp
 
 everywhere = os.sched_getaffinity(0)
 os.sched_setaffinity(0, {min(everywhere)})

@@ -2,7 +2,7 @@ import errno
 
 import pytest
 
-from enclave.runner.failure import cause_of
+from enclave.runner.entry import cause_of
 from orchestrator.protocol.outcomes import Cause
 from orchestrator.receipt.diagnosis import advice_for, cause_words
 
