@@ -5,12 +5,11 @@ import json
 import sys
 from pathlib import Path
 
-from deploy.build import build
-from deploy.errors import BuildError
-from deploy.fetch import fetch
-from deploy.locks import LOCKS, read_lock, write_lock
+from deploy.image import build
+from deploy.locks import read_lock, write_lock
+from deploy.mirrors import fetch, resolve
 from deploy.recipe import VARIANTS
-from deploy.resolve import resolve
+from deploy.tools import BuildError
 
 
 def _build(variant: str, inputs: Path, out: Path) -> dict[str, str]:
@@ -20,11 +19,6 @@ def _build(variant: str, inputs: Path, out: Path) -> dict[str, str]:
     print(f"Building the {variant} image and its SBOM in {out}.", file=sys.stderr)
     digest = build(variant, lock, inputs, out)
     return {"image": str(out / "oci"), "sbom": str(out / "sbom.cdx.json"), "digest": digest}
-
-
-def _lock(variant: str, inputs: Path) -> dict[str, str]:
-    write_lock(variant, resolve(variant, inputs))
-    return {"lock": str(LOCKS / f"{variant}.json")}
 
 
 def main() -> None:
@@ -40,7 +34,7 @@ def main() -> None:
     given = parser.parse_args()
     try:
         if given.verb == "lock":
-            result = _lock(given.variant, given.inputs)
+            result = {"lock": str(write_lock(given.variant, resolve(given.variant, given.inputs)))}
         else:
             out = given.out or Path("build/image", given.variant)
             result = _build(given.variant, given.inputs, out)

@@ -8,8 +8,8 @@ from dataclasses import asdict, dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from deploy.errors import BuildError
 from deploy.recipe import SOURCE_ROOT, VARIANTS
+from deploy.tools import BuildError
 
 LOCKS = SOURCE_ROOT / "deploy" / "locks"
 
@@ -59,7 +59,7 @@ def read_lock(variant: str) -> Lock:
         raise BuildError(f"{path} is missing or damaged. Restore it with git.") from None
 
 
-def write_lock(variant: str, lock: Lock) -> None:
+def write_lock(variant: str, lock: Lock) -> Path:
     """One package a line, so that a refresh reads well as a diff."""
 
     def line(entry: str | dict[str, str]) -> str:
@@ -72,7 +72,9 @@ def write_lock(variant: str, lock: Lock) -> None:
         return "[\n" + ",\n".join(map(line, value)) + "\n ]"
 
     members = (f' "{name}": {member(value)}' for name, value in asdict(lock).items())
-    (LOCKS / f"{variant}.json").write_text("{\n" + ",\n".join(members) + "\n}\n")
+    path = LOCKS / f"{variant}.json"
+    path.write_text("{\n" + ",\n".join(members) + "\n}\n")
+    return path
 
 
 def project() -> dict[str, Any]:

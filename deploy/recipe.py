@@ -77,16 +77,16 @@ OUR_FILES = (
     "evaluator_client/programs/**/*.py",
     "evaluator_client/prompt_files/*.py",
 )
-# Of those, what runs only on a party's own machine.
+# Of those, what runs only on a party's own machine. Each is the start of a path.
 NEVER_SHIPPED = (
     "attestation/describe.py",
     "attestation/refusals.py",
     "attestation/verify.py",
-    "attestation/simulator/*",
-    "attestation/*/simulator*",
+    "attestation/simulator/",
+    "attestation/*/simulator",
     "attestation/*/description.py",
     "attestation/confidential_space/verifier.py",
-    "enclave/dev/*",
+    "enclave/dev/",
     "evaluator_client/programs/worlds/replay/",
 )
 
@@ -119,4 +119,6 @@ CONTAINER = {
 
 def our_files(root: Path = SOURCE_ROOT) -> list[str]:
     names = {path.relative_to(root).as_posix() for each in OUR_FILES for path in root.glob(each)}
-    return sorted(name for name in names if not any(fnmatch(name, each) for each in NEVER_SHIPPED))
+    return sorted(
+        name for name in names if not any(fnmatch(name, f"{each}*") for each in NEVER_SHIPPED)
+    )

@@ -1,19 +1,19 @@
-"""The two package clients, and the mirrors that this machine's configuration gives them."""
+"""Runs other programs, and says why a build stops."""
 
-import os
 import re
 import subprocess
-import sys
 from collections.abc import Mapping
 from pathlib import Path
 
-from deploy.errors import BuildError
-from deploy.recipe import DEBIAN_RELEASE
-
-PIP = (sys.executable, "-m", "pip", "--disable-pip-version-check", "--no-input")
-SECURITY_SUITE = f"{DEBIAN_RELEASE}-security"
-MIRROR_VARIABLES = {DEBIAN_RELEASE: "DEBIAN_MIRROR", SECURITY_SUITE: "DEBIAN_SECURITY_MIRROR"}
 _WARNING = re.compile(r"WARNING:|W: ")
+
+
+class BuildError(Exception):
+    """A cause and a next step, for a person."""
+
+
+class InputUnavailable(BuildError):
+    """No mirror offers a file that the lock names."""
 
 
 class ToolFailed(BuildError):
@@ -35,18 +35,3 @@ def run(*words: str | Path, environment: Mapping[str, str] | None = None) -> str
         said = "\n".join(f"  {line}" for line in lines[-8:])
         raise ToolFailed(f"{Path(words[0]).name} failed:\n{said}")
     return done.stdout
-
-
-def debian_mirror(suite: str) -> str:
-    if given := os.environ.get(MIRROR_VARIABLES[suite]):
-        return given.rstrip("/")
-    listing = run(
-        *("apt-get", "indextargets", "--no-release-info", "--format", "$(REPO_URI)"),
-        *(f"Release: {suite}", "Component: main"),
-    )
-    if not listing.split():
-        raise BuildError(
-            f"This machine's apt has no source for Debian {suite}. Set "
-            f"{MIRROR_VARIABLES[suite]} to a mirror of that archive."
-        )
-    return listing.split()[0].rstrip("/")

@@ -10,12 +10,11 @@ from http.server import HTTPServer, SimpleHTTPRequestHandler
 import pytest
 
 from attestation.simulator.server import running
-from deploy.errors import BuildError, InputUnavailable
-from deploy.fetch import fetch
+from deploy.layers import Tree, stage_packages
 from deploy.locks import Lock, Package
+from deploy.mirrors import fetch
 from deploy.recipe import SITE
-from deploy.tree import Tree
-from deploy.wheels import stage_wheels
+from deploy.tools import BuildError, InputUnavailable
 
 needs_apt = pytest.mark.skipif(not os.path.exists("/usr/lib/apt/apt-helper"), reason="needs apt")
 
@@ -25,6 +24,8 @@ def wheel(files):
         "demo-1.0.dist-info/METADATA": "Metadata-Version: 2.1\nName: demo\nVersion: 1.0\n",
         "demo-1.0.dist-info/WHEEL": "Wheel-Version: 1.0\nTag: py3-none-any\n",
     }
+    names = [*metadata, *files, "demo-1.0.dist-info/RECORD"]
+    metadata[names[-1]] = "".join(f"{name},,\n" for name in names)
     with zipfile.ZipFile(content := io.BytesIO(), "w") as archive:
         for name, text in {**metadata, **files}.items():
             archive.writestr(name, text)
@@ -40,7 +41,9 @@ FILES = {
 def lock_for(kind):
     file, content = FILES[kind]
     package = Package("demo", "1.0", file, hashlib.sha256(content).hexdigest())
-    return Lock("20260101T000000Z", [], **{"debian": [], "python": [], kind: [package]})
+    return Lock(
+        "20260101T000000Z", [], **{"debian": [], "python": [], "tools": [], kind: [package]}
+    )
 
 
 @pytest.fixture
@@ -100,7 +103,7 @@ def test_a_wheels_data_scripts_and_commands_go_to_their_places(tmp_path):
         "demo-1.0.dist-info/entry_points.txt": "[console_scripts]\nDemo = demo:App.run [cli]\n",
     }
     (tmp_path / FILES["python"][0]).write_bytes(wheel(files))
-    stage_wheels(tree := Tree(tmp_path / "layer"), lock_for("python").python, tmp_path)
+    stage_packages(tree := Tree(tmp_path / "layer"), lock_for("python"), tmp_path)
     assert (tree.root / SITE / "demo.py").exists() and (tree.root / SITE / "native.so").exists()
     tool, command = (tree.root / "usr/local/bin" / name for name in ("tool", "Demo"))
     assert tool.read_text() == "#!/usr/bin/python3.11\npass\n"

@@ -44,7 +44,8 @@ def test_a_new_requirement_would_be_noticed(monkeypatch, line):
 @pytest.mark.parametrize("variant", recipe.VARIANTS)
 def test_a_lock_pins_every_file_by_hash_and_names_no_host(variant):
     lock = read_lock(variant)
-    assert all(re.fullmatch("[0-9a-f]{64}", each.sha256) for each in lock.debian + lock.python)
+    assert all(re.fullmatch("[0-9a-f]{64}", each.sha256) for each in lock.files)
+    assert [each.name for each in lock.tools] == ["installer"]
     assert all(each.file.startswith("pool/") for each in lock.debian)
     assert all("/" not in each.file for each in lock.python)
     assert "syft-restrict" in {each.name for each in lock.python}

@@ -9,10 +9,10 @@ import subprocess
 import sys
 from pathlib import Path
 
-from deploy.errors import InputUnavailable
-from deploy.fetch import fetch
 from deploy.locks import read_lock
+from deploy.mirrors import fetch
 from deploy.recipe import SOURCE_ROOT
+from deploy.tools import InputUnavailable
 from orchestrator.protocol.programs import PACKAGES
 from tests.support import SMOLLM2, SMOLLM2_REVISION
 

@@ -1,9 +1,14 @@
-"""Writes a lock from what the mirrors offer today. apt and pip do the resolving."""
+"""All that needs the package mirrors: fetching what a lock names, and resolving a new lock.
+
+A file is trusted for its hash, wherever it came from. apt and pip do the resolving.
+"""
 
 import json
 import os
 import re
 import shlex
+import shutil
+import sys
 import tempfile
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -13,14 +18,101 @@ from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from deploy import recipe
-from deploy.errors import BuildError
-from deploy.fetch import fetch
+from deploy.layers import Tree, stage_system, staged_python
 from deploy.locks import Lock, Package, canonical, requirements
-from deploy.system import stage_system, staged_python
-from deploy.tools import MIRROR_VARIABLES, PIP, debian_mirror, run
-from deploy.tree import Tree
+from deploy.tools import BuildError, InputUnavailable, ToolFailed, run
+
+PIP = (sys.executable, "-m", "pip", "--disable-pip-version-check", "--no-input")
+SECURITY_SUITE = f"{recipe.DEBIAN_RELEASE}-security"
+MIRROR_VARIABLES = {
+    recipe.DEBIAN_RELEASE: "DEBIAN_MIRROR",
+    SECURITY_SUITE: "DEBIAN_SECURITY_MIRROR",
+}
+
+_APT_HELPER = "/usr/lib/apt/apt-helper"
 
 _KEYRING = "/usr/share/keyrings/debian-archive-keyring.gpg"
+
+
+def debian_mirror(suite: str) -> str:
+    if given := os.environ.get(MIRROR_VARIABLES[suite]):
+        return given.rstrip("/")
+    listing = run(
+        *("apt-get", "indextargets", "--no-release-info", "--format", "$(REPO_URI)"),
+        *(f"Release: {suite}", "Component: main"),
+    )
+    if not listing.split():
+        raise BuildError(
+            f"This machine's apt has no source for Debian {suite}. Set "
+            f"{MIRROR_VARIABLES[suite]} to a mirror of that archive."
+        )
+    return listing.split()[0].rstrip("/")
+
+
+def fetch(lock: Lock, inputs: Path) -> None:
+    """A folder that is already complete is only read, with no network, apt or pip."""
+    if _missing(lock.files, inputs):
+        _download(lock, inputs)
+    for package in lock.files:
+        if not package.matches(package.kept_in(inputs)):
+            raise BuildError(
+                f"{package.kept_in(inputs)} does not have the SHA-256 that the lock names. "
+                "Delete it, and build again to fetch it afresh."
+            )
+
+
+def _download(lock: Lock, inputs: Path) -> None:
+    inputs.mkdir(parents=True, exist_ok=True)
+    # Files land here first, so that an interrupted one is never taken for an input.
+    with tempfile.TemporaryDirectory(prefix=".partial-", dir=inputs) as folder:
+        for package in _missing(lock.debian, inputs):
+            _fetch_debian(package, Path(folder), lock.resolved_at)
+            shutil.move(package.kept_in(Path(folder)), inputs)
+        if missing := _missing(lock.python + lock.tools, inputs):
+            _fetch_python(missing, Path(folder))
+            for package in missing:
+                shutil.move(package.kept_in(Path(folder)), inputs)
+
+
+def _missing(packages: list[Package], inputs: Path) -> list[Package]:
+    return [package for package in packages if not package.kept_in(inputs).exists()]
+
+
+def _fetch_debian(package: Package, folder: Path, resolved_at: str) -> None:
+    is_update = package.file.startswith("pool/updates/")
+    mirror = debian_mirror(SECURITY_SUITE if is_update else recipe.DEBIAN_RELEASE)
+    wanted = (f"{mirror}/{package.file}", package.kept_in(folder), f"SHA256:{package.sha256}")
+    try:
+        run(_APT_HELPER, "--option=Acquire::Retries=2", "download-file", *wanted)
+    except ToolFailed as failure:
+        raise InputUnavailable(
+            f"The mirror did not supply Debian's {package.name} {package.version}. {failure}\n"
+            "Mirrors drop a version once it is replaced. To get the same digest, use an inputs "
+            "folder that was kept, or set DEBIAN_MIRROR and DEBIAN_SECURITY_MIRROR to Debian's "
+            f"snapshot archive at {resolved_at}. For current versions and a new digest, run "
+            "`make image-locks`."
+        ) from None
+
+
+def _fetch_python(packages: list[Package], folder: Path) -> None:
+    listing = folder / "requirements.txt"
+    lines = (f"{each.name}==={each.version} --hash=sha256:{each.sha256}\n" for each in packages)
+    listing.write_text("".join(lines))
+    wheels = [each.file.removesuffix(".whl") for each in packages if each.file.endswith(".whl")]
+    platforms = {tag for wheel in wheels for tag in wheel.rpartition("-")[2].split(".")}
+    try:
+        run(
+            *(*PIP, "download", "--no-deps", "--require-hashes", "--ignore-requires-python"),
+            *("--python-version", recipe.PYTHON_VERSION, "--implementation", "cp"),
+            *(f"--platform={tag}" for tag in sorted(platforms)),
+            *("--requirement", listing, "--dest", folder),
+        )
+    except ToolFailed as failure:
+        raise InputUnavailable(
+            f"pip's index did not supply every locked Python package. {failure}\n"
+            "To get the same digest, use an inputs folder that was kept, or set PIP_INDEX_URL to "
+            "another index. For current versions and a new digest, run `make image-locks`."
+        ) from None
 
 
 def resolve(variant: str, inputs: Path) -> Lock:

@@ -1,0 +1,177 @@
+"""From a lock's files and our source to an image, with no daemon, privilege or network.
+
+The image is an OCI layout. Its bill of materials, in CycloneDX 1.6, is as reproducible as it is.
+"""
+
+import hashlib
+import json
+import os
+import shutil
+import tempfile
+import uuid
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+from deploy import recipe
+from deploy.layers import Tree, stage_packages, stage_system, staged_python
+from deploy.locks import Lock, Package, project
+from deploy.tools import run
+
+_PACK = Path(__file__).with_name("pack.py")
+# Fixed, and not by the number of cores: bytecode can depend on what its process compiled before.
+_FILES_PER_PROCESS = 200
+
+CREATED = datetime.fromtimestamp(recipe.EPOCH, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+_TYPE = "application/vnd.oci.image"
+
+
+@dataclass(frozen=True)
+class Layer:
+    file: Path
+    uncompressed_sha256: str
+
+
+def build(variant: str, lock: Lock, inputs: Path, out: Path) -> str:
+    """Writes `oci/`, `sbom.cdx.json` and `digest` in `out`, and returns the digest."""
+    out.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".staging-", dir=out) as folder:
+        staging = Path(folder).resolve()
+        # Ours comes last and alone, so that a change of source is a small push.
+        system, packages, ours = (Tree(staging / name) for name in ("system", "packages", "ours"))
+        stage_system(system, [package.kept_in(inputs) for package in lock.debian])
+        stage_packages(packages, lock, inputs)
+        for name in recipe.our_files():
+            source = (recipe.SOURCE_ROOT / name).read_bytes().replace(b"\r\n", b"\n")
+            ours.add_file(f"{recipe.SITE}/{name}", source)
+        layers = _pack(system.root, [system.root, packages.root, ours.root])
+        digest = write_layout(staging / "oci", layers, variant)
+        (out / "digest").unlink(missing_ok=True)
+        if (out / "oci" / "oci-layout").exists():
+            shutil.rmtree(out / "oci")
+        (staging / "oci").rename(out / "oci")
+    bill = json.dumps(bill_of_materials(variant, digest, lock), indent=2)
+    (out / "sbom.cdx.json").write_text(f"{bill}\n")
+    (out / "digest").write_text(f"{digest}\n")
+    return digest
+
+
+def _pack(system: Path, roots: list[Path]) -> list[Layer]:
+    def layer(root: Path) -> Layer:
+        file = root.with_suffix(".tar.gz")
+        return Layer(file, _run_pack(system, "layer", root, file, str(recipe.EPOCH)).strip())
+
+    batches = [("compile", root, *names) for root in roots for names in _source_batches(root)]
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        list(pool.map(lambda words: _run_pack(system, *words), batches))
+        return list(pool.map(layer, roots))
+
+
+def _source_batches(root: Path) -> list[list[str]]:
+    paths = (Path(folder, name) for folder, _, names in os.walk(root) for name in names)
+    sources = (path for path in paths if path.suffix == ".py" and not path.is_symlink())
+    names = sorted(path.relative_to(root).as_posix() for path in sources)
+    return [names[at : at + _FILES_PER_PROCESS] for at in range(0, len(names), _FILES_PER_PROCESS)]
+
+
+def _run_pack(system: Path, *arguments: str | Path) -> str:
+    python, variables = staged_python(system)
+    environment = {**variables, "PYTHONHASHSEED": "0"}
+    return run(*python, "-S", "-P", "-B", "-X", "utf8", _PACK, *arguments, environment=environment)
+
+
+def write_layout(folder: Path, layers: list[Layer], tag: str) -> str:
+    """Moves the layers' files in. Returns the manifest's digest, which is what a token names."""
+    blobs = folder / "blobs" / "sha256"
+    blobs.mkdir(parents=True)
+    config = {
+        "architecture": "amd64",
+        "os": "linux",
+        "created": CREATED,
+        "config": recipe.CONTAINER,
+        "rootfs": {
+            "type": "layers",
+            "diff_ids": [f"sha256:{layer.uncompressed_sha256}" for layer in layers],
+        },
+    }
+    manifest = {
+        "schemaVersion": 2,
+        "mediaType": f"{_TYPE}.manifest.v1+json",
+        "config": _add_document(blobs, config, "config"),
+        "layers": [_add_blob(blobs, layer.file, "layer.v1.tar+gzip") for layer in layers],
+    }
+    entry = _add_document(blobs, manifest, "manifest")
+    index = {
+        "schemaVersion": 2,
+        "mediaType": f"{_TYPE}.index.v1+json",
+        "manifests": [{**entry, "annotations": {"org.opencontainers.image.ref.name": tag}}],
+    }
+    (folder / "index.json").write_bytes(_encode(index))
+    (folder / "oci-layout").write_bytes(_encode({"imageLayoutVersion": "1.0.0"}))
+    return str(entry["digest"])
+
+
+def _encode(document: dict[str, Any]) -> bytes:
+    return json.dumps(document, sort_keys=True, separators=(",", ":")).encode()
+
+
+def _add_document(blobs: Path, document: dict[str, Any], kind: str) -> dict[str, Any]:
+    (blobs / kind).write_bytes(_encode(document))
+    return _add_blob(blobs, blobs / kind, f"{kind}.v1+json")
+
+
+def _add_blob(blobs: Path, file: Path, kind: str) -> dict[str, Any]:
+    with file.open("rb") as content:
+        sha256 = hashlib.file_digest(content, "sha256").hexdigest()
+    size = file.rename(blobs / sha256).stat().st_size
+    return {"mediaType": f"{_TYPE}.{kind}", "digest": f"sha256:{sha256}", "size": size}
+
+
+def bill_of_materials(variant: str, digest: str, lock: Lock) -> dict[str, Any]:
+    name, version = project()["name"], project()["version"]
+    return {
+        "bomFormat": "CycloneDX",
+        "specVersion": "1.6",
+        "serialNumber": uuid.uuid5(uuid.NAMESPACE_URL, digest).urn,
+        "version": 1,
+        "metadata": {
+            "component": {
+                "type": "container",
+                "name": f"{name}-{variant}",
+                "version": digest,
+                "purl": f"pkg:oci/{name}-{variant}@{quote(digest)}",
+                "hashes": _hashes(digest.removeprefix("sha256:")),
+            }
+        },
+        "components": [
+            {"type": "application", "name": name, "version": version},
+            {"type": "operating-system", "name": "debian", "version": recipe.DEBIAN_RELEASE},
+            *(_component(each, "deb/debian", _debian_qualifiers(each)) for each in lock.debian),
+            *(_component(each, "pypi") for each in lock.python),
+        ],
+    }
+
+
+def _hashes(sha256: str) -> list[dict[str, str]]:
+    return [{"alg": "SHA-256", "content": sha256}]
+
+
+def _debian_qualifiers(package: Package) -> str:
+    architecture = package.file.removesuffix(".deb").rpartition("_")[2]
+    return f"?arch={architecture}&distro={recipe.DEBIAN_RELEASE}&upstream={quote(package.source)}"
+
+
+def _component(package: Package, kind: str, qualifiers: str = "") -> dict[str, Any]:
+    purl = f"pkg:{kind}/{quote(package.name)}@{quote(package.version)}{qualifiers}"
+    return {
+        "type": "library",
+        "bom-ref": purl,
+        "name": package.name,
+        "version": package.version,
+        "purl": purl,
+        "hashes": _hashes(package.sha256),
+        **({"licenses": [{"expression": package.license}]} if package.license else {}),
+    }
