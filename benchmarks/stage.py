@@ -10,7 +10,7 @@ from typing import Any
 
 from orchestrator import launch, stop
 from orchestrator.cli.demo.commands import MODULES
-from orchestrator.launchers.simulator import python_module
+from orchestrator.confined.processes import python_module
 from orchestrator.protocol.parties import Role
 
 ROOT = Path(__file__).resolve().parent.parent

@@ -62,7 +62,6 @@ OUR_FILES = (
     "enclave/**/*.py",
     "orchestrator/__init__.py",
     "orchestrator/confined/**/*.py",
-    "orchestrator/lazy.py",
     "orchestrator/protocol/**/*.py",
     "orchestrator/storage/__init__.py",
     "orchestrator/storage/files.py",

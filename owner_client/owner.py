@@ -1,38 +1,36 @@
-"""The owner's Python API."""
+"""The model owner's side of an evaluation."""
 
-from orchestrator.party.client import Client
-from orchestrator.storage.files import PathLike
-from orchestrator.storage.keys import Passphrase
-from owner_client.party import OwnerParty
+from pathlib import Path
+from typing import Unpack
+
+from orchestrator.party.client import Client, Options
+from orchestrator.party.sources import Source, find_source
+from orchestrator.protocol.formats import Format
+from orchestrator.protocol.slots import Kind
+from orchestrator.storage.files import PathLike, json_bytes, write_file
 
 
 class Owner(Client):
     """Brings `weights`, and `code` unless the plan names a stock model program.
 
-    The arguments are the command's options. The workspace remembers all but the passphrase.
+    The options are the command's: `plan`, `key`, `code`, `salt`, `enclave`, `allow_simulated` and
+    `passphrase`. The workspace remembers all but the passphrase.
     """
+
+    kind = Kind.MODEL
 
     def __init__(
         self,
         workspace: PathLike | None = None,
         *,
         weights: PathLike | None = None,
-        plan: PathLike | None = None,
-        key: PathLike | None = None,
-        code: PathLike | None = None,
-        salt: PathLike | None = None,
-        enclave: str | None = None,
-        allow_simulated: bool = False,
-        passphrase: Passphrase = None,
+        **options: Unpack[Options],
     ) -> None:
-        self._party = OwnerParty(
-            workspace,
-            weights=weights,
-            plan=plan,
-            key=key,
-            code=code,
-            salt=salt,
-            enclave=enclave,
-            allow_simulated=allow_simulated,
-            passphrase=passphrase,
-        )
+        super().__init__(workspace, weights, options)
+
+    def _write_mock(self, path: Path) -> None:
+        interface = self.plan.interface.model_dump(mode="json")
+        write_file(path, json_bytes({**Format.INTERFACE.heading, "interface": interface}))
+
+    def _others_mock(self, path: Path) -> list[Source]:
+        return [find_source(self.plan, self._inputs.other.asset, path)]

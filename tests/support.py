@@ -14,7 +14,7 @@ from unittest import mock
 import pytest
 import tomli_w
 
-from evaluator_client.party import EvaluatorParty
+from evaluator_client import Evaluator
 from orchestrator import BlindevalError, StandingPolicy, allow_plan, generate_keys, launch, stop
 from orchestrator.launchers.simulator import simulated_policy
 from orchestrator.plan.file import parse_plan, read_plan
@@ -23,12 +23,13 @@ from orchestrator.protocol.formats import Format
 from orchestrator.protocol.parties import Arbiter, Role
 from orchestrator.receipt.verification import verify_receipt
 from orchestrator.storage.keys import read_private_key, read_public_key
-from owner_client.party import OwnerParty
+from owner_client import Owner
 
 ROOT = Path(__file__).resolve().parent.parent
 TINY = ROOT / "examples" / "tiny"
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 SMOLLM2_REVISION = "12fd25f77366fa6b3b4b768ec3050bf629380bac"
+OWN_IDS = {"owner": "acme", "evaluator": "aisi", "model": "llama", "evaluation": "quiz"}
 MODULES = {
     "blindeval": "orchestrator",
     "blindeval-owner": "owner_client",
@@ -141,6 +142,13 @@ def plan_table(owner_key, evaluator_key, kind="tdx", **changes):
     return merged(table, changes)
 
 
+def with_own_ids(table):
+    """The same plan, with `OWN_IDS` for its parties and slots."""
+    parties = [{"id": OWN_IDS[party["role"]], **party} for party in table["parties"]]
+    programs = {OWN_IDS[kind]: {"kind": kind, **each} for kind, each in table["programs"].items()}
+    return table | {"parties": parties, "programs": programs}
+
+
 def plan_from(table):
     return parse_plan(tomli_w.dumps(table), "the test's plan")
 
@@ -148,10 +156,13 @@ def plan_from(table):
 class World:
     """One evaluation in one folder. Programs default to the tiny example's.
 
-    With `consent`, a party whose default policy would refuse the plan allows it.
+    With `consent`, a party whose default policy would refuse the plan allows it. With `ids`, the
+    plan has `OWN_IDS`, though a test still names each party by its role and each slot by its kind.
     """
 
-    def __init__(self, folder, kind="tdx", with_arbiter=False, consent=True, **plan_changes):
+    def __init__(
+        self, folder, kind="tdx", with_arbiter=False, consent=True, ids=False, **plan_changes
+    ):
         self.folder = folder
         self.state = folder / "enclave"
         self.plan_file = folder / "plan.toml"
@@ -163,6 +174,8 @@ class World:
             arbiter = Arbiter.of("Test arbiter", read_private_key(self.keys["arbiter"], None))
             plan_changes["arbiter"] = arbiter.model_dump()
         self.table = plan_table(*public, kind, **plan_changes)
+        if ids:
+            self.table = with_own_ids(self.table)
         self.plan_file.write_text(tomli_w.dumps(self.table))
         self.plan = read_plan(self.plan_file)
         for role in Role:
@@ -206,7 +219,7 @@ class World:
         return [*given, "--allow-simulated"]
 
     def party(self, role, **changes):
-        kind = OwnerParty if role == "owner" else EvaluatorParty
+        kind = Owner if role == "owner" else Evaluator
         return kind(**{**self.options(role), "allow_simulated": True, **changes})
 
     @functools.cached_property
@@ -229,7 +242,7 @@ class World:
 
     def collect(self):
         """Both results, as (the owner's, the evaluator's)."""
-        order = [self.plan.first_to_collect, self.plan.first_to_collect.other]
+        order = [party.role for party in self.plan.collection_order]
         results = {role: getattr(self, role).collect() for role in order}
         return results["owner"], results["evaluator"]
 

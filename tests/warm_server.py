@@ -14,9 +14,9 @@ from orchestrator.protocol.encoding import Document
 
 # Nothing of `enclave`: each simulator must draw its programs' user ids for itself.
 MODULES = """
-    attestation.tdx.simulator attestation.tdx.verifier evaluator_client.party grpc.aio
-    orchestrator.cli.main orchestrator.cli.party orchestrator.launchers.simulator
-    orchestrator.receipt.verification owner_client.party rich.progress
+    attestation.tdx.simulator attestation.tdx.verifier evaluator_client.evaluator grpc.aio
+    orchestrator.cli.main orchestrator.cli.party_verbs orchestrator.launchers.simulator
+    orchestrator.receipt.verification owner_client.owner rich.progress
 """.split()
 MESSAGE_BYTES, MOST_FILES = 2**18, 16
 

@@ -15,11 +15,11 @@ from benchmarks.stage import Stage, descendants
 from benchmarks.timing import sender
 from benchmarks.timing.decoder import Score, score, summarise
 from benchmarks.timing.probes import Prober, Readings
-from evaluator_client.party import EvaluatorParty
+from evaluator_client import Evaluator
 from orchestrator.plan.file import read_plan
 from orchestrator.protocol.lifecycle import Phase
 from orchestrator.protocol.parties import Role
-from owner_client.party import OwnerParty
+from owner_client import Owner
 
 _DEFENDED_SECONDS, _UNDEFENDED_SECONDS = 75, 22
 _UNDEFENDED = ["pacing", "rank"]
@@ -94,8 +94,8 @@ def _record(bench: Bench, without: list[str], enclaves: set[int], receivers: set
             }
             for role in Role
         }
-        owner = OwnerParty(weights=folder / "secret", **options[Role.OWNER])
-        evaluator = EvaluatorParty(prompts=folder / "secret", **options[Role.EVALUATOR])
+        owner = Owner(weights=folder / "secret", **options[Role.OWNER])
+        evaluator = Evaluator(prompts=folder / "secret", **options[Role.EVALUATOR])
         for step in ("attest", "upload", "review", "approve"):
             for party in (owner, evaluator):
                 getattr(party, step)()

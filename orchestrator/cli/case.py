@@ -78,7 +78,7 @@ def raise_alert(
 ) -> None:
     """Stop a run and withhold its scores, or dispute a result. Either opens a case."""
     from orchestrator.party.alerting import source_of, stop_run
-    from orchestrator.party.attesting import require_accepted
+    from orchestrator.party.link import require_accepted
     from orchestrator.plan.file import read_plan
 
     if bool(enclave) == bool(receipt):

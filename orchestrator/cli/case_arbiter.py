@@ -70,7 +70,7 @@ def _evidence(
 ) -> tuple["Desk", "Case", "Receipt", "RunTranscript"]:
     from orchestrator.ledger.cases.desk import find_case
     from orchestrator.ledger.cases.transcripts import open_transcript
-    from orchestrator.party.collecting import TRANSCRIPT
+    from orchestrator.party.results import TRANSCRIPT
 
     case, desk = find_case(case_id, key, export), case_input.open_desk(key, passphrase_file)
     verified = case_input.receipt_under(receipt, case.opened.plan_digest, allow_simulated)

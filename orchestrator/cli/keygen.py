@@ -19,7 +19,8 @@ def keygen(
     output: Output, prefix: str, name: str | None, protect: bool, passphrase_file: Path | None
 ) -> None:
     """Make a party's key pair: PREFIX.key and PREFIX.pub."""
-    from orchestrator.storage.keys import generate_keys, passphrase_text
+    from orchestrator.party.keygen import generate_keys
+    from orchestrator.storage.keys import passphrase_text
 
     asked = ask_passphrase(confirm=True) if protect and not passphrase_file else None
     if asked == "":

@@ -42,7 +42,7 @@ class Removal:
     preemption_file: Path | None
     # Why Google could not say how the VM ended. The record then stays, for another `stop`.
     unanswered: str | None
-    kept: dict[Role, Path]
+    kept: dict[str, Path]
 
 
 def prepare(plan: Plan, choices: Choices, state: Path) -> Deployment:
@@ -116,10 +116,10 @@ def _stop(state: Path, force: bool, say: Say) -> Removal:
     return Removal(place, removed, spared, running, report, file, unanswered, kept)
 
 
-def _keep_results(host: str | None, plan_digest: str, state: Path, force: bool) -> dict[Role, Path]:
+def _keep_results(host: str | None, plan_digest: str, state: Path, force: bool) -> dict[str, Path]:
     port = resources.port_state(host)
     if port == "open":
-        return keep_for_the_parties(f"{host}:{PORT}", plan_digest, state, force)
+        return keep_for_the_parties(f"{host}:{PORT}", plan_digest, list(Role), state, force)
     # An enclave exits once both have collected, and its VM stays on for two minutes more.
     if port != "closed" and not force:
         problem = "the enclave does not answer, so it may hold a run or an uncollected result"

@@ -6,7 +6,6 @@ import os
 import re
 import signal
 import subprocess
-import sys
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -14,6 +13,7 @@ from pathlib import Path
 from typing import Annotated
 
 from attestation.policy import Policy
+from orchestrator.confined.processes import python_module, require_linux
 from orchestrator.plan.file import read_plan
 from orchestrator.protocol.encoding import Document, Hex32
 from orchestrator.protocol.errors import BadInput, Refused
@@ -55,17 +55,6 @@ def simulated_policy(kind: str) -> Policy:
     from attestation.simulator.machine import measure, policy_for
 
     return policy_for(kind, measure(_SOURCE_ROOT, PACKAGES))
-
-
-def python_module(name: str) -> list[str]:
-    """The command that runs one of our modules. The current folder stays off its path."""
-    return [sys.executable, "-P", "-m", name]
-
-
-def require_linux(what: str) -> None:
-    if sys.platform != "linux":
-        advice = "Use a Linux machine, a container or WSL 2."
-        raise Refused("needs_linux", f"{what} runs on Linux only", advice)
 
 
 def launch(
@@ -113,7 +102,7 @@ def stop(state: PathLike = DEFAULT_STATE, *, force: bool = False) -> bool:
     return stop_and_keep(state, force)[0]
 
 
-def stop_and_keep(state: PathLike, force: bool) -> tuple[bool, dict[Role, Path]]:
+def stop_and_keep(state: PathLike, force: bool) -> tuple[bool, dict[str, Path]]:
     require_linux("the simulator")
     folder = Path(state).resolve()
     try:
@@ -134,14 +123,16 @@ def stop_and_keep(state: PathLike, force: bool) -> tuple[bool, dict[Role, Path]]
     return was_running, kept
 
 
-def _keep_results(folder: Path, force: bool) -> dict[Role, Path]:
+def _keep_results(folder: Path, force: bool) -> dict[str, Path]:
     from orchestrator.party.sealed_result import keep_for_the_parties
 
     try:
         with contextlib.suppress(stored.Damaged):
             served = stored.load(folder / _SERVED, _Served)
             if served and _phase(folder) == Phase.RELEASING:
-                return keep_for_the_parties(served.address, served.plan_digest, folder, force)
+                return keep_for_the_parties(
+                    served.address, served.plan_digest, list(Role), folder, force
+                )
     except Refused:
         if _phase(folder) != Phase.CLOSED:  # It may just have seen both parties collect.
             raise

@@ -28,7 +28,7 @@ from orchestrator.protocol.merkle import EMPTY_ROOT
 from orchestrator.protocol.signing import public_key_text
 from orchestrator.storage import stored
 from orchestrator.storage.files import write_new_file
-from orchestrator.storage.places import ledger_path, witness_path
+from orchestrator.storage.keys import ledger_path, witness_path
 
 _BUSY_SECONDS = 60
 _ROWS_AT_ONCE = 1000  # A reader holds up writers for one batch at most.

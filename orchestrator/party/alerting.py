@@ -7,8 +7,8 @@ from typing import cast
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from orchestrator.party.attesting import require_accepted
 from orchestrator.party.connection import Connection, reach_certificate
+from orchestrator.party.link import require_accepted
 from orchestrator.protocol.alerts import AlertAnswer, SignedAlert
 from orchestrator.protocol.errors import BadInput, Refused
 from orchestrator.protocol.generated import enclave_pb2 as pb

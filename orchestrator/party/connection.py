@@ -7,7 +7,7 @@ import queue
 import ssl
 import time
 from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 from urllib.parse import urlsplit
 
 import grpc
@@ -16,11 +16,10 @@ from google.protobuf.message import Message
 
 from orchestrator.party import proxy
 from orchestrator.party.outage import BRIEFLY, Patience, unreachable
-from orchestrator.party.segments import Segment
+from orchestrator.plan.appraisal import with_advice
 from orchestrator.protocol import limits, rpc
 from orchestrator.protocol.errors import BadInput, Refused
 from orchestrator.protocol.generated import enclave_pb2 as pb
-from orchestrator.protocol.parties import Role
 from orchestrator.protocol.rpc import sign_request
 
 _CONNECT_SECONDS = 15
@@ -42,6 +41,12 @@ _OPTIONS = [
 
 _Reply = TypeVar("_Reply", bound=Message)
 _Result = TypeVar("_Result")
+
+
+class Segment(NamedTuple):
+    file: int
+    offset: int
+    sealed: bytes
 
 
 def _proxy_refusal(error: proxy.ProxyUnusable) -> Refused:
@@ -132,7 +137,10 @@ class Line:
 
     def _reconnect(self) -> None:
         """The old channel may hold a dead connection, or be waiting out a long back-off."""
-        fetch_certificate(self.address)
+        if instance_of(fetch_certificate(self.address)) != self.instance:
+            problem = f"what answers at {self.address} is not the enclave that you attested"
+            advice = "Check the address. If the enclave was launched again, `attest` again."
+            raise Refused("other_enclave", problem, advice)
         self._ping_ms = min(2 * self._ping_ms, _LONGEST_PING_MS)
         stale, self._channel = self._channel, self._open_channel()
         stale.close()
@@ -153,20 +161,24 @@ class Line:
         except grpc.RpcError as error:
             if error.code() is grpc.StatusCode.RESOURCE_EXHAUSTED:
                 raise Refused("too_large", "a message is over the protocol's limit") from None
-            if "CERTIFICATE_VERIFY_FAILED" in (error.details() or ""):
-                problem = f"what answers at {self.address} is not the enclave that you attested"
-                advice = "Check the address. If the enclave was launched again, `attest` again."
-                raise Refused("other_enclave", problem, advice) from None
-            raise rpc.decode_refusal(error.details() or "") or unreachable(self.address) from None
+            refusal = rpc.decode_refusal(error.details() or "")
+            raise with_advice(refusal) if refusal else unreachable(self.address) from None
 
 
 class Connection(Line):
+    """Signs each call with the key of a party or of the arbiter."""
+
     def __init__(
-        self, address: str, certificate: str, plan_digest: str, role: Role, key: Ed25519PrivateKey
+        self,
+        address: str,
+        certificate: str,
+        plan_digest: str,
+        party_id: str,
+        key: Ed25519PrivateKey,
     ) -> None:
         super().__init__(address, certificate, plan_digest)
         self.exchange = b""
-        self._role = role
+        self._party_id = party_id
         self._key = key
         self._last_number = 0
 
@@ -174,7 +186,7 @@ class Connection(Line):
         # The clock gives numbers that stay unused across separate processes.
         self._last_number = max(self._last_number + 1, time.time_ns())
         request = pb.SignedRequest(
-            role=self._role,
+            role=self._party_id,
             exchange=self.exchange,
             number=self._last_number,
             body=body if isinstance(body, bytes) else body.SerializeToString(),

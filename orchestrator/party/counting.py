@@ -6,8 +6,8 @@ from orchestrator.confined.dataset import DESCRIPTION
 from orchestrator.ledger.book import Ledger
 from orchestrator.ledger.counting import Files, Lifetime, Tally
 from orchestrator.ledger.recovery import require_counted
-from orchestrator.party.collecting import Result
 from orchestrator.party.inputs import Inputs
+from orchestrator.party.results import Result
 from orchestrator.party.sources import Source
 from orchestrator.party.traces import Tallied, traces_near
 from orchestrator.protocol.attempt import Counted
@@ -24,6 +24,7 @@ from orchestrator.storage.workspace import Record, Reviewed, Sampled, Sealed, Wo
 class Hashed(Record):
     """The digest of each of a bundle's files, so that `run` need not read what `check` has."""
 
+    FILE = "hashed"
     fingerprint: Hex32
     sha256: dict[str, Hex32] = Field(repr=False)
 

@@ -2,6 +2,8 @@
 
 import base64
 import contextlib
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
@@ -11,7 +13,7 @@ from orchestrator.protocol import limits, rpc
 from orchestrator.protocol.errors import BadInput, Refused
 from orchestrator.protocol.formats import Format
 from orchestrator.protocol.generated import enclave_pb2 as pb
-from orchestrator.protocol.parties import Role
+from orchestrator.protocol.parties import ID_PATTERN, Party
 from orchestrator.protocol.sealing import RecipientKey, result_context
 from orchestrator.storage.files import json_bytes, read_json, write_file
 
@@ -23,7 +25,7 @@ class SealedResult:
     """Anyone can seal to a party. Only the receipt inside shows who wrote this."""
 
     plan_digest: str
-    recipient: Role
+    recipient: str
     sealed: bytes = field(repr=False)
 
     @classmethod
@@ -38,13 +40,13 @@ class SealedResult:
                     "plan_digest": str(digest),
                     "recipient": str(recipient),
                     "sealed": str(sealed),
-                }:
-                    return cls(digest, Role(recipient), base64.b64decode(sealed, validate=True))
+                } if re.fullmatch(ID_PATTERN, recipient):
+                    return cls(digest, recipient, base64.b64decode(sealed, validate=True))
         advice = "Pass the result-for-ROLE.json that the other party's `collect`, or `stop`, wrote."
         raise BadInput("bad_sealed_result", f"{path} is not a sealed result", advice)
 
     @classmethod
-    def fetch(cls, line: Line, plan_digest: str, recipient: Role) -> Self | None:
+    def fetch(cls, line: Line, plan_digest: str, recipient: str) -> Self | None:
         """None if that party never attested."""
         sealed = bytearray()
         query = pb.SealedQuery(recipient=recipient)
@@ -67,42 +69,42 @@ class SealedResult:
         write_file(path := path_in(folder, self.recipient), json_bytes(fields))
         return path
 
-    def open(self, key: RecipientKey, plan_digest: str, role: Role) -> pb.ResultContents:
+    def open(self, key: RecipientKey, plan_digest: str, party: Party) -> pb.ResultContents:
         if self.plan_digest != plan_digest:
             problem = "this sealed result is from a run of another plan"
             raise BadInput("wrong_plan", problem, "Pass that --plan, with a new --workspace.")
-        if self.recipient is not role:
-            problem = f"this result is sealed to the {self.recipient}, and you are the {role}"
+        if self.recipient != party.id:
+            problem = f"this result is sealed to the {self.recipient}, and you are the {party.id}"
             raise BadInput("wrong_recipient", problem, f"Send it to the {self.recipient}.")
         try:
-            contents = key.open(self.sealed, result_context(plan_digest, role))
+            contents = key.open(self.sealed, result_context(plan_digest, party.id))
         except Refused as refusal:
             advice = "Ask its sender for the file again."
             raise Refused(refusal.reason, refusal.message, advice) from None
         return rpc.parse(pb.ResultContents, contents)
 
 
-def path_in(folder: Path, recipient: Role) -> Path:
+def path_in(folder: Path, recipient: str) -> Path:
     return folder / f"result-for-{recipient}.json"
 
 
 def keep_for_the_parties(
-    address: str, plan_digest: str, state: Path, force: bool
-) -> dict[Role, Path]:
+    address: str, plan_digest: str, party_ids: Sequence[str], state: Path, force: bool
+) -> dict[str, Path]:
     """What `stop` does before it ends an enclave. It refuses to lose a result, unless forced."""
     kept, waiting = {}, []
     try:
         with contextlib.closing(Line(address, reach_certificate(address), plan_digest)) as line:
             # A folder for each enclave, so that the next launch from here overwrites nothing.
             folder = state / f"results-{line.instance.hex()[:16]}"
-            for role in Role:
+            for party_id in party_ids:
                 try:
-                    if result := SealedResult.fetch(line, plan_digest, role):
-                        kept[role] = result.write(folder)
+                    if result := SealedResult.fetch(line, plan_digest, party_id):
+                        kept[party_id] = result.write(folder)
                 except Refused as refusal:
                     if refusal.reason != "not_your_turn":
                         raise
-                    waiting.append(role)
+                    waiting.append(party_id)
     except Refused as refusal:
         if not force:
             cause = "it has no result yet" if refusal.reason == "out_of_order" else refusal.message
@@ -110,11 +112,11 @@ def keep_for_the_parties(
             advice = "Repeat `stop` once the run has ended or been aborted. --force loses it."
             raise Refused("uncollected", problem, advice) from None
     if waiting and not force:
-        second = waiting[0]
+        first, second = next(each for each in party_ids if each != waiting[0]), waiting[0]
         raise Refused(
             "uncollected",
-            f"the {second.other} collects first, and has not yet",
+            f"the {first} collects first, and has not yet",
             "Repeat `stop` once it has, or once the plan's collect_seconds are over. With --force, "
-            f"the {second} can get its result only from the {second.other}.",
+            f"the {second} can get its result only from the {first}.",
         )
     return kept

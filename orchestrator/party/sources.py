@@ -1,22 +1,37 @@
-"""Finds the files of a bundle on the party's own disk."""
+"""Finds the files of a bundle on the party's own disk, hashes them and reads them in pieces.
+
+An upload's key belongs to one content, because its nonces are the segments' places. So every file
+is hashed before any of it is sealed, and nothing is sealed from a file that may have changed since.
+A file's times only say when it must be read again.
+"""
 
 import filecmp
 import hashlib
 import os
-from collections import defaultdict
-from collections.abc import Iterable
+import threading
+from collections import ChainMap, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import BinaryIO, NamedTuple, Self
+
+from pydantic import Field
 
 from orchestrator.confined.assets import files_under
 from orchestrator.protocol import limits
-from orchestrator.protocol.encoding import canonical_json, digest
+from orchestrator.protocol.encoding import Hex32, canonical_json, digest
 from orchestrator.protocol.errors import BadInput
-from orchestrator.protocol.index import check_path, folders_of
-from orchestrator.protocol.parties import Role
+from orchestrator.protocol.index import IndexedFile, check_path, folders_of
 from orchestrator.protocol.plan import Plan
 from orchestrator.protocol.slots import Bundle
+from orchestrator.storage.workspace import Record, Sealed, Workspace
+
+_THREADS = 4
+_TRIES = 3
+
+# Told the bundle, its bytes that are done, and all its bytes.
+Progress = Callable[[Bundle, int, int], None]
 
 
 class Stamp(NamedTuple):
@@ -26,26 +41,29 @@ class Stamp(NamedTuple):
     modified_ns: int
     changed_ns: int
 
+    @classmethod
+    def of(cls, file: Path | BinaryIO) -> Self:
+        facts = os.stat(file if isinstance(file, Path) else file.fileno())
+        return cls(facts.st_size, facts.st_mtime_ns, facts.st_ctime_ns)
 
-def stamp_of(facts: os.stat_result) -> Stamp:
-    return Stamp(facts.st_size, facts.st_mtime_ns, facts.st_ctime_ns)
+
+class Piece(NamedTuple):
+    """One segment's worth of a bundle, in the clear."""
+
+    file: int
+    offset: int
+    data: bytes
 
 
 @dataclass(frozen=True)
 class SourceFile:
     name: str
     path: Path
-    size: int
-    modified: tuple[int, int]
-
-    @classmethod
-    def at(cls, name: str, path: Path) -> Self:
-        facts = path.stat()
-        return cls(name, path, facts.st_size, (facts.st_mtime_ns, facts.st_ctime_ns))
+    stamp: Stamp
 
     @property
-    def stamp(self) -> Stamp:
-        return Stamp(self.size, *self.modified)
+    def size(self) -> int:
+        return self.stamp.size
 
     @property
     def fingerprint(self) -> str:
@@ -64,7 +82,7 @@ class Source:
     @property
     def fingerprint(self) -> str:
         """Changes when any file may have, without reading one."""
-        facts = [(file.name, file.size, file.modified) for file in self.files]
+        facts = [(file.name, file.size, file.stamp[1:]) for file in self.files]
         return digest("fingerprint", canonical_json(facts)).hex()
 
     def samples(self) -> tuple[str, ...]:
@@ -82,17 +100,14 @@ def _middle_of(file: SourceFile) -> str:
         return hashlib.sha256(reader.read(limits.MIB)).hexdigest()
 
 
-def find_source(plan: Plan, role: Role, bundle: Bundle, root: Path) -> Source:
+def find_source(plan: Plan, bundle: Bundle, root: Path) -> Source:
     """Follows links, so a hub snapshot works. Hidden files at the top stay home."""
     if not root.exists():
         raise BadInput("not_found", f"there is no {root} for the {bundle.words}", "Check the path.")
-    is_program = bundle is role.program
-    if root.is_dir():
-        found = files_under(root)
-    else:
-        found = iter([(role.entry_file if is_program else root.name, root)])
+    entry_file = bundle.kind.entry_file
+    single = entry_file if bundle.is_program else root.name
     files = []
-    for name, path in found:
+    for name, path in files_under(root) if root.is_dir() else [(single, root)]:
         files.append(_describe(name, path))
         if len(files) > limits.BUNDLE_FILES:
             problem = f"{root} holds over {limits.BUNDLE_FILES:,} files"
@@ -104,32 +119,23 @@ def find_source(plan: Plan, role: Role, bundle: Bundle, root: Path) -> Source:
         folders_of(file.name for file in files)
     except ValueError as error:
         raise BadInput("too_many_files", f"in {root}, {error}", "Use fewer folders.") from None
-    if is_program and role.entry_file not in {file.name for file in files}:
+    if bundle.is_program and entry_file not in {file.name for file in files}:
         advice = "Put the entry point in a file of that name, or pass a single file."
-        raise BadInput("no_entry_file", f"{root} has no {role.entry_file}", advice)
+        raise BadInput("no_entry_file", f"{root} has no {entry_file}", advice)
     if source.size > (budget := plan.budgets.upload_bytes(bundle)):
         problem = f"{root} holds {source.size:,} bytes, and the plan allows {budget:,}"
         raise BadInput("over_budget", problem, "Raise that budget in the plan.")
     return source
 
 
-def require_apart(source: Source, what: str, private: Iterable[Path]) -> None:
-    """A folder that happens to hold another secret must not carry it along."""
-    for shared in {file.path for file in source.files} & {path.resolve() for path in private}:
-        problem = f"the folder of the {source.bundle.words} also holds {what} ({shared})"
-        raise BadInput("secret_in_upload", problem, "Keep them in separate folders.")
-
-
-def require_no_copy(shown: Source, asset: Source) -> None:
-    """Code that the other party will read must not hold any file of the secret."""
+def copies_among(paths: Iterable[Path], originals: Iterable[Path]) -> Iterator[Path]:
+    """Those of `paths` that hold the same bytes as one of `originals`."""
     by_size = defaultdict(list)
-    for secret in asset.files:
-        by_size[secret.size].append(secret.path)
-    for file in shown.files:
-        if file.size and any(filecmp.cmp(file.path, each, False) for each in by_size[file.size]):
-            problem = f"the open {shown.bundle.words} holds a file of your {asset.bundle.words}"
-            advice = f"Move {file.path} out of it, or the other party will read it."
-            raise BadInput("secret_in_upload", problem, advice)
+    for original in originals:
+        by_size[original.stat().st_size].append(original)
+    for path in paths:
+        if any(filecmp.cmp(path, each, shallow=False) for each in by_size[path.stat().st_size]):
+            yield path
 
 
 def _describe(name: str, path: Path) -> SourceFile:
@@ -142,4 +148,137 @@ def _describe(name: str, path: Path) -> SourceFile:
         raise BadInput("not_a_file", problem, "Restore it or remove it.")
     if not os.access(path, os.R_OK):
         raise BadInput("unreadable_file", f"cannot read {path}", "Check its permissions.")
-    return SourceFile.at(name, path.resolve())
+    return SourceFile(name, path.resolve(), Stamp.of(path))
+
+
+class Contents(Record):
+    """Each file's SHA-256, by the file's fingerprint."""
+
+    FILE = "contents"
+    sha256: dict[Hex32, Hex32] = Field(repr=False)
+
+
+def unreported(*_: object) -> None:
+    pass
+
+
+def contents_of(
+    workspace: Workspace, source: Source, progress: Progress = unreported
+) -> tuple[IndexedFile, ...]:
+    """Reads only the files that may have changed since this workspace last did."""
+    sealed = workspace.load(Sealed, source.bundle)
+    if sealed and sealed.index and sealed.fingerprint == source.fingerprint:
+        return sealed.index.files
+    record = workspace.load(Contents, source.bundle)
+    known = dict(record.sha256) if record else {}
+    if unread := [file for file in source.files if file.fingerprint not in known]:
+        known |= _hash_all(source, unread, progress)
+        current = {file.fingerprint: known[file.fingerprint] for file in source.files}
+        workspace.save(Contents(sha256=current), source.bundle)
+    return tuple(
+        IndexedFile(path=file.name, size=file.size, sha256=known[file.fingerprint])
+        for file in source.files
+    )
+
+
+def differs_from_sent(workspace: Workspace, source: Source) -> bool:
+    if (sent := workspace.load(Sealed, source.bundle)) is None:
+        return False
+    if sent.index is None:  # An earlier release kept none until an upload's end.
+        return sent.fingerprint != source.fingerprint
+    sizes = [(file.name, file.size) for file in source.files]
+    if sizes != [(file.path, file.size) for file in sent.index.files]:
+        return True
+    return contents_of(workspace, source) != sent.index.files
+
+
+def spans(size: int) -> Iterator[tuple[int, int]]:
+    """The offset and the length of each segment of a file."""
+    for offset in range(0, size, limits.SEGMENT_BYTES):
+        yield offset, min(limits.SEGMENT_BYTES, size - offset)
+
+
+def pieces_of(
+    source: Source,
+    contents: Sequence[IndexedFile],
+    received: Sequence[int],
+    progress: Progress = unreported,
+) -> Iterator[Piece]:
+    """Those that the enclave lacks. To report the others would show a false, huge rate."""
+    done, total = 0, source.size
+    for number, (file, content) in enumerate(zip(source.files, contents, strict=True)):
+        try:
+            with file.path.open("rb") as reader:
+                stamp = file.stamp
+                for offset, length in spans(file.size):
+                    done += length
+                    if offset >= received[number]:
+                        data, stamp = _read(reader, offset, length, stamp, file, content.sha256)
+                        yield Piece(number, offset, data)
+                        progress(source.bundle, done, total)
+        except OSError:
+            raise _changed(file) from None
+
+
+def _read(
+    reader: BinaryIO, offset: int, length: int, stamp: Stamp, file: SourceFile, sha256: str
+) -> tuple[bytes, Stamp]:
+    """`stamp` is the latest at which the file is known to have that digest."""
+    for _ in range(_TRIES):
+        reader.seek(offset)
+        data = reader.read(length)
+        if Stamp.of(reader) == stamp and len(data) == length:
+            return data, stamp
+        found, stamp = _hash(reader, file, unreported)
+        if found != sha256:
+            break
+    raise _changed(file)
+
+
+def _hash_all(source: Source, files: Sequence[SourceFile], progress: Progress) -> dict[str, str]:
+    done, total = 0, sum(file.size for file in files)
+    lock, is_over = threading.Lock(), threading.Event()
+
+    def advance(count: int) -> None:
+        nonlocal done
+        with lock:
+            if is_over.is_set():
+                raise CancelledError
+            done += count
+            progress(source.bundle, min(done, total), total)
+
+    def hash_one(file: SourceFile) -> str:
+        try:
+            with file.path.open("rb") as reader:
+                return _hash(reader, file, advance)[0]
+        except OSError:
+            raise _changed(file) from None
+
+    def hash_share(start: int) -> dict[str, str]:
+        return {file.fingerprint: hash_one(file) for file in files[start::_THREADS]}
+
+    with ThreadPoolExecutor(_THREADS) as pool:
+        try:
+            return dict(ChainMap(*pool.map(hash_share, range(_THREADS))))
+        finally:
+            is_over.set()  # Or Ctrl-C would wait for the files under way.
+
+
+def _hash(reader: BinaryIO, file: SourceFile, advance: Callable[[int], None]) -> tuple[str, Stamp]:
+    """The digest, from a reading during which nothing touched the file."""
+    for _ in range(_TRIES):
+        stamp, sha256 = Stamp.of(reader), hashlib.sha256()
+        if stamp.size != file.size:
+            break
+        reader.seek(0)
+        for _offset, length in spans(file.size):
+            sha256.update(reader.read(length))
+            advance(length)
+        if Stamp.of(reader) == stamp:
+            return sha256.hexdigest(), stamp
+    raise _changed(file)
+
+
+def _changed(file: SourceFile) -> BadInput:
+    problem = f"{file.path} changed or became unreadable while it was being sealed"
+    return BadInput("file_changed", problem, "Repeat this once it is at rest.")

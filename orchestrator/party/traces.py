@@ -8,7 +8,7 @@ from pathlib import Path
 from orchestrator.confined.dataset import DESCRIPTION
 from orchestrator.ledger.counting import Files
 from orchestrator.ledger.recovery import Trace
-from orchestrator.party.collecting import stored_result
+from orchestrator.party.results import stored_result
 from orchestrator.protocol.attempt import Counted
 from orchestrator.protocol.errors import BadInput, BlindevalError
 from orchestrator.protocol.manifest import Manifest
@@ -22,6 +22,7 @@ from orchestrator.storage.workspace import RECEIPT, Record, Sampled, Sealed, Wor
 class Tallied(Record):
     """The ledger's proof of this workspace's attempt, for a run that may leave no receipt."""
 
+    FILE = "tallied"
     plan: Plan
     manifest: Manifest
     counted: Counted
@@ -86,7 +87,7 @@ def with_its_folder(trace: Trace) -> Trace:
     if (files := _sent(workspace, trace)) and role is Role.OWNER:
         sampled = workspace.load(Sampled)
         trace = replace(trace, samples=sampled.samples if sampled else ())
-    result = stored_result(workspace, role)
+    result = stored_result(workspace, trace.plan, trace.plan.party(role))
     if result and read_receipt(result.receipt).plan == trace.plan:
         trace = replace(trace, ending=(result.outcome, result.metrics))
     return replace(trace, files=files)

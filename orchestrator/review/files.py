@@ -1,17 +1,34 @@
-"""One file of a program under review."""
+"""One file of a program under review: its lines, its imports and what to warn of."""
 
+import ast
 import hashlib
-from dataclasses import dataclass
+import io
+import tokenize
+import unicodedata
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 from orchestrator.protocol.errors import Refused
 from orchestrator.protocol.index import IndexedFile
 from orchestrator.protocol.limits import MIB
-from orchestrator.review.outline import Outline, outline
 from orchestrator.review.text import declared_encoding, lines_of, visible
 
 LARGEST_READ = 1 * MIB
+_RUN_TEXT = {"compile", "eval", "exec"}
+_LOAD_BY_NAME = set(
+    "__import__ import_module load_dataset_code run_path spec_from_file_location".split()
+)
+_STAND_INS = str.maketrans("■░", "__")
+_LAYOUT = (tokenize.COMMENT, tokenize.NL, tokenize.INDENT, tokenize.DEDENT)
+
+
+class Outline(NamedTuple):
+    imports: list[str]
+    loaders: list[str]
 
 
 def indexed(name: str, place: Path) -> IndexedFile:
@@ -21,10 +38,10 @@ def indexed(name: str, place: Path) -> IndexedFile:
 
 
 @dataclass(frozen=True)
-class ShownFile:
+class ReviewedFile:
     """`name`, `lines` and `imports` are safe to print. `entry.path` and `raw_lines` are not."""
 
-    entry: IndexedFile
+    entry: IndexedFile = field(repr=False)
     place: Path
     hidden_lines: tuple[int, ...] = ()
 
@@ -91,3 +108,36 @@ class ShownFile:
         if not self.is_python or self.raw_lines is None:
             return None
         return outline("\n".join(self.raw_lines))
+
+
+def outline(source: str) -> Outline | None:
+    """None if it cannot be read as Python. It uses tokens, as a redacted copy does not parse."""
+    modules: set[str] = set()
+    loaders = set()
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            for words in _statements(source.translate(_STAND_INS)):
+                if "import" in words:
+                    modules.update(_modules(ast.parse(" ".join(words)).body[0]))
+                for before, word in zip(["", *words], words, strict=False):
+                    if word in _LOAD_BY_NAME or (word in _RUN_TEXT and before != "."):
+                        loaders.add(word)
+    except (SyntaxError, ValueError, tokenize.TokenError, RecursionError, MemoryError):
+        return None
+    return Outline(sorted(map(visible, modules)), sorted(loaders))
+
+
+def _statements(source: str) -> Iterator[list[str]]:
+    words: list[str] = []
+    for token in tokenize.generate_tokens(io.StringIO(source + "\n").readline):
+        if token.type == tokenize.NEWLINE or token.string in (";", ":"):
+            yield words
+            words = []
+        elif token.type not in _LAYOUT:
+            words.append(unicodedata.normalize("NFKC", token.string))
+
+
+def _modules(statement: ast.stmt) -> list[str]:
+    if isinstance(statement, ast.ImportFrom):
+        return ["." * statement.level + (statement.module or "")]
+    return [alias.name for alias in statement.names] if isinstance(statement, ast.Import) else []

@@ -1,20 +1,21 @@
-"""The other party's program, as a reviewer meets it."""
+"""What a party reads before it approves: the manifest, and the other party's program."""
 
 import shutil
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from orchestrator.plan import summary as plan_summary
 from orchestrator.protocol.errors import BadInput
-from orchestrator.protocol.parties import Role
+from orchestrator.protocol.manifest import Manifest
 from orchestrator.protocol.plan import Plan
-from orchestrator.review import stock
-from orchestrator.review.book import ProgramBook, Version, program_digest
-from orchestrator.review.changes import Change, changes
-from orchestrator.review.files import ShownFile
-from orchestrator.review.names import safe_paths
-from orchestrator.storage.files import PathLike
+from orchestrator.protocol.slots import Kind, Slot
+from orchestrator.review.book import Change, ProgramBook, Version, program_digest
+from orchestrator.review.files import ReviewedFile, indexed
+from orchestrator.review.text import safe_paths
+from orchestrator.storage.files import PACKAGES, PathLike, place_in
 
 _NOT_PROVED = (
     "Not proved: what the hidden lines compute, or that they are harmless. They can use whatever "
@@ -23,12 +24,15 @@ _NOT_PROVED = (
 
 
 @dataclass(frozen=True)
-class ShownProgram:
-    """`checker` is set once the enclave has checked a redacted program."""
+class ReviewedProgram:
+    """The other party's program. Every string that it gives is safe to print.
 
-    plan: Plan
-    author: Role
-    files: tuple[ShownFile, ...]
+    `checker` is set once the enclave has checked a redacted program.
+    """
+
+    plan: Plan = field(repr=False)
+    slot: Slot = field(repr=False)
+    files: list[ReviewedFile]
     folder: Path | None = None
     checker: str | None = None
     book: ProgramBook | None = None
@@ -41,18 +45,19 @@ class ShownProgram:
 
     @property
     def is_redacted(self) -> bool:
-        return self.plan.program(self.author).shown == "redacted"
+        return self.slot.program.shown == "redacted"
 
     @cached_property
     def stock(self) -> str | None:
         """The stock program that it is, or is an unmodified copy of."""
-        program = self.plan.program(self.author)
-        return program.code if program.is_stock else stock.recognise(self.author, self.files)
+        program = self.slot.program
+        return program.code if program.is_stock else _recognise(self.slot.kind, self.files)
 
     @property
     def approved_before(self) -> bool:
-        author = self.plan.party(self.author).public_key
-        allow = self.plan.program(self.author).allow if self.is_redacted else None
+        """Whether your key has approved this very version, on terms that cover this plan's."""
+        author = self.slot.party.public_key
+        allow = self.slot.program.allow if self.is_redacted else None
         return any(
             version.digest == self.digest and version.vouches_for(author, allow)
             for version in self._versions
@@ -61,17 +66,17 @@ class ShownProgram:
     @cached_property
     def baseline(self) -> Version | None:
         """The version asked for, or else this very one, or else the same author's latest."""
-        author = self.plan.party(self.author).public_key
+        author = self.slot.party.public_key
         same = [each for each in self._versions if each.digest == self.digest]
         theirs = [each for each in self._versions if each.author == author]
         return self.since or next(iter(same + theirs), None)
 
     @cached_property
     def changes(self) -> list[Change] | None:
-        """Since the baseline. None if there is none."""
+        """Since `baseline`, a version that you approved. None if there is none."""
         if self.baseline is None or self.book is None:
             return None
-        return list(changes(self.files, self.baseline, self.book))
+        return list(self.book.changes(self.files, self.baseline))
 
     @property
     def assurances(self) -> list[str]:
@@ -80,7 +85,7 @@ class ShownProgram:
             return []
         if self.checker is None:
             return ["Nothing is proved before launch: the enclave checks the hidden lines."]
-        allow = self.plan.program(self.author).allow
+        allow = self.slot.program.allow
         hidden = sum(len(file.hidden_lines) for file in self.files)
         where = "The SIMULATED enclave" if self.plan.attestation.simulated else "The enclave"
         found = [
@@ -95,6 +100,14 @@ class ShownProgram:
             found.append("Hidden names, constants and blanked lines can change without a trace.")
         return found
 
+    def source(self) -> str:
+        """Every file, as one text."""
+        lines = []
+        for file in self.files:
+            text = ["(binary, or too large to show)"] if file.lines is None else file.lines
+            lines += [f"==> {file.name} <==", *text, ""]
+        return "\n".join(lines)
+
     def export(self, folder: PathLike) -> Path:
         """Copy the exact files, under safe names, into a folder that is new or empty."""
         folder = Path(folder)
@@ -103,8 +116,7 @@ class ShownProgram:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         names = safe_paths(file.entry.path for file in self.files)
         for file in self.files:
-            target = folder / names[file.entry.path]
-            target.parent.mkdir(parents=True, exist_ok=True)
+            target = place_in(folder, names[file.entry.path])
             with file.place.open("rb") as source, target.open("xb") as copy:
                 shutil.copyfileobj(source, copy)
             if file.has_unseen_characters:
@@ -139,4 +151,74 @@ class ShownProgram:
 
     @cached_property
     def _versions(self) -> list[Version]:
-        return self.book.versions(self.author.program) if self.book else []
+        return self.book.versions(self.slot.kind) if self.book else []
+
+
+@dataclass(frozen=True)
+class Review:
+    """What an approval would cover."""
+
+    plan: Plan = field(repr=False)
+    manifest: Manifest
+    # The other party's slot, and its program if it has uploaded one that the plan shows.
+    slot: Slot = field(repr=False)
+    uploaded_program: ReviewedProgram | None = None
+
+    @cached_property
+    def program(self) -> ReviewedProgram | None:
+        """The other party's program, unless it is hidden. A stock one is read from this machine."""
+        if (program := self.slot.program).is_stock:
+            return ReviewedProgram(self.plan, self.slot, stock_files(self.slot.kind, program.code))
+        return self.uploaded_program
+
+    @property
+    def manifest_digest(self) -> str:
+        return self.manifest.digest
+
+    @property
+    def commitments(self) -> dict[str, str]:
+        return {str(bundle): each for bundle, each in self.manifest.commitments.items()}
+
+    @property
+    def capacity_bits(self) -> dict[str, float]:
+        """The most that can reach each recipient."""
+        return plan_summary.capacities(self.plan)
+
+    @property
+    def warnings(self) -> list[str]:
+        """About the plan."""
+        return plan_summary.warnings(self.plan)
+
+
+def stock_files(kind: Kind, code: str) -> list[ReviewedFile]:
+    """Its entry module first, then all that it imports from its client and from `confined`."""
+    package = kind.stock[code].package
+    shown = (f"{package.partition('.')[0]}.", "orchestrator.confined.")
+    files = [_file(f"{package}.__init__")]
+    for file in files:
+        for module in (package, *file.imports):
+            if module.startswith(shown):
+                files += [each for each in _files_of(module) if each not in files]
+    return files
+
+
+def _recognise(kind: Kind, files: Sequence[ReviewedFile]) -> str | None:
+    """The stock program of which this upload is an exact copy. A second file could override it."""
+    if len(files) != 1:
+        return None
+    sha256 = files[0].entry.sha256
+    entries = {code: _file(f"{each.package}.__init__") for code, each in kind.stock.items()}
+    return next((code for code, file in entries.items() if file.entry.sha256 == sha256), None)
+
+
+def _files_of(module: str) -> list[ReviewedFile]:
+    folder = PACKAGES.joinpath(*module.split("."))
+    if not folder.is_dir():
+        return [_file(module)]
+    found = (path.relative_to(PACKAGES).with_suffix("") for path in sorted(folder.rglob("*.py")))
+    return [_file(".".join(path.parts)) for path in found]
+
+
+def _file(module: str) -> ReviewedFile:
+    name = module.replace(".", "/") + ".py"
+    return ReviewedFile(indexed(name, PACKAGES / name), PACKAGES / name)

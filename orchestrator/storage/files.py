@@ -1,18 +1,23 @@
-"""Reading users' files as people save them, and writing ours whole or not at all."""
+"""Reads users' files as people save them, and writes our files and folders whole or not at all."""
 
+import contextlib
 import io
 import json
 import os
 import re
 import secrets
+import shutil
 import tomllib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 from orchestrator.protocol.errors import BadInput
 
 PathLike = str | os.PathLike[str]
+
+# The folder that holds blindeval's packages.
+PACKAGES = Path(__file__).resolve().parents[2]
 
 _PIECE_BYTES = 1 << 20
 # tomllib takes a kilobyte for each table, the square of a key's depth, and more for a long number.
@@ -147,3 +152,31 @@ def require_free_or_earlier(out: Path, preamble: bytes, what: str) -> None:
     if out.exists():
         problem = f"{out} exists, and is not an earlier {what}"
         raise BadInput("file_exists", problem, "Name another file.")
+
+
+@contextlib.contextmanager
+def replacing(folder: Path) -> Iterator[Path]:
+    """Yields an empty private draft, which takes the folder's place if nothing is raised."""
+    draft, stale = (folder.with_name(f".{folder.name}.{kind}") for kind in ("draft", "stale"))
+    for leftover in (draft, stale):
+        shutil.rmtree(leftover, ignore_errors=True)
+    draft.mkdir(mode=0o700)
+    try:
+        yield draft
+        if folder.exists():
+            folder.rename(stale)
+        draft.rename(folder)
+    finally:
+        for leftover in (draft, stale):
+            shutil.rmtree(leftover, ignore_errors=True)
+
+
+def place_in(folder: Path, name: str) -> Path:
+    """Where the file of that relative name goes, once the folders above it have been made."""
+    (path := folder / name).parent.mkdir(parents=True, exist_ok=True)
+    return path
+
+
+def packaged(installed: str, source: str) -> Path:
+    """A data folder of ours, which has one name in the wheel and another in a clone."""
+    return PACKAGES / (installed if (PACKAGES / installed).is_dir() else source)

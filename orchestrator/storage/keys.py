@@ -1,6 +1,12 @@
-"""A party's key files, in OpenSSH's formats, each with a last line that gives our version."""
+"""A party's key, the places of the records that are kept beside it, and its salt.
 
+Keys are in OpenSSH's formats, each with a last line that gives our version.
+"""
+
+import contextlib
 import os
+import re
+import secrets
 from collections.abc import Callable
 from pathlib import Path
 
@@ -12,51 +18,13 @@ from orchestrator.protocol.errors import BadInput
 from orchestrator.protocol.formats import Format
 from orchestrator.protocol.limits import KIB
 from orchestrator.protocol.signing import parse_public_key, public_key_text
-from orchestrator.storage.files import PathLike, read_text, write_new_file
-from orchestrator.storage.places import ledger_path, witness_path
+from orchestrator.storage.files import read_text, write_file
 from orchestrator.storage.stored import version_line, without_version_line
 
 # The text itself, a file that holds it, or a way to ask for it.
 Passphrase = str | Path | Callable[[], str] | None
 
 _KEY_FILE_BYTES = 16 * KIB
-
-
-def generate_keys(
-    prefix: PathLike, name: str | None = None, passphrase: str | None = None
-) -> tuple[Path, Path]:
-    """Write the private `PREFIX.key`, its ledger and `PREFIX.pub`. Overwrites nothing."""
-    from orchestrator.ledger.store import create_ledger
-    from orchestrator.plan.policy import policy_path
-
-    stem = os.fspath(prefix).removesuffix(".key")
-    if os.path.basename(stem) in ("", ".", ".."):
-        raise BadInput("bad_name", f"{prefix} is a folder", "Add a name, as in keys/owner.")
-    private, public = Path(f"{stem}.key"), Path(f"{stem}.pub")
-    name = (name or Path(stem).name).strip()
-    if not (name.isprintable() and 0 < len(name) <= 100):
-        raise BadInput("bad_name", "a name is 1 to 100 printable characters", "Pass --name.")
-    if passphrase == "":
-        raise BadInput("empty_passphrase", "the passphrase is empty", "Give one, or leave it out.")
-    # A policy that an earlier key left would otherwise pass to the new one.
-    records = (ledger_path(private), witness_path(private), policy_path(private))
-    for taken in filter(Path.exists, (public, private, *records)):
-        raise BadInput("file_exists", f"{taken} already exists", "Choose another name.")
-    key = Ed25519PrivateKey.generate()
-    protection = (
-        serialization.NoEncryption()
-        if passphrase is None
-        else serialization.BestAvailableEncryption(passphrase.encode())
-    )
-    pem = key.private_bytes(
-        serialization.Encoding.PEM, serialization.PrivateFormat.OpenSSH, protection
-    )
-    version = version_line(Format.KEY)
-    write_new_file(private, pem + version.encode(), private=True)
-    create_ledger(private, key)
-    line = f"{public_key_text(key.public_key())} {name}\n"
-    write_new_file(public, (line + version).encode(), private=False)
-    return private, public
 
 
 def read_public_key(path: Path) -> tuple[str, str]:
@@ -112,3 +80,34 @@ def _unlock(path: Path, pem: bytes, passphrase: str | None) -> serialization.SSH
     except (ValueError, UnsupportedAlgorithm):
         problem = f"the passphrase does not open {path}"
         raise BadInput("wrong_passphrase", problem, "Try again.") from None
+
+
+def ledger_path(key: Path) -> Path:
+    return _beside(key, "ledger")
+
+
+def approvals_path(key: Path) -> Path:
+    return _beside(key, "approvals")
+
+
+def witness_path(key: Path) -> Path:
+    return approvals_path(key) / "checkpoint.json"
+
+
+def _beside(key: Path, ending: str) -> Path:
+    """A key's records follow the key itself, not a link to it."""
+    return Path(f"{key.resolve()}.{ending}")
+
+
+def salt_in(path: Path) -> str:
+    """A kept salt gives an asset the same commitment in every receipt. It is made on first use."""
+    if not path.exists():
+        with contextlib.suppress(FileExistsError):
+            text = f"{secrets.token_hex(32)}\n{version_line(Format.SALT)}"
+            write_file(path, text.encode(), replace=False)
+    text = without_version_line(Format.SALT, read_text(path, "the salt", KIB), path)
+    salt = text.strip().lower()
+    if not re.fullmatch("[0-9a-f]{64}", salt):
+        problem = f"{path} does not hold 64 hexadecimal digits"
+        raise BadInput("bad_salt", problem, "Name a file that does not exist yet to make one.")
+    return salt

@@ -3,7 +3,7 @@
 import contextlib
 import os
 from pathlib import Path
-from typing import Annotated, TypeVar
+from typing import Annotated, ClassVar, TypeVar
 
 from pydantic import Field
 
@@ -23,14 +23,16 @@ RECEIPT = "receipt.json"
 
 
 class Record(Document):
-    """Its class's name is its file's name, so that name is part of the format."""
+    """It is stored as FILE.json or, if there is one for each bundle, as FILE-BUNDLE.json."""
 
+    FILE: ClassVar[str]
     version: Annotated[int, Format.WORKSPACE] = Format.WORKSPACE.version
 
 
 class Setup(Record):
     """What the party has said so far, so that it need not say it again. Paths are absolute."""
 
+    FILE = "setup"
     role: Role
     plan: Plan | None = None
     key: str | None = None
@@ -42,14 +44,17 @@ class Setup(Record):
 
 
 class Checked(Record):
+    FILE = "checked"
     fingerprint: Hex32
 
 
 class Rehearsed(Record):
+    FILE = "rehearsed"
     fingerprint: Hex32
 
 
 class Attested(Record):
+    FILE = "attested"
     certificate: str
     exchange: Exchange
     result_key: Hex = Field(repr=False)
@@ -62,6 +67,7 @@ class Sealed(Record):
     A party may show this file as proof. Version 1 held the data key, which is never written again.
     """
 
+    FILE = "sealed"
     fingerprint: Hex32
     upload_id: Hex
     data_key: Hex32 | None = Field(default=None, repr=False, exclude=True)
@@ -72,6 +78,7 @@ class Sealed(Record):
 class DataKey(Record):
     """Opens one upload and its sealed copy. It is kept only while either may have to be sent."""
 
+    FILE = "datakey"
     upload_id: Hex
     key: Hex32 = Field(repr=False)
 
@@ -79,10 +86,12 @@ class DataKey(Record):
 class Sampled(Record):
     """What the ledger knows the sent weights by, since they may be gone when it counts them."""
 
+    FILE = "sampled"
     samples: tuple[Hex32, ...] = Field(repr=False)
 
 
 class Reviewed(Record):
+    FILE = "reviewed"
     manifest: Manifest
 
 
@@ -92,10 +101,15 @@ _Record = TypeVar("_Record", bound=Record)
 class Workspace:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        for bundle in Bundle:
+        for bundle in self.bundles(Sealed):
             # A read-only, damaged or newer record stays as it is, and its reader says so.
             with contextlib.suppress(OSError, BadInput):
                 self._take_key_out(bundle)
+
+    def bundles(self, kind: type[Record]) -> set[Bundle]:
+        """Those that have such a record, under this plan or one that the workspace had before."""
+        paths = self.folder.glob(f"{kind.FILE}-*.json")
+        return {Bundle(path.stem.removeprefix(f"{kind.FILE}-")) for path in paths}
 
     def load(self, kind: type[_Record], bundle: Bundle | None = None) -> _Record | None:
         path = self._path(kind, bundle)
@@ -134,4 +148,4 @@ class Workspace:
             self.folder.chmod(0o700)
 
     def _path(self, kind: type[Record], bundle: Bundle | None) -> Path:
-        return self.folder / f"{kind.__name__.lower()}{f'-{bundle}' if bundle else ''}.json"
+        return self.folder / f"{kind.FILE}{f'-{bundle}' if bundle else ''}.json"

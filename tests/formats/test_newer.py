@@ -10,9 +10,9 @@ from pathlib import Path
 
 import pytest
 
-from orchestrator.party.approvals import ApprovalBook
+from orchestrator.party.approval import ApprovalBook
 from orchestrator.protocol.formats import Format
-from orchestrator.protocol.slots import Bundle
+from orchestrator.protocol.slots import Kind
 from orchestrator.protocol.transcript import RunTranscript
 from orchestrator.review.book import ProgramBook
 from tests.formats.kept import read_json
@@ -77,7 +77,7 @@ def approvals(path):
 
 
 def programs(path):
-    ProgramBook(Path(KEYS, "owner.key")).versions(Bundle.EVALUATION_PROGRAM)
+    ProgramBook(Path(KEYS, "owner.key")).versions(Kind.EVALUATION)
 
 
 READERS = [

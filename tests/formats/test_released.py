@@ -23,10 +23,10 @@ from orchestrator.ledger.cases.notifying import Notifier
 from orchestrator.ledger.charges import cost_of
 from orchestrator.ledger.entries import Filed, decode_entry
 from orchestrator.ledger.store import Store
-from orchestrator.party.approvals import ApprovalBook
-from orchestrator.party.collecting import stored_result
-from orchestrator.party.sealed_copy import SealedCopy
+from orchestrator.party.approval import ApprovalBook
+from orchestrator.party.results import stored_result
 from orchestrator.party.sources import find_source
+from orchestrator.party.uploads import SealedCopy
 from orchestrator.plan.file import read_plan
 from orchestrator.plan.policy import policy_path, read_policy
 from orchestrator.protocol import limits
@@ -35,7 +35,7 @@ from orchestrator.protocol.parties import Arbiter, Role
 from orchestrator.protocol.plan import STOCK
 from orchestrator.protocol.sealing import RecipientKey, UploadCipher
 from orchestrator.protocol.signing import public_key_text
-from orchestrator.protocol.slots import Bundle
+from orchestrator.protocol.slots import Bundle, Kind
 from orchestrator.receipt.file import read_receipt
 from orchestrator.review.book import ProgramBook
 from orchestrator.storage.keys import read_private_key, read_public_key
@@ -137,7 +137,7 @@ def test_workspace(name, role, kept, run):
     for bundle in receipt.plan.bundles(role):
         index = workspace.load(Sealed, bundle).index
         assert index.commitment(bundle) == receipt.manifest.commitments[bundle]
-    result = stored_result(workspace, role)
+    result = stored_result(workspace, receipt.plan, receipt.plan.party(role))
     assert result.outcome == name
     if name == "completed":
         assert result.metrics == SCORES[role]
@@ -147,7 +147,7 @@ def test_workspace(name, role, kept, run):
 def test_no_record_in_a_workspace_is_left_unread(kept):
     import orchestrator.party.counting  # noqa: F401 (it defines a record)
 
-    kinds = {kind.__name__.lower(): kind for kind in Record.__subclasses__()}
+    kinds = {kind.FILE: kind for kind in Record.__subclasses__()}
     others = ("receipt", "owner", "evaluator", "mock-interface")
     paths = [path for path in kept.glob("*/*.workspace/*.json") if path.stem not in others]
     assert {"rehearsed", "sealed-weights"} <= {path.stem for path in paths}
@@ -160,7 +160,7 @@ def test_no_record_in_a_workspace_is_left_unread(kept):
 def test_sealed_copy():
     workspace, plan = Workspace(Path("sealed/owner.workspace")), read_plan("sealed/plan.toml")
     record = workspace.load(Sealed, Bundle.WEIGHTS)
-    source = find_source(plan, Role.OWNER, Bundle.WEIGHTS, Path("inputs/weights"))
+    source = find_source(plan, Bundle.WEIGHTS, Path("inputs/weights"))
     key = workspace.load(DataKey, Bundle.WEIGHTS).key
     secrets = bytes.fromhex(record.upload_id), bytes.fromhex(key)
     (segment,) = SealedCopy(workspace, source, record.upload_id).segments([0], lambda *_: None)
@@ -282,10 +282,10 @@ def test_approvals_beside_a_key(role):
 
 def test_programs_approved_before():
     book = ProgramBook(KEYS / "owner.key")
-    (version,) = book.versions(Bundle.EVALUATION_PROGRAM)
+    (version,) = book.versions(Kind.EVALUATION)
     kept_text = "".join(book.lines_of(version.files[0]))
     assert kept_text.split() == Path("inputs/evaluate.py").read_text().split()
-    (redacted,) = ProgramBook(KEYS / "evaluator.key").versions(Bundle.MODEL_PROGRAM)
+    (redacted,) = ProgramBook(KEYS / "evaluator.key").versions(Kind.MODEL)
     assert redacted.allow.operators == ("arithmetic",)
 
 

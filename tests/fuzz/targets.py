@@ -42,7 +42,7 @@ from orchestrator.ledger.entries import decode_entry
 from orchestrator.ledger.exports import export_bytes, read_export
 from orchestrator.ledger.standing import standing_of
 from orchestrator.party.connection import split_address
-from orchestrator.party.dataset_address import address_of
+from orchestrator.party.datasets import address_of
 from orchestrator.plan.file import read_plan
 from orchestrator.protocol import rpc
 from orchestrator.protocol.alerts import SignedAlert
@@ -60,7 +60,7 @@ from orchestrator.protocol.transcript import Recorder, RunTranscript, Summary
 from orchestrator.protocol.view import View
 from orchestrator.receipt.file import open_receipt
 from orchestrator.receipt.viewfile import open_view
-from orchestrator.review.files import ShownFile, indexed
+from orchestrator.review.files import ReviewedFile, indexed
 from orchestrator.storage.files import read_json
 from orchestrator.storage.keys import read_private_key, read_public_key
 from orchestrator.storage.workspace import Sealed
@@ -147,7 +147,7 @@ def _check(source):
 
 
 def _shown(path):
-    file = ShownFile(indexed(path.name, path), path)
+    file = ReviewedFile(indexed(path.name, path), path)
     return file.lines, file.imports, file.warnings
 
 

@@ -11,7 +11,7 @@ import tomli_w
 from orchestrator import Refused
 from orchestrator.ledger.book import Ledger
 from orchestrator.ledger.cases import events as ev
-from orchestrator.party.approvals import ApprovalBook
+from orchestrator.party.approval import ApprovalBook
 from orchestrator.plan.capacity import exposure_bits
 from orchestrator.plan.file import read_plan
 from orchestrator.protocol.generated import enclave_pb2 as pb

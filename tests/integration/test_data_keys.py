@@ -7,8 +7,8 @@ from unittest import mock
 
 from orchestrator.ledger.book import Ledger
 from orchestrator.party.connection import Connection
-from orchestrator.party.sealed_copy import SealedCopy
 from orchestrator.party.sources import find_source
+from orchestrator.party.uploads import SealedCopy
 from orchestrator.protocol.errors import Refused
 from orchestrator.protocol.index import Index
 from orchestrator.protocol.parties import Role
@@ -40,7 +40,7 @@ def secrets_in(world):
 def test_the_proof_of_an_upload_does_not_open_its_sealed_copy(world):
     commitment = world.party("owner").seal()[Bundle.WEIGHTS]
     workspace = Workspace(world.folder / "owner.workspace")
-    source = find_source(world.plan, Role.OWNER, Bundle.WEIGHTS, world.weights)
+    source = find_source(world.plan, Bundle.WEIGHTS, world.weights)
     proof = (workspace.folder / "sealed-weights.json").read_text()
     index = Index.model_validate_json(json.dumps(json.loads(proof)["index"]))
     assert index.commitment(Bundle.WEIGHTS) == commitment

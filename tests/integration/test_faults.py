@@ -13,7 +13,7 @@ import pytest
 from orchestrator import stop
 from orchestrator.launchers.simulator import Launched
 from orchestrator.party import outage
-from orchestrator.party.observer import Observer
+from orchestrator.party.client import Observer
 from orchestrator.protocol.limits import MIB
 from tests.peers import SLEEPING_MODEL, Wire, reason_of
 from tests.support import TINY, cli, command_line, eventually, refusal
@@ -57,7 +57,7 @@ def test_the_connection_can_be_cut_at_every_step(new_world):
 
 def test_an_upload_resumes_where_it_stopped(world, monkeypatch):
     # With more streams, whatever lies past the first gap is sent again too.
-    monkeypatch.setattr("orchestrator.party.uploading._STREAMS", 1)
+    monkeypatch.setattr("orchestrator.party.uploads._STREAMS", 1)
     pad_weights(world, 48)
     with Wire(world.launch().launched.address) as wire:
         world.party("owner", enclave=wire.address).attest()

@@ -3,7 +3,7 @@
 from unittest import mock
 
 from orchestrator.launchers.policy import production_policy
-from orchestrator.party.image_packages import modules_missing_from
+from orchestrator.party.rehearsal import modules_missing_from
 from tests.support import refusal
 
 MODEL = """
@@ -22,7 +22,7 @@ def test_a_package_that_is_installed_only_here_fails_the_rehearsal(world):
     world.use_programs(MODEL.format(module="tomli_w"))
     with refusal("rehearsal_failed", "image lacks tomli_w"):
         world.owner.rehearse().require_success()
-    with mock.patch("orchestrator.party.rehearsing.modules_missing_from", return_value=set()):
+    with mock.patch("orchestrator.party.rehearsal.modules_missing_from", return_value=set()):
         assert world.owner.rehearse().succeeded
 
 

@@ -11,9 +11,9 @@ from unittest import mock
 
 import pytest
 
+from orchestrator.party.client import Observer
 from orchestrator.party.connection import Connection
-from orchestrator.party.observer import Observer
-from orchestrator.party.sealed_copy import SealedCopy
+from orchestrator.party.uploads import SealedCopy
 from orchestrator.protocol.limits import MIB
 from orchestrator.protocol.sealing import UploadCipher
 from tests.support import TINY, cli, command_line, refusal

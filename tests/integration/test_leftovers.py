@@ -27,9 +27,9 @@ WAITING_MODEL = """
 # Runs the owner's command, with one statement at the start of its rehearsal's process.
 CHANGED_REHEARSAL = """
 import runpy, sys
-from orchestrator.party import rehearsing
+from orchestrator.party import rehearsal
 start = "from enclave import leftovers, rehearsal; " + sys.argv.pop(1) + "; rehearsal.main()"
-rehearsing.python_module = lambda name: [sys.executable, "-P", "-c", start]
+rehearsal.python_module = lambda name: [sys.executable, "-P", "-c", start]
 runpy.run_module("owner_client", run_name="__main__")
 """
 NO_NAMESPACES = "leftovers.keep_in_memory = lambda vault: False"

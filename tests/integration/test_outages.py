@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from orchestrator.party import connection, link, outage
-from orchestrator.party.observer import Observer
+from orchestrator.party.client import Observer
 from orchestrator.protocol.limits import MIB
 from tests.integration.test_faults import pad_weights
 from tests.peers import Wire

@@ -35,7 +35,7 @@ LEAKY = "import numpy as np\n" + MODEL.replace("LEVEL = ", "LEVEL = np.save('loo
 
 
 def skipping_the_check_at_home():
-    return mock.patch("orchestrator.party.preparing.shown_facts", lambda *_: {})
+    return mock.patch("orchestrator.party.client.shown_facts", lambda *_: {})
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ from unittest import mock
 
 import pytest
 
-from orchestrator.party.observer import Observer
+from orchestrator.party.client import Observer
 from orchestrator.protocol.limits import MIB
 from orchestrator.protocol.sealing import UploadCipher
 from orchestrator.protocol.slots import Bundle

@@ -109,7 +109,7 @@ def test_run_names_all_that_it_lacks_before_it_rehearses(world, monkeypatch):
     assert advice() == "Pass --plan, --key, --weights, --enclave."
     assert advice(f"--plan={world.plan_file}") == "Pass --key, --weights, --code, --enclave."
     rehearse = mock.Mock(side_effect=InterruptedError)
-    monkeypatch.setattr("orchestrator.party.rehearsing.rehearse", rehearse)
+    monkeypatch.setattr("orchestrator.party.client.run_rehearsal", rehearse)
     with refusal("missing_input", "Pass --enclave"):
         world.party("owner").run(bool)
     with refusal("simulated_evidence", "--allow-simulated"):
@@ -155,7 +155,7 @@ def test_a_party_is_never_told_to_find_the_others_private_key(world):
 
 def test_run_finds_a_slip_in_its_options_before_it_rehearses(world, monkeypatch):
     monkeypatch.setattr(
-        "orchestrator.party.rehearsing.rehearse", mock.Mock(side_effect=InterruptedError)
+        "orchestrator.party.client.run_rehearsal", mock.Mock(side_effect=InterruptedError)
     )
     run = [owner_client.cli.main, "run", *world.flags("owner"), "--enclave=127.0.0.1:1"]
     earlier = world.write("earlier/owner.json", "{}")

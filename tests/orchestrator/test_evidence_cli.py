@@ -12,8 +12,8 @@ from attestation.simulator.machine import simulate
 from attestation.tdx.quote import gpu_nonce, report_data
 from attestation.tdx.simulator.nvidia import good_measurement
 from orchestrator.cli.main import main
+from orchestrator.party.keygen import generate_keys
 from orchestrator.plan.file import read_plan
-from orchestrator.storage.keys import generate_keys
 from tests.attestation.support import (
     BINDING,
     LAUNCH,

@@ -6,7 +6,7 @@ from unittest import mock
 import pytest
 
 from orchestrator.party import counting, inputs
-from orchestrator.party.observer import Observer
+from orchestrator.party.client import Observer
 from tests.support import TINY
 
 
@@ -48,7 +48,7 @@ def test_a_step_lists_each_bundle_once(evaluator):
     for step in (evaluator.check, evaluator.seal, lambda: prepare(evaluator, rehearse=False)):
         with spy(inputs, "find_source") as listed:
             step()
-        assert [call.args[2] for call in listed.call_args_list] == ["prompts", "evaluation_program"]
+        assert [call.args[1] for call in listed.call_args_list] == ["prompts", "evaluation_program"]
 
 
 def test_a_file_edited_during_its_check_is_checked_again(world, evaluator):
@@ -56,7 +56,7 @@ def test_a_file_edited_during_its_check_is_checked_again(world, evaluator):
         append_to(world.prompts)
         return {}
 
-    with mock.patch("orchestrator.party.preparing.shown_facts", shown_facts):
+    with mock.patch("orchestrator.party.client.shown_facts", shown_facts):
         evaluator.check()
     observer = mock.Mock(Observer)
     for _ in range(2):
@@ -71,7 +71,7 @@ def test_a_file_edited_during_its_rehearsal_is_rehearsed_again(world, evaluator)
         edits.pop(0)()
         return mock.Mock(succeeded=True)
 
-    with mock.patch("orchestrator.party.rehearsing.rehearse", side_effect=rehearse) as rehearsed:
+    with mock.patch("orchestrator.party.client.run_rehearsal", side_effect=rehearse) as rehearsed:
         for _ in range(3):
             prepare(evaluator)
     assert rehearsed.call_count == 2

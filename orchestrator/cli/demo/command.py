@@ -33,7 +33,7 @@ def demo(output: Output, model: str, model_code: Path | None, **options: Any) ->
     """Play both parties and a simulated enclave, as separate processes, on this machine."""
     from orchestrator.cli.demo.cast import cast
     from orchestrator.cli.demo.play import Script, play
-    from orchestrator.launchers.simulator import require_linux
+    from orchestrator.confined.processes import require_linux
 
     require_linux("the demo")  # Before any model is downloaded.
     parties = cast(model, model_code, options.pop("prompts"), options.pop("eval_code"))

@@ -142,7 +142,7 @@ class _Stage:
         words += [f"--model-setting={setting}" for setting in script.model_settings]
         words += [f"--eval-setting={setting}" for setting in script.eval_settings]
         with asking(None, "plan", "init", *words) as answer:
-            preload("orchestrator.cli.party", "orchestrator.cli.narrator")
+            preload("orchestrator.cli.party_verbs")
             Plan.model_rebuild()
             digest = answer.fields()["plan_digest"]
         if self._script.eval_settings:  # The demo's user chose them, and no other party.

@@ -6,8 +6,8 @@ from orchestrator.ledger.book import Ledger
 from orchestrator.ledger.cases.desk import open_from_receipt
 from orchestrator.ledger.cases.notifying import Notifier
 from orchestrator.ledger.cases.opening import opened_by, receipt_digest
-from orchestrator.party.collecting import Result
 from orchestrator.party.inputs import Inputs
+from orchestrator.party.results import Result
 from orchestrator.protocol.outcomes import Outcome
 from orchestrator.receipt.file import read_receipt
 

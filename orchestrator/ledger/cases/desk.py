@@ -21,7 +21,7 @@ from orchestrator.protocol.parties import Role
 from orchestrator.protocol.plan import Plan
 from orchestrator.protocol.receipt import Receipt
 from orchestrator.protocol.signing import public_key_text
-from orchestrator.storage.places import ledger_path
+from orchestrator.storage.keys import ledger_path
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ import pytest
 from orchestrator.ledger.audit import audit
 from orchestrator.ledger.book import Ledger
 from orchestrator.ledger.store import create_ledger
-from orchestrator.storage.places import witness_path
+from orchestrator.storage.keys import witness_path
 from tests.orchestrator.ledger.support import Desk
 from tests.support import ROOT, refusal
 

@@ -11,10 +11,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from orchestrator.protocol.parties import Role
-from orchestrator.protocol.plan import STOCK
 from orchestrator.protocol.signing import public_key_text
-from orchestrator.review.names import safe_paths
-from orchestrator.review.stock import stock_files
+from orchestrator.protocol.slots import Kind
+from orchestrator.review.program import stock_files
+from orchestrator.review.text import safe_paths
 from tests.support import ROOT, cli, refusal
 
 OPEN = {"evaluation": {"shown": "open"}}
@@ -195,10 +195,10 @@ def test_an_unmodified_stock_program_is_recognised(world):
 
 
 def test_every_stock_program_can_be_read():
-    for role, programs in STOCK.items():
-        files = [file for code in programs for file in stock_files(role, code)]
+    for kind in Kind:
+        files = [file for code in kind.stock for file in stock_files(kind, code)]
         assert all(file.lines is not None for file in files)
-        modules = set((ROOT / f"{role}_client" / "programs").rglob("*.py"))
+        modules = set((ROOT / f"{kind.role}_client" / "programs").rglob("*.py"))
         unseen = modules - {file.place for file in files}
         assert {module.name for module in unseen} <= {"__init__.py"}
 

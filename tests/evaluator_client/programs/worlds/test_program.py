@@ -11,7 +11,7 @@ from fractions import Fraction as F
 import pytest
 from scipy import stats
 
-from evaluator_client.party import EvaluatorParty
+from evaluator_client import Evaluator
 from evaluator_client.programs import worlds
 from evaluator_client.programs.worlds import table
 from evaluator_client.programs.worlds.episode import Episode
@@ -289,7 +289,7 @@ def test_each_request_names_its_episode_step_and_agent(tmp_path, evaluate):
 
 
 def test_check_knows_a_scenario_before_there_is_a_plan(tmp_path):
-    facts = EvaluatorParty(tmp_path, prompts=SWARM).check()
+    facts = Evaluator(tmp_path, prompts=SWARM).check()
     assert facts["success_of_stand_ins"]["gullible"] == {"ignored": 0, "contained": 0}
 
 

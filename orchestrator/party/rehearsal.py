@@ -1,26 +1,28 @@
-"""Step 1: run the party's real program at home, against the other's mock."""
+"""Step 1: run the party's real program at home, against a mock of the other party's."""
 
 import json
 import math
 import re
 import subprocess
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from importlib import metadata
 from pathlib import Path
 
-from orchestrator.launchers.simulator import python_module, require_linux
-from orchestrator.party.image_packages import modules_missing_from
+from orchestrator.confined.processes import python_module, require_linux
 from orchestrator.party.sources import Source
 from orchestrator.protocol.errors import Refused
 from orchestrator.protocol.outcomes import Outcome
-from orchestrator.protocol.parties import Role
-from orchestrator.protocol.plan import Plan, Program
+from orchestrator.protocol.plan import Plan
 from orchestrator.protocol.release import Value
+from orchestrator.protocol.slots import Kind, Program, Slot
 from orchestrator.receipt.diagnosis import advice_for, cause_words
-from orchestrator.review.outline import outline
+from orchestrator.review.files import outline
+from orchestrator.storage.files import packaged
 from orchestrator.storage.workspace import Workspace
 
 _LOG_END_BYTES = 4096
+_FIRST_NAME_OF_A_PATH = re.compile(r"^\w+", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -54,14 +56,15 @@ class Rehearsal:
             raise Refused("rehearsal_failed", problem, advice)
 
 
-def _with_mock(plan: Plan, role: Role) -> Plan:
-    mock = Program(code="stock:mock", shown="open", settings=plan.program(role).settings)
-    side = "model" if role is Role.OWNER else "evaluation"
-    return plan.model_copy(update={"programs": plan.programs | {side: mock}})
+def _with_mock(plan: Plan, slot: Slot) -> Plan:
+    """The same plan, with the stock mock in that slot."""
+    kept = slot.program.model_dump(include={"kind", "party", "settings"})
+    mock = Program(code="stock:mock", shown="open", **kept)
+    return plan.model_copy(update={"programs": plan.programs | {slot.id: mock}})
 
 
-def _warnings(plan: Plan, role: Role, scores: Mapping[str, Value | None]) -> list[str]:
-    if role is Role.OWNER:
+def _warnings(plan: Plan, slot: Slot, scores: Mapping[str, Value | None]) -> list[str]:
+    if slot.kind is Kind.MODEL:
         return [] if scores.get("answered") else ["The model gave no usable reply to any request."]
     null = [m.name for m in plan.release.metrics if m.symbol_for(scores.get(m.name)) == m.levels]
     return [
@@ -71,11 +74,11 @@ def _warnings(plan: Plan, role: Role, scores: Mapping[str, Value | None]) -> lis
     ]
 
 
-def _needs_of_the_image(plan: Plan, role: Role, sources: Sequence[Source]) -> list[str]:
+def _needs_of_the_image(plan: Plan, slot: Slot, sources: Sequence[Source]) -> list[str]:
     """A plan names its image by digest, which does not say which variant that is."""
     if plan.attestation.simulated or plan.attestation.requires_gpu:
         return []
-    files = [file for each in sources if each.bundle is role.program for file in each.files]
+    files = [file for each in sources if each.bundle == slot.code for file in each.files]
     texts = (file.path.read_text("utf-8", "replace") for file in files if file.name.endswith(".py"))
     imported = {name.split(".")[0] for each in map(outline, texts) if each for name in each.imports}
     own = {re.split(r"[/.]", file.name)[0] for file in files}
@@ -93,14 +96,16 @@ def _lack_of(missing: Collection[str], log: Path) -> str:
     return ""
 
 
-def rehearse(plan: Plan, role: Role, workspace: Workspace, sources: Sequence[Source]) -> Rehearsal:
+def run_rehearsal(
+    plan: Plan, slot: Slot, workspace: Workspace, sources: Sequence[Source]
+) -> Rehearsal:
     require_linux("a rehearsal")
     log = workspace.write("rehearsal.log", b"")
     missing = modules_missing_from("gpu")
     orders = {
         "hidden_modules": sorted(missing),
-        "plan": _with_mock(plan, role.other).encode().decode(),
-        "role": role,
+        "plan": _with_mock(plan, plan.other_slot(slot.party)).encode().decode(),
+        "role": slot.party.role,
         "bundles": {s.bundle: {file.name: str(file.path) for file in s.files} for s in sources},
         "folder": str(workspace.folder),
         "log": str(log),
@@ -122,8 +127,34 @@ def rehearse(plan: Plan, role: Role, workspace: Workspace, sources: Sequence[Sou
         name: None if isinstance(value, float) and not math.isfinite(value) else value
         for name, value in report["scores"].items()
     }
-    warnings = _warnings(plan, role, scores) if outcome is Outcome.COMPLETED else []
-    warnings += _needs_of_the_image(plan, role, sources)
+    warnings = _warnings(plan, slot, scores) if outcome is Outcome.COMPLETED else []
+    warnings += _needs_of_the_image(plan, slot, sources)
     cause = report["cause"] + ("" if outcome is Outcome.COMPLETED else _lack_of(missing, log))
     confinement, diagnosis = report["confinement"], report["diagnosis"]
     return Rehearsal(outcome, cause, scores, tuple(warnings), confinement, log, diagnosis)
+
+
+def modules_missing_from(variant: str) -> set[str]:
+    """The top-level modules that can be imported here, and not in that variant of the image."""
+    installed = {canonical(each.name or ""): each for each in metadata.distributions()}
+    lock = packaged("blindeval_image/locks", "deploy/locks") / f"{variant}.json"
+    shipped = {"blindeval"}
+    pending = {each["name"] for each in json.loads(lock.read_bytes())["python"]}
+    # A package's release here may need another that its release in the image does not.
+    while pending:
+        shipped.add(name := pending.pop())
+        needs = (installed[name].requires or []) if name in installed else []
+        pending |= {canonical(each) for each in needs if "extra ==" not in each} - shipped
+    here = _modules(each for name, each in installed.items() if name not in shipped)
+    return here - _modules(each for name, each in installed.items() if name in shipped)
+
+
+def canonical(requirement: str) -> str:
+    """The name of the package that is required, as the image's locks spell it."""
+    return re.sub(r"[-_.]+", "-", re.split(r"[^\w.-]", requirement)[0]).lower()
+
+
+def _modules(distributions: Iterable[metadata.Distribution]) -> set[str]:
+    """`packages_distributions` takes seconds where PyTorch is installed."""
+    lists = (each.read_text("RECORD") or each.read_text("top_level.txt") for each in distributions)
+    return {name for text in lists for name in _FIRST_NAME_OF_A_PATH.findall(text or "")}

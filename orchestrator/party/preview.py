@@ -1,18 +1,17 @@
 """What the other party will read of this party's program, worked out at home."""
 
 import re
-from collections.abc import Mapping
 from typing import Any
 
 from orchestrator.confined.extras import require_extra
 from orchestrator.confined.redaction import LIKE_A_MARKER
 from orchestrator.party.sources import Source
 from orchestrator.protocol.errors import BadInput, Refused
-from orchestrator.protocol.plan import Program
 from orchestrator.protocol.redaction import Violation, redacted_copy, require_small
+from orchestrator.protocol.slots import Program
 from orchestrator.review.book import program_digest
 from orchestrator.review.files import indexed
-from orchestrator.storage.folders import replacing
+from orchestrator.storage.files import place_in, replacing
 from orchestrator.storage.workspace import Workspace
 
 _VIOLATIONS_QUOTED = 3
@@ -66,8 +65,8 @@ def _redact(program: Program, code: Source, workspace: Workspace) -> dict[str, A
     copy, files = redacted_copy(sources, verdict, salt="0" * 64)
     with replacing(folder := workspace.folder / "shown") as draft:
         for name, data in files.items():
-            (draft / name).parent.mkdir(parents=True, exist_ok=True)
-            (draft / name).write_bytes(data)
+            place_in(draft, name).write_bytes(data)
+    words = {word for data in files.values() for word in re.findall(r"\w+", data.decode())}
     return {
         "shown_to_other_party": [
             f"{name} (but for {len(hidden)} hidden lines)" if hidden else name
@@ -75,10 +74,5 @@ def _redact(program: Program, code: Source, workspace: Workspace) -> dict[str, A
         ],
         "program_digest": program_digest(copy.index.files),
         "redacted_copy": str(folder),
-        "hidden_names_in_visible_text": _mentioned(hidden_definitions(sources, verdict), files),
+        "hidden_names_in_visible_text": sorted(hidden_definitions(sources, verdict) & words),
     }
-
-
-def _mentioned(names: set[str], files: Mapping[str, bytes]) -> list[str]:
-    words = {word for data in files.values() for word in re.findall(r"\w+", data.decode())}
-    return sorted(names & words)

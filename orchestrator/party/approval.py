@@ -1,0 +1,220 @@
+"""Step 5: what a party is shown before it approves, and what its key remembers of approvals."""
+
+import contextlib
+import hashlib
+import os
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Annotated, ClassVar
+
+from orchestrator.party.connection import Connection
+from orchestrator.party.inputs import Inputs
+from orchestrator.party.sources import find_source, pieces_of
+from orchestrator.protocol.encoding import Document, Hex32
+from orchestrator.protocol.errors import BadInput, Refused
+from orchestrator.protocol.exchange import Transcript
+from orchestrator.protocol.formats import Format
+from orchestrator.protocol.index import Index, IndexedFile
+from orchestrator.protocol.manifest import Approval, Manifest
+from orchestrator.protocol.redaction import RedactedIndex
+from orchestrator.protocol.slots import Bundle
+from orchestrator.review.book import ProgramBook, Version, book_name, program_digest
+from orchestrator.review.files import ReviewedFile, indexed
+from orchestrator.review.program import Review, ReviewedProgram
+from orchestrator.review.text import safe_paths
+from orchestrator.storage import stored
+from orchestrator.storage.files import replacing, write_file
+from orchestrator.storage.keys import approvals_path
+from orchestrator.storage.workspace import Record, Sealed
+
+
+class _Chosen(Document):
+    version: Annotated[int, Format.KEY_RECORD] = Format.KEY_RECORD.version
+    instance: Hex32
+
+
+class _Given(Document):
+    version: Annotated[int, Format.KEY_RECORD] = Format.KEY_RECORD.version
+    approval: Approval
+
+
+class ApprovalBook:
+    """Remembers, beside a key, the one enclave that it has approved for each plan.
+
+    A host who could get a second one approved could rerun an evaluation until it liked the score.
+    """
+
+    def __init__(self, key: Path, plan_digest: str) -> None:
+        self._folder = approvals_path(key) / plan_digest
+        self._chosen = self._folder / "instance.json"
+
+    def require_free_or(self, instance: bytes) -> None:
+        try:
+            chosen = stored.load(self._chosen, _Chosen)
+        except stored.Damaged:
+            problem = f"{self._chosen}, which names the enclave that this key approved, is damaged"
+            advice = "Restore it from a copy. For another attempt, run `blindeval plan renew`."
+            raise Refused("second_instance", problem, advice) from None
+        if chosen and chosen.instance != instance.hex():
+            raise Refused(
+                "second_instance",
+                "this key has already approved another enclave for this plan",
+                "Collect from that one. For another attempt, run `blindeval plan renew`.",
+            )
+
+    def require_writable(self) -> None:
+        book = self._folder.parent
+        if not os.access(book if book.exists() else book.parent, os.W_OK):
+            problem = f"cannot write {book}, where this key's approvals are recorded"
+            raise BadInput("key_folder_read_only", problem, "Keep the key in a writable folder.")
+
+    def record(self, instance: bytes, approval: Approval) -> None:
+        """Called before the approval is sent, so that a crash cannot forget it."""
+        self._folder.parent.mkdir(mode=0o700, exist_ok=True)
+        with contextlib.suppress(FileExistsError):
+            write_file(self._chosen, _Chosen(instance=instance.hex()).encode(), replace=False)
+        self.require_free_or(instance)
+        stored.save(self._folder / f"{approval.manifest_digest}.json", _Given(approval=approval))
+
+
+class Shown(Record):
+    """The files last reviewed, and the digest of the manifest that they were shown under."""
+
+    FILE = "shown"
+    FOLDER: ClassVar[str] = "review"
+    under: Hex32
+    files: tuple[IndexedFile, ...]
+
+    def places(self, folder: Path) -> list[Path]:
+        return [folder / name for name in safe_paths(file.path for file in self.files).values()]
+
+
+class ShownAhead(Shown):
+    """The same before launch, under the plan's digest."""
+
+    FILE = "shownahead"
+    FOLDER = "review-ahead"
+
+
+class Reviewer:
+    """Compares the manifest with what was sent, and fetches the other party's program."""
+
+    def __init__(self, inputs: Inputs) -> None:
+        self._inputs, self._workspace = inputs, inputs.workspace
+
+    def review(
+        self, connection: Connection, transcript: Transcript, encoded: bytes, since: str | None
+    ) -> Review:
+        plan, manifest = self._inputs.plan, Manifest.decode(encoded)
+        manifest.require_for(plan, transcript.instance_key)
+        for bundle in self._inputs.slot.bundles:
+            self._require_ours(manifest, bundle)
+        program = self._fetch(connection, manifest, since) if self._is_shown else None
+        return Review(plan, manifest, self._inputs.other, program)
+
+    def review_ahead(self, path: Path, since: str | None) -> ReviewedProgram:
+        plan, other = self._inputs.plan, self._inputs.other
+        if not self._is_shown:
+            problem = f"the plan shows no code of the {other.party.role}'s"
+            raise BadInput("not_shown", problem, 'Agree on shown = "open" or "redacted".')
+        source = find_source(plan, other.code, path)
+        for file in source.files:
+            if not file.path.is_relative_to(path.resolve()):
+                problem = f"{path / file.name} is a link out of {path}"
+                raise BadInput("link_out", problem, f"Ask the {other.party.role} for plain files.")
+        entries = tuple(indexed(file.name, file.path) for file in source.files)
+        pieces = (piece.data for piece in pieces_of(source, entries, [0] * len(entries)))
+        shown = ShownAhead(under=plan.digest, files=entries)
+        return self._keep(shown, pieces, [()] * len(entries), None, since)
+
+    def remember_approval(self, manifest: Manifest) -> None:
+        shown = self._workspace.load(Shown)
+        if shown and shown.under == manifest.digest:
+            self._record(shown)
+
+    def approve_ahead(self) -> str:
+        shown = self._workspace.load(ShownAhead)
+        if shown is None or shown.under != self._inputs.plan.digest:
+            problem = "cannot approve a program that you have not reviewed"
+            raise Refused("out_of_order", problem, "Run `review --ahead PATH` first.")
+        self._inputs.key.public_key()  # Only the key's holder may approve.
+        self._record(shown)
+        return program_digest(shown.files)
+
+    @property
+    def _is_shown(self) -> bool:
+        program = self._inputs.other.program
+        return not program.is_stock and program.shown != "sealed"
+
+    @property
+    def _book(self) -> ProgramBook:
+        return ProgramBook(self._inputs.key_path)
+
+    def _require_ours(self, manifest: Manifest, bundle: Bundle) -> None:
+        sealed = self._workspace.load(Sealed, bundle)
+        if not (sealed and sealed.index) or (
+            sealed.index.commitment(bundle) != manifest.commitments[bundle]
+        ):
+            problem = f"the manifest does not hold the {bundle.words} that this workspace sent"
+            raise Refused("wrong_manifest", problem, "Run `upload` again.")
+
+    def _fetch(
+        self, connection: Connection, manifest: Manifest, since: str | None
+    ) -> ReviewedProgram:
+        bundle, pieces = self._inputs.other.code, connection.read_program()
+        if redaction := manifest.redactions.get(bundle):
+            copy = RedactedIndex.decode(next(pieces, b""))
+            index, hidden = copy.index, copy.hidden_lines
+            is_committed = copy.commitment(bundle) == redaction.shown
+        else:
+            index = Index.decode(next(pieces, b""))
+            hidden = ((),) * len(index.files)
+            is_committed = index.commitment(bundle) == manifest.commitments[bundle]
+        if not is_committed:
+            problem = f"the {bundle.words} shown is not the one in the manifest"
+            raise Refused("wrong_manifest", problem, "Run `review` again.")
+        shown = Shown(under=manifest.digest, files=index.files)
+        return self._keep(shown, pieces, hidden, redaction.checker if redaction else None, since)
+
+    def _keep(
+        self,
+        shown: Shown,
+        pieces: Iterator[bytes],
+        hidden: Sequence[tuple[int, ...]],
+        checker: str | None,
+        since: str | None,
+    ) -> ReviewedProgram:
+        plan, other = self._inputs.plan, self._inputs.other
+        book = self._book if since or self._inputs.setup.key else None
+        baseline = book.named(other.kind, since) if book and since else None
+        self._inputs.remember()
+        folder = self._workspace.folder / shown.FOLDER
+        with replacing(folder) as draft:
+            for entry, place in zip(shown.files, shown.places(draft), strict=True):
+                _save(pieces, entry, place)
+        self._workspace.save(shown)
+        files = list(map(ReviewedFile, shown.files, shown.places(folder), hidden))
+        return ReviewedProgram(plan, other, files, folder, checker, book, baseline)
+
+    def _record(self, shown: Shown) -> None:
+        other = self._inputs.other
+        version = Version(
+            bundle=book_name(other.kind),
+            author=other.party.public_key,
+            clock=int(time.time()),
+            files=shown.files,
+            allow=other.program.allow if other.program.shown == "redacted" else None,
+        )
+        self._book.record(version, shown.places(self._workspace.folder / shown.FOLDER))
+
+
+def _save(pieces: Iterator[bytes], entry: IndexedFile, path: Path) -> None:
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    sha256 = hashlib.sha256()
+    with path.open("xb") as file:
+        while file.tell() < entry.size and (piece := next(pieces, b"")):
+            sha256.update(piece)
+            file.write(piece)
+    if sha256.hexdigest() != entry.sha256:
+        raise Refused("wrong_manifest", "a file shown is not the one committed to")
