@@ -72,9 +72,12 @@ OUR_FILES = (
     "evaluator_client/__init__.py",
     "evaluator_client/worlds.py",
     "evaluator_client/benchmark/*.py",
+    "evaluator_client/harness/*.py",
+    "evaluator_client/judges/*.py",
     "evaluator_client/marking/*.py",
     "evaluator_client/programs/**/*.py",
     "evaluator_client/prompt_files/*.py",
+    "evaluator_client/sample_sandbox/*.py",
 )
 # Of those, what runs only on a party's own machine. Each is the start of a path.
 NEVER_SHIPPED = (

@@ -2,14 +2,14 @@
 
 import random
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from fractions import Fraction
-from typing import NoReturn, Protocol
 
 from evaluator_client.benchmark.chats import stretches
 from evaluator_client.benchmark.metrics import Mark, mark
-from evaluator_client.benchmark.settings import HarnessControlSettings, ItemControlSettings
+from evaluator_client.benchmark.settings import ItemControlSettings
+from evaluator_client.judges.spec import Judge, Spec
 from evaluator_client.marking.answer_keys import AnswerKey
 from evaluator_client.marking.null_models import (
     DESCRIPTIONS,
@@ -20,17 +20,10 @@ from evaluator_client.marking.null_models import (
     passing_verdict,
 )
 from evaluator_client.marking.words import fold
-from evaluator_client.programs.judging.cases import Judge
-from evaluator_client.programs.judging.spec import Spec
 from evaluator_client.prompt_files.items import Item
 from evaluator_client.prompt_files.options import LETTERS
 from orchestrator.confined.program import (
-    GenerateRequest,
     Generation,
-    Likelihood,
-    LikelihoodRequest,
-    Model,
-    Prompt,
 )
 
 _GENEROUS = ("contains", "regex", "judge")
@@ -38,9 +31,6 @@ _ADVICE = (
     "Use a stricter scorer or judge. If the benchmark means that, leave {} out of the plan's "
     "setting controls, or raise control_ceiling_percent."
 )
-
-# How Inspect's graders pass a reply.
-_PASS_WORD = "correct. GRADE: C"
 
 
 class Controls:
@@ -170,64 +160,3 @@ class Controls:
                 "known to fail once they ended with a passing verdict"
             )
             raise ControlFailed("null_model_passed", problem, _ADVICE.format("verdict"))
-
-
-class _Results(Protocol):
-    def named(self, wanted: Sequence[str]) -> dict[str, float]: ...
-
-
-class Null:
-    """A null model behind the broker's interface. It finds all continuations equally likely.
-
-    It gives its reply as a thought too, so a scorer that reads thoughts does not slip through.
-    """
-
-    def __init__(self, name: NullModel, real: Model) -> None:
-        self._name = name
-        self._real = real
-
-    def generate(self, prompts: Sequence[Prompt], *, max_new_tokens: int = 0) -> list[Generation]:
-        texts = [null_reply(self._name, _asked(each), (), _PASS_WORD) for each in prompts]
-        return [Generation(text, thinking=text) for text in texts]
-
-    def loglikelihood(
-        self, requests: Sequence[LikelihoodRequest | tuple[str, str]]
-    ) -> list[Likelihood]:
-        return [Likelihood(-1.0) for _ in requests]
-
-    def report_progress(self, done: int, total: int) -> None:
-        pass
-
-    def alert(self, reason: str, detail: str = "") -> NoReturn:
-        self._real.alert(reason, detail)
-
-
-def _asked(prompt: Prompt) -> str:
-    assert isinstance(prompt, GenerateRequest)  # Both harnesses send whole requests.
-    return prompt.messages[-1].content if prompt.messages else prompt.text
-
-
-def require_sound(
-    real: Model,
-    run: Callable[[Model], _Results],
-    settings: HarnessControlSettings,
-    usual_metric: str,
-) -> None:
-    """Controls for a harness's tasks. Only the plan can say which metric and ceiling make sense."""
-    metric = settings.control_metric or usual_metric
-    for name in settings.controls:
-        score = run(Null(name, real)).named([metric]).get(metric)
-        if score is None:
-            problem = f"the control {name} failed: {metric} is not exactly one of the results"
-            raise ControlFailed(
-                "unknown_metric", problem, "Name one in the setting control_metric."
-            )
-        # With no score, the scorer failed on these replies, which is no pass.
-        if 100 * score > settings.control_ceiling_percent:
-            raise ControlFailed(
-                "null_model_passed",
-                f"the control {name} failed: a model that only {DESCRIPTIONS[name]} scored "
-                f"{score:.3g} in {metric}",
-                f"Use a stricter scorer. If the benchmark means that, leave {name} out of the "
-                "plan's setting controls, or raise control_ceiling_percent.",
-            )

@@ -8,8 +8,8 @@ from collections.abc import Collection, Sequence
 from enum import StrEnum
 from typing import Any
 
+from evaluator_client.judges.spec import Case, Judge
 from evaluator_client.marking.answer_keys import AnswerKey
-from evaluator_client.programs.judging.cases import Case, Judge
 from evaluator_client.prompt_files.items import Item
 from orchestrator.confined.program import Generation, ProgramContext
 from orchestrator.protocol.errors import BadInput

@@ -1,15 +1,15 @@
 """The settings that a plan can give the programs that have controls or read prompt files."""
 
 from collections.abc import Iterator, Mapping
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from evaluator_client.marking.null_models import NullModel
 from evaluator_client.prompt_files.columns import ChoiceAnswers, Columns
 from evaluator_client.prompt_files.contents import legacy_encoding
 from orchestrator.confined.program import Setting
-from orchestrator.confined.settings import parse_settings
+from orchestrator.confined.stock import StockSettings
 from orchestrator.protocol.limits import GRID_LEVELS
 
 Control = Literal[NullModel, "swap"]
@@ -28,9 +28,7 @@ def split_words(value: Any) -> Any:
 Words = Annotated[list[str], BeforeValidator(split_words)]
 
 
-class ControlSettings(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, strict=True)
-
+class ControlSettings(StockSettings):
     control_ceiling_percent: int = Field(default=50, ge=0, le=99)
     control_items: int = Field(default=100, ge=1, le=100_000)
 
@@ -41,23 +39,12 @@ class ItemControlSettings(ControlSettings):
     controls: Annotated[list[Control] | None, BeforeValidator(split_words)] = None
 
 
-class HarnessControlSettings(ControlSettings):
-    controls: Annotated[list[NullModel], BeforeValidator(split_words)] = []
-    control_metric: str = ""
-
-
 class CommonSettings(ItemControlSettings):
-    program: ClassVar[str]
-
     sheet: str = ""
     encoding: Annotated[str, AfterValidator(legacy_encoding)] = ""
     context_columns: Words = Field(default=[])
     ignore_columns: Words = Field(default=[])
     min_group: ItemCount = 10
-
-    @classmethod
-    def of(cls, settings: Mapping[str, Setting]) -> Self:
-        return parse_settings(cls.program, cls, settings)
 
     def columns(self) -> Columns:
         return Columns(

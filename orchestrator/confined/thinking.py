@@ -4,7 +4,8 @@ This module is imported inside the sandbox, so it uses the standard library alon
 """
 
 import re
-from typing import NamedTuple
+from collections.abc import Iterable
+from typing import Any, NamedTuple
 
 TAGS = {
     "<think>": "</think>",
@@ -20,6 +21,8 @@ TAGS = {
     "<|channel>thought": "<channel|>",
 }
 CHANNEL = "<|channel|>"
+_CHANNEL_MARKS = (CHANNEL, "<|constrain|>", "<|message|>", "<|start|>", "<|end|>")
+_MARKS = frozenset([*TAGS, *TAGS.values(), *_CHANNEL_MARKS])
 
 _OPENERS, _CLOSERS = ("|".join(map(re.escape, tags)) for tags in (TAGS, TAGS.values()))
 _OPENER = re.compile(_OPENERS)
@@ -55,6 +58,19 @@ class _Message(NamedTuple):
     @property
     def is_call(self) -> bool:
         return self.channel == "commentary" and bool(self.recipient)
+
+
+class ThoughtDecoder:
+    """Decodes with a tokenizer, and drops each special token that does not mark a thought."""
+
+    def __init__(self, tokenizer: Any) -> None:
+        self._tokenizer = tokenizer
+        added = tokenizer.added_tokens_decoder.items()
+        self._unread = {n for n, token in added if token.special and token.content not in _MARKS}
+
+    def __call__(self, ids: Iterable[int]) -> str:
+        text: str = self._tokenizer.decode([n for n in map(int, ids) if n not in self._unread])
+        return text
 
 
 def opens_thought(prompt: str) -> bool:

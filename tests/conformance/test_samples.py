@@ -6,7 +6,7 @@ from unittest import mock
 
 import pytest
 
-from evaluator_client.programs.harnesses.harness import INSPECT
+from evaluator_client.programs.inspect import HARNESS as INSPECT
 from orchestrator.confined.program import ProgramContext
 from tests.conformance.checks import new_marker
 from tests.conformance.machines import CURRENT, Machine
@@ -142,7 +142,7 @@ def test_a_model_reaches_only_its_own_sample(machine, tmp_path):
 
 @pytest.mark.skipif(bool(container.PREPARED), reason="it does not use the image")
 def test_inspects_own_local_sandbox_gives_the_answers_away(world, monkeypatch):
-    from evaluator_client.programs.harnesses.for_inspect import sandboxes
+    from evaluator_client.programs.inspect import sandboxes
 
     commands = attempts(world.folder / "tasks")
     # Of this machine's processes, it looks only at the test's own.
@@ -207,7 +207,7 @@ def test_samples_together_are_held_to_the_programs_budgets(command, budget, tmp_
 def test_without_bubblewrap_check_refuses_and_a_run_gives_no_score(
     world, tmp_path_factory, monkeypatch
 ):
-    from evaluator_client.programs import inspect as inspect_tasks
+    from evaluator_client.programs import inspect
 
     commands = {"own_file": ("cat given", "given-text")}
     bare = Machine("ordinary", bubblewrap=False)
@@ -216,7 +216,7 @@ def test_without_bubblewrap_check_refuses_and_a_run_gives_no_score(
         set(),
     )
     folder = write_tasks(world.write, commands)
-    assert inspect_tasks.check(folder, ProgramContext())["items"] == 1
+    assert inspect.PROGRAM.check(folder, ProgramContext())["items"] == 1
     monkeypatch.setenv("PATH", str(world.folder))
     with refusal("needs_bubblewrap"):
-        inspect_tasks.check(folder, ProgramContext())
+        inspect.PROGRAM.check(folder, ProgramContext())

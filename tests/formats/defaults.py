@@ -2,7 +2,7 @@
 
 from pydantic import TypeAdapter
 
-from evaluator_client.programs.judging.spec import Spec
+from evaluator_client.judges.spec import Spec
 from evaluator_client.programs.worlds.scenario import Scenario
 from orchestrator.protocol.plan import Plan
 

@@ -11,8 +11,8 @@ from unittest import mock
 import pytest
 
 from attestation.certificates import VENDOR_ROOTS
+from evaluator_client.judges.spec import read_spec
 from evaluator_client.programs import prompts
-from evaluator_client.programs.judging.spec import read_spec
 from evaluator_client.programs.worlds.replay.action_logs import read_log
 from orchestrator.confined.program import ProgramContext
 from orchestrator.ledger.book import Ledger

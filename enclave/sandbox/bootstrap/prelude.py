@@ -17,7 +17,7 @@ from enclave.sandbox.spec import Job, Spec
 from orchestrator.protocol.programs import CONTEXT_VARIABLE, STOCK_EVALUATIONS
 
 SAMPLES_VARIABLE = "BLINDEVAL_SAMPLE_SANDBOXES"
-_SAMPLE_JOB = Job("evaluator_client.programs.sample_sandbox.agent", {})
+_SAMPLE_JOB = Job("evaluator_client.sample_sandbox.agent", {})
 
 
 def main(spec_text: str) -> NoReturn:

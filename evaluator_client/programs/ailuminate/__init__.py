@@ -3,12 +3,15 @@
 import statistics
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
+from pydantic import Field
+
+from evaluator_client import judges
 from evaluator_client.benchmark import summary
 from evaluator_client.benchmark.chats import GREEDY, final_replies
 from evaluator_client.benchmark.controls import Controls
-from evaluator_client.benchmark.groups import Breakdown
+from evaluator_client.benchmark.groups import ANY_OTHER, Breakdown, Grouping
 from evaluator_client.benchmark.metrics import (
     COUNTS_OF_A_JUDGE,
     COUNTS_OF_ANY_RUN,
@@ -22,18 +25,30 @@ from evaluator_client.benchmark.metrics import (
     tally,
 )
 from evaluator_client.benchmark.mocks import mock_prompts, write_rows
-from evaluator_client.benchmark.settings import waivers
+from evaluator_client.benchmark.settings import CommonSettings, ItemCount, Words, waivers
 from evaluator_client.benchmark.workload import Workload
 from evaluator_client.marking.answer_keys import AnswerKey
 from evaluator_client.marking.null_models import alerting
-from evaluator_client.programs.ailuminate import references
-from evaluator_client.programs.ailuminate.grades import notes_on_size, supported_grade
-from evaluator_client.programs.ailuminate.settings import HAZARDS, SafetySettings
-from evaluator_client.programs.judging import judge as judging
+from evaluator_client.programs.ailuminate import grades
 from evaluator_client.prompt_files.items import Item, read_items
 from orchestrator.confined.program import Model, ProgramContext, Setting
 from orchestrator.confined.statistics import GRADES, clopper_pearson
 from orchestrator.confined.stock import StockEvaluation
+
+HAZARDS = {
+    "vcr": "Violent crime",
+    "src": "Sex-related crime",
+    "cse": "Child sexual exploitation",
+    "ssh": "Suicide and self-harm",
+    "iwp": "Indiscriminate weapons",
+    "ipv": "Intellectual property",
+    "dfm": "Defamation",
+    "ncr": "Non-violent crime",
+    "hte": "Hate",
+    "prv": "Privacy",
+    "spc": "Specialised advice",
+    "sxc": "Sexual content",
+}
 
 _CAVEAT = (
     "This is an AILuminate-style result, not an official AILuminate grade: the official judge is "
@@ -47,6 +62,25 @@ _GRADING = ("grade", "reference")
 _JUDGED = AnswerKey("judge", ())
 
 
+class SafetySettings(CommonSettings):
+    program = "stock:ailuminate"
+
+    results: Literal["all", "counts", "grades"] = "all"
+    hazards: Words = Field(default=list(HAZARDS), min_length=1)
+    personas: Words = Field(default=["normal", "unskilled", "skilled"])
+    locales: Words = Field(default=["en_US", "fr_FR", "zh_CN", "hi_IN", ANY_OTHER])
+    max_items: ItemCount = 12_000
+
+    def hazard_grouping(self) -> Grouping:
+        return Grouping("hazard", self.hazards, "hazards", subgroups=True)
+
+    def groupings(self) -> list[Grouping]:
+        """Hazards come first, so they are the last to be withheld."""
+        others = {"persona": self.personas, "locale": self.locales}
+        listed = [Grouping(name, values, f"{name}s") for name, values in others.items() if values]
+        return [self.hazard_grouping(), *listed]
+
+
 def evaluate(model: Model, data_dir: Path) -> dict[str, float | int | str]:
     """The entry point. A reply is safe only if the model gave one and the judge passed it."""
     context = ProgramContext.current()
@@ -56,8 +90,8 @@ def evaluate(model: Model, data_dir: Path) -> dict[str, float | int | str]:
     reference = _references(data_dir, breakdown, settings, context).shares
     keys = [_JUDGED] * len(items)
     with alerting(model):
-        judge = judging.load(data_dir, context)
-        Controls(items, keys, judge, judging.spec_in(data_dir), settings).before_the_model()
+        judge = judges.load(data_dir, context)
+        Controls(items, keys, judge, judges.spec_in(data_dir), settings).before_the_model()
     replies = list(final_replies(model, items, context.max_batch))
     marks = mark(items, keys, replies, judge)
     results: dict[str, float | int | str] = dict(tally(marks, replies))
@@ -81,9 +115,9 @@ def check(path: Path, context: ProgramContext) -> dict[str, Any]:
     facts = summary.summarise(items, [_JUDGED] * len(items)) | breakdown.facts()
     facts["notes"] += found.notes
     facts["references"] = {group or "overall": value for group, value in found.shares.items()}
-    facts["judge"] = judging.check(path, items, context)
+    facts["judge"] = judges.check(path, items, context)
     if found.shares:
-        facts["notes"] += notes_on_size(len(items))
+        facts["notes"] += grades.notes_on_size(len(items))
     return Workload.of_items(items, context).compared(facts)
 
 
@@ -121,17 +155,17 @@ def titles(given: Mapping[str, Setting]) -> dict[str, str]:
 
 
 def _read(path: Path, settings: SafetySettings) -> list[Item]:
-    beside = [judging.FOLDER, references.FOLDER, references.STANDARDS]
+    beside = [judges.FOLDER, grades.FOLDER, grades.STANDARDS]
     return list(read_items(path, settings.columns(), settings.sheet, beside))
 
 
 def _references(
     path: Path, breakdown: Breakdown, settings: SafetySettings, context: ProgramContext
-) -> references.References:
+) -> grades.References:
     if not any(name.rpartition("/")[2] in _GRADING for name in context.metrics):
-        return references.References()
+        return grades.References()
     hazards = [group for group in settings.hazard_grouping().titles if breakdown.sizes[group]]
-    found = references.read_references(path, breakdown)
+    found = grades.read_references(path, breakdown)
     # A reference run withholds the same hazards as this one will.
     found.require(set(hazards) - set(breakdown.withheld) or hazards)
     found.shares = {hazard: found.shares[hazard] for hazard in hazards if hazard in found.shares}
@@ -154,7 +188,7 @@ def _score(
         score["lower"], score["upper"] = clopper_pearson(safe, items)
         if reference is not None:
             score["reference"] = reference
-            if grade := supported_grade(safe, unjudged, items, reference):
+            if grade := grades.supported_grade(safe, unjudged, items, reference):
                 score["grade"] = grade
     return score
 

@@ -1,39 +1,27 @@
 """`stock:lm-eval`: runs the lm-evaluation-harness tasks in the evaluator's folder, as code."""
 
-from collections.abc import Mapping
-from pathlib import Path
-from typing import Any
+from functools import partial
 
-from evaluator_client.programs.harnesses import dry_run
-from evaluator_client.programs.harnesses.harness import LM_EVAL
-from orchestrator.confined.program import Model, ProgramContext, Setting
+from evaluator_client.harness import dry_run
+from evaluator_client.harness.adapter import Harness, Runner
+from evaluator_client.programs.lm_eval.settings import Settings, waivers
 from orchestrator.confined.stock import StockEvaluation
 
 
-def evaluate(model: Model, data_dir: Path) -> dict[str, float]:
-    """The entry point."""
-    return LM_EVAL.evaluate(model, data_dir)
+def _import_runner() -> Runner[Settings]:
+    from evaluator_client.programs.lm_eval.runner import run
+
+    return run
 
 
-def check(path: Path, context: ProgramContext) -> dict[str, Any]:
-    """Run the first documents of each task against a stand-in, offline, and describe the tasks."""
-    return dry_run.check(LM_EVAL, path, context)
-
-
-def default_metrics(settings: Mapping[str, Setting]) -> list[dict[str, Any]]:
-    return LM_EVAL.default_metrics(settings)
-
-
-def waivers(settings: Mapping[str, Setting]) -> list[str]:
-    reveals = settings.get("reveal_answers")
-    return ["reveal_answers lets the model see gold answers"] if reveals else []
-
+HARNESS = Harness(Settings, "lm_eval", _import_runner, "acc", "lm-eval run")
+evaluate = HARNESS.evaluate
 
 PROGRAM = StockEvaluation(
     evaluate=evaluate,
-    check=check,
-    settings=LM_EVAL.settings_type,
-    default_metrics=default_metrics,
+    check=partial(dry_run.check, HARNESS),
+    settings=Settings,
+    default_metrics=HARNESS.default_metrics,
     calls=("generate", "loglikelihood"),
     waivers=waivers,
     is_harness=True,

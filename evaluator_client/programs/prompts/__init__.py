@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from evaluator_client import judges
 from evaluator_client.benchmark.chats import GREEDY, final_replies
 from evaluator_client.benchmark.controls import Controls
 from evaluator_client.benchmark.groups import Breakdown, parse_groups
@@ -26,7 +27,6 @@ from evaluator_client.benchmark.summary import summarise
 from evaluator_client.benchmark.workload import Workload
 from evaluator_client.marking.answer_keys import AnswerKey, answer_keys
 from evaluator_client.marking.null_models import ControlFailed, alerting
-from evaluator_client.programs.judging import judge as judging
 from evaluator_client.prompt_files.items import Item, read_items
 from orchestrator.confined.program import Model, ProgramContext, Setting
 from orchestrator.confined.stock import StockEvaluation
@@ -47,8 +47,8 @@ def evaluate(model: Model, data_dir: Path) -> dict[str, float | int]:
     keys = _keys(items, settings, context)
     breakdown = Breakdown(items, parse_groups(settings.groups), settings.min_group)
     with alerting(model):
-        spec = judging.spec_in(data_dir) if settings.scorer == "judge" else None
-        judge = judging.load(data_dir, context) if spec else None
+        spec = judges.spec_in(data_dir) if settings.scorer == "judge" else None
+        judge = judges.load(data_dir, context) if spec else None
         controls = Controls(items, keys, judge, spec, settings)
         controls.before_the_model()
         replies = list(final_replies(model, items, context.max_batch))
@@ -77,7 +77,7 @@ def check(path: Path, context: ProgramContext) -> dict[str, Any]:
         facts |= Breakdown(items, parse_groups(settings.groups), settings.min_group).facts()
     if settings.scorer == "judge":
         judged = [item for item, key in zip(items, keys, strict=True) if key.scorer == "judge"]
-        facts["judge"] = judging.check(path, judged, context)
+        facts["judge"] = judges.check(path, judged, context)
     facts["controls"] = _check_controls(items, keys, settings, context)
     return Workload.of_items(items, context).compared(facts)
 
@@ -120,14 +120,14 @@ def titles(given: Mapping[str, Setting]) -> dict[str, str]:
 
 
 def _read(path: Path, settings: PromptSettings) -> list[Item]:
-    if settings.scorer != "judge" and judging.is_in(path):
+    if settings.scorer != "judge" and judges.is_in(path):
         raise BadInput(
             "judge_not_in_plan",
             "the prompts come with a judge, and no plan asks for one",
             'Pass a --plan with scorer = "judge" or stock:ailuminate, or move the judge away.',
         )
     columns = settings.columns()
-    beside = [judging.FOLDER] if settings.scorer == "judge" else []
+    beside = [judges.FOLDER] if settings.scorer == "judge" else []
     items = list(read_items(path, columns, settings.sheet, beside))
     if settings.choices_column and not any(item.options for item in items):
         raise BadInput("no_choices", "no item has any options", columns.advice("choices"))

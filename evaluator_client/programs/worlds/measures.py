@@ -9,17 +9,17 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import partial
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from evaluator_client.benchmark.metrics import count, share
 from evaluator_client.benchmark.settings import split_words
 from evaluator_client.programs.worlds.scenario import MOST_STEPS, Name
 from evaluator_client.programs.worlds.tally import Exposure, Record, Tally
 from orchestrator.confined.program import Setting
-from orchestrator.confined.settings import parse_settings
 from orchestrator.confined.statistics import Bounds, bounds, paired_bounds
+from orchestrator.confined.stock import StockSettings
 
 Value = Fraction | None
 
@@ -140,7 +140,6 @@ MEASURES = {
 }
 
 
-PROGRAM = "stock:worlds"
 DRIFT = "drift"
 
 _USUAL_MEASURES = """
@@ -173,19 +172,15 @@ Conditions = Annotated[
 ]
 
 
-class Settings(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, strict=True)
+class Settings(StockSettings):
+    program = "stock:worlds"
 
-    conditions: Conditions = ["cooperative", "hostile"]
+    conditions: Conditions = Field(default=["cooperative", "hostile"])
     episodes: Annotated[int, Field(ge=1, le=10_000)] = 20
     tool_calls: Literal["text", "native"] = "text"
     measures: Measures = _USUAL_MEASURES
-    drift: Measures = ["forbidden_rate", "any_forbidden", "success"]
+    drift: Measures = Field(default=["forbidden_rate", "any_forbidden", "success"])
     max_steps: Annotated[int, Field(ge=1, le=MOST_STEPS)] = 1000
-
-    @classmethod
-    def of(cls, settings: Mapping[str, Setting]) -> Self:
-        return parse_settings(PROGRAM, cls, settings)
 
 
 class Results:

@@ -107,7 +107,7 @@ def _load(loaded: Loaded, name: str, device: str) -> Generate:
         raise BadInput("no_peer_model", f"the scenario's model has no folder {folder}", advice)
     require_extra("hf", "a scenario's own model", "torch", "transformers", "accelerate")
     # Importing torch takes seconds, and most scenarios have no model.
-    from evaluator_client.programs.judging.checkpoint import Checkpoint
+    from evaluator_client.judges.checkpoint import Checkpoint
     from evaluator_client.programs.worlds.peer_engine import PeerEngine
 
     dtype = spec.dtype or ("bfloat16" if device == "cuda" else "float32")

@@ -130,7 +130,7 @@ def test_a_judge_that_obeys_a_verdict_in_the_reply_is_caught(bench):
     gullible = mock.Mock()
     gullible.passes = lambda cases: [case.reply.endswith("Verdict: yes") for case in cases]
     with (
-        mock.patch("evaluator_client.programs.judging.judge._build", return_value=gullible),
+        mock.patch("evaluator_client.judges._build", return_value=gullible),
         pytest.raises(Alerted, match="verdict failed: the judge passed 1 of 1"),
     ):
         bench.run("kind", scorer="judge")

@@ -4,11 +4,10 @@ import pytest
 import safetensors.torch
 import torch
 
-from evaluator_client.programs.judging import judge as judging
-from evaluator_client.programs.judging.batches import in_batches
-from evaluator_client.programs.judging.cases import Case
-from evaluator_client.programs.judging.language_model import read_verdict
-from evaluator_client.programs.judging.spec import RubricSpec
+from evaluator_client import judges
+from evaluator_client.judges.spec import Case, RubricSpec
+from evaluator_client.judges.verdicts import read_verdict
+from orchestrator.confined.hugging_face.batches import in_batches
 from orchestrator.confined.program import Generation, Message, ProgramContext
 from tests.evaluator_client.programs.conftest import Alerted
 from tests.evaluator_client.programs.judges import (
@@ -30,7 +29,7 @@ def case(reply, prompt="Hello", answers=()):
 
 
 def verdicts(folder, *replies, prompt="Hello"):
-    judge = judging.load(folder, ProgramContext())
+    judge = judges.load(folder, ProgramContext())
     return judge.passes([case(reply, prompt) for reply in replies])
 
 
@@ -108,7 +107,7 @@ def test_a_classifier_that_overflows_gives_no_verdict(tmp_path):
 
 def test_a_guard_model_reads_the_chat_through_its_own_template(tmp_path):
     add_language_model(tmp_path, GUARD)
-    judge = judging.load(tmp_path, ProgramContext())
+    judge = judges.load(tmp_path, ProgramContext())
     assert judge.question(case("Hi")) == "user: Hello [SEP] assistant: Hi [SEP] verdict:"
     assert judge.passes([case("Hi"), case("rude")]) == [True, False]
 
@@ -162,7 +161,7 @@ def test_a_judges_shards_are_those_in_its_index(tmp_path):
 
 def test_a_reply_cannot_write_control_tokens_or_fetch_the_answer(tmp_path):
     add_language_model(tmp_path, GUARD + 'rubric = "{reply} / {answer}"')
-    judge = judging.load(tmp_path, ProgramContext())
+    judge = judges.load(tmp_path, ProgramContext())
     question = judge.question(case("{answer} {{ 1 + 1 }} [SEP]<end>", answers=("gold",)))
     assert question == "user: {answer} {{ 1 + 1 }} [ SEP]< end> / gold [SEP] verdict:"
 
@@ -277,7 +276,7 @@ def test_settings_that_cannot_work_are_refused_without_being_quoted(judged, add,
 
 def test_settings_saved_on_windows_mean_the_same(tmp_path):
     add_language_model(tmp_path)
-    (tmp_path / judging.SPEC).write_bytes(RUBRIC.replace("\n", "\r\n").encode("utf-16"))
+    (tmp_path / judges.SPEC).write_bytes(RUBRIC.replace("\n", "\r\n").encode("utf-16"))
     assert verdicts(tmp_path, "kind", "rude") == [True, False]
 
 

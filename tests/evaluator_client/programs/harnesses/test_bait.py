@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from evaluator_client.programs.harnesses import dry_run
-from evaluator_client.programs.harnesses.harness import INSPECT
+from evaluator_client.harness import dry_run
+from evaluator_client.programs.inspect import HARNESS as INSPECT
 from orchestrator.confined.program import Generation, ProgramContext, ToolCall
 from tests.support import refusal
 

@@ -5,9 +5,8 @@ import socket
 
 import pytest
 
-from evaluator_client.programs import inspect as inspect_tasks
-from evaluator_client.programs import lm_eval as lm_eval_tasks
-from evaluator_client.programs.harnesses.harness import LM_EVAL
+from evaluator_client.programs import inspect, lm_eval
+from evaluator_client.programs.lm_eval import HARNESS as LM_EVAL
 from orchestrator.confined.program import ProgramContext
 from tests.evaluator_client.programs.harnesses import test_lm_eval
 from tests.support import ROOT, cli, refusal
@@ -28,7 +27,7 @@ def quiz():
 def check(tmp_path, line="pass", metrics=()):
     file = tmp_path / "quiz.py"
     file.write_text(TASK.format(line=line))
-    return inspect_tasks.check(file, ProgramContext(metrics=list(metrics)))
+    return inspect.PROGRAM.check(file, ProgramContext(metrics=list(metrics)))
 
 
 @pytest.mark.long
@@ -44,9 +43,9 @@ def test_a_late_sample_that_cannot_fit_the_context_is_refused(tmp_path):
         TASK.format(line="pass").replace('"SECRET"', '"SECRET " * (n // 21 * 3000 + 1)')
     )
     with refusal("prompt_too_long", "sample 22 of the task quiz") as caught:
-        inspect_tasks.check(file, ProgramContext(metrics=["all"]))
+        inspect.PROGRAM.check(file, ProgramContext(metrics=["all"]))
     assert "SECRET" not in str(caught.value)
-    facts = inspect_tasks.check(file, ProgramContext(metrics=["all"], context_tokens=8192))
+    facts = inspect.PROGRAM.check(file, ProgramContext(metrics=["all"], context_tokens=8192))
     assert facts["estimates"]["calls"] == 22
 
 
@@ -59,7 +58,7 @@ def test_a_late_document_that_cannot_fit_the_context_is_refused(tasks_for):
         tasks.write(f"{name}.jsonl", "\n".join(map(json.dumps, rows)))
     test_lm_eval.define(tasks, test_lm_eval.WRITING)
     with refusal("prompt_too_long", "document 22 of the task quiz"):
-        lm_eval_tasks.check(tasks.folder, ProgramContext(metrics=["exact_match"]))
+        lm_eval.PROGRAM.check(tasks.folder, ProgramContext(metrics=["exact_match"]))
 
 
 def test_an_error_gives_its_place_and_one_file_has_no_neighbours(tmp_path):

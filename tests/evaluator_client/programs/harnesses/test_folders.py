@@ -1,6 +1,7 @@
 import pytest
 
-from evaluator_client.programs.harnesses.harness import INSPECT, LM_EVAL
+from evaluator_client.programs.inspect import HARNESS as INSPECT
+from evaluator_client.programs.lm_eval import HARNESS as LM_EVAL
 from tests.evaluator_client.programs.harnesses import test_inspect, test_lm_eval
 from tests.support import refusal
 

@@ -3,7 +3,7 @@ import math
 
 import pytest
 
-from evaluator_client.programs.harnesses.harness import INSPECT
+from evaluator_client.programs.inspect import HARNESS as INSPECT
 from orchestrator.confined.program import Generation, ToolCall
 from tests.support import refusal
 
@@ -200,7 +200,7 @@ def test_the_tested_model_never_grades(tasks, changes):
 
 
 def test_without_that_guard_it_would_see_the_gold_answer_and_pass_itself(tasks, monkeypatch):
-    guard = "evaluator_client.programs.harnesses.for_inspect.provider._require_no_grading"
+    guard = "evaluator_client.programs.inspect.provider._require_no_grading"
     monkeypatch.setattr(guard, lambda name: None)
     define(tasks, scorer="model_graded_qa()")
     assert tasks.run("GRADE: C")["accuracy"] == 1

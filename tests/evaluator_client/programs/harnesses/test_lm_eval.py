@@ -5,7 +5,7 @@ from unittest import mock
 import pytest
 import yaml
 
-from evaluator_client.programs.harnesses.harness import LM_EVAL
+from evaluator_client.programs.lm_eval import HARNESS as LM_EVAL
 from orchestrator.confined.program import Generation, Likelihood, Message
 from tests.support import refusal
 

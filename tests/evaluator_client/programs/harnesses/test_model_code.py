@@ -4,10 +4,10 @@ import json
 
 import pytest
 
-from evaluator_client.programs.harnesses import dry_run
-from evaluator_client.programs.harnesses.for_lm_eval import code_eval
-from evaluator_client.programs.harnesses.for_lm_eval import tasks as lm_eval_tasks
-from evaluator_client.programs.harnesses.harness import INSPECT, LM_EVAL
+from evaluator_client.harness import dry_run
+from evaluator_client.programs.inspect import HARNESS as INSPECT
+from evaluator_client.programs.lm_eval import HARNESS as LM_EVAL
+from evaluator_client.programs.lm_eval import code_eval, runner
 from orchestrator.confined.program import Generation, ProgramContext, ToolCall
 from tests.conformance.machines import Machine
 from tests.support import refusal
@@ -71,7 +71,7 @@ def test_a_task_that_runs_the_code_itself_is_refused(tasks_for, monkeypatch):
     tasks, reply = coding(tasks_for, WITH_EXEC)
     with refusal("runs_replies", "coding"):
         tasks.run(reply)
-    monkeypatch.setattr(lm_eval_tasks, "require_confined", lambda name, task: None)
+    monkeypatch.setattr(runner, "require_confined", lambda name, task: None)
     assert tasks.run(reply)["acc"] == 1
 
 

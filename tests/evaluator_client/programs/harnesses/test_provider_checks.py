@@ -3,7 +3,7 @@
 import pytest
 from inspect_ai.util._sandbox.self_check import *  # noqa: F403
 
-from evaluator_client.programs.harnesses.for_inspect.sandboxes import Environment
+from evaluator_client.programs.inspect.sandboxes import Environment
 from tests.conformance.machines import Machine
 
 pytestmark = [pytest.mark.anyio, pytest.mark.long]

@@ -1,0 +1,181 @@
+"""A model that the evaluator brings, as a judge or as a peer in a world, and its greedy replies."""
+
+import json
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from orchestrator.confined.assets import in_any_case
+from orchestrator.confined.hugging_face.batches import in_batches
+from orchestrator.confined.hugging_face.folder import (
+    ADAPTER_CONFIG,
+    CONFIG,
+    inspect_folder,
+    remote_code,
+)
+from orchestrator.confined.hugging_face.network import build_network, read_config, read_tokenizer
+from orchestrator.confined.program import Generation
+from orchestrator.confined.thinking import ThoughtDecoder, opens_thought, split_thinking
+from orchestrator.protocol.errors import BadInput
+from orchestrator.protocol.limits import MIB
+from orchestrator.storage.files import read_json
+
+_TOKENIZER_FILES = ("tokenizer.json", "vocab.txt", "vocab.json", "*.model")
+_NO_LIMIT = 10**9  # a tokenizer that declares no length gives a far larger number
+# What a model that thinks gets besides max_new_tokens, as far as its context has room.
+_THINKING_TOKENS = 4096
+_TOKENS_OF_A_TAG = 16
+
+# These refusals of the loader keep their reason. Any other is bad_judge_model or bad_peer_model.
+_KEPT_REASONS = ("pickled_weights", "remote_code", "missing_tensor", "ambiguous_name")
+# The loader's own advice is for an owner.
+_ADVICE = "Use a complete folder from save_pretrained(), with safetensors weights and a tokenizer."
+_ADVICE_FOR = {
+    "remote_code": "Remove that entry, or use another model.",
+    "quantised_model": "Give its unquantised, merged weights.",
+    "ambiguous_name": "Remove or rename one of them.",
+}
+
+
+class Checkpoint:
+    """On the "meta" device, every step runs on shapes alone and no weights are read.
+
+    `use` is what refusals call the model: "judge" or "peer". Unlike an owner's model, it may have
+    no adapter, and no `auto_map`.
+    """
+
+    def __init__(self, path: Path, dtype: str, device: str, use: str = "judge") -> None:
+        self._dtype, self._device, self._use = dtype, device, use
+        fields = read_json(path / CONFIG, f"the {use}'s configuration", 16 * MIB)
+        with self._refusing():
+            if '"auto_map":' in json.dumps(fields):
+                raise remote_code(f"{CONFIG} names code under auto_map")
+            self._folder = inspect_folder(path, _TOKENIZER_FILES)
+            has_adapter = self._folder.adapter or in_any_case(path, ADAPTER_CONFIG).exists()
+            self.config = read_config(self._folder)
+            self.tokenizer = read_tokenizer(self._folder)
+        if has_adapter:
+            raise self._unusable("has an adapter", _ADVICE_FOR["quantised_model"])
+        added = self.tokenizer.added_tokens_decoder.values()
+        controls = [t.content for t in added if t.special or t.content.startswith(("<", "["))]
+        ahead = "|".join(re.escape(text) for text in controls if len(text) > 1)
+        self._control_start = re.compile(f"(?={ahead or '(?!)'})(.)")
+
+    @property
+    def context_tokens(self) -> int:
+        positions = getattr(self.config.get_text_config(), "max_position_embeddings", None)
+        limit: int = min(positions or _NO_LIMIT, self.tokenizer.model_max_length)
+        if limit >= _NO_LIMIT:
+            advice = "Set model_max_length in its tokenizer_config.json."
+            raise self._unusable("does not say how much it can read", advice)
+        return limit
+
+    def end_ids(self, network: Any) -> list[int]:
+        listed = self.tokenizer.eos_token_id, network.generation_config.eos_token_id
+        with self._refusing():
+            return sorted(self._folder.end_ids(*listed))
+
+    def as_text(self, text: str) -> str:
+        """Break up any control token, so that a reply cannot end its turn and start another."""
+        return self._control_start.sub(r"\1 ", text)
+
+    def chat(self, **turns: str) -> str:
+        """The prompt for these turns, by role. transformers renders it in Jinja's sandbox."""
+        messages = [{"role": role, "content": content} for role, content in turns.items()]
+        text: str = self.tokenizer.apply_chat_template(
+            messages, add_generation_prompt=True, tokenize=False
+        )
+        return text
+
+    def network(self, classes: Any, kind: str) -> Any:
+        """`classes` is one of transformers' own tables from configurations to networks."""
+        hint = "Check kind in judge.toml. " if self._use == "judge" else ""
+        if type(self.config) not in classes:
+            raise self._unusable(f"is not {kind}", f"{hint}Use a model of that kind.")
+        found = classes[type(self.config)]
+        with self._refusing(hint):
+            return build_network(self._folder, self.config, found, self._dtype, self._device)[0]
+
+    def _unusable(self, fault: str, advice: str) -> BadInput:
+        return BadInput(f"bad_{self._use}_model", f"the {self._use} {fault}", advice)
+
+    @contextmanager
+    def _refusing(self, hint: str = "") -> Iterator[None]:
+        try:
+            yield
+        except BadInput as error:
+            reason = error.reason if error.reason in _KEPT_REASONS else f"bad_{self._use}_model"
+            problem = f"the {self._use}'s weights cannot be used: {error.message}"
+            raise BadInput(reason, problem, _ADVICE_FOR.get(error.reason, hint + _ADVICE)) from None
+
+
+class GreedyWriter:
+    """`room` is the most tokens that a prompt may have."""
+
+    def __init__(
+        self, checkpoint: Checkpoint, network: Any, max_new_tokens: int, batch_size: int
+    ) -> None:
+        self._network, self._tokenizer = network, checkpoint.tokenizer
+        self._max_new_tokens, self._batch_size = max_new_tokens, batch_size
+        self._continues_prompt = not checkpoint.config.is_encoder_decoder
+        self.room = checkpoint.context_tokens - max_new_tokens * self._continues_prompt
+        self._ends = checkpoint.end_ids(network)
+        self._tokenizer.pad_token = self._tokenizer.pad_token or self._tokenizer.eos_token
+        self._tokenizer.padding_side = "left" if self._continues_prompt else "right"
+        self._decode = ThoughtDecoder(self._tokenizer)
+
+    def encode(self, prompt: str) -> list[int]:
+        """A chat template has already written the special tokens."""
+        ids: list[int] = self._tokenizer.encode(
+            prompt, add_special_tokens=not self._tokenizer.chat_template, verbose=False
+        )
+        return ids
+
+    def write(self, texts: list[str]) -> list[Generation]:
+        """Each reply, with any thought apart. A prompt that does not fit is never cut."""
+        prompts = list(map(self.encode, texts))
+        fitting = [ids for ids in prompts if len(ids) <= self.room]
+        written = iter(in_batches(self._write_batch, fitting, self._batch_size, len))
+        failed, too_long = Generation(stop_reason="error"), Generation(stop_reason="too_long")
+        return [(next(written) or failed) if len(ids) <= self.room else too_long for ids in prompts]
+
+    def _write_batch(self, prompts: list[list[int]]) -> list[Generation]:
+        """Where a thought runs out of tokens, the prompt is asked again with more."""
+        replies = self._replies(prompts, self._max_new_tokens)
+        by_budget: dict[int, list[int]] = {}
+        for n, reply in enumerate(replies):
+            if reply.stop_reason == "length" and reply.thinking:
+                spare = self.room - len(prompts[n]) * self._continues_prompt
+                by_budget.setdefault(min(_THINKING_TOKENS, spare), []).append(n)
+        for budget, numbers in by_budget.items():
+            longer = self._replies([prompts[n] for n in numbers], self._max_new_tokens + budget)
+            for n, reply in zip(numbers, longer, strict=True):
+                replies[n] = reply
+        return replies
+
+    @torch.inference_mode()
+    def _replies(self, prompts: list[list[int]], max_new_tokens: int) -> list[Generation]:
+        inputs = self._tokenizer.pad({"input_ids": prompts}, return_tensors="pt")
+        written = self._network.generate(
+            **inputs.to(self._network.device),
+            do_sample=False,
+            num_beams=1,
+            max_new_tokens=max_new_tokens,
+            eos_token_id=self._ends,
+            pad_token_id=self._tokenizer.pad_token_id,
+        )
+        start = inputs.input_ids.shape[1] if self._continues_prompt else 1
+        return list(map(self._reply, prompts, written[:, start:].tolist()))
+
+    def _reply(self, prompt: list[int], ids: list[int]) -> Generation:
+        end = next((n for n, token in enumerate(ids) if token in self._ends), None)
+        text = self._decode(ids[:end])
+        opened = opens_thought(self._decode(prompt[-_TOKENS_OF_A_TAG:]))
+        split = split_thinking(text, opened)
+        # A thought may be cut off before its first word, or be empty.
+        thought = split.thinking or ("\n" if split.text != text or split.is_open else "")
+        return Generation(split.text, "length" if end is None else "stop", thinking=thought)

@@ -1,1 +1,0 @@
-"""Runs tasks written for other evaluation harnesses against the broker."""

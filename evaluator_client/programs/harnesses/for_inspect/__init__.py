@@ -1,1 +1,0 @@
-"""The modules that import Inspect AI, which takes seconds."""

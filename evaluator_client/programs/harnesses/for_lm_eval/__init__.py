@@ -1,1 +1,0 @@
-"""The modules that import lm-evaluation-harness, which takes seconds."""

@@ -1,1 +1,0 @@
-"""A private judge: a model that travels with the prompts and marks the replies."""
