@@ -6,14 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from orchestrator.confined.program import (
-    GenerateRequest,
-    Generation,
-    StopReason,
-    Tool,
-    ToolCall,
-)
+from orchestrator.confined.program import GenerateRequest, Generation, Tool, ToolCall
 from orchestrator.confined.thinking import channel_calls, split_thinking, thought_starts
+from orchestrator.protocol.programs import StopReason
 
 _TAGGED_CALL = re.compile(r"<tool_call>(.*?)</tool_call>", re.DOTALL)
 _FUNCTION = re.compile(r"<function=([^>\n]+)>(.*)</function>", re.DOTALL)

@@ -15,10 +15,10 @@ from orchestrator.confined.program import (
     Likelihood,
     LikelihoodRequest,
     ProgramContext,
-    StopReason,
 )
 from orchestrator.confined.thinking import CHANNEL, may_open_thought, opens_thought
 from orchestrator.protocol.errors import Refused
+from orchestrator.protocol.programs import StopReason
 from owner_client.chat.replies import Answer, generation, read_answer, split_calls
 from owner_client.programs.server.completions import RAW, Reply, TooLong, Window, ask, count_tokens
 from owner_client.programs.server.dialect import Dialect

@@ -6,8 +6,9 @@ from typing import Any
 
 from orchestrator.confined.hugging_face.folder import FETCH_AGAIN, ModelFolder
 from orchestrator.confined.hugging_face.network import read_tokenizer, refusing
-from orchestrator.confined.program import GenerateRequest, Generation, StopReason, Thinking
+from orchestrator.confined.program import GenerateRequest, Generation
 from orchestrator.confined.thinking import TAGS, has_marker, opens_thought
+from orchestrator.protocol.programs import StopReason, Thinking
 from owner_client.chat.replies import generation, read_answer, split_calls
 from owner_client.chat.requests import PROBE_TOOL, in_plain_words, tool_schema
 from owner_client.programs.transformers.decoder import MARKER_TOKENS

@@ -12,8 +12,8 @@ from typing import Any
 import torch
 
 from orchestrator.confined.hugging_face.batches import in_batches, or_none
-from orchestrator.confined.program import StopReason
 from orchestrator.confined.thinking import has_marker, may_open_thought
+from orchestrator.protocol.programs import StopReason
 from owner_client.chat.replies import Answer, read_answer
 from owner_client.programs.transformers.forward import SPARE_COLUMNS, Forward, prefill, stacked
 

@@ -5,9 +5,10 @@ from dataclasses import replace
 from typing import Any
 
 from orchestrator.confined.hugging_face.network import refusing
-from orchestrator.confined.program import Message, Thinking, Tool, ToolCall
+from orchestrator.confined.program import Message, Tool, ToolCall
 from orchestrator.confined.thinking import CHANNEL, TAGS, has_marker, opens_thought
 from orchestrator.protocol.errors import BadInput
+from orchestrator.protocol.programs import Thinking
 from owner_client.chat.requests import (
     PROBE_QUESTION,
     PROBE_TOOL,
