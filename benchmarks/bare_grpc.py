@@ -15,7 +15,7 @@ _MESSAGE_BYTES = 1024 * 1024
 
 
 def serve(folder: Path) -> None:
-    from enclave.server.identity import Identity
+    from enclave.server.sessions import Identity
 
     def store(messages: Iterator[bytes], context: object) -> bytes:
         with (folder / "received").open("wb") as file:

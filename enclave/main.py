@@ -1,21 +1,107 @@
-"""`blindeval-enclave`: the production entry point. It has no way to simulate or to show logs."""
+"""Serves one evaluation from start-up to exit.
+
+`main` is `blindeval-enclave`, the production entry point. It has no way to simulate or to show
+logs. The simulator calls `serve` with a workload of its own.
+"""
 
 import argparse
+import asyncio
+import contextlib
 import os
 import signal
 import sys
+from collections.abc import Callable
+from dataclasses import dataclass
 
 from attestation.evidence import LAUNCH_VARIABLE, EvidenceRefused, is_plan_digest
-from attestation.platforms import hardware_collector
+from attestation.platforms import Collector, hardware_collector
+from enclave.run.supervisor import Supervisor
+from enclave.sandbox import libc
 from enclave.sandbox.launcher import Sandbox
 from enclave.sandbox.vault import Vault
-from enclave.server.workload import Workload, serve
-from orchestrator.protocol import limits
+from enclave.server.front import Front
+from enclave.server.instance import Instance
+from enclave.server.service import Service
+from enclave.server.sessions import Sessions
+from enclave.server.state import State, now
+from orchestrator.protocol import limits, rpc
 from orchestrator.protocol.errors import BadInput, BlindevalError
 from orchestrator.protocol.exchange import evidence_refusal
+from orchestrator.protocol.lifecycle import Phase
 
 
-def _workload(address: str) -> Workload:
+@dataclass(frozen=True)
+class Workload:
+    """The defaults are production's."""
+
+    plan_digest: str
+    address: str
+    collector: Collector
+    vault: Vault
+    sandbox: Sandbox
+    on_listening: Callable[[int], None] = lambda port: print(
+        f"listening on port {port}", flush=True
+    )
+    on_phase: Callable[[Phase], None] = lambda phase: print(phase, flush=True)
+    # After this signal, the enclave signs its receipt but waits for nobody to collect it.
+    abrupt_signal: signal.Signals | None = None
+    front: type[Front] = Front
+    supervisor: type[Supervisor] = Supervisor
+
+
+def serve(workload: Workload) -> bool:
+    """False if an evaluation began and no receipt could be signed for it."""
+    try:
+        libc.protect_this_process()
+        libc.share_one_heap()
+        rpc.keep_freed_memory()
+        workload.sandbox.test("strict")
+        with contextlib.closing(workload.supervisor(workload.vault)) as supervisor:
+            return asyncio.run(_serve(workload, supervisor))
+    finally:
+        workload.vault.wipe()
+
+
+async def _serve(workload: Workload, supervisor: Supervisor) -> bool:
+    state = State(workload.on_phase)
+    sessions = Sessions(workload.plan_digest, state, workload.collector, workload.sandbox)
+    instance = Instance(state, sessions, workload.vault, workload.sandbox, supervisor)
+    answer = Service(instance).answer
+    front = workload.front(workload.address, sessions.identity, answer, supervisor.front_core)
+    signals: set[signal.Signals] = set()
+
+    def stop(number: signal.Signals) -> None:
+        signals.add(number)
+        instance.interrupt()
+
+    def is_over() -> bool:
+        return state.phase is Phase.CLOSED or workload.abrupt_signal in signals
+
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, stop, number)
+    port = await front.start()
+    try:
+        workload.on_listening(port)
+        await state.until(lambda: state.adopted or signals, now() + limits.UNUSED_SECONDS)
+        if not state.adopted:
+            return True
+        if not await instance.conclude(front):
+            return False
+        front.pacer.programs_are_gone = True
+        delivery = asyncio.create_task(instance.delivery.wait_and_close())
+        # Now a signal only shortens the enclave's life. It never brings the host's turn forward.
+        await state.until(lambda: is_over() or signals)
+        await state.until(is_over, now() + limits.SHUTDOWN_SECONDS)
+        delivery.cancel()
+        return True
+    finally:
+        await front.stop()
+        if instance.overran:
+            # Waiting for the wipe would show the host when it ends. The kernel kills the programs.
+            os._exit(1)
+
+
+def _production_workload(address: str) -> Workload:
     plan_digest = os.environ.get(LAUNCH_VARIABLE, "")
     if not is_plan_digest(plan_digest):
         raise BadInput(
@@ -28,16 +114,7 @@ def _workload(address: str) -> Workload:
     except EvidenceRefused as refusal:
         raise evidence_refusal(refusal) from None
     vault = Vault()
-    return Workload(
-        plan_digest,
-        address,
-        collector,
-        vault,
-        Sandbox(vault),
-        on_listening=lambda port: print(f"listening on port {port}", flush=True),
-        on_phase=lambda phase: print(phase, flush=True),
-        grace_seconds=dict.fromkeys([signal.SIGTERM, signal.SIGINT], limits.SHUTDOWN_SECONDS),
-    )
+    return Workload(plan_digest, address, collector, vault, Sandbox(vault))
 
 
 def main() -> None:
@@ -48,7 +125,7 @@ def main() -> None:
     )
     parser.add_argument("--listen", default="[::]:8443", metavar="HOST:PORT")
     try:
-        sys.exit(0 if serve(_workload(parser.parse_args().listen)) else 1)
+        sys.exit(0 if serve(_production_workload(parser.parse_args().listen)) else 1)
     except BlindevalError as error:
         print(f"Error [{error.reason}]: {error}", file=sys.stderr)
         sys.exit(error.exit_code)

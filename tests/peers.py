@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 
-from enclave.server.identity import Identity
+from enclave.server.sessions import Identity
 from orchestrator import Refused
 from orchestrator.party.connection import split_address
 from orchestrator.protocol import limits, rpc
@@ -18,7 +18,6 @@ from orchestrator.protocol.generated import enclave_pb2 as pb
 from orchestrator.protocol.index import Index, IndexedFile
 from orchestrator.protocol.manifest import Approval
 from orchestrator.protocol.sealing import UploadCipher, data_key_context, seal_to
-from orchestrator.protocol.slots import Bundle
 
 SLEEPING_MODEL = "import time\ndef load(weights): time.sleep(600)"
 
@@ -44,7 +43,7 @@ def send_approval(party, manifest, clock=None, exchange=None):
 class HandMadeUpload:
     """An upload whose every message the test can change."""
 
-    def __init__(self, party, connection, files, bundle=Bundle.WEIGHTS):
+    def __init__(self, party, connection, files, bundle="weights"):
         self.connection, self.files = connection, files
         self.transcript = party._link.attested().exchange.transcript
         self.cipher = UploadCipher(bundle, os.urandom(16), os.urandom(32))

@@ -17,12 +17,11 @@ from attestation.policy import Policy
 from attestation.simulator.machine import measure, simulate
 from enclave.dev import leftovers
 from enclave.dev.lenient import LenientSandbox
+from enclave.main import Workload, serve
 from enclave.run.supervisor import Supervisor, spare_core
 from enclave.sandbox.spec import SOURCE_ROOT
 from enclave.sandbox.vault import Vault
 from enclave.server.front import Front
-from enclave.server.workload import Workload, serve
-from orchestrator.protocol import limits
 from orchestrator.protocol.errors import BlindevalError
 from orchestrator.protocol.lifecycle import Phase
 from orchestrator.protocol.programs import PACKAGES
@@ -30,9 +29,6 @@ from orchestrator.protocol.programs import PACKAGES
 
 class _UnpacedFront(Front):
     """With `_UnrankedSupervisor`, what tests and benchmarks compare the defence of timing with."""
-
-    def follow(self, phase: Phase) -> None:
-        pass
 
     async def leave_to_the_pacer(self) -> None:
         pass
@@ -90,7 +86,7 @@ def _simulate(orders: dict[str, Any]) -> bool:
                 LenientSandbox(vault, without=without, tolerate_escapes=tolerate),
                 on_listening=lambda port: _answer(port=port),
                 on_phase=lambda phase: _note_phase(state, phase),
-                grace_seconds={signal.SIGTERM: limits.SHUTDOWN_SECONDS, signal.SIGINT: 0},
+                abrupt_signal=signal.SIGINT,
                 front=_UnpacedFront if "pacing" in without else Front,
                 supervisor=_supervisor(without),
             )

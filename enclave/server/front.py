@@ -6,15 +6,15 @@ import gc
 import os
 import socket
 import ssl
+from collections.abc import AsyncIterator
+from typing import Any
 
 import grpc
 
-from enclave.server.identity import Identity
-from enclave.server.pacer import Pacer
-from enclave.server.service import Service
-from orchestrator.protocol import limits
+from enclave.server.pacer import Answer, Pacer
+from enclave.server.sessions import Identity
+from orchestrator.protocol import limits, rpc
 from orchestrator.protocol.errors import Refused
-from orchestrator.protocol.lifecycle import Phase
 
 _SERVER_OPTIONS = [
     ("grpc.max_receive_message_length", limits.REQUEST_BYTES),
@@ -63,40 +63,49 @@ def tls_context(identity: Identity) -> ssl.SSLContext:
     return context
 
 
-class Front:
-    def __init__(self, address: str, identity: Identity, service: Service, core: set[int]) -> None:
-        self._identity, self._service = identity, service
+class Front(grpc.GenericRpcHandler):
+    def __init__(self, address: str, identity: Identity, answer: Answer, core: set[int]) -> None:
+        self._identity, self._answer = identity, answer
         self._core, self._all_cores = core, os.sched_getaffinity(0)
         self._pacing: asyncio.Task[None] | None = None
-        self._open(address)
+        self._address = address
 
-    def _open(self, address: str, shared: bool = False) -> None:
-        identity, service = self._identity, self._service
-        server = grpc.aio.server(handlers=[service], options=_SERVER_OPTIONS)
+    def service(self, handler_call_details: Any) -> "grpc.RpcMethodHandler[Any, Any]":
+        """grpcio asks this for each call. On the wire, a single message is a stream of one."""
+        path = handler_call_details.method
+        plan_digest = dict(handler_call_details.invocation_metadata).get(rpc.PLAN_HEADER, "")
+
+        async def serve(messages: AsyncIterator[bytes], context: Any) -> AsyncIterator[bytes]:
+            try:
+                async for reply in self._answer(path, plan_digest, aiter(messages)):
+                    yield reply
+            except Refused as error:
+                await context.abort(grpc.StatusCode.FAILED_PRECONDITION, rpc.encode_refusal(error))
+
+        return grpc.stream_stream_rpc_method_handler(serve)
+
+    async def start(self, shared: bool = False) -> int:
+        """Starts grpcio, binds a listener for the next pacer, and returns the port."""
+        identity, address = self._identity, self._address
+        server = grpc.aio.server(handlers=[self], options=_SERVER_OPTIONS)
         keys = grpc.ssl_server_credentials([(identity.tls_key_pem, identity.certificate_pem)])
         try:
             self._listener = _bind(address, shared)
             host, port, *_ = self._listener.getsockname()
             self._address = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
-            self.port = server.add_secure_port(self._address, keys)
+            server.add_secure_port(self._address, keys)
         except (OSError, OverflowError, RuntimeError, ValueError):
             problem, advice = f"cannot listen on {address}", "Choose a free port on this machine."
             raise Refused("cannot_listen", problem, advice) from None
         self._server = server
-        self._pacer = Pacer(self._listener, tls_context(identity), service.answer)
-
-    async def start(self) -> None:
-        await self._server.start()
-
-    def follow(self, phase: Phase) -> None:
-        if phase is Phase.RUNNING:
-            self._listener.listen(socket.SOMAXCONN)
-            self._pacing = asyncio.create_task(self._pacer.serve())
-        elif phase is Phase.RELEASING:
-            self._pacer.programs_are_gone = True
+        self.pacer = Pacer(self._listener, tls_context(identity), self._answer)
+        await server.start()
+        return int(port)
 
     async def leave_to_the_pacer(self) -> None:
         """Returns once grpcio has no connection left. Callers reconnect by themselves."""
+        self._listener.listen(socket.SOMAXCONN)
+        self._pacing = asyncio.create_task(self.pacer.serve())
         await self._server.stop(_HANDOVER_SECONDS)
         # A sweep of the whole heap could outlast a turn.
         gc.freeze()
@@ -106,15 +115,14 @@ class Front:
     async def return_to_grpcio(self) -> None:
         """After a failed load, when no program is left. The next load gets a new pacer."""
         os.sched_setaffinity(0, self._all_cores)
-        pacer, listener = self._pacer, self._listener
-        self._open(self._address, shared=True)
-        await self._server.start()
+        pacer, listener = self.pacer, self._listener
+        await self.start(shared=True)
         pacer.programs_are_gone = True
         await self._close(pacer, listener)
 
     async def stop(self) -> None:
         await self._server.stop(_LAST_REPLY_SECONDS)
-        await self._close(self._pacer, self._listener)
+        await self._close(self.pacer, self._listener)
 
     async def _close(self, pacer: Pacer, listener: socket.socket) -> None:
         if self._pacing:

@@ -1,164 +1,190 @@
-"""Who is calling: adopts the plan, answers challenges, and authenticates every other request."""
+"""Who is at each end of a call: the enclave's own keys, and a session for each attestation."""
 
 import asyncio
+import hmac
 import time
-from collections import Counter, deque
+from collections import Counter, defaultdict, deque
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 from pydantic import ValidationError
 
 from attestation.evidence import EvidenceRefused
 from attestation.platforms import Collector
 from enclave.sandbox.launcher import Sandbox
-from enclave.server.identity import Identity
+from enclave.server.state import State
 from orchestrator.protocol import limits, rpc
 from orchestrator.protocol.alerts import SignedAlert, key_of
 from orchestrator.protocol.encoding import PROTOCOL_VERSION
 from orchestrator.protocol.errors import Refused
 from orchestrator.protocol.exchange import Confinement, Exchange, Transcript, evidence_refusal
-from orchestrator.protocol.generated.enclave_pb2 import AttestRequest, Challenge, SignedRequest
-from orchestrator.protocol.outcomes import Source
-from orchestrator.protocol.parties import Role
+from orchestrator.protocol.generated import enclave_pb2 as pb
+from orchestrator.protocol.lifecycle import Step
+from orchestrator.protocol.parties import Party, PartyId
 from orchestrator.protocol.plan import Plan, plan_digest
-from orchestrator.protocol.rpc import UsedNumbers, verify_request
 from orchestrator.protocol.sealing import RecipientKey, seal_to
 
 
-def wrong_plan() -> Refused:
-    advice = "Use the plan that was launched, or launch again with yours."
-    return Refused("wrong_plan", "this enclave was launched for another plan", advice)
+class Identity:
+    """The keys that the enclave makes at start-up. They never leave its memory."""
+
+    def __init__(self) -> None:
+        self.signing_key = Ed25519PrivateKey.generate()
+        self.instance_key = self.signing_key.public_key().public_bytes_raw().hex()
+        tls_key = ec.generate_private_key(ec.SECP256R1())
+        certificate = _self_signed(tls_key)
+        self.tls_key_pem = tls_key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())
+        self.certificate_pem = certificate.public_bytes(Encoding.PEM)
+        self.certificate_sha256 = certificate.fingerprint(hashes.SHA256())
+
+
+def _self_signed(key: ec.EllipticCurvePrivateKey) -> x509.Certificate:
+    name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, rpc.TLS_NAME)])
+    # Clients pin this as a trust anchor, so it must be unable to sign other certificates.
+    only_handshakes = x509.KeyUsage(True, *[False] * 8)
+    return (
+        x509.CertificateBuilder()
+        .subject_name(name)
+        .issuer_name(name)
+        .public_key(key.public_key())
+        .serial_number(x509.random_serial_number())
+        # There is no trusted clock here. The evidence, not these dates, vouches for the key.
+        .not_valid_before(datetime(2020, 1, 1, tzinfo=UTC))
+        .not_valid_after(datetime(9999, 12, 31, tzinfo=UTC))
+        .add_extension(x509.SubjectAlternativeName([x509.DNSName(rpc.TLS_NAME)]), critical=False)
+        .add_extension(x509.BasicConstraints(ca=False, path_length=None), critical=True)
+        .add_extension(only_handshakes, critical=True)
+        .sign(key, hashes.SHA256())
+    )
 
 
 @dataclass
 class Session:
+    party: Party
     exchange: Exchange
+    # Opens the data keys of uploads. It is dropped once no further upload is possible.
     key: RecipientKey | None = field(repr=False)
-    numbers: UsedNumbers = field(default_factory=UsedNumbers)
-
-    @property
-    def role(self) -> Role:
-        return self.exchange.transcript.role
+    numbers: rpc.UsedNumbers = field(default_factory=rpc.UsedNumbers)
 
 
 class Sessions:
     """A new exchange is added beside the old ones, so no challenge can displace a session."""
 
     def __init__(
-        self, launched_for: str, identity: Identity, collector: Collector, sandbox: Sandbox
+        self, launched_for: str, state: State, collector: Collector, sandbox: Sandbox
     ) -> None:
-        self.launched_for = launched_for
-        self._identity = identity
+        self._launched_for = launched_for
+        self._state = state
         self._collector = collector
         self._sandbox = sandbox
-        self._plan: Plan | None = None
-        self._sessions: dict[bytes, Session] = {}
-        self._answered: dict[bytes, Session] = {}
-        self._challenges: Counter[Role] = Counter()
-        self._recent_requests: dict[str, deque[float]] = {
-            caller: deque(maxlen=limits.REQUESTS_PER_SECOND) for caller in Source
-        }
+        self._by_transcript: dict[bytes, Session] = {}
+        self._by_challenge: dict[bytes, Session] = {}
+        self._challenges: Counter[PartyId] = Counter()
+        self._recent_requests: dict[str, deque[float]] = defaultdict(deque)
         self._one_at_a_time = asyncio.Lock()
+        self.identity = Identity()
         self.confinement: tuple[Confinement, ...] = ()
 
-    @property
-    def plan(self) -> Plan:
-        if self._plan is None:
-            raise Refused("unknown_exchange", "nobody has attested yet", "Run `attest` first.")
-        return self._plan
+    def of(self, party: Party) -> list[Session]:
+        """Oldest first."""
+        return [each for each in self._by_transcript.values() if each.party.id == party.id]
 
-    def of(self, role: Role) -> list[Session]:
-        return [session for session in self._sessions.values() if session.role is role]
+    def require_launched_for(self, digest: str) -> None:
+        if not hmac.compare_digest(digest.encode(), self._launched_for.encode()):
+            advice = "Use the plan that was launched, or launch again with yours."
+            raise Refused("wrong_plan", "this enclave was launched for another plan", advice)
 
-    def admit(self, attest: AttestRequest) -> None:
-        """Refuse any plan but the one launched, and any caller whom that plan does not name."""
-        if len(attest.plan) > limits.PLAN_BYTES or plan_digest(attest.plan) != self.launched_for:
-            raise wrong_plan()
-        plan = self._plan or Plan.decode(attest.plan)
-        self._check_signature(plan, "Attest", attest.request)
-        self._plan = plan
-
-    async def answer(self, request: SignedRequest) -> Session:
+    async def attest(self, attest: pb.AttestRequest) -> pb.AttestReply:
         """A repeated challenge gets its first answer again, and so spends no quota."""
-        role = Role(request.role)
+        state, request = self._state, attest.request
+        fits = len(attest.plan) <= limits.PLAN_BYTES
+        self.require_launched_for(plan_digest(attest.plan) if fits else "")
+        plan = state.adopted or Plan.decode(attest.plan)
+        party = plan.party(request.role)
+        self._verify(party.key, "Attest", request)
+        state.adopted = plan
+        state.notify()
+        state.require(Step.ATTEST)
         async with self._one_at_a_time:
-            if request.signature not in self._answered:
-                if self._challenges[role] >= limits.EXCHANGES_PER_PARTY:
-                    raise Refused(
-                        "too_many_exchanges",
-                        f"a party may attest {limits.EXCHANGES_PER_PARTY} times",
-                        "Use a workspace that has attested, or launch again.",
-                    )
-                self._challenges[role] += 1
-                session = await asyncio.to_thread(self._open, role, request.body)
-                self._answered[request.signature] = session
-                self._sessions[session.exchange.transcript.digest] = session
-        return self._answered[request.signature]
+            if request.signature not in self._by_challenge:
+                if self._challenges[party.id] >= limits.EXCHANGES_PER_PARTY:
+                    problem = f"a party may attest {limits.EXCHANGES_PER_PARTY} times"
+                    advice = "Use a workspace that has attested, or launch again."
+                    raise Refused("too_many_exchanges", problem, advice)
+                self._challenges[party.id] += 1
+                session = await asyncio.to_thread(self._open, party, request.body)
+                self._by_challenge[request.signature] = session
+                self._by_transcript[session.exchange.transcript.digest] = session
+        # The run may have begun while this call waited.
+        state.require(Step.ATTEST)
+        return pb.AttestReply(exchange=self._by_challenge[request.signature].exchange.encode())
 
-    def authenticate(self, method: str, request: SignedRequest) -> Session:
-        session = self._sessions.get(request.exchange)
-        if session is None or session.role != request.role:
+    def authenticate(self, method: str, request: pb.SignedRequest) -> Session:
+        session = self._by_transcript.get(request.exchange)
+        if session is None or session.party.id != request.role:
             raise Refused("unknown_exchange", "this exchange is unknown", "Run `attest` first.")
-        self._check_signature(self.plan, method, request)
+        self._verify(session.party.key, method, request)
         session.numbers.spend(request.number)
         return session
 
-    def authenticate_alert(self, request: SignedRequest) -> SignedAlert:
+    def authenticate_alert(self, request: pb.SignedRequest) -> SignedAlert:
         """Needs no exchange, since none is given during a run. A replay changes nothing."""
-        instance = self._identity.certificate_sha256
-        verify_request(key_of(self.plan, request.role), instance, "Alert", request)
-        self._limit_rate(request.role)
+        self._verify(key_of(self._state.plan, request.role), "Alert", request)
         alert = SignedAlert.decode(request.body)
-        alert.verify(self.plan, instance.hex())
+        alert.verify(self._state.plan, self.identity.certificate_sha256.hex())
         return alert
 
     def forget_exchange_keys(self) -> None:
         """After this, a recording of the uploads can never be opened."""
-        for session in list(self._sessions.values()):
+        for session in list(self._by_transcript.values()):
             session.key = None
 
-    def _check_signature(self, plan: Plan, method: str, request: SignedRequest) -> None:
-        if request.role not in list(Role):
-            raise Refused("unknown_role", "the caller is neither owner nor evaluator")
-        key = plan.party(Role(request.role)).key
-        verify_request(key, self._identity.certificate_sha256, method, request)
-        self._limit_rate(Role(request.role))
+    def _verify(self, key: Ed25519PublicKey, method: str, request: pb.SignedRequest) -> None:
+        rpc.verify_request(key, self.identity.certificate_sha256, method, request)
+        self._limit_rate(request.role)
 
     def _limit_rate(self, caller: str) -> None:
         """Counts signed requests only, so nobody else can use up a party's share."""
-        recent, now = self._recent_requests[caller], time.monotonic()
-        if len(recent) == recent.maxlen and now - recent[0] < 1:
-            problem = f"a party may make {recent.maxlen} requests a second"
-            raise Refused("too_many_requests", problem, "Wait a moment and repeat the command.")
-        recent.append(now)
+        recent, moment = self._recent_requests[caller], time.monotonic()
+        if len(recent) == limits.REQUESTS_PER_SECOND:
+            if moment - recent[0] < 1:
+                problem = f"a party may make {len(recent)} requests a second"
+                raise Refused("too_many_requests", problem, "Wait a moment and repeat the command.")
+            recent.popleft()
+        recent.append(moment)
 
-    def _open(self, role: Role, body: bytes) -> Session:
-        challenge = rpc.parse(Challenge, body)
+    def _open(self, party: Party, body: bytes) -> Session:
+        plan, challenge = self._state.plan, rpc.parse(pb.Challenge, body)
         if challenge.version != PROTOCOL_VERSION:
             raise rpc.wrong_version()
-        if challenge.plan_digest.hex() != self.launched_for:
-            raise wrong_plan()
+        self.require_launched_for(challenge.plan_digest.hex())
         # A key that nothing can be sealed to must fail now, not when the result is due.
         seal_to(challenge.result_key, b"", b"")
-        profiles = sorted({self.plan.program(each).sandbox for each in Role})
+        profiles = sorted({slot.program.sandbox for slot in plan.slots})
         self.confinement = tuple(self._sandbox.test(profile) for profile in profiles)
         key = RecipientKey.generate()
         try:
             transcript = Transcript(
                 version=1,
-                role=role,
-                plan_digest=self.launched_for,
+                role=party.id,
+                plan_digest=self._launched_for,
                 nonce=challenge.nonce.hex(),
                 clock=challenge.clock,
                 result_key=challenge.result_key.hex(),
-                instance_key=self._identity.instance_key,
+                instance_key=self.identity.instance_key,
                 exchange_key=key.public.hex(),
-                tls_certificate_sha256=self._identity.certificate_sha256.hex(),
+                tls_certificate_sha256=self.identity.certificate_sha256.hex(),
                 confinement=self.confinement,
             )
         except ValidationError:
             raise Refused("malformed", "the challenge's nonce or clock is invalid") from None
         try:
-            evidence = self._collector.collect(self.plan.attestation, transcript.digest)
+            evidence = self._collector.collect(plan.attestation, transcript.digest)
         except EvidenceRefused as refusal:
             raise evidence_refusal(refusal) from None
-        return Session(Exchange(transcript=transcript, evidence=evidence), key)
+        return Session(party, Exchange(transcript=transcript, evidence=evidence), key)

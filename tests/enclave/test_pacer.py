@@ -15,7 +15,7 @@ from h2.connection import H2Connection
 
 from enclave.server import pacer
 from enclave.server.front import tls_context
-from enclave.server.identity import Identity
+from enclave.server.sessions import Identity
 from orchestrator.protocol import limits
 from orchestrator.protocol.errors import Refused
 
@@ -102,13 +102,13 @@ class Network(asyncio.SelectorEventLoop):
         calls = {name: getattr(caller.far, name) for name in names}
         return SimpleNamespace(**calls, setsockopt=lambda *_: None), (caller.host, 0)
 
-    async def answer(self, path, plan, request):
-        body = await request
+    async def answer(self, path, plan, messages):
+        body = await anext(messages)
         self.now += self.work_seconds  # What the programs' load would stretch.
         self.served.append((path, self.now))
         if path == "/refused":
             raise Refused("no", "no")
-        return body
+        yield body
 
 
 @pytest.fixture

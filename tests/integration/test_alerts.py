@@ -70,8 +70,7 @@ PAUSED_TICKS = """
     Instance._first_tick_after_the_wipe = paused
 """
 FIRST_ENDING_STANDS = """
-    from enclave.server.alarm import Alarm
-    Alarm.accept = lambda self, alert: asyncio.sleep(0)
+    Instance._alert = property(lambda self: None, lambda self, alert: None)
 """
 COUNTING = """
     import itertools, pathlib, time

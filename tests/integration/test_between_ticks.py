@@ -13,26 +13,25 @@ CRASHING = "def load(weights): return None"
 # Holds a repeated FinishUpload on its thread until the vault is gone, or for three seconds.
 SLOW_FINISH = """
     import pathlib, time
-    from enclave.server.upload import Upload
+    from enclave.server.uploads import Upload
     finish = Upload.finish
     def slow(self, *arguments):
         if self.index:
             pathlib.Path({started!r}).touch()
             for _ in range(150):
                 time.sleep(0.02 * self.tree.parent.parent.exists())
-        finish(self, *arguments)
+        return finish(self, *arguments)
     Upload.finish = slow
 """
 # Nothing is settled, dropped or cut off before the run, so the held call meets the wipe.
 WITHOUT_THE_GUARD = """
     import asyncio
     from enclave.server.front import Front
-    from enclave.server.intake import Intake
-    from enclave.server.uploading import Uploading
-    Uploading._on_disk = lambda self, work: asyncio.to_thread(work)
+    from enclave.server.uploads import Uploads
+    Uploads.settle = lambda self: asyncio.sleep(0)
     Front.leave_to_the_pacer = lambda self: asyncio.sleep(0)
-    Intake.discard = lambda self: None
-    Upload._require_kept = lambda self: self._folder.stat()
+    Uploads.discard = lambda self: None
+    Upload._require_kept = lambda self: self.tree.parent.stat()
 """
 
 

@@ -15,7 +15,6 @@ import time
 from dataclasses import dataclass, replace
 from pathlib import Path
 from types import SimpleNamespace
-from unittest import mock
 
 import pytest
 
@@ -24,10 +23,9 @@ from enclave.run.broker import Broker, ProgramFault, over_budget
 from enclave.run.gate import Ending
 from enclave.run.supervisor import run_and_wipe
 from enclave.sandbox.spec import Cell
-from enclave.server import instance as instance_module
-from enclave.server.identity import Identity
-from enclave.server.instance import Instance
-from enclave.server.shutdown import MOMENTS
+from enclave.server.instance import STOP_MOMENTS, Instance
+from enclave.server.sessions import Identity
+from enclave.server.state import State
 from orchestrator import generate_keys
 from orchestrator.plan import capacity
 from orchestrator.protocol import limits
@@ -276,18 +274,21 @@ class Observatory:
 
     async def _observe(self, plan, script):
         instance, loop = self._approved_instance(plan, script), asyncio.get_running_loop()
-        seen = {role: [(0, instance.visible.to(role).SerializeToString())] for role in Role}
+        state, parties = instance.state, {party.role: party for party in plan.parties}
+
+        def shown_to(role):
+            return state.shown_to(parties[role]).SerializeToString()
+
+        seen = {role: [(0, shown_to(role))] for role in parties}
 
         def look():
-            for role in Role:
-                if (state := instance.visible.to(role).SerializeToString()) != seen[role][-1][1]:
-                    seen[role].append((round(loop.time(), 6), state))
+            for role in parties:
+                if (shown := shown_to(role)) != seen[role][-1][1]:
+                    seen[role].append((round(loop.time(), 6), shown))
 
         async def wait_for_changes(role):
             while True:
-                await instance.visible.until(
-                    lambda: instance.visible.to(role).SerializeToString() != seen[role][-1][1]
-                )
+                await state.until(lambda: shown_to(role) != seen[role][-1][1])
                 look()
 
         # A party may wait for a change, or ask just after each of the programs' moves.
@@ -305,52 +306,55 @@ class Observatory:
                 loop.call_later(script.alert_at or script.ends_at, raise_alert)
 
         def raise_alert():
-            instance._alarm.accept(script.alert)
-            instance._end(Outcome.HELD)
+            waiting.append(asyncio.create_task(instance.hold(script.alert)))
 
         async def after_a_failed_load():
             loop.call_later(1, mend if to_come[0] else lambda: instance._end(Outcome.ABORTED))
 
         def mend():
-            instance.visible.approvals = self._genuine.approvals
+            state.approvals = self._genuine.approvals
             for step in (Step.MEND, Step.LAST_UPLOAD, Step.LAST_APPROVAL):
-                instance.visible.take(step)
+                state.take(step)
 
-        signed = await instance.conclude(before_the_run, after_a_failed_load)
+        signed = await instance.conclude(
+            SimpleNamespace(leave_to_the_pacer=before_the_run, return_to_grpcio=after_a_failed_load)
+        )
         look()
         for task in waiting:
             task.cancel()
         for role in (Role.EVALUATOR, Role.OWNER) if signed else ():
-            seen[role].append(await self._collect(instance, role))
+            seen[role].append(await self._collect(instance, parties[role]))
         return {role: tuple(events) for role, events in seen.items()}
 
     def _approved_instance(self, plan, script):
         # Plain stand-ins: making `Mock`s would take half of the time.
         sessions = SimpleNamespace(
-            plan=plan,
+            identity=self._identity,
             confinement=self._genuine.confinement,
             forget_exchange_keys=lambda: None,
-            of=lambda role: [SimpleNamespace(exchange=self._exchange)],
+            of=lambda party: [SimpleNamespace(exchange=self._exchange)],
         )
-        intake = SimpleNamespace(
-            into_cell=lambda role: Cell(Path()), out_of_cell=lambda *_: None, discard=lambda: None
+        state = State(lambda phase: None)
+        state.adopted, state.phase, state.approvals = plan, Phase.RUNNING, self._genuine.approvals
+        instance = Instance(state, sessions, None, None, ScriptedSupervisor(plan, script))
+        instance.uploads.into_cell = lambda slot: Cell(Path())
+        instance.uploads.out_of_cell = lambda slot, cell: None
+        instance._agreed = lambda: SimpleNamespace(
+            manifest=None,
+            exchanges=self._genuine.exchanges,
+            approvals=state.approvals,
+            encode=bytes,
         )
-        supervisor = ScriptedSupervisor(plan, script)
-        with mock.patch.object(instance_module, "Intake", lambda *_: intake):
-            instance = Instance(sessions, self._identity, None, None, supervisor, lambda _: None)
-        instance.visible.phase = Phase.RUNNING
-        instance.visible.approvals = self._genuine.approvals
-        instance.approving.exchanges = lambda: self._genuine.exchanges
         return instance
 
-    async def _collect(self, instance, role):
-        session = SimpleNamespace(role=role, exchange=self._exchange)
-        delivery = await instance.releasing.collect(session, b"")
-        await instance.releasing.acknowledge(session, hashlib.sha256(delivery.receipt).digest())
+    async def _collect(self, instance, party):
+        session = SimpleNamespace(party=party, exchange=self._exchange)
+        delivery = await instance.delivery.collect(session, b"")
+        await instance.delivery.acknowledge(session, hashlib.sha256(delivery.receipt).digest())
         statement = json.loads(base64.b64decode(json.loads(delivery.receipt)["payload"]))
         # Salts, and the commitments that they blind, are random: no program chooses them.
-        self.commitments.append(statement["predicate"].pop("views")[role])
-        view = self._key.open(delivery.sealed_view, view_context(b"", role))[SALT_BYTES:]
+        self.commitments.append(statement["predicate"].pop("views")[party.id])
+        view = self._key.open(delivery.sealed_view, view_context(b"", party.id))[SALT_BYTES:]
         return hashlib.sha256(json.dumps(statement).encode()).digest(), view, delivery.ByteSize()
 
 
@@ -453,7 +457,7 @@ def test_sigterm_shows_one_ending_at_once_whatever_the_programs_had_done(new_wor
     # A slow death can choose among fewer moments than the endings that it gave up.
     slow = [replace(killed, ends_at=10.5 + seconds) for seconds in range(130)]
     choices = len(seen(slow, stopped_at=10))
-    assert choices == len(MOMENTS) + 1 < capacity.endings(plan, Role.OWNER)
+    assert choices == len(STOP_MOMENTS) + 1 < capacity.endings(plan, Role.OWNER)
 
 
 @pytest.mark.parametrize(("growth", "steps"), [(1000, 3), (100, 0), (100, 1), (30, 3)])

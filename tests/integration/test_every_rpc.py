@@ -25,18 +25,18 @@ METHODS = [
 # Two phases pass in a moment, so each is held for as long as a file of its name exists.
 HELD_PHASES = """
     import asyncio, pathlib, time
-    from enclave.server.releasing import Releasing
+    from enclave.server.front import Front
     from enclave.sandbox.vault import Vault
-    folder, wipe, close = pathlib.Path({folder!r}), Vault.wipe, Releasing.wait_and_close
+    folder, wipe, stop = pathlib.Path({folder!r}), Vault.wipe, Front.stop
     def slow_wipe(self):
         while (folder / "wiping").exists():
             time.sleep(0.01)
         wipe(self)
-    async def slow_close(self):
-        await close(self)
+    async def slow_stop(self):
         while (folder / "closed").exists():
             await asyncio.sleep(0.01)
-    Vault.wipe, Releasing.wait_and_close = slow_wipe, slow_close
+        await stop(self)
+    Vault.wipe, Front.stop = slow_wipe, slow_stop
 """
 
 # What a party's well-signed request with an empty body gets. Anything but `out_of_order` shows that
