@@ -136,6 +136,8 @@ def stage_packages(tree: Tree, lock: Lock, inputs: Path) -> None:
                 install(wheel, destination, additional_metadata={})
         else:
             _copy_source(tree, package, package.kept_in(inputs))
+    for script in tree.root.glob("usr/local/bin/*"):  # Some wheels leave theirs without the mode.
+        script.chmod(0o755)
 
 
 def _copy_source(tree: Tree, package: Package, source: Path) -> None:

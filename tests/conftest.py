@@ -9,7 +9,7 @@ from unittest import mock
 
 import pytest
 
-from orchestrator.launchers.stop_signals import STOP_SIGNALS
+from orchestrator.launchers.host import STOP_SIGNALS
 from orchestrator.protocol.programs import PACKAGES
 from tests import warm
 from tests.attestation.support import simulated

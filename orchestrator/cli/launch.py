@@ -2,24 +2,26 @@
 
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from orchestrator.cli.options import Option, path_option, typed_flags
 from orchestrator.cli.output import Output, bad_usage, command, verb
-from orchestrator.launchers.provisioning import MAX_QUEUE_MINUTES, Provisioning
-from orchestrator.protocol.errors import Refused
-from orchestrator.protocol.parties import Role
-
-if TYPE_CHECKING:
-    from orchestrator.protocol.plan import Plan
+from orchestrator.launchers import confidential_space, simulator
+from orchestrator.launchers.deployment import MAX_QUEUE_MINUTES, Choices, Provisioning, warnings
+from orchestrator.launchers.host import (
+    Kept,
+    record_in,
+)
+from orchestrator.plan.file import read_plan
+from orchestrator.protocol.plan import Plan
 
 _SIMULATOR, _CLOUD = "simulator", "confidential-space"
 _SIMULATOR_OPTIONS = ("listen", "fault", "allow_weak_sandbox")
 
 _state_option = path_option(
-    "--state", "DIR", "Where `launch` keeps what `stop` needs.", default="enclave.workspace"
+    "--state", "DIR", "Where `launch` keeps what `stop` needs.", default=simulator.DEFAULT_STATE
 )
 fault_option = click.option(
     "--fault", metavar="NAME", help="Make the simulator misbehave, to see the parties refuse."
@@ -80,33 +82,27 @@ def _cloud_option(name: str, metavar: str, text: str, **more: Any) -> Option:
 @verb
 def launch(output: Output, plan: Path, platform: str, state: Path, **options: Any) -> None:
     """Start an enclave for a plan: a simulated one, or a Confidential Space VM."""
-    simulator = {name: options.pop(name) for name in _SIMULATOR_OPTIONS}
-    if unused := typed_flags(options if platform == _SIMULATOR else simulator):
+    local = {name: options.pop(name) for name in _SIMULATOR_OPTIONS}
+    if unused := typed_flags(options if platform == _SIMULATOR else local):
         problem = f"{unused[0]} does not apply to --platform {platform}"
         raise bad_usage(problem, "Leave it out, or change --platform.")
     if platform == _SIMULATOR:
-        _launch_simulator(output, plan, state, simulator)
+        _launch_simulator(output, plan, state, local)
     else:
         _launch_vm(output, plan, state, **options)
 
 
-def _say_next_steps(output: Output, plan_file: Path, plan: "Plan", address: str) -> None:
+def _say_next_steps(output: Output, plan_file: Path, plan: Plan, address: str) -> None:
     output.say(f"An enclave for plan {plan.digest[:16]} listens on {address}. Each party runs:")
-    for role in Role:
+    for slot in plan.slots:
         words = ["run", "--plan", plan_file.name, "--enclave", address]
         words += ["--allow-simulated"] * plan.attestation.simulated
-        words += ["--key", "KEY", f"--{role.asset}", "PATH"]
-        words += [] if plan.program(role).is_stock else ["--code", "PATH"]
-        output.say(f"  {command(*words, name=f'blindeval-{role}')}")
+        words += ["--key", "KEY", f"--{slot.kind.usual_bundles[0]}", "PATH"]
+        words += [] if slot.program.is_stock else ["--code", "PATH"]
+        output.say(f"  {command(*words, name=f'blindeval-{slot.party.role}')}")
 
 
 def _launch_simulator(output: Output, plan: Path, state: Path, options: dict[str, Any]) -> None:
-    from orchestrator.launchers import record_in, simulator
-    from orchestrator.plan.file import read_plan
-
-    if record_in(state).exists():  # `stop` would then delete the VM, and not end this.
-        problem = f"a VM was launched from {state}"
-        raise Refused("already_running", problem, "Pass another --state for the simulator.")
     launched = simulator.launch(plan, state, **options)
     output.label_simulated(True)
     _say_next_steps(output, plan, read_plan(plan), launched.address)
@@ -116,12 +112,8 @@ def _launch_simulator(output: Output, plan: Path, state: Path, options: dict[str
 def _launch_vm(
     output: Output, plan: Path, state: Path, dry_run: bool, wait_minutes: int, **options: Any
 ) -> None:
-    from orchestrator.launchers import launching
-    from orchestrator.launchers.deployment import Choices, warnings
-    from orchestrator.plan.file import read_plan
-
     agreed, choices = read_plan(plan), Choices(**options)
-    deployment = launching.prepare(agreed, choices, state)
+    deployment = confidential_space.prepare(agreed, choices, state)
     size = deployment.size
     commands = [["gcloud", *words] for words in (deployment.create_rule, deployment.create_vm)]
     output.say(
@@ -149,7 +141,7 @@ def _launch_vm(
         output.say("This was a dry run: nothing was created.")
         output.result({**facts, "address": None})
         return
-    address = launching.launch(deployment, choices, state, wait_minutes, output.say)
+    address = confidential_space.launch(deployment, choices, state, wait_minutes, output.say)
     _say_next_steps(output, plan, agreed, address)
     output.say(f"Once both have collected: {command('stop', '--state', state)}")
     output.result({**facts, "address": address})
@@ -161,13 +153,9 @@ def _launch_vm(
 @verb
 def stop(output: Output, state: Path, force: bool) -> None:
     """Keep the parties' sealed results, then end the enclave or delete its VM, disk and rule."""
-    from orchestrator.launchers import record_in
-
     if record_in(state).exists():
         _stop_vm(output, state, force)
         return
-    from orchestrator.launchers import simulator
-
     was_running, kept = simulator.stop_and_keep(state, force)
     fate = "has stopped" if was_running else "had already exited"
     output.say(f"The simulated enclave {fate}. Its vault is gone.")
@@ -175,17 +163,15 @@ def stop(output: Output, state: Path, force: bool) -> None:
     output.result({"was_running": was_running, "kept": kept, "simulated": True})
 
 
-def _say_kept(output: Output, kept: dict[Role, Path]) -> None:
-    for role, path in kept.items():
-        output.say(f"Kept the {role}'s sealed result, which only it can open: {path}")
+def _say_kept(output: Output, kept: Kept) -> None:
+    for party, path in kept.items():
+        output.say(f"Kept the {party}'s sealed result, which only it can open: {path}")
     if kept:
         output.say("A party that has not collected needs its file, for `collect --from FILE`.")
 
 
 def _stop_vm(output: Output, state: Path, force: bool) -> None:
-    from orchestrator.launchers import launching
-
-    removal = launching.stop(state, force, output.say)
+    removal = confidential_space.stop(state, force, output.say)
     if removal.preemption:
         output.say(
             f"Google had {removal.preemption.words}. A party that was waiting may have a receipt, "

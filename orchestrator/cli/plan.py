@@ -122,7 +122,7 @@ def _policy(simulate: str, image: str | None, for_image: dict[str, Any]) -> "Pol
         problem = f"{unused[0]} {'needs' if image is None else 'cannot go with'} --image"
         raise bad_usage(problem, "A plan is for the simulator or for an image.")
     if image is not None:
-        from orchestrator.launchers.policy import production_policy
+        from orchestrator.launchers.deployment import production_policy
 
         return production_policy(image, **for_image)
     from attestation.simulator.catalog import KINDS

@@ -1,15 +1,22 @@
-"""From a plan and the host's choices to the exact commands that create a VM. No I/O."""
+"""From a plan and the host's choices to the exact commands that create a VM. No I/O.
+
+That settles where the VM runs, how large it is, for how long, and how Google lends it.
+"""
 
 import ipaddress
+import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from enum import StrEnum
 from pathlib import Path
 
+from pydantic import ValidationError
+
 from attestation.evidence import LAUNCH_VARIABLE
-from attestation.policy import ConfidentialSpacePolicy
-from orchestrator.launchers.provisioning import MAX_QUEUE_MINUTES, Provisioning, choose
-from orchestrator.launchers.sizing import H100_ZONES, Size, size_for
+from attestation.policy import ConfidentialSpacePolicy, GpuVersions, Issuer
+from orchestrator.protocol import limits
+from orchestrator.protocol.encoding import describe_invalid
 from orchestrator.protocol.errors import BadInput
 from orchestrator.protocol.plan import Plan
 
@@ -32,6 +39,53 @@ _FORMS = {
     "subnet": (_NAME, "a subnet's name"),
     "intel-region": ("US|EU", "US or EU, as for your Intel Trust Authority account"),
 }
+
+H100_ZONES = ("us-central1-a", "us-east5-a", "europe-west4-c")
+# Each type's memory in GiB, smallest first.
+_TDX_TYPES = {f"c3-standard-{cores}": 4 * cores for cores in (4, 8, 22, 44, 88, 176)}
+_H100_TYPES = {"a3-highgpu-1g": 234}
+
+# The OS's partitions, and the GPU image both packed and unpacked.
+_SYSTEM_DISK_GIB = 30
+# The file system's own records, and the tags that authenticate each block.
+_DISK_OVERHEAD = 1.1
+_MAX_DISK_GIB = 65_536
+_SYSTEM_MEMORY_GIB = 3
+_MEMORY_FOR_DISK = 0.01
+# To boot, and for the first party to attest. The plan's own clock starts only then.
+_START_SECONDS = 3600
+_MAX_HOURS = 120 * 24
+
+FLEX_START_MAX_HOURS = 7 * 24
+MAX_QUEUE_MINUTES = 120
+
+
+@dataclass(frozen=True)
+class Size:
+    machine_type: str
+    disk_gib: int
+    hours: int
+    # The longest that the plan's deadlines can keep an enclave busy.
+    hours_needed: int
+
+
+class Provisioning(StrEnum):
+    """The ways in which Google lends a VM, safest first."""
+
+    ON_DEMAND = "on-demand"
+    FLEX_START = "flex-start"
+    SPOT = "spot"
+
+    def flags(self, queue_minutes: int) -> list[str]:
+        if self is not Provisioning.FLEX_START:
+            return [f"--provisioning-model={'SPOT' if self is Provisioning.SPOT else 'STANDARD'}"]
+        return [
+            "--provisioning-model=FLEX_START",
+            f"--request-valid-for-duration={queue_minutes}m",
+            "--reservation-affinity=none",
+            # Otherwise gcloud itself would wait in the queue, where Ctrl-C could not undo it.
+            "--async",
+        ]
 
 
 @dataclass(frozen=True)
@@ -70,12 +124,35 @@ class Place:
 class Deployment:
     place: Place
     size: Size
-    plan_digest: str
-    gpu: bool
+    plan: Plan
     provisioning: Provisioning
     queue_minutes: int
     create_rule: list[str]
     create_vm: list[str]
+
+
+def production_policy(
+    image: str, issuer: Issuer, gpu: bool, projects: Sequence[str], zones: Sequence[str]
+) -> ConfidentialSpacePolicy:
+    """The strict policy that `plan init --image` writes. `image` may be a pinned reference."""
+    digest = image.strip().rpartition("@")[2].lower()
+    if not re.fullmatch("sha256:[0-9a-f]{64}", digest):
+        problem = f"{image.strip() or 'an empty value'} is not an image's digest"
+        advice = "Give what `make image` printed: sha256: and 64 hex digits. A tag pins nothing."
+        raise BadInput("bad_digest", problem, advice)
+    try:
+        return ConfidentialSpacePolicy(
+            kind="confidential-space",
+            simulated=False,
+            issuer=issuer,
+            image_digest=digest,
+            projects=tuple(valid_option("project", each) for each in projects) or "any",
+            zones=tuple(valid_option("zone", each) for each in zones) or "any",
+            gpu=GpuVersions(driver_versions="any", vbios_versions="any") if gpu else "none",
+        )
+    except ValidationError as error:
+        advice = "Give each --project and --zone as Google spells it."
+        raise BadInput("bad_option", describe_invalid(error), advice) from None
 
 
 def design(plan: Plan, choices: Choices, intel_key_copy: Path, launch_id: str) -> Deployment:
@@ -90,7 +167,9 @@ def design(plan: Plan, choices: Choices, intel_key_copy: Path, launch_id: str) -
         f"blindeval-launch-{launch_id}",
     )
     size = size_for(plan, choices.machine_type, choices.max_hours)
-    provisioning = choose(choices.provisioning, size.machine_type, policy.requires_gpu, size.hours)
+    provisioning = _provisioning(
+        choices.provisioning, size.machine_type, policy.requires_gpu, size.hours
+    )
     if choices.queue_minutes and provisioning is not Provisioning.FLEX_START:
         problem = f"only a flex-start VM waits in a queue, and this one is {provisioning}"
         raise BadInput("bad_usage", problem, "Leave out --queue-minutes.")
@@ -134,8 +213,7 @@ def design(plan: Plan, choices: Choices, intel_key_copy: Path, launch_id: str) -
     return Deployment(
         place,
         size,
-        plan.digest,
-        policy.requires_gpu,
+        plan,
         provisioning,
         queue_minutes,
         create_rule=place.command("firewall-rules", "create", *rule),
@@ -153,9 +231,72 @@ def warnings(deployment: Deployment) -> list[str]:
             "ends with no scores, and its attempt still counts. Leave out --provisioning for a "
             "VM that Google does not pre-empt."
         )
-    if deployment.gpu and deployment.place.zone not in H100_ZONES:
+    if deployment.plan.attestation.requires_gpu and deployment.place.zone not in H100_ZONES:
         found.append(f"Confidential H100s are known in {', '.join(H100_ZONES)} only.")
     return found
+
+
+def size_for(plan: Plan, machine_type: str | None, hours: int | None) -> Size:
+    disk_gib, needed = _disk_gib(plan), _hours(plan)
+    if disk_gib > _MAX_DISK_GIB:
+        problem = f"the plan's budgets need a disk of {disk_gib:,} GiB, which no VM can have"
+        raise BadInput("plan_too_large", problem, "Lower weights_mib or prompts_mib.")
+    if (hours or needed) > _MAX_HOURS:
+        problem = f"a VM's run time can be limited to at most {_MAX_HOURS:,} hours"
+        raise BadInput("plan_too_large", problem, "Shorten the plan, or lower --max-hours.")
+    return Size(_machine_type(plan, disk_gib, machine_type), disk_gib, hours or needed, needed)
+
+
+def _disk_gib(plan: Plan) -> int:
+    uploads = sum(plan.budgets.upload_bytes(each) for slot in plan.slots for each in slot.bundles)
+    return _SYSTEM_DISK_GIB + math.ceil(uploads * _DISK_OVERHEAD / 2**30)
+
+
+def _hours(plan: Plan) -> int:
+    budgets = plan.budgets
+    run = plan.ticks_ms[-1] / 1000 + limits.WIPE_SECONDS
+    seconds = _START_SECONDS + budgets.setup_seconds + run + 2 * budgets.collect_seconds
+    return math.ceil(seconds / 3600)
+
+
+def _machine_type(plan: Plan, disk_gib: int, wanted: str | None) -> str:
+    types = _H100_TYPES if plan.attestation.requires_gpu else _TDX_TYPES
+    if wanted is not None and wanted not in types:
+        problem = f"the machine type {wanted} cannot attest to what this plan asks for"
+        raise BadInput("bad_machine_type", problem, f"Choose from {', '.join(types)}.")
+    # Scratch is in memory, and the kernel stops it only at twice its budget.
+    programs = [slot.program for slot in plan.slots]
+    programs_gib = sum(each.memory_mib + 2 * each.scratch_mib for each in programs) / 1024
+    # The broker holds one frame as bytes, parsed, and encoded again.
+    frames_gib = 3 * max(plan.budgets.request_mib, plan.budgets.response_mib) / 1024
+    needed = math.ceil(programs_gib + frames_gib + disk_gib * _MEMORY_FOR_DISK + _SYSTEM_MEMORY_GIB)
+    candidates = [wanted] if wanted else list(types)
+    for name in candidates:
+        if types[name] >= needed:
+            return name
+    problem = f"the plan's budgets need {needed:,} GiB of memory, and {name} has {types[name]}"
+    other = ", or drop --machine-type" if wanted else ""
+    advice = (
+        f"Lower each program's memory_mib or scratch_mib, or request_mib and response_mib{other}."
+    )
+    raise BadInput("plan_too_large", problem, advice)
+
+
+def _provisioning(wanted: str | None, machine_type: str, gpu: bool, hours: int) -> Provisioning:
+    """Google lends a single H100 only by flex-start or Spot, and no C3 by flex-start."""
+    offered = [Provisioning.FLEX_START if gpu else Provisioning.ON_DEMAND, Provisioning.SPOT]
+    chosen = Provisioning(wanted) if wanted else offered[0]
+    if chosen not in offered:
+        problem = f"Google does not offer {machine_type} as {chosen}"
+        raise BadInput("bad_provisioning", problem, f"Choose {' or '.join(offered)}.")
+    if chosen is Provisioning.FLEX_START and hours > FLEX_START_MAX_HOURS:
+        problem = f"a flex-start VM lasts at most {FLEX_START_MAX_HOURS} hours, not {hours:,}"
+        advice = (
+            f"Shorten the plan's deadlines, or pass --max-hours {FLEX_START_MAX_HOURS}. "
+            "--provisioning spot has no such limit, but Google can take that VM back at any time."
+        )
+        raise BadInput("plan_too_large", problem, advice)
+    return chosen
 
 
 def _metadata(plan: Plan, policy: ConfidentialSpacePolicy, choices: Choices) -> str:

@@ -7,19 +7,29 @@ import re
 import signal
 import subprocess
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
 from attestation.policy import Policy
+from attestation.simulator.catalog import FAULTS, kind_of
+from attestation.simulator.machine import measure, policy_for
 from orchestrator.confined.processes import python_module, require_linux
+from orchestrator.launchers.host import (
+    USUAL_PARTIES,
+    Kept,
+    keep_for_the_parties,
+    locked,
+    party_ids,
+    record_in,
+)
 from orchestrator.plan.file import read_plan
-from orchestrator.protocol.encoding import Document, Hex32
+from orchestrator.protocol.encoding import Document, Hex32, added
 from orchestrator.protocol.errors import BadInput, Refused
 from orchestrator.protocol.formats import Format
 from orchestrator.protocol.lifecycle import Phase
-from orchestrator.protocol.parties import Role
+from orchestrator.protocol.parties import StoredPartyId
 from orchestrator.protocol.programs import PACKAGES
 from orchestrator.storage import stored
 from orchestrator.storage.files import PathLike, write_file
@@ -30,6 +40,7 @@ _SOURCE_ROOT = Path(__file__).resolve().parents[2]
 _EXIT_SECONDS = 10
 _RECORD = "enclave.json"
 _SERVED = "served.json"
+_LOCK = "lock"
 
 
 class _Process(Document):
@@ -41,6 +52,7 @@ class _Served(Document):
     version: Annotated[int, Format.LAUNCH] = Format.LAUNCH.version
     address: str
     plan_digest: Hex32
+    parties: tuple[StoredPartyId, ...] = added(USUAL_PARTIES)
 
 
 @dataclass(frozen=True)
@@ -52,8 +64,6 @@ class Launched:
 
 def simulated_policy(kind: str) -> Policy:
     """The policy that accepts a simulated enclave which runs this very source."""
-    from attestation.simulator.machine import measure, policy_for
-
     return policy_for(kind, measure(_SOURCE_ROOT, PACKAGES))
 
 
@@ -68,6 +78,9 @@ def launch(
 ) -> Launched:
     """Start a SIMULATED enclave for a plan file. It keeps its files in the folder `state`."""
     require_linux("the simulator")
+    if record_in(Path(state)).exists():  # `stop` would then delete the VM, and not end this.
+        problem = f"a VM was launched from {state}"
+        raise Refused("already_running", problem, "Pass another --state for the simulator.")
     agreed, folder = read_plan(plan), Path(state).resolve()
     _require_simulable(agreed.attestation, fault)
     if not re.fullmatch(r".+:[0-9]{1,5}", listen):
@@ -83,26 +96,27 @@ def launch(
     }
     stored.require_replaceable(folder / _RECORD, _Process)
     folder.mkdir(mode=0o711, parents=True, exist_ok=True)
-    with _lock(folder) as lock:
+    with locked(folder / _LOCK) as lock:
         if lock is None:
             advice = "Run `blindeval stop` first, or pass another --state."
             raise Refused("already_running", f"an enclave is running from {folder}", advice)
         _clear(folder)
         pid, port = _start(orders, folder, lock)
         address = f"{listen.rpartition(':')[0]}:{port}"
-        stored.save(folder / _SERVED, _Served(address=address, plan_digest=agreed.digest))
+        served = _Served(address=address, plan_digest=agreed.digest, parties=party_ids(agreed))
+        stored.save(folder / _SERVED, served)
     return Launched(address, agreed.digest, pid)
 
 
 def stop(state: PathLike = DEFAULT_STATE, *, force: bool = False) -> bool:
     """End a simulated enclave and remove what it held. False if it had already exited.
 
-    Each party's sealed result is first kept under `state`, as `results-ID/result-for-ROLE.json`.
+    Each party's sealed result is first kept under `state`, as `results-ID/result-for-PARTY.json`.
     """
     return stop_and_keep(state, force)[0]
 
 
-def stop_and_keep(state: PathLike, force: bool) -> tuple[bool, dict[str, Path]]:
+def stop_and_keep(state: PathLike, force: bool) -> tuple[bool, Kept]:
     require_linux("the simulator")
     folder = Path(state).resolve()
     try:
@@ -123,15 +137,13 @@ def stop_and_keep(state: PathLike, force: bool) -> tuple[bool, dict[str, Path]]:
     return was_running, kept
 
 
-def _keep_results(folder: Path, force: bool) -> dict[str, Path]:
-    from orchestrator.party.sealed_result import keep_for_the_parties
-
+def _keep_results(folder: Path, force: bool) -> Kept:
     try:
         with contextlib.suppress(stored.Damaged):
             served = stored.load(folder / _SERVED, _Served)
             if served and _phase(folder) == Phase.RELEASING:
                 return keep_for_the_parties(
-                    served.address, served.plan_digest, list(Role), folder, force
+                    served.address, served.plan_digest, served.parties, folder, force
                 )
     except Refused:
         if _phase(folder) != Phase.CLOSED:  # It may just have seen both parties collect.
@@ -148,19 +160,17 @@ def _keep_results(folder: Path, force: bool) -> dict[str, Path]:
 
 
 def _require_simulable(policy: Policy, fault: str | None) -> None:
-    from attestation.simulator.catalog import FAULTS, kind_of
-
     if not policy.simulated:
         problem = "this plan calls for real hardware, and `launch` starts the simulator"
         advice = "Pass --platform confidential-space, or run `blindeval-enclave` on that hardware."
         raise BadInput("not_simulated", problem, advice)
-    if fault is not None and (fault not in FAULTS or kind_of(policy) not in FAULTS[fault].kinds):
-        known = ", ".join(name for name, each in FAULTS.items() if kind_of(policy) in each.kinds)
+    known = [name for name, each in FAULTS.items() if kind_of(policy) in each.kinds]
+    if fault is not None and fault not in known:
         problem = f"the {kind_of(policy)} simulator has no fault named {fault}"
-        raise BadInput("unknown_fault", problem, f"Choose from {known}.")
+        raise BadInput("unknown_fault", problem, f"Choose from {', '.join(known)}.")
 
 
-def _start(orders: Mapping[str, object], folder: Path, lock: int) -> tuple[int, int]:
+def _start(orders: Mapping[str, object], folder: Path, lock: Sequence[int]) -> tuple[int, int]:
     log = folder / "enclave.log"
     write_file(log, b"")
     with log.open("ab") as errors:
@@ -170,7 +180,7 @@ def _start(orders: Mapping[str, object], folder: Path, lock: int) -> tuple[int, 
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=errors,
-            pass_fds=[lock],
+            pass_fds=lock,
             start_new_session=True,
         )
     assert process.stdin and process.stdout
@@ -188,21 +198,8 @@ def _start(orders: Mapping[str, object], folder: Path, lock: int) -> tuple[int, 
     return process.pid, answer["port"]
 
 
-@contextlib.contextmanager
-def _lock(folder: Path) -> Iterator[int | None]:
-    import fcntl
-
-    with (folder / "lock").open("ab") as file:
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            yield None
-        else:
-            yield file.fileno()
-
-
 def _is_running(folder: Path) -> bool:
-    with _lock(folder) as lock:
+    with locked(folder / _LOCK) as lock:
         return lock is None
 
 

@@ -3,12 +3,11 @@
 import base64
 import contextlib
 import re
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
-from orchestrator.party.connection import Line, reach_certificate
+from orchestrator.party.connection import Line
 from orchestrator.protocol import limits, rpc
 from orchestrator.protocol.errors import BadInput, Refused
 from orchestrator.protocol.formats import Format
@@ -86,37 +85,3 @@ class SealedResult:
 
 def path_in(folder: Path, recipient: str) -> Path:
     return folder / f"result-for-{recipient}.json"
-
-
-def keep_for_the_parties(
-    address: str, plan_digest: str, party_ids: Sequence[str], state: Path, force: bool
-) -> dict[str, Path]:
-    """What `stop` does before it ends an enclave. It refuses to lose a result, unless forced."""
-    kept, waiting = {}, []
-    try:
-        with contextlib.closing(Line(address, reach_certificate(address), plan_digest)) as line:
-            # A folder for each enclave, so that the next launch from here overwrites nothing.
-            folder = state / f"results-{line.instance.hex()[:16]}"
-            for party_id in party_ids:
-                try:
-                    if result := SealedResult.fetch(line, plan_digest, party_id):
-                        kept[party_id] = result.write(folder)
-                except Refused as refusal:
-                    if refusal.reason != "not_your_turn":
-                        raise
-                    waiting.append(party_id)
-    except Refused as refusal:
-        if not force:
-            cause = "it has no result yet" if refusal.reason == "out_of_order" else refusal.message
-            problem = f"the enclave has not exited, and `stop` cannot keep its results: {cause}"
-            advice = "Repeat `stop` once the run has ended or been aborted. --force loses it."
-            raise Refused("uncollected", problem, advice) from None
-    if waiting and not force:
-        first, second = next(each for each in party_ids if each != waiting[0]), waiting[0]
-        raise Refused(
-            "uncollected",
-            f"the {first} collects first, and has not yet",
-            "Repeat `stop` once it has, or once the plan's collect_seconds are over. With --force, "
-            f"the {second} can get its result only from the {first}.",
-        )
-    return kept

@@ -2,7 +2,7 @@
 
 from unittest import mock
 
-from orchestrator.launchers.policy import production_policy
+from orchestrator.launchers.deployment import production_policy
 from orchestrator.party.rehearsal import modules_missing_from
 from tests.support import refusal
 

@@ -2,7 +2,7 @@ import signal
 
 import pytest
 
-from orchestrator.launchers.stop_signals import handling_stop_signals
+from orchestrator.launchers.host import handling_stop_signals
 
 
 @pytest.mark.parametrize(

@@ -17,7 +17,7 @@ import tempfile
 from collections.abc import Generator, Iterable, Iterator, Mapping
 from typing import IO, Any, NoReturn
 
-from orchestrator.launchers.stop_signals import STOP_SIGNALS
+from orchestrator.launchers.host import STOP_SIGNALS
 from orchestrator.protocol.errors import BadInput, BlindevalError, Refused
 from orchestrator.protocol.parties import Role
 

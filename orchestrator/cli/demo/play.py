@@ -24,7 +24,7 @@ from orchestrator.cli.demo.commands import (
 )
 from orchestrator.cli.output import Output
 from orchestrator.launchers import simulator
-from orchestrator.launchers.stop_signals import STOP_SIGNALS, handling_stop_signals
+from orchestrator.launchers.host import STOP_SIGNALS, handling_stop_signals
 from orchestrator.plan.file import read_plan
 from orchestrator.plan.policy import allow_plan
 from orchestrator.plan.summary import capacities

@@ -4,7 +4,7 @@ import pytest
 
 from evaluator_client.benchmark.settings import PromptSettings
 from orchestrator import StandingPolicy, allow_plan, generate_keys, read_policy, set_policy
-from orchestrator.launchers.policy import production_policy
+from orchestrator.launchers.deployment import production_policy
 from orchestrator.ledger.cases.arbiterfile import write_arbiter
 from orchestrator.plan.file import read_plan
 from orchestrator.plan.objections import objections, require_consent

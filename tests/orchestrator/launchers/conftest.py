@@ -11,7 +11,7 @@ from click.testing import CliRunner
 
 from orchestrator import generate_keys
 from orchestrator.cli.main import main
-from orchestrator.launchers import launching, resources
+from orchestrator.launchers import confidential_space, gcloud
 from orchestrator.launchers.deployment import PORT
 from orchestrator.party import connection, outage
 from orchestrator.plan.file import read_plan
@@ -45,7 +45,7 @@ class Cloud:
         self._port = socket.socket()
         self._port.bind((self.host, PORT))
         self._state = self.tools / "cloud.json"
-        things = {kind: {} for kind in resources.KINDS}
+        things = {kind: {} for kind in gcloud.KINDS}
         self._state.write_text(json.dumps({**things, "calls": [], "operations": [], "errors": {}}))
         self.set(address=self.host, status="RUNNING", slow_step="", undeletable=[])
         self.set(disk_outlives_vm=False, acts_despite_error=False, queue=[{"status": "DONE"}])
@@ -69,7 +69,7 @@ class Cloud:
 
     @property
     def things(self):
-        return [kind for kind in resources.KINDS if self[kind]]
+        return [kind for kind in gcloud.KINDS if self[kind]]
 
     def enclave_listens(self):
         self._port.listen()
@@ -108,8 +108,8 @@ def cloud(tmp_path, monkeypatch, public_keys):
     made = Cloud(tmp_path, [read_public_key(path)[0] for path in public_keys])
     monkeypatch.setenv("PATH", str(made.tools))
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(launching, "_POLL_SECONDS", 0)
-    monkeypatch.setattr(resources, "_RETRY_PAUSES", (0,))
+    monkeypatch.setattr(confidential_space, "_POLL_SECONDS", 0)
+    monkeypatch.setattr(gcloud, "_RETRY_PAUSES", (0,))
     # Its listener never shakes hands, and `stop` would wait for that.
     monkeypatch.setattr(connection, "_CONNECT_SECONDS", 0.2)
     monkeypatch.setenv(outage.VARIABLE, "0")

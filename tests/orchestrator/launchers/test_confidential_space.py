@@ -8,7 +8,7 @@ import subprocess
 import pytest
 
 from orchestrator import Refused
-from orchestrator.launchers import launching, resources
+from orchestrator.launchers import confidential_space
 from orchestrator.launchers.deployment import PORT
 from orchestrator.party import connection
 from tests.support import cli, command_line, eventually
@@ -39,7 +39,7 @@ def test_a_launch_says_what_each_party_runs_and_stop_removes_it_all(cloud):
 
 
 def test_a_launch_waits_until_the_enclave_listens(cloud, monkeypatch):
-    states, real = [], resources.port_state
+    states, real = [], confidential_space.port_state
 
     def port_state(host):
         states.append(real(host))
@@ -47,7 +47,7 @@ def test_a_launch_waits_until_the_enclave_listens(cloud, monkeypatch):
             cloud.enclave_listens()
         return states[-1]
 
-    monkeypatch.setattr(resources, "port_state", port_state)
+    monkeypatch.setattr(confidential_space, "port_state", port_state)
     assert cloud.launch()["address"] == f"{cloud.host}:8443"
     assert states == ["closed", "closed", "open"]
 
@@ -102,14 +102,14 @@ def test_a_failure_gets_plain_words_and_leaves_nothing(cloud, step, said, reason
 
 
 def test_one_lost_request_does_not_end_the_wait(cloud, monkeypatch):
-    lost, real = [Refused("cloud_error", "connection reset")], resources.describe
+    lost, real = [Refused("cloud_error", "connection reset")], confidential_space.describe
 
     def describe(place, kind):
         if cloud["instances"] and lost:
             raise lost.pop()
         return real(place, kind)
 
-    monkeypatch.setattr(resources, "describe", describe)
+    monkeypatch.setattr(confidential_space, "describe", describe)
     cloud.enclave_listens()
     assert (cloud.launch()["code"], lost) == (0, [])
 
@@ -210,7 +210,7 @@ def test_a_second_launch_never_touches_the_first_ones_vm(cloud, monkeypatch):
     assert cloud.run("launch")["reason"] == "already_running"
     assert cloud.launch(state="other")["reason"] == "already_running"
     with monkeypatch.context() as race:  # Both looked before either had created anything.
-        race.setattr(resources, "describe", lambda place, kind: None)
+        race.setattr(confidential_space, "describe", lambda place, kind: None)
         assert cloud.launch(state="other")["reason"] == "already_running"
     assert cloud.run("stop", "--state=other", "--force")["reason"] == "not_launched"
     assert cloud.things == EVERYTHING and record(cloud).exists()
@@ -225,7 +225,7 @@ def launched(cloud):
 
 def test_stop_needs_force_while_the_enclave_may_hold_a_result(launched, monkeypatch):
     assert launched.run("stop")["reason"] == "uncollected"
-    monkeypatch.setattr(resources, "port_state", lambda host: "unknown")
+    monkeypatch.setattr(confidential_space, "port_state", lambda host: "unknown")
     assert launched.run("stop")["reason"] == "uncollected"
     assert launched.things == EVERYTHING
     assert launched.run("stop", "--force")["was_running"] is True
@@ -275,7 +275,7 @@ def test_an_old_record_spares_a_later_launch_of_the_same_plan(launched):
 
 
 def test_a_launch_that_loses_a_race_and_then_fails_spares_the_winner(launched, monkeypatch):
-    monkeypatch.setattr(launching, "_require_nothing_there", lambda place, state: None)
+    monkeypatch.setattr(confidential_space, "_require_nothing_there", lambda place, state: None)
     launched.set(errors={"firewall-rules create": "Connection aborted."})
     assert launched.launch(state="other")["reason"] == "cloud_error"
     assert launched.things == EVERYTHING

@@ -8,18 +8,36 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
-from orchestrator.launchers import preemption, record_in, resources
-from orchestrator.launchers.deployment import PORT, Choices, Deployment, Place, design
-from orchestrator.launchers.gcloud import OperationFailed, gcloud, has_ended
-from orchestrator.launchers.lock import exclusive_use
-from orchestrator.launchers.provisioning import Provisioning
-from orchestrator.launchers.stop_signals import handling_stop_signals
-from orchestrator.party.sealed_result import keep_for_the_parties
+from pydantic import BaseModel, Field, ValidationError
+
+from orchestrator.launchers.deployment import PORT, Choices, Deployment, Place, Provisioning, design
+from orchestrator.launchers.gcloud import (
+    KINDS,
+    OperationFailed,
+    Preemption,
+    describe,
+    find_preemption,
+    gcloud,
+    has_ended,
+    is_ours,
+    remove_all,
+)
+from orchestrator.launchers.host import (
+    USUAL_PARTIES,
+    Kept,
+    handling_stop_signals,
+    keep_for_the_parties,
+    locked,
+    party_ids,
+    record_in,
+)
+from orchestrator.party import proxy
+from orchestrator.protocol.encoding import added
 from orchestrator.protocol.errors import BadInput, Refused
 from orchestrator.protocol.formats import Format
-from orchestrator.protocol.parties import Role
+from orchestrator.protocol.parties import StoredPartyId
 from orchestrator.protocol.plan import Plan
 from orchestrator.storage.files import json_bytes, read_json, read_text, write_file
 
@@ -28,6 +46,9 @@ _POLL_SECONDS = 10
 _QUEUE_MARGIN_SECONDS = 900
 _FILE_BYTES = 4096
 _ALIVE = ("PENDING", "PROVISIONING", "STAGING", "RUNNING")
+
+_CONNECT_SECONDS = 5
+
 
 Say = Callable[[str], None]
 
@@ -38,11 +59,26 @@ class Removal:
     removed: list[str]
     spared: list[str]
     was_running: bool
-    preemption: preemption.Preemption | None
+    preemption: Preemption | None
     preemption_file: Path | None
     # Why Google could not say how the VM ended. The record then stays, for another `stop`.
     unanswered: str | None
-    kept: dict[str, Path]
+    kept: Kept
+
+
+class _Record(BaseModel):
+    project: str
+    zone: str
+    name: str = Field(pattern="^blindeval-")
+    description: str
+    instance_id: str = Field(pattern="^[0-9]*$")
+    # A record without the digest still has its start, in the name.
+    plan_digest: str = Field(default_factory=lambda given: given["name"].removeprefix("blindeval-"))
+    parties: tuple[StoredPartyId, ...] = added(USUAL_PARTIES)
+
+    @property
+    def place(self) -> Place:
+        return Place(self.project, self.zone, self.name, self.description)
 
 
 def prepare(plan: Plan, choices: Choices, state: Path) -> Deployment:
@@ -61,7 +97,7 @@ def launch(deployment: Deployment, choices: Choices, state: Path, minutes: int, 
     """The enclave's address, once it listens. On any failure, nothing is left behind."""
     place = deployment.place
     _require_nothing_there(place, state)
-    with _interruptions(say) as pause, exclusive_use(state) as lock:
+    with _interruptions(say) as pause, _exclusive_use(state) as lock:
         _note(state, deployment, replace=False)
         name_is_ours = False
         try:
@@ -83,43 +119,50 @@ def launch(deployment: Deployment, choices: Choices, state: Path, minutes: int, 
             say("Waiting for the enclave to listen. That takes a few minutes.")
             return _wait(place, instance_id, minutes, pause)
         except BaseException as error:
-            if not name_is_ours and getattr(error, "reason", "") == "already_running":
+            if (
+                not name_is_ours
+                and isinstance(error, Refused)
+                and error.reason == "already_running"
+            ):
                 _forget(state)  # Another launch of this plan made the rule first.
                 raise
             raise _undo(error, place, state, say) from None
 
 
 def stop(state: Path, force: bool, say: Say) -> Removal:
-    with exclusive_use(state):
+    with _exclusive_use(state):
         return _stop(state, force, say)
 
 
 def _stop(state: Path, force: bool, say: Say) -> Removal:
-    place, instance_id, plan_digest = _read_record(state)
-    vm = resources.describe(place, "instances")
-    running = vm is not None and resources.is_ours(place, vm) and vm.get("status") in _ALIVE
+    record = _read_record(state)
+    place, instance_id = record.place, record.instance_id
+    vm = describe(place, "instances")
+    running = vm is not None and is_ours(place, vm) and vm.get("status") in _ALIVE
     kept = {}
     if vm and running and vm.get("status") != "PENDING":
-        kept = _keep_results(resources.public_address(vm), plan_digest, state, force)
+        kept = _keep_results(public_address(vm), record, state, force)
     report = file = unanswered = None
     if instance_id and not running:
         try:
-            report = preemption.find(place, instance_id)
+            report = find_preemption(place, instance_id)
         except Refused as refusal:
             unanswered = None if force else refusal.message
     if report:
-        file = preemption.write(report, plan_digest, state)
+        file = report.write(record.plan_digest, state)
     say(f"Deleting {place.name} from {place.project}.")
-    removed, spared = resources.remove_all(place)
+    removed, spared = remove_all(place)
     if not unanswered:
         _forget(state)
     return Removal(place, removed, spared, running, report, file, unanswered, kept)
 
 
-def _keep_results(host: str | None, plan_digest: str, state: Path, force: bool) -> dict[str, Path]:
-    port = resources.port_state(host)
+def _keep_results(host: str | None, record: _Record, state: Path, force: bool) -> Kept:
+    port = port_state(host)
     if port == "open":
-        return keep_for_the_parties(f"{host}:{PORT}", plan_digest, list(Role), state, force)
+        return keep_for_the_parties(
+            f"{host}:{PORT}", record.plan_digest, record.parties, state, force
+        )
     # An enclave exits once both have collected, and its VM stays on for two minutes more.
     if port != "closed" and not force:
         problem = "the enclave does not answer, so it may hold a run or an uncollected result"
@@ -128,11 +171,23 @@ def _keep_results(host: str | None, plan_digest: str, state: Path, force: bool) 
     return {}
 
 
+@contextlib.contextmanager
+def _exclusive_use(state: Path) -> Iterator[tuple[int, ...]]:
+    """Keeps `stop` from calling a VM gone while a killed `launch`'s gcloud is still creating it."""
+    state.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with locked(state, os.O_RDONLY) as lock:
+        if lock is None:
+            problem = f"a `launch` or `stop` from {state}, or its gcloud, is still at work"
+            advice = "Repeat this when it has ended. Ctrl-C makes a `launch` undo its work."
+            raise Refused("in_progress", problem, advice)
+        yield lock
+
+
 def _require_nothing_there(place: Place, state: Path) -> None:
     if record_in(state).exists():
         raise _already_launched(state)
-    for kind, name in resources.KINDS.items():
-        if resources.describe(place, kind) is not None:
+    for kind, name in KINDS.items():
+        if describe(place, kind) is not None:
             problem = f"the {name} {place.name} exists, from another launch of this plan"
             advice = (
                 "Run `blindeval stop` where it was launched, or else "
@@ -165,7 +220,7 @@ def _wait_in_queue(deployment: Deployment, operation: str, pause: Callable[[floa
         try:
             if has_ended(place.project, place.zone, operation):
                 return
-            listed = listed or resources.describe(place, "instances") is not None
+            listed = listed or describe(place, "instances") is not None
         except Refused as refusal:
             if refusal.reason != "cloud_error" or isinstance(refusal, OperationFailed):
                 raise
@@ -185,7 +240,7 @@ def _wait(place: Place, instance_id: str, minutes: int, pause: Callable[[float],
             if refusal.reason != "cloud_error" or time.monotonic() >= deadline:
                 raise
             host = None
-        listening = resources.port_state(host) == "open"
+        listening = port_state(host) == "open"
         pause(0 if listening else _POLL_SECONDS)
         if listening:
             return f"{host}:{PORT}"
@@ -199,15 +254,15 @@ def _wait(place: Place, instance_id: str, minutes: int, pause: Callable[[float],
 
 
 def _address_if_alive(place: Place, instance_id: str) -> str | None:
-    vm = resources.describe(place, "instances")
+    vm = describe(place, "instances")
     if vm is None or vm.get("status") not in _ALIVE:
         raise _ended_early(place, instance_id)
-    return resources.public_address(vm)
+    return public_address(vm)
 
 
 def _ended_early(place: Place, instance_id: str) -> Refused:
     with contextlib.suppress(Refused):  # It only explains the end, which is certain.
-        if report := preemption.find(place, instance_id):
+        if report := find_preemption(place, instance_id):
             advice = "Launch again, later or in another zone. The plan is still good."
             return Refused("preempted", f"Google {report.words} before it was ready", advice)
     advice = (
@@ -221,7 +276,7 @@ def _ended_early(place: Place, instance_id: str) -> Refused:
 def _undo(error: BaseException, place: Place, state: Path, say: Say) -> BaseException:
     _try_to(say, "Removing whatever was created.")
     try:
-        resources.remove_all(place)
+        remove_all(place)
     except Refused as left:
         cause = error.message if isinstance(error, Refused) else "the launch failed"
         return Refused(left.reason, f"{cause}; and {left.message}", left.advice)
@@ -272,29 +327,22 @@ def _intel_key(choices: Choices) -> str | None:
 
 
 def _note(state: Path, deployment: Deployment, instance_id: str = "", replace: bool = True) -> None:
-    fields = {**Format.LAUNCH.heading, **asdict(deployment.place)}
-    fields |= {"instance_id": instance_id, "plan_digest": deployment.plan_digest}
+    plan, place = deployment.plan, asdict(deployment.place)
+    record = _Record(
+        **place, instance_id=instance_id, plan_digest=plan.digest, parties=party_ids(plan)
+    )
+    fields = Format.LAUNCH.heading | record.model_dump()
     try:
         write_file(record_in(state), json_bytes(fields), replace=replace)
     except FileExistsError:
         raise _already_launched(state) from None
 
 
-def _read_record(state: Path) -> tuple[Place, str, str]:
+def _read_record(state: Path) -> _Record:
     fields = read_json(record_in(state), "the launch's record", _FILE_BYTES)
     Format.LAUNCH.refuse_newer(fields, record_in(state))
-    match fields:
-        case {
-            "project": str(project),
-            "zone": str(zone),
-            "name": str(name),
-            "description": str(description),
-            "instance_id": str(vm),
-        }:
-            if name.startswith("blindeval-") and (vm.isdecimal() or not vm):
-                # A record without the digest still has its start, in the name.
-                digest = str(fields.get("plan_digest", name.removeprefix("blindeval-")))
-                return Place(project, zone, name, description), vm, digest
+    with contextlib.suppress(ValidationError):
+        return _Record.model_validate(fields)
     problem = f"{record_in(state)} is not a record that `launch` wrote"
     advice = (
         "Delete the VM, disk and firewall rule named blindeval-... with gcloud, then this file."
@@ -307,3 +355,22 @@ def _forget(state: Path) -> None:
         path.unlink(missing_ok=True)
     with contextlib.suppress(OSError):
         state.rmdir()
+
+
+def public_address(vm: dict[str, Any]) -> str | None:
+    interfaces = vm.get("networkInterfaces", [])
+    configs = (config for each in interfaces for config in each.get("accessConfigs", []))
+    return next((config["natIP"] for config in configs if "natIP" in config), None)
+
+
+def port_state(host: str | None) -> Literal["open", "closed", "unknown"]:
+    """Google's firewall drops packets, so a refusal is taken to come from the VM itself."""
+    if host is None:
+        return "unknown"
+    try:
+        proxy.connect(host, PORT, _CONNECT_SECONDS).close()
+    except ConnectionRefusedError:
+        return "closed"
+    except OSError:
+        return "unknown"
+    return "open"

@@ -1,0 +1,290 @@
+"""Judges one TDX quote, GPU report or token by itself: offline, and with or without a plan.
+
+It reads each file in the forms in which the vendors' tools write it.
+"""
+
+import base64
+import json
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from attestation.certificates import VENDOR_ROOTS, Roots
+from attestation.checks import Checklist
+from attestation.confidential_space.collector import parse_key_set
+from attestation.confidential_space.verifier import appraise_token, authenticate_token
+from attestation.evidence import LAUNCH_VARIABLE, Collateral, DeviceEvidence, TokenKey
+from attestation.policy import (
+    CURRENT_TCB_EVALUATION,
+    OLDEST_SAFE_OS,
+    ConfidentialSpacePolicy,
+    GpuPolicy,
+    GpuVersions,
+    Issuer,
+    TdxPolicy,
+)
+from attestation.tdx.eventlog import check_event_log
+from attestation.tdx.gpu.collector import unwrap_rim
+from attestation.tdx.gpu.device import Device, authenticate_device
+from attestation.tdx.gpu.revocation import check_revocation
+from attestation.tdx.gpu.verifier import (
+    appraise_gpu,
+    authenticate_rims,
+    is_alone,
+    revocable_links,
+    verify_alone,
+)
+from attestation.tdx.verifier import (
+    AuthenticQuote,
+    appraise_platform,
+    appraise_quote,
+    authenticate_quote,
+)
+from attestation.verify import choose_roots
+from orchestrator.protocol.errors import BadInput
+from orchestrator.protocol.plan import Plan
+from orchestrator.storage.files import read_bytes, read_json, read_text
+
+MAX_FILE = 1024 * 1024
+
+# Without a plan, the floor is the edition that Intel served as standard at the time.
+_EARLIER_TCB_EVALUATION = 17
+_CURRENT_SINCE = datetime(2026, 9, 1, tzinfo=UTC)
+
+
+@dataclass
+class Inspection:
+    """Each `check_*` raises `EvidenceRefused` at the first failure, and keeps what it had found."""
+
+    plan: Plan | None
+    at: datetime
+    allow_simulated: bool
+    checks: Checklist = field(default_factory=Checklist)
+    facts: dict[str, Any] = field(default_factory=dict)
+    not_checked: list[str] = field(default_factory=list)
+
+    def check_quote(
+        self, quote: Path, collateral: Path, event_log: Path | None, report_data: bytes | None
+    ) -> None:
+        checks, policy = self.checks, self.plan and self.plan.attestation
+        data, statements = _read_binary(quote, "the quote"), _read_collateral(collateral)
+        log = _read_event_log(event_log) if event_log else None
+        root = self._roots().intel_sgx
+        self.facts = dict.fromkeys(("tcb_status", "advisory_ids", "mrtd"))  # null if not authentic
+        authentic = authenticate_quote(checks, data, statements, root=root, at=self.at)
+        self.facts |= _quote_facts(authentic)
+        if isinstance(policy, TdxPolicy):
+            appraise_quote(checks, authentic, policy)
+        else:
+            floor = CURRENT_TCB_EVALUATION if self.at >= _CURRENT_SINCE else _EARLIER_TCB_EVALUATION
+            appraise_platform(checks, authentic, min_evaluation=floor)
+            self.not_checked.append("which image runs (pass --plan)")
+        if log is not None:
+            check_event_log(checks, log, authentic.quote.rtmrs)
+        if report_data:
+            found = authentic.quote.report_data
+            checks.equal("report data", "binding_mismatch", expected=report_data.hex(), found=found)
+        else:
+            self.not_checked.append("that the quote is fresh (pass --report-data)")
+        if policy and policy.requires_gpu:
+            self.not_checked.append("the plan's GPUs")
+
+    def check_gpu(
+        self, report: Path, chain: Path, rims: Sequence[Path], ocsp: Sequence[Path], nonce: bytes
+    ) -> None:
+        """With no `ocsp`, revocation goes unchecked."""
+        checks, at = self.checks, self.at
+        anything = GpuPolicy(count=1, serials="any", driver_versions="any", vbios_versions="any")
+        policy = self.plan.attestation.gpu if self.plan else anything
+        if not isinstance(policy, GpuPolicy):
+            raise BadInput(
+                "bad_usage", "the plan names no GPU", "Leave out --plan, or use another plan."
+            )
+        # Built unvalidated, since the readers bound these and the verifier names what is wrong.
+        evidence = DeviceEvidence.model_construct(
+            report=_read_binary(report, "the report"), chain=_read_string(chain, "the chain")
+        )
+        files = list(map(_read_rim, rims))
+        answers = [_read_binary(path, "the OCSP response") for path in ocsp]
+        roots = self._roots()
+        gpu = authenticate_device(
+            checks, "GPU", evidence, nonce=nonce, root=roots.nvidia_device, at=at
+        )
+        with checks.step("GPU fields"):
+            self.facts = _gpu_facts(gpu)
+        references = authenticate_rims(checks, files, root=roots.nvidia_rim, at=at)
+        if answers:
+            check_revocation(checks, revocable_links([gpu], references), answers, at)
+        else:
+            self.not_checked.append("revocation (skipped on request)")
+        appraise_gpu(checks, gpu, references, policy)
+        if self.plan and policy.count == 1:
+            with checks.step("GPU topology") as passed:
+                passed(verify_alone(gpu))
+        elif self.plan or not is_alone(gpu):
+            self.not_checked.append("the rest of the board")
+        self.not_checked.append("confidential mode, devtools or the VM (no report names them)")
+
+    def check_token(
+        self,
+        file: Path,
+        jwks: Path | None,
+        audience: str,
+        nonces: Sequence[str],
+        image_digest: str | None,
+        min_os_version: int | None,
+    ) -> None:
+        checks, plan = self.checks, self.plan
+        token = "".join(_read_string(file, "the token").split())
+        keys = _read_key_set(jwks) if jwks else []
+        policy = _token_policy(plan, keys, image_digest, min_os_version)
+        roots, source = self._roots(), "vouched for only by the key set that you supplied"
+        claims = authenticate_token(
+            checks, token, keys, issuer=policy.issuer, roots=roots, at=self.at, key_source=source
+        )
+        self.facts = {
+            "image_digest": claims.submods.container.image_digest,
+            "os_version": ", ".join(claims.swversion),
+        }
+        if not plan and claims.submods.nvidia_gpu:
+            any_h100 = GpuVersions(driver_versions="any", vbios_versions="any")
+            policy = policy.model_copy(update={"gpu": any_h100})
+        overrides = {LAUNCH_VARIABLE: plan.digest} if plan else {}
+        appraise_token(
+            checks, claims, policy, audience=audience, nonces=nonces, overrides=overrides
+        )
+
+    def _roots(self) -> Roots:
+        if self.plan is None:
+            return VENDOR_ROOTS
+        return choose_roots(self.checks, self.plan.attestation, self.allow_simulated)
+
+
+def _quote_facts(authentic: AuthenticQuote) -> dict[str, Any]:
+    quote = authentic.quote
+    return {
+        "tcb_status": authentic.tcb_status,
+        "advisory_ids": list(authentic.advisory_ids),
+        "mrtd": quote.mrtd,
+        **{f"rtmr{index}": value for index, value in enumerate(quote.rtmrs)},
+        "mrconfigid": quote.mrconfigid,
+        "mrowner": quote.mrowner,
+        "mrownerconfig": quote.mrownerconfig,
+        "xfam": quote.xfam,
+        "report_data": quote.report_data,
+        "tcb_evaluation": authentic.tcb_evaluation,
+        "fmspc": authentic.platform.fmspc,
+        "ppid": authentic.platform.ppid,
+    }
+
+
+def _gpu_facts(device: Device) -> dict[str, Any]:
+    """Measurements go by RIM index. Those that are all zero are left out."""
+    measured = device.report.measurements.items()
+    return {
+        "model": device.model,
+        "serial": device.serial,
+        **{f"{part.part.lower()}_version": part.version for part in device.firmware},
+        "rim_ids": [part.rim_id for part in device.firmware],
+        "measurements": {index: digest.hex() for index, digest in measured if any(digest)},
+    }
+
+
+def _token_policy(
+    plan: Plan | None, keys: list[TokenKey], digest: str | None, min_os_version: int | None
+) -> ConfidentialSpacePolicy:
+    if plan and plan.attestation.kind == "confidential-space":
+        if digest is not None or min_os_version is not None:
+            advice = "Leave out --image-digest and --min-os-version, or --plan."
+            raise BadInput(
+                "bad_usage", "the plan already names the image and the OS version", advice
+            )
+        return plan.attestation
+    if not re.fullmatch("sha256:[0-9a-f]{64}", digest := (digest or "").strip().lower()):
+        advice = "Pass sha256: and the 64 hex digits of the image that you reviewed, or --plan."
+        raise BadInput("bad_usage", "--image-digest is missing or not a digest", advice)
+    # What the user supplied names the issuer. The token's own word is not taken for it.
+    with_keys: Issuer = "intel" if any(key.x5c for key in keys) else "google-oidc"
+    return ConfidentialSpacePolicy(
+        kind="confidential-space",
+        simulated=False,
+        issuer=with_keys if keys else "google-pki",
+        image_digest=digest,
+        min_os_version=min_os_version or OLDEST_SAFE_OS,
+        projects="any",
+        zones="any",
+        gpu="none",
+    )
+
+
+def _read_collateral(path: Path) -> Collateral:
+    try:
+        # Other tools add a PCK chain. Only the one inside the quote is used.
+        return Collateral.model_validate(
+            read_json(path, "the collateral", MAX_FILE), extra="ignore"
+        )
+    except ValidationError as error:
+        first = error.errors()[0]
+        cause = ": ".join([*map(str, first["loc"]), first["msg"]])
+        advice = f"It must be a JSON object with {', '.join(Collateral.model_fields)}."
+        raise BadInput("bad_file", f"{path} is not TDX collateral ({cause})", advice) from None
+
+
+def _read_key_set(path: Path) -> list[TokenKey]:
+    with suppress(ValueError):
+        if keys := parse_key_set(_read_string(path, "the key set")):
+            return keys
+    advice = 'Save the issuer\'s key set unchanged: {"keys": [...]}.'
+    raise BadInput("bad_file", f"{path} is not a JWKS with an RSA key", advice)
+
+
+def _read_event_log(path: Path) -> bytes:
+    data = _read_data(path, "the event log")
+    text = _as_text(data)
+    return text.encode() if text.startswith("[") else data
+
+
+def _read_binary(path: Path, what: str) -> bytes:
+    """Raw bytes, or the hex or base64 text in which vendors' tools print them."""
+    data = _read_data(path, what)
+    text = "".join(_as_text(data).split())
+    with suppress(ValueError):
+        return bytes.fromhex(text.removeprefix("0x"))
+    with suppress(ValueError):
+        return base64.b64decode(text, validate=True)
+    return data
+
+
+def _read_string(path: Path, what: str) -> str:
+    if not (text := read_text(path, what, MAX_FILE).strip()):
+        raise _empty(path, what)
+    return text
+
+
+def _read_rim(path: Path) -> bytes:
+    """The XML itself, or the JSON in which NVIDIA's service sends it."""
+    data = _read_data(path, "the RIM")
+    with suppress(ValueError):
+        return unwrap_rim(data)
+    return data
+
+
+def _read_data(path: Path, what: str) -> bytes:
+    if not (data := read_bytes(path, what, MAX_FILE)):
+        raise _empty(path, what)
+    return data
+
+
+def _empty(path: Path, what: str) -> BadInput:
+    return BadInput("bad_file", f"{what} {path} is empty", "Check how it was saved.")
+
+
+def _as_text(data: bytes) -> str:
+    """For files that may be binary or text, and may be pipes that can be read only once."""
+    return data.decode(json.detect_encoding(data), errors="replace").strip()
