@@ -244,6 +244,7 @@ def _start_of(folder: Any, word: Any) -> bytes:
 
 
 def _main(program: str, folder: str, report: str) -> None:
+    """The child process. The program's folder defines `HARNESS` beside `PROGRAM`."""
     harness = pkgutil.resolve_name(f"{STOCK_EVALUATIONS[program].package}:HARNESS")
     try:
         facts = _facts(harness, Path(folder), ProgramContext.current())

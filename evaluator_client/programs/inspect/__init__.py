@@ -14,7 +14,13 @@ def _import_runner() -> Runner[Settings]:
     return run
 
 
-HARNESS = Harness(Settings, "inspect_ai", _import_runner, "accuracy", "inspect eval")
+HARNESS = Harness(
+    Settings,
+    library="inspect_ai",
+    import_runner=_import_runner,
+    usual_metric="accuracy",
+    own_command="inspect eval",
+)
 evaluate = HARNESS.evaluate
 
 PROGRAM = StockEvaluation(

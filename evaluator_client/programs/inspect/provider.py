@@ -12,7 +12,7 @@ from dataclasses import replace
 from typing import Any
 
 from inspect_ai import Task
-from inspect_ai.log._samples import ActiveSample, sample_active
+from inspect_ai.log._samples import sample_active
 from inspect_ai.model import (
     ChatCompletionChoice,
     ChatMessage,
@@ -93,7 +93,7 @@ def kept_from_the_model(scorer: Scorer) -> Scorer:
 
 
 class Provider:
-    """Makes the models of one run. Inspect turns a refusal into a sample's error; this keeps it."""
+    """Makes the models of one run. It keeps refusals, which Inspect turns into samples' errors."""
 
     def __init__(self, assignment: Assignment[Any]) -> None:
         self.context = assignment.context
@@ -124,32 +124,10 @@ class Provider:
         }
         self._earlier_samples += len(task.dataset)
 
-    async def answer(
-        self,
-        name: str,
-        chat: list[ChatMessage],
-        tools: list[ToolInfo],
-        choice: ToolChoice,
-        config: GenerateConfig,
-    ) -> ModelOutput:
-        if name == _STAND_IN:
-            return ModelOutput.from_content(name, "GRADE: I")
-        try:
-            _require_no_grading(name)
-            request = _to_request(chat, tools, choice, config)
-            require_room(self.context, request.max_new_tokens)
-        except BadInput as refusal:
-            self.refusals.append(refusal)
-            raise
+    async def ask(self, request: GenerateRequest, config: GenerateConfig) -> list[Generation]:
+        """One reply for each choice. It notes what was wrong with them, for the active sample."""
         requests = [self._seeded(request, config, n) for n in range(config.num_choices or 1)]
-        replies = await self._ask(requests, sample_active())
-        if any(reply.stop_reason == "error" for reply in replies):
-            raise ModelFailed
-        return ModelOutput(model=name, choices=[_to_choice(reply, tools) for reply in replies])
-
-    async def _ask(
-        self, requests: list[GenerateRequest], active: ActiveSample | None
-    ) -> list[Generation]:
+        active = sample_active()
         if active is None or active.sample.id is None:
             return await asyncio.gather(*map(self._batcher.ask, requests))
         key, position = (active.sample.id, active.epoch), self._positions.get(active.sample.id, 0)
@@ -198,7 +176,20 @@ class _BrokeredAPI(ModelAPI):
         tool_choice: ToolChoice,
         config: GenerateConfig,
     ) -> ModelOutput:
-        return await self.provider.answer(self.model_name, input, tools, tool_choice, config)
+        name = self.model_name
+        if name == _STAND_IN:
+            return ModelOutput.from_content(name, "GRADE: I")
+        try:
+            _require_no_grading(name)
+            request = _to_request(input, tools, tool_choice, config)
+            require_room(self.provider.context, request.max_new_tokens)
+        except BadInput as refusal:
+            self.provider.refusals.append(refusal)
+            raise
+        replies = await self.provider.ask(request, config)
+        if any(reply.stop_reason == "error" for reply in replies):
+            raise ModelFailed
+        return ModelOutput(model=name, choices=[_to_choice(reply, tools) for reply in replies])
 
     async def count_text_tokens(self, text: str) -> int:
         """An estimate: the tokenizer is the owner's secret, and Inspect's own is a download."""

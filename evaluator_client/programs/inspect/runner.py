@@ -9,7 +9,6 @@ import os
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from itertools import islice
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -37,7 +36,6 @@ from evaluator_client.programs.inspect import sandboxes
 from evaluator_client.programs.inspect.provider import Provider, kept_from_the_model, to_message
 from evaluator_client.programs.inspect.settings import Settings
 from evaluator_client.programs.inspect.tally import Tally
-from evaluator_client.sample_sandbox import client
 from orchestrator.confined.assets import files_under
 from orchestrator.confined.program import GenerateRequest, Message
 from orchestrator.confined.thinking import ThoughtDecoder, opens_thought, split_thinking
@@ -143,8 +141,7 @@ def _look_for_faults(task: Task, log: EvalLog, provider: Provider, results: Resu
     if provider.refusals:
         raise provider.refusals[0]
     offered = {tool.name for each in provider.asked.values() for ask in each for tool in ask.tools}
-    if _uses_a_sandbox(task) and offered & sandboxes.NEED_THE_HELPER_PROGRAM:
-        raise sandboxes.needs_helper_program()
+    sandboxes.require_runnable(task, offered)
     errors = [sample.error for sample in log.samples or [] if sample.error]
     for error in errors:
         for kind in re.findall(rf"^[\w.]*?({'|'.join(_LASTING_ERRORS)})\b", error.traceback, re.M):
@@ -173,13 +170,8 @@ def _load(folder: Path, settings: Settings) -> list[Task]:
         task.epochs = settings.epochs or task.epochs
         _require_fit(task)
         _require_fit_samples(task, folder)
-        if _uses_a_sandbox(task):
-            client.at_once()
+        sandboxes.require_available(task)
     return tasks
-
-
-def _uses_a_sandbox(task: Task) -> bool:
-    return any(sample.sandbox or task.sandbox for sample in task.dataset)
 
 
 def _require_readable(folder: Path) -> None:
@@ -197,15 +189,12 @@ def _require_readable(folder: Path) -> None:
 
 def _chosen(folder: Path, wanted: list[str]) -> list[str]:
     """Each task that is wanted by its name, its file or both, as `file@name`."""
-    found = {
-        f"{Path(info.file).as_posix()}@{info.name}": info for info in list_tasks(root_dir=folder)
-    }
-    matches = {
-        name: [spec for spec in found if name in (spec, *spec.rsplit("@", 1))] for name in wanted
-    }
-    unknown = [name for name, specs in matches.items() if not specs]
-    require_tasks("Python file with an Inspect @task", list(found), unknown)
-    return [spec for spec in found if not wanted or any(spec in each for each in matches.values())]
+    listed = list_tasks(root_dir=folder)
+    found = list(dict.fromkeys(f"{Path(each.file).as_posix()}@{each.name}" for each in listed))
+    names = {spec: {spec, *spec.rsplit("@", 1)} for spec in found}
+    unknown = [name for name in wanted if not any(name in each for each in names.values())]
+    require_tasks("Python file with an Inspect @task", found, unknown)
+    return [spec for spec in found if not wanted or names[spec].intersection(wanted)]
 
 
 def _require_fit(task: Task) -> None:
@@ -229,13 +218,6 @@ def _require_fit_samples(task: Task, folder: Path) -> None:
     if location and not (is_inspects_own or location in linked):
         require_inside(folder, location)
     for sample in task.dataset:
-        sandbox = sample.sandbox or task.sandbox
-        if sandbox and sandbox.type != "local":
-            raise BadInput(
-                "needs_container",
-                f"the task {task.name} needs a {sandbox.type} sandbox, which the enclave lacks",
-                'With sandbox="local", each sample gets an empty sandbox with a shell and Python.',
-            )
         for message in [] if isinstance(sample.input, str) else sample.input:
             to_message(message)
 
@@ -266,7 +248,7 @@ def _read_after_its_thought(model: Model) -> Model:
 def _forecast(work: Workload, task: Task, provider: Provider, limit: int | None) -> None:
     """Adds a whole task's requests. A sample that did not run copies the last one that did."""
     pattern: tuple[Sample, Sequence[GenerateRequest]] | None = None
-    for number, sample in enumerate(islice(task.dataset, limit), 1):
+    for number, sample in enumerate(itertools.islice(task.dataset, limit), 1):
         if requests := provider.asked.get((number if sample.id is None else sample.id, 1)):
             pattern = sample, requests
         elif pattern:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
 import anyio
+from inspect_ai import Task
 from inspect_ai._util import registry
 from inspect_ai.util import (
     ExecResult,
@@ -25,7 +26,29 @@ from orchestrator.protocol.errors import BadInput
 
 Result = TypeVar("Result")
 
-NEED_THE_HELPER_PROGRAM = {"bash_session", "text_editor", "web_browser_go"}
+_NEED_THE_HELPER_PROGRAM = {"bash_session", "text_editor", "web_browser_go"}
+
+
+def require_available(task: Task) -> None:
+    """Refuses a kind of sandbox that the enclave lacks, and a machine that can start none."""
+    kinds = _kinds(task)
+    if others := sorted(kinds - {"local"}):
+        raise BadInput(
+            "needs_container",
+            f"the task {task.name} needs a {others[0]} sandbox, which the enclave lacks",
+            'With sandbox="local", each sample gets an empty sandbox with a shell and Python.',
+        )
+    if kinds:
+        client.at_once()
+
+
+def require_runnable(task: Task, tools: set[str]) -> None:
+    if _kinds(task) and tools & _NEED_THE_HELPER_PROGRAM:
+        raise _needs_helper_program()
+
+
+def _kinds(task: Task) -> set[str]:
+    return {spec.type for sample in task.dataset if (spec := sample.sandbox or task.sandbox)}
 
 
 async def _in_a_thread(work: Callable[[], Result]) -> Result:
@@ -44,7 +67,7 @@ def _as_bytes(contents: str | bytes) -> bytes:
     return contents.encode() if isinstance(contents, str) else contents
 
 
-def needs_helper_program() -> BadInput:
+def _needs_helper_program() -> BadInput:
     return BadInput(
         "needs_container",
         "a task's tool installs Inspect's helper program, which a sample's sandbox cannot run",
@@ -102,7 +125,7 @@ class Environment(SandboxEnvironment):
         concurrency: bool = True,
     ) -> ExecResult[str]:
         if SANDBOX_TOOLS_DIR.rpartition("/")[2] in cmd:
-            self.faults.append(needs_helper_program())
+            self.faults.append(_needs_helper_program())
             raise self.faults[-1]
         limit, data = SandboxEnvironmentLimits.MAX_EXEC_OUTPUT_SIZE, _as_bytes(input or b"")
         with self._call(user, *cmd, cwd or "", *(env or {}).values()) as call:

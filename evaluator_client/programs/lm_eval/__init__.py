@@ -14,7 +14,13 @@ def _import_runner() -> Runner[Settings]:
     return run
 
 
-HARNESS = Harness(Settings, "lm_eval", _import_runner, "acc", "lm-eval run")
+HARNESS = Harness(
+    Settings,
+    library="lm_eval",
+    import_runner=_import_runner,
+    usual_metric="acc",
+    own_command="lm-eval run",
+)
 evaluate = HARNESS.evaluate
 
 PROGRAM = StockEvaluation(

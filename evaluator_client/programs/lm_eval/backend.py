@@ -84,26 +84,19 @@ class BrokeredLM(LM):  # type: ignore[misc]
     def loglikelihood(self, requests: list[Instance]) -> list[tuple[float, bool]]:
         if self._uses_chat:
             raise not_carried("log-likelihoods under a chat template", _NO_TEMPLATE)
-        asked = [LikelihoodRequest(*request.args) for request in requests]
-        return [(reply.logprob, reply.greedy) for reply in self._score(requests, asked)]
+        return [(reply.logprob, reply.greedy) for reply in self._score(requests)]
 
     def loglikelihood_rolling(self, requests: list[Instance]) -> list[float]:
-        asked = [LikelihoodRequest("", request.args[0], rolling=True) for request in requests]
-        return [reply.logprob for reply in self._score(requests, asked)]
+        return [reply.logprob for reply in self._score(requests)]
 
     def forecast(self, work: Workload) -> None:
         """Adds the requests that the tasks have built."""
         for name, task in self.tasks.items():
             for request in task.instances:
                 place = f"document {request.doc_id + 1} of the task {name}"
-                work.add(self._request(request), place, times=request.repeats)
-
-    def _request(self, request: Instance) -> GenerateRequest | LikelihoodRequest:
-        if request.request_type == "generate_until":
-            return self._generation(*request.args)
-        if request.request_type == "loglikelihood":
-            return LikelihoodRequest(*request.args)
-        return LikelihoodRequest("", request.args[0], rolling=True)
+                writes = request.request_type == "generate_until"
+                asked = self._generation(*request.args) if writes else _likelihood(request)
+                work.add(asked, place, times=request.repeats)
 
     def _earlier_documents(self) -> dict[str, int]:
         sizes = accumulate((len(task.eval_docs) for task in self.tasks.values()), initial=0)
@@ -138,9 +131,9 @@ class BrokeredLM(LM):  # type: ignore[misc]
             stop=tuple(filter(None, stop)),
         )
 
-    def _score(self, requests: list[Instance], asked: list[LikelihoodRequest]) -> list[Likelihood]:
+    def _score(self, requests: list[Instance]) -> list[Likelihood]:
         require_call(self._context, "loglikelihood")
-        replies = self._in_batches(self._model.loglikelihood, asked)
+        replies = self._in_batches(self._model.loglikelihood, list(map(_likelihood, requests)))
         for n, (request, reply) in enumerate(zip(requests, replies, strict=True)):
             has_failed = reply.failed or not math.isfinite(reply.logprob)
             self._note(request, "errors" if has_failed else None)
@@ -164,3 +157,9 @@ class BrokeredLM(LM):  # type: ignore[misc]
 
     def _note(self, request: Instance, trouble: str | None) -> None:
         self.troubles[request.task_name][request.doc_id].append(trouble)
+
+
+def _likelihood(request: Instance) -> LikelihoodRequest:
+    if request.request_type == "loglikelihood_rolling":
+        return LikelihoodRequest("", request.args[0], rolling=True)
+    return LikelihoodRequest(*request.args)

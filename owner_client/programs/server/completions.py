@@ -7,7 +7,7 @@ import contextlib
 import re
 from typing import Any, Self
 
-from pydantic import BaseModel, Field, ValidationError, model_validator
+from pydantic import AliasPath, BaseModel, Field, ValidationError, model_validator
 
 from orchestrator.protocol.errors import Refused
 from owner_client.programs.server.process import RequestFailed, Server
@@ -22,32 +22,33 @@ _TOO_LONG = re.compile(
 _RESERVED = (0, 1, 2, 16)
 
 
-class Function(BaseModel):
-    name: str
-    arguments: Any = "{}"
+def _at(*path: str | int, default: Any = None) -> Any:
+    """A field that lies deeper in the JSON."""
+    return Field(default, validation_alias=AliasPath(str(path[0]), *path[1:]))
 
 
-class Call(BaseModel):
-    function: Function
+class _Call(BaseModel):
+    name: str = _at("function", "name", default=...)
+    arguments: Any = _at("function", "arguments", default="{}")
 
 
-class ChatReply(BaseModel):
+class _Message(BaseModel):
     content: str | None = None
     reasoning: str | None = None  # vLLM's name
     reasoning_content: str | None = None  # llama.cpp's, SGLang's and transformers'
-    tool_calls: list[Call] | None = None
+    tool_calls: list[_Call] | None = None
 
 
-class Logprobs(BaseModel):
-    token_logprobs: list[float | None] = []
-    top_logprobs: list[dict[str, float] | None] = []
+class Reply(BaseModel):
+    """The first choice of a reply. A count of tokens is 0 if the server does not give it."""
 
-
-class Choice(BaseModel):
-    text: str | None = None
-    message: ChatReply | None = None
-    finish_reason: str | None = None
-    logprobs: Logprobs | None = None
+    text: str | None = _at("choices", 0, "text")
+    message: _Message | None = _at("choices", 0, "message")
+    finish_reason: str | None = _at("choices", 0, "finish_reason")
+    logprobs: list[float | None] = _at("choices", 0, "logprobs", "token_logprobs", default=[])
+    best: list[dict[str, float] | None] = _at("choices", 0, "logprobs", "top_logprobs", default=[])
+    prompt_tokens: int = _at("usage", "prompt_tokens", default=0)
+    completion_tokens: int = _at("usage", "completion_tokens", default=0)
 
     @model_validator(mode="after")
     def _is_an_answer(self) -> Self:
@@ -62,35 +63,12 @@ class Choice(BaseModel):
     @property
     def reasoning(self) -> str:
         """The thought, if the server has a parser that takes it out."""
-        message = self.message or ChatReply()
+        message = self.message or _Message()
         return message.reasoning or message.reasoning_content or ""
 
     @property
-    def tool_calls(self) -> list[Call]:
-        return (self.message and self.message.tool_calls) or []
-
-
-class Usage(BaseModel):
-    prompt_tokens: int = 0
-    completion_tokens: int = 0
-
-
-class Reply(BaseModel):
-    choices: list[Choice] = Field(min_length=1)
-    usage: Usage | None = None
-
-    @property
-    def prompt_tokens(self) -> int:
-        """0 if the server does not say."""
-        return self.usage.prompt_tokens if self.usage else 0
-
-    @property
-    def completion_tokens(self) -> int:
-        return self.usage.completion_tokens if self.usage else 0
-
-    @property
-    def choice(self) -> Choice:
-        return self.choices[0]
+    def calls(self) -> list[dict[str, Any]]:
+        return [call.model_dump() for call in (self.message and self.message.tool_calls) or []]
 
 
 def ask(server: Server, path: str, fields: dict[str, Any]) -> Reply:
@@ -144,7 +122,7 @@ class Window:
         if reply.prompt_tokens >= self._context_tokens:
             raise TooLong
         due = min(limit, self._context_tokens - reply.prompt_tokens) - _RESERVED[-1]
-        if reply.choice.finish_reason == "length" and 0 < reply.completion_tokens < due:
+        if reply.finish_reason == "length" and 0 < reply.completion_tokens < due:
             raise self._too_short("the server cut a reply short of its limit")
         return reply
 

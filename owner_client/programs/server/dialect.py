@@ -133,14 +133,14 @@ class Dialect:
             path, fields = self.body(GenerateRequest((Message("user", question),)))
             with contextlib.suppress(RequestFailed):
                 whole = self._window.ask(path, fields, limit)
-                if thought := whole.choice.reasoning.strip():
+                if thought := whole.reasoning.strip():
                     # Some parsers give up on a thought with no closing tag.
-                    cut = self._window.ask(path, fields, 3).choice
+                    cut = self._window.ask(path, fields, 3)
                     is_bare = not (cut.reasoning or may_open_thought(cut.written))
                     return True, is_bare and thought.startswith(cut.written.strip())
-                answer = read_answer(whole.choice.written, False, ())
+                answer = read_answer(whole.written, False, ())
                 if answer.has_thought:
-                    opened = closes_unopened_thought(whole.choice.written)
+                    opened = closes_unopened_thought(whole.written)
                     return opened or bool(answer.thinking), opened
                 is_unclear = self._template_has_markers and self._could_hide_a_thought(whole)
                 if not is_unclear:
@@ -157,9 +157,9 @@ class Dialect:
 
     def _could_hide_a_thought(self, reply: Reply) -> bool:
         """The reply never ended, or the server left out two markers besides the end token."""
-        if reply.choice.finish_reason == "length":
+        if reply.finish_reason == "length":
             return True
-        return reply.completion_tokens - self.length(reply.choice.written) >= 3
+        return reply.completion_tokens - self.length(reply.written) >= 3
 
     def _require_switch(self, context: ProgramContext, plain: Reply) -> None:
         if context.thinking == "auto" or self._thinks == (context.thinking == "on"):

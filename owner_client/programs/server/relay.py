@@ -86,8 +86,8 @@ class Generator:
             sent = {"stop": stops[:_MOST_STOPS]} if stops else {}
             reply = self._window.ask(path, fields | sent, limit)
             answer = self._read(request, reply)
-            was_cut = bool(stops) or reply.choice.finish_reason == "length"
-            is_unclear = was_cut and may_open_thought(reply.choice.written) and not answer.calls
+            was_cut = bool(stops) or reply.finish_reason == "length"
+            is_unclear = was_cut and may_open_thought(reply.written) and not answer.calls
             start = reply
             if is_unclear and not answer.has_thought:
                 start = self._window.ask(path, fields, _MARKER_TOKENS)
@@ -99,21 +99,19 @@ class Generator:
         return self._within_limits(request, reply, self._read(request, reply))
 
     def _read(self, request: GenerateRequest, reply: Reply) -> Answer:
-        choice = reply.choice
         stops = list(filter(None, request.stop))
-        if request.messages and CHANNEL not in choice.written:
+        if request.messages and CHANNEL not in reply.written:
             stops += _TURN_ENDS
-        parsed = [call.function.model_dump() for call in choice.tool_calls]
-        if choice.reasoning:  # The server has taken the thought out, and left the space after it.
-            answer = read_answer(choice.written.lstrip(), False, stops)
-            thinking = f"{choice.reasoning.strip()}\n{answer.thinking}".strip()
-            return replace(answer, thinking=thinking, has_thought=True, calls=parsed)
+        if reply.reasoning:  # The server has taken the thought out, and left the space after it.
+            answer = read_answer(reply.written.lstrip(), False, stops)
+            thinking = f"{reply.reasoning.strip()}\n{answer.thinking}".strip()
+            return replace(answer, thinking=thinking, has_thought=True, calls=reply.calls)
         opened = self._dialect.opened if request.messages else opens_thought(request.text)
-        answer = read_answer(choice.written, opened, stops)
+        answer = read_answer(reply.written, opened, stops)
         if answer.is_open:  # A server that knows no thoughts also finds the calls inside one.
             return answer
-        is_whole = request.tools and choice.finish_reason != "length"
-        return replace(answer, calls=parsed or (answer.calls if is_whole else []))
+        is_whole = request.tools and reply.finish_reason != "length"
+        return replace(answer, calls=reply.calls or (answer.calls if is_whole else []))
 
     def _within_limits(self, request: GenerateRequest, reply: Reply, answer: Answer) -> Generation:
         """The server had one limit for the thought and the answer. Each has its own."""
@@ -135,7 +133,7 @@ class Generator:
             text, found = split_calls(text, request.tools, _SPECIAL_TOKEN)
         if self._dialect.shows_special_tokens:
             text = _SPECIAL_TOKEN.sub("", text)
-        is_cut |= reply.choice.finish_reason == "length" and not answer.is_stopped
+        is_cut |= reply.finish_reason == "length" and not answer.is_stopped
         reason: StopReason = "length" if is_cut else "stop"
         return generation(request, answer.thinking, text, found, reason)
 
@@ -205,11 +203,10 @@ class Scorer:
 
 def _summed(reply: Reply, given: int, end: int) -> Likelihood:
     """Scores the tokens from `given` up to `end`. The very first has no probability."""
-    logprobs = reply.choice.logprobs
-    if not (logprobs and 0 < given < end and logprobs.token_logprobs[:1] == [None]):
+    if not (0 < given < end and reply.logprobs[:1] == [None]):
         return _FAILED
-    values = [value for value in logprobs.token_logprobs[given:end] if value is not None]
-    best = [max(top.values()) for top in logprobs.top_logprobs[given:end] if top]
+    values = [value for value in reply.logprobs[given:end] if value is not None]
+    best = [max(top.values()) for top in reply.best[given:end] if top]
     if not (len(values) == len(best) == end - given and all(map(math.isfinite, values))):
         return _FAILED
     greedy = all(value >= top for value, top in zip(values, best, strict=True))

@@ -213,6 +213,14 @@ def without_its_head(model):
     safetensors.torch.save_file(tensors, model / "model.safetensors")
 
 
+def with_tensor(name, tensor):
+    def add(model):
+        tensors = safetensors.torch.load((model / "model.safetensors").read_bytes())
+        safetensors.torch.save_file(tensors | {name: tensor}, model / "model.safetensors")
+
+    return add
+
+
 def with_a_python_tokenizer(model):
     (model / "tokenizer_config.json").write_text('{"tokenizer_class": "ByT5Tokenizer"}')
 
@@ -223,6 +231,9 @@ def with_a_python_tokenizer(model):
         (as_pickle, "pickled_weights"),
         (without_its_head, "missing_tensor"),
         (with_a_python_tokenizer, "bad_judge_model"),
+        (with_tensor("classifier.weight_scale", torch.ones(1)), "bad_judge_model"),
+        (with_tensor("bert.encoder.layer.1.output.dense.bias", torch.ones(4)), "bad_judge_model"),
+        (lambda model: (model / "Adapter_Config.json").write_text("{}"), "bad_judge_model"),
         (lambda model: edit_config(model, auto_map={"AutoModel": "own.Net"}), "remote_code"),
         (lambda model: edit_config(model, _attn_implementation="org/kernel"), "remote_code"),
         (lambda model: edit_config(model, quantization_config={"bits": 4}), "bad_judge_model"),

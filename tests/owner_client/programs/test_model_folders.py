@@ -136,6 +136,8 @@ def test_a_missing_or_damaged_file_is_refused(folder, refusal, file, content, re
         ({"quantization_config": {"quant_method": "gptq"}}, "quantised_model"),
         ({"quantization": {"bits": 4}}, "quantised_model"),
         ({"text_config": {"quantization_config": {"bits": 4}}}, "quantised_model"),
+        ({"outer": {"inner": {"quantization_config": {"bits": 4}}}}, "quantised_model"),
+        ({"parts": [{"_attn_implementation": "SECRET/kernel"}]}, "remote_code"),
         ({"num_hidden_layers": 1}, "unused_tensor"),
     ],
 )
@@ -304,7 +306,7 @@ def test_two_sets_of_weights_in_one_folder_are_refused(saved, llama, refusal):
     assert refusal(folder) == "two_models"
 
 
-@pytest.mark.parametrize("name", ["hf_quant_config.json", "quantize_config.json"])
+@pytest.mark.parametrize("name", ["hf_quant_config.json", "Quantize_Config.json"])
 def test_weights_quantised_by_a_side_file_are_refused(folder, refusal, name):
     assert check(folder)["shards"] == 1
     (folder / name).write_text('{"quantization": {"quant_algo": "FP8"}}')
