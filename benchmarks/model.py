@@ -12,7 +12,7 @@ from typing import Any
 
 from benchmarks.harness import Bench, Row, Samples, note, require
 from benchmarks.stage import ROOT, Stage
-from orchestrator.cli.demo.cast import cast
+from orchestrator.cli.demo import download
 from orchestrator.plan.file import read_plan
 from orchestrator.protocol.parties import Role
 
@@ -26,7 +26,7 @@ class _Contest:
 
     def __init__(self, bench: Bench, folder: Path, prompts: Path) -> None:
         self._bench, self._folder, self._prompts = bench, folder, prompts
-        self._weights = cast(_MODEL, None, None, None)[Role.OWNER].asset
+        self._weights = download(_MODEL)
         self._contexts: list[str] = []
         self._accuracy = -1.0
         self._replies: list[str] = []

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator import launch, stop
-from orchestrator.cli.demo.commands import MODULES
+from orchestrator.cli.demo import MODULES
 from orchestrator.confined.processes import python_module
 from orchestrator.protocol.parties import Role
 

@@ -21,7 +21,7 @@ _NAMES = {
     "orchestrator.protocol.errors": ["BadInput", "BlindevalError", "Refused"],
     "orchestrator.protocol.outcomes": ["Outcome"],
     "orchestrator.protocol.view": ["Reply"],
-    "orchestrator.receipt.verified": ["Verified", "verify_receipt"],
+    "orchestrator.receipt.verification": ["Verified", "verify_receipt"],
     "orchestrator.review.book": ["Change"],
     "orchestrator.review.files": ["ReviewedFile"],
     "orchestrator.review.program": ["Review", "ReviewedProgram"],

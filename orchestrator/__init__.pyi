@@ -26,8 +26,8 @@ from orchestrator.protocol.errors import BlindevalError as BlindevalError
 from orchestrator.protocol.errors import Refused as Refused
 from orchestrator.protocol.outcomes import Outcome as Outcome
 from orchestrator.protocol.view import Reply as Reply
-from orchestrator.receipt.verified import Verified as Verified
-from orchestrator.receipt.verified import verify_receipt as verify_receipt
+from orchestrator.receipt.verification import Verified as Verified
+from orchestrator.receipt.verification import verify_receipt as verify_receipt
 from orchestrator.review.book import Change as Change
 from orchestrator.review.files import ReviewedFile as ReviewedFile
 from orchestrator.review.program import Review as Review

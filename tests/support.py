@@ -18,9 +18,9 @@ from evaluator_client import Evaluator
 from orchestrator import BlindevalError, StandingPolicy, allow_plan, generate_keys, launch, stop
 from orchestrator.launchers.simulator import simulated_policy
 from orchestrator.plan.file import parse_plan, read_plan
-from orchestrator.plan.objections import objections
+from orchestrator.plan.policy import objections
 from orchestrator.protocol.formats import Format
-from orchestrator.protocol.parties import Arbiter, Role
+from orchestrator.protocol.parties import Arbiter
 from orchestrator.receipt.verification import verify_receipt
 from orchestrator.storage.keys import read_private_key, read_public_key
 from owner_client import Owner
@@ -178,9 +178,9 @@ class World:
             self.table = with_own_ids(self.table)
         self.plan_file.write_text(tomli_w.dumps(self.table))
         self.plan = read_plan(self.plan_file)
-        for role in Role:
-            if consent and objections(StandingPolicy(), self.plan, role):
-                allow_plan(self.keys[role], self.plan_file)
+        for party in self.plan.parties:
+            if consent and objections(StandingPolicy(), self.plan, party):
+                allow_plan(self.keys[party.role], self.plan_file)
         self.weights, self.prompts = TINY / "weights", TINY / "prompts.jsonl"
         self.model_code = None if self.plan.model.program.is_stock else TINY / "model.py"
         self.eval_code = None if self.plan.evaluation.program.is_stock else TINY / "evaluate.py"

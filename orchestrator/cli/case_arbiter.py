@@ -34,7 +34,7 @@ if TYPE_CHECKING:
 @verb
 def arbiter(output: Output, key: Path, out: Path | None, passphrase_file: Path | None) -> None:
     """Write the public file with which a plan names you as its arbiter."""
-    from orchestrator.ledger.cases.arbiterfile import write_arbiter
+    from orchestrator.plan.file import write_arbiter
     from orchestrator.protocol.parties import Arbiter
     from orchestrator.storage.keys import read_public_key
 

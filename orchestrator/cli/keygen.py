@@ -6,7 +6,9 @@ import click
 
 from orchestrator.cli.options import ask_passphrase, passphrase_file_option
 from orchestrator.cli.output import Output, verb
+from orchestrator.party.keygen import generate_keys
 from orchestrator.protocol.errors import BadInput
+from orchestrator.storage.keys import passphrase_text
 
 
 @click.command()
@@ -19,9 +21,6 @@ def keygen(
     output: Output, prefix: str, name: str | None, protect: bool, passphrase_file: Path | None
 ) -> None:
     """Make a party's key pair: PREFIX.key and PREFIX.pub."""
-    from orchestrator.party.keygen import generate_keys
-    from orchestrator.storage.keys import passphrase_text
-
     asked = ask_passphrase(confirm=True) if protect and not passphrase_file else None
     if asked == "":
         advice = "Use a terminal, or pass --passphrase-file."

@@ -5,7 +5,7 @@ from orchestrator.cli.group import Lazy, Main
 VERBS = [
     Lazy(
         "demo",
-        "orchestrator.cli.demo.command:demo",
+        "orchestrator.cli.demo:demo",
         "Run both parties and a simulated enclave on this machine.",
     ),
     Lazy(
@@ -31,12 +31,12 @@ VERBS = [
     ),
     Lazy(
         "verify",
-        "orchestrator.cli.verify:verify",
+        "orchestrator.cli.receipt:verify",
         "Check a receipt offline: one line for each check, then a verdict.",
     ),
     Lazy(
         "report",
-        "orchestrator.cli.report:report",
+        "orchestrator.cli.receipt:report",
         "Verify a receipt, and write it and a view as one HTML page.",
     ),
     Lazy(

@@ -21,7 +21,7 @@ from orchestrator.protocol.manifest import Approval
 from orchestrator.protocol.parties import Party, Role
 from orchestrator.protocol.plan import Plan
 from orchestrator.protocol.slots import Bundle, Kind
-from orchestrator.receipt.diagnosis import cause_words
+from orchestrator.receipt.view import cause_words
 from orchestrator.review.program import Review, ReviewedProgram
 
 if TYPE_CHECKING:
@@ -121,7 +121,7 @@ class Narrator(Observer):
             "program": None,
         }
         self._step("5 review", f"Manifest {review.manifest.digest[:16]} holds what you sent.")
-        self.detail(plan_summary.describe_program(plan, review.slot.party.role))
+        self.detail(plan_summary.describe_program(plan, review.slot))
         if review.uploaded_program:
             self._list(review.uploaded_program)
         for line in (plan_summary.describe_host(plan), *plan_summary.what_leaves(plan)):

@@ -35,6 +35,10 @@ def path_option(flag: str, metavar: str, text: str, name: str = "", **more: Any)
     return click.option(*names, type=Path, metavar=metavar, help=text, **more)
 
 
+def repeatable(flag: str, name: str, text: str, **more: Any) -> Option:
+    return click.option(flag, name, multiple=True, help=f"{text} Repeatable.", **more)
+
+
 def typed_flags(names: Iterable[str]) -> list[str]:
     """The flags of those among these parameters that the user gave."""
     context, wanted = click.get_current_context(), set(names)

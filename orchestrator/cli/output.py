@@ -6,7 +6,6 @@ import os
 import shlex
 import sys
 import traceback
-import unicodedata
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any, NoReturn
@@ -14,21 +13,8 @@ from typing import Any, NoReturn
 import click
 
 from attestation.checks import Check
+from orchestrator.plan.wording import printable
 from orchestrator.protocol.errors import SIMULATED_NOTICE, BadInput, BlindevalError
-
-_HIDDEN_CATEGORIES = {"Cc", "Cf", "Cs", "Co", "Zl", "Zp"}
-
-
-def printable(text: str, keep: str = "") -> str:
-    """Spell out control and direction characters, so that a terminal cannot obey them."""
-    if text.isprintable():
-        return text
-    return "".join(
-        ascii(char)[1:-1]
-        if char not in keep and unicodedata.category(char) in _HIDDEN_CATEGORIES
-        else char
-        for char in text
-    )
 
 
 def command(*words: object, name: str = "blindeval") -> str:

@@ -1,24 +1,120 @@
 """`blindeval plan`."""
 
+import itertools
+import re
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
+from attestation.policy import Policy
+from attestation.simulator.catalog import KINDS
 from orchestrator.cli.group import Verbs
-from orchestrator.cli.options import path_option, require_benchmark_name, typed_flags
+from orchestrator.cli.options import (
+    key_option,
+    passphrase_file_option,
+    path_option,
+    repeatable,
+    require_benchmark_name,
+    typed_flags,
+    unlock,
+)
 from orchestrator.cli.output import Output, bad_usage, command, verb
-from orchestrator.cli.plan_changes import diff, renew, say_refusals
-from orchestrator.cli.plan_halves import check, party_in, publish, require_kept, say_what_is_set
-from orchestrator.cli.plan_options import repeatable, side_options
+from orchestrator.cli.plan_options import SIDES, side_options
 from orchestrator.confined.stock import stock_evaluation, stock_model
-from orchestrator.protocol.errors import BadInput
-from orchestrator.protocol.parties import Role
-
-if TYPE_CHECKING:
-    from attestation.policy import Policy
+from orchestrator.launchers.deployment import production_policy
+from orchestrator.launchers.simulator import simulated_policy
+from orchestrator.plan import summary
+from orchestrator.plan.capacity import capacities
+from orchestrator.plan.changes import plan_changes, without_ids
+from orchestrator.plan.file import read_arbiter, read_plan, renewed
+from orchestrator.plan.half import (
+    Half,
+    invent_mock_prompts,
+    is_half,
+    read_half,
+    slot_of_role,
+    write_half,
+)
+from orchestrator.plan.policy import Objection, StandingPolicy, objections, read_policy
+from orchestrator.plan.template import PlanChoices, draft_plan
+from orchestrator.protocol.errors import BadInput, Refused
+from orchestrator.protocol.parties import Party, Role
+from orchestrator.protocol.plan import NEITHER, Plan
+from orchestrator.protocol.signing import public_key_text
+from orchestrator.protocol.slots import OWN_CODE
+from orchestrator.storage.files import write_new_file
+from orchestrator.storage.keys import read_public_key
 
 _IMAGE_OPTIONS = ("gpu", "issuer", "projects", "zones")
+_plan_argument = click.argument("file", type=Path, default="plan.toml")
+
+
+@click.command()
+@click.argument("role", type=click.Choice([role.value for role in Role]))
+@key_option()
+@path_option("--out", "FILE", "Where to write it. Never overwritten. Default: ROLE.half.")
+@click.option("--name", metavar="NAME", help="Your name. Default: the one in your .pub file.")
+@path_option("--prompts", "PATH", "Evaluator: add invented prompts in the shape of these.")
+@click.option("--gpu", is_flag=True, help="Owner: the model program needs an H100.")
+@path_option("--from-plan", "FILE", "Take your side from this plan, instead of from options.")
+@side_options
+@passphrase_file_option
+@verb
+def publish(
+    output: Output,
+    role: str,
+    key: Path,
+    out: Path | None,
+    prompts: Path | None,
+    from_plan: Path | None,
+    passphrase_file: Path | None,
+    **choices: Any,
+) -> None:
+    """Sign your half of a plan, from which the other party can write the whole."""
+    side = Role(role)
+    (other,) = set(Role) - {side}
+    if flags := typed_flags([*SIDES[other], "prompts" if side is Role.OWNER else "gpu"]):
+        raise bad_usage(f"{flags[0]} is for the {other}'s half", "Leave it out.")
+    if from_plan and (flags := typed_flags(choices)):
+        raise bad_usage(f"{flags[0]} cannot go with --from-plan", "Edit that plan instead.")
+    require_benchmark_name(choices["benchmark"])
+    private = unlock(key, passphrase_file)
+    public = public_key_text(private.public_key())
+    plan = read_plan(from_plan) if from_plan else _plan_around(side, key, public, **choices)
+    if slot_of_role(plan, side).party.public_key != public:
+        problem = f"{key} is not the {side}'s key in {from_plan}"
+        raise BadInput("wrong_key", problem, "Check both paths.")
+    half = Half.of(plan, side, invent_mock_prompts(plan, prompts) if prompts else "", private)
+    write_half(out := out or Path(f"{side}.half"), half)
+    _say_list(
+        output,
+        f"Wrote {out}. It shows your name, your public key and this:",
+        summary.describe_half(half, plan),
+    )
+    if side is Role.EVALUATOR:
+        output.say(f"  Its mock is {'invented prompts' if prompts else 'the built-in one'}.")
+    theirs = command("plan", "init", f"--{side}", out.name, f"--{other}", "PUB")
+    output.say(f"Send it to the {other}, who runs: {theirs}")
+    output.say(f"When the plan comes back: {command('plan', 'check', 'plan.toml', '--half', out)}")
+    output.result({"half": out, **half.party.model_dump(mode="json")})
+
+
+def _plan_around(role: Role, key: Path, public: str, name: str | None, **choices: Any) -> Plan:
+    """A whole plan around one side, so that the side is checked as `plan init` would check it."""
+    if name is None:
+        if not (public_file := key.with_suffix(".pub")).is_file():
+            problem = f"there is no {public_file} to take your name from"
+            raise BadInput("missing_option", problem, "Pass --name.")
+        name = read_public_key(public_file)[1]
+    nobody = public_key_text(Ed25519PrivateKey.generate().public_key()), "nobody"
+    parties = dict.fromkeys(Role, nobody) | {role: (public, name)}
+    choices["eval_code" if role is Role.OWNER else "model_code"] = OWN_CODE
+    if role is Role.OWNER and choices["model_code"] != OWN_CODE:
+        choices["calls"] = choices["calls"] or ("generate", "loglikelihood")
+    return draft_plan(PlanChoices(parties, simulated_policy("tdx"), **choices))[1]
 
 
 @click.command()
@@ -27,8 +123,8 @@ _IMAGE_OPTIONS = ("gpu", "issuer", "projects", "zones")
 @path_option("--out", "FILE", "Where to write it. Never overwritten.", default="plan.toml")
 @click.option(
     "--host",
-    type=click.Choice(["owner", "evaluator", "neither"]),
-    default="neither",
+    type=click.Choice([*map(str, Role), NEITHER]),
+    default=NEITHER,
     help="Who runs the machine. A host collects last.",
 )
 @click.option("--host-name", default="", metavar="NAME", help="The third party who hosts.")
@@ -60,109 +156,244 @@ _IMAGE_OPTIONS = ("gpu", "issuer", "projects", "zones")
 @verb
 def init(output: Output, out: Path, simulate: str, image: str | None, **choices: Any) -> None:
     """Write a commented plan, for a simulated enclave or a real one. It works as written."""
-    from orchestrator.plan.file import parse_plan
-    from orchestrator.plan.objections import objections
-    from orchestrator.plan.policy import StandingPolicy
-    from orchestrator.plan.summary import METRICS_NAMED, capacities, warnings
-    from orchestrator.plan.template import PlanChoices, plan_text
-    from orchestrator.storage.files import write_new_file
-
     require_benchmark_name(choices["benchmark"])
-    choices |= {role.value: party_in(choices[role], role) for role in Role}
+    parties = {role: _party_in(choices.pop(role), role) for role in Role}
     policy = _policy(simulate, image, {name: choices.pop(name) for name in _IMAGE_OPTIONS})
-    if image and policy.kind == "confidential-space" and policy.projects == "any":
-        advice = "Pass --project ID, the cloud project that will run the enclave."
-        raise BadInput("missing_option", "a real plan must name its project", advice)
-    if image and choices["host"] == "neither" and not choices["host_name"].strip():
+    if image and choices["host"] == NEITHER and not choices["host_name"].strip():
         advice = "Pass --host-name NAME for a third party, or --host owner or --host evaluator."
         raise BadInput("missing_option", "a real plan must say whose project it is", advice)
-    chosen = PlanChoices(policy=policy, gpu=policy.requires_gpu and not policy.simulated, **choices)
-    halves = [half for role in Role if (half := chosen.half(role))]
-    try:
-        text = plan_text(chosen)
-    except BadInput as error:
-        if "accept_host_channels" in error.message:  # There is no file yet in which to set it.
-            error.advice = "If both parties accept that, pass --accept-host-channels."
-        raise
-    written = parse_plan(text, str(out))
-    require_kept(halves, written)
-    write_new_file(out, text.encode(), private=False)
-    bits = capacities(written)
-    enclave = "a SIMULATED enclave" if policy.simulated else "Confidential Space"
-    output.say(f"Wrote {out}, for {enclave}. Its digest is {written.digest}.")
-    names = [metric.name for metric in written.release.metrics]
-    metrics = ", ".join(names) if len(names) <= METRICS_NAMED else f"{len(names)} metrics"
-    output.say(
-        f"It releases {metrics}. The evaluator can receive at most "
-        f"{bits['evaluator']:,} bits and the owner {bits['owner']:,}."
+    choices["arbiter"] = choices["arbiter"] and read_arbiter(choices["arbiter"])
+    chosen = PlanChoices(
+        parties, policy, gpu=policy.requires_gpu and not policy.simulated, **choices
     )
-    model, evaluation = written.model.program.code, written.evaluation.program.code
-    for code, stock in ((model, stock_model(model)), (evaluation, stock_evaluation(evaluation))):
-        if not policy.simulated and stock and stock.needs_gpu_image:
-            output.say(f"{code} needs the image's gpu variant, with or without a GPU.")
+    text, plan = draft_plan(chosen)
+    write_new_file(out, text.encode(), private=False)
+    _say_written(output, out, plan)
+    halves = chosen.halves.values()
     for half in halves:
-        say_what_is_set(output, half, written)
-    for warning in warnings(written) if halves else ():
-        output.say(f"Warning: {warning}", fg="yellow")
+        title = f"The {half.role}'s half is signed by {half.party.public_key}"
+        confirm = f"Anyone can sign a half in any name. Confirm that key with {half.party.name}."
+        _say_list(output, title, [confirm, *summary.describe_half(half, plan)])
+    if halves:
+        _say_warnings(output, plan)
     output.say(f"Give both parties a copy, to read with: {command('plan', 'show', out)}")
-    refused = {role: objections(StandingPolicy(), written, role) for role in Role}
-    facts = {
-        "plan_digest": written.digest,
-        "simulated": policy.simulated,
-        "capacity_bits": bits,
-        "halves": [half.party.model_dump(mode="json") for half in halves],
-        "warnings": warnings(written),
-        "refused": say_refusals(output, refused, "policy refuses this by default"),
-    }
-    output.result({"plan": out, **facts})
+    refused = {party: objections(StandingPolicy(), plan, party) for party in plan.parties}
+    output.result(
+        {
+            "plan": out,
+            **_facts(plan),
+            "halves": [half.party.model_dump(mode="json") for half in halves],
+            "refused": _say_refusals(output, refused, "policy refuses this by default"),
+        }
+    )
 
 
-def _policy(simulate: str, image: str | None, for_image: dict[str, Any]) -> "Policy":
+def _party_in(path: Path, role: Role) -> Half | tuple[str, str]:
+    if not is_half(path):
+        return read_public_key(path)
+    half = read_half(path, role)
+    if flags := typed_flags(SIDES[role]):
+        advice = f"Leave it out, or ask the {role} for another half."
+        raise BadInput("against_half", f"the {role}'s half decides {flags[0]}", advice)
+    return half
+
+
+def _policy(simulate: str, image: str | None, for_image: dict[str, Any]) -> Policy:
     if unused := typed_flags(_IMAGE_OPTIONS if image is None else ["simulate"]):
         problem = f"{unused[0]} {'needs' if image is None else 'cannot go with'} --image"
         raise bad_usage(problem, "A plan is for the simulator or for an image.")
     if image is not None:
-        from orchestrator.launchers.deployment import production_policy
-
-        return production_policy(image, **for_image)
-    from attestation.simulator.catalog import KINDS
-    from orchestrator.launchers.simulator import simulated_policy
-
+        policy = production_policy(image, **for_image)
+        if policy.projects == "any":
+            advice = "Pass --project ID, the cloud project that will run the enclave."
+            raise BadInput("missing_option", "a real plan must name its project", advice)
+        return policy
     if simulate not in KINDS:
         problem = f"the simulator does not play {simulate}"
         raise BadInput("unknown_platform", problem, f"Choose from {', '.join(KINDS)}.")
     return simulated_policy(simulate)
 
 
+def _say_written(output: Output, out: Path, plan: Plan) -> None:
+    simulated, bits = plan.attestation.simulated, capacities(plan)
+    enclave = "a SIMULATED enclave" if simulated else "Confidential Space"
+    output.say(f"Wrote {out}, for {enclave}. Its digest is {plan.digest}.")
+    names = [metric.name for metric in plan.release.metrics]
+    metrics = ", ".join(names) if len(names) <= summary.METRICS_NAMED else f"{len(names)} metrics"
+    output.say(
+        f"It releases {metrics}. The evaluator can receive at most "
+        f"{bits[plan.evaluation.party.id]:,} bits and the owner {bits[plan.model.party.id]:,}."
+    )
+    model, evaluation = plan.model.program.code, plan.evaluation.program.code
+    for code, stock in ((model, stock_model(model)), (evaluation, stock_evaluation(evaluation))):
+        if not simulated and stock and stock.needs_gpu_image:
+            output.say(f"{code} needs the image's gpu variant, with or without a GPU.")
+
+
 @click.command()
-@click.argument("file", type=Path, default="plan.toml")
+@_plan_argument
 @verb
 def show(output: Output, file: Path) -> None:
     """Explain a plan in plain words, with the bits that each party can receive."""
-    from orchestrator.plan import summary as plan_summary
-    from orchestrator.plan.file import read_plan
-
-    agreed = read_plan(file)
-    output.say(f"Plan {agreed.digest}", bold=True)
-    for title, lines in plan_summary.sections(agreed).items():
+    plan = read_plan(file)
+    output.say(f"Plan {plan.digest}", bold=True)
+    for title, lines in summary.sections(plan).items():
         output.say()
-        output.say(title, bold=True)
-        for line in lines:
-            output.say(f"  {line}")
-    for warning in plan_summary.warnings(agreed):
-        output.say()
-        output.say(f"Warning: {warning}", fg="yellow")
+        _say_list(output, title, lines)
+    _say_warnings(output, plan)
     output.result(
         {
-            "plan_digest": agreed.digest,
-            "simulated": agreed.attestation.simulated,
-            "measurement": agreed.attestation.measurement,
-            "capacity_bits": plan_summary.capacities(agreed),
-            "ticks": len(agreed.ticks_ms),
-            "warnings": plan_summary.warnings(agreed),
-            "plan": agreed.model_dump(mode="json"),
+            **_facts(plan),
+            "measurement": plan.attestation.measurement,
+            "ticks": len(plan.ticks_ms),
+            "plan": plan.model_dump(mode="json", by_alias=True),
         }
     )
+
+
+@click.command()
+@_plan_argument
+@path_option("--half", "FILE", "The half that you published.", "half_file", required=True)
+@key_option(required=False)
+@verb
+def check(output: Output, file: Path, half_file: Path, key: Path | None) -> None:
+    """Check that a plan keeps to your half, and show what the other party chose."""
+    plan, half = read_plan(file), read_half(half_file)
+    party, departures = slot_of_role(plan, half.role).party, half.departures(plan)
+    verdict = "DOES NOT KEEP" if departures else "keeps"
+    title = f"Plan {plan.digest[:16]} {verdict} to the {half.role}'s half."
+    _say_list(output, title, [change.sentence for change in departures], fg="red")
+    output.say("The half does not cover this, so read it:", bold=True)
+    # An evaluator's half names the metrics, but the rest of the plan decides the bit counts.
+    covered = summary.describe_half(half, plan)[: 1 if half.benchmark else None]
+    for title, lines in summary.sections(plan).items():
+        _say_list(output, f"  {title}", [f"  {line}" for line in lines if line not in covered])
+    _say_warnings(output, plan)
+    refused = {party: objections(read_policy(key) if key else StandingPolicy(), plan, party)}
+    facts = {
+        **_facts(plan),
+        "keeps_to_half": not departures,
+        "departures": [change.fields for change in departures],
+        "refused": _say_refusals(
+            output, refused, f"{'' if key else 'default '}policy refuses this"
+        ),
+    }
+    if departures:
+        keys = ", ".join(".".join(change.key) for change in departures[:5])
+        problem = f"{file} departs from {half_file} in {keys}{', and more' * (len(departures) > 5)}"
+        advice = "Accept those changes knowingly, or ask for a plan that is made from your half."
+        output.fail(Refused("departs_from_half", problem, advice), **facts)
+    output.result(facts)
+
+
+@click.command()
+@click.argument("old", type=Path)
+@click.argument("new", type=Path)
+@verb
+def diff(output: Output, old: Path, new: Path) -> None:
+    """Say in words all that changed from OLD to NEW, and how the bits change."""
+    before, after = read_plan(old), read_plan(new)
+    found = plan_changes(before, after)
+    if before.digest == after.digest:
+        output.say(f"Both are plan {after.digest[:16]}. At most their comments and layout differ.")
+    else:
+        same = "The terms are the same. They only name a party or a slot in another way."
+        title = f"From plan {before.digest[:16]} to plan {after.digest[:16]}"
+        _say_list(output, title, [change.sentence for change in found] or [same])
+    bits = _say_bit_changes(output, before, after)
+    warned = [each for each in summary.warnings(after) if each not in summary.warnings(before)]
+    for warning in warned:
+        output.say(f"New warning: {warning}", fg="yellow")
+    policy, refused = StandingPolicy(), {}
+    for party in after.parties:
+        known = objections(policy, before, slot_of_role(before, party.role).party)
+        refused[party] = [each for each in objections(policy, after, party) if each not in known]
+    if not any(refused.values()):
+        output.say("The default standing policy refuses nothing new.")
+    output.result(
+        {
+            "old_digest": before.digest,
+            "new_digest": after.digest,
+            "changes": [change.fields for change in found],
+            "capacity_bits": bits,
+            "new_warnings": warned,
+            "newly_refused": _say_refusals(output, refused, "default policy newly refuses this"),
+        }
+    )
+
+
+def _say_bit_changes(output: Output, before: Plan, after: Plan) -> dict[str, dict[str, float]]:
+    """Recipients are matched by role. Returns their bits for `--json`, by their newer ids."""
+    output.say("The most bits that each can receive", bold=True)
+    was, now = capacities(without_ids(before)), capacities(without_ids(after))
+    ids, bits = {summary.role_of(each): each.id for each in after.recipients}, {}
+    for role in was | now:
+        old, new = was.get(role, 0), now.get(role, 0)
+        step = round(new - old, 2)
+        words = (
+            f"{'up' if step > 0 else 'down'} {abs(step):,} from {old:,}" if step else "as before"
+        )
+        output.say(f"  The {role}: {new:,}, {words}.", fg="yellow" if step > 0 else None)
+        bits[ids.get(role, role)] = {"old": old, "new": new}
+    return bits
+
+
+@click.command()
+@_plan_argument
+@path_option("--out", "FILE", "Where to write it. Default: the next free name, as in plan-2.toml.")
+@verb
+def renew(output: Output, file: Path, out: Path | None) -> None:
+    """Copy a plan with a new run id, for another attempt. The old file stays."""
+    data = renewed(file)
+    write_new_file(out := out or _next_name(file), data, private=False)
+    plan = read_plan(out)
+    output.say(f"Wrote {out}, with a new run id. Its digest is {plan.digest}.")
+    theirs = command("plan", "diff", file.name, out.name)
+    output.say(f"Send it to the other party, who checks it with: {theirs}")
+    output.say(
+        "Each party needs a new --workspace for it. An earlier `policy allow` does not cover it."
+    )
+    if any(metric.ladder for metric in plan.release.metrics):
+        output.say("If the last run moved a ladder, update its `best` before you send the plan.")
+    output.result({"plan": out, "plan_digest": plan.digest, "run_id": plan.run_id})
+
+
+def _next_name(file: Path) -> Path:
+    """Only a short number is a count. A longer one is likely a year or a date."""
+    numbered = re.fullmatch(r"(.+)-([1-9][0-9]?)", file.stem)
+    stem, last = (numbered[1], int(numbered[2])) if numbered else (file.stem, 1)
+    names = (file.with_stem(f"{stem}-{number}") for number in itertools.count(last + 1))
+    return next(name for name in names if not (name.exists() or name.is_symlink()))
+
+
+def _facts(plan: Plan) -> dict[str, Any]:
+    return {
+        "plan_digest": plan.digest,
+        "simulated": plan.attestation.simulated,
+        "capacity_bits": capacities(plan),
+        "warnings": summary.warnings(plan),
+    }
+
+
+def _say_list(output: Output, title: str, lines: Sequence[str], **style: Any) -> None:
+    output.say(title, bold=True)
+    for line in lines:
+        output.say(f"  {line}", **style)
+
+
+def _say_warnings(output: Output, plan: Plan) -> None:
+    for warning in summary.warnings(plan):
+        output.say(f"Warning: {warning}", fg="yellow")
+
+
+def _say_refusals(
+    output: Output, refused: Mapping[Party, Sequence[Objection]], words: str
+) -> dict[str, Any]:
+    """Returns them for `--json`."""
+    for party, found in refused.items():
+        for each in found:
+            output.say(f"The {party.role}'s {words}: {each.cause}.", fg="yellow")
+    return {party.id: [each._asdict() for each in found] for party, found in refused.items()}
 
 
 plan = Verbs(

@@ -1,13 +1,10 @@
 """The options that describe each party's side of a plan."""
 
-from collections.abc import Callable
-from typing import Any
-
 import click
 
-from orchestrator.cli.options import Option, together
+from orchestrator.cli.options import Option, repeatable, together
 from orchestrator.protocol.parties import Role
-from orchestrator.protocol.programs import STOCK_EVALUATIONS, STOCK_MODELS
+from orchestrator.protocol.slots import OWN_CODE, Kind
 
 _OF_A_PROGRAM = ("code", "shown", "allow", "settings")
 # The parameters that each party's half decides. Both have a say in `calls`.
@@ -25,43 +22,30 @@ SIDES = {
 }
 
 
-def repeatable(flag: str, name: str, text: str, **more: Any) -> Option:
-    return click.option(flag, name, multiple=True, help=f"{text} Repeatable.", **more)
-
-
-def _for_each_program(make: Callable[[str, str], Option]) -> Option:
-    """`make` gets the word in the program's flags, and the word for it in a sentence."""
-    return together(make("model", "model"), make("eval", "evaluation"))
-
-
-def _code_option(side: str, program: str) -> Option:
-    stock = STOCK_MODELS if side == "model" else STOCK_EVALUATIONS
-    return click.option(
-        f"--{side}-code",
-        type=click.Choice(["own", *stock]),
-        default="stock:transformers" if side == "model" else "stock:prompts",
-        help=f"The {program} program.",
-    )
-
-
-def _shown_option(side: str, program: str) -> Option:
-    return click.option(
-        f"--{side}-shown",
-        type=click.Choice(["open", "redacted", "sealed"]),
-        help=f"How far an own {program} program is shown. Default: sealed.",
-    )
-
-
-def _allow_option(side: str, program: str) -> Option:
-    text = (
-        f"Redact the {program} program, and let its hidden lines use a ready-made list "
+def _code_options(side: str, kind: Kind, default: str) -> Option:
+    """`side` is the word in the flags."""
+    allow = (
+        f"Redact the {kind} program, and let its hidden lines use a ready-made list "
         "(torch, numpy, jax), an operator or a function."
     )
-    return repeatable(f"--{side}-allow", f"{side}_allow", text, metavar="NAME")
+    return together(
+        click.option(
+            f"--{side}-code",
+            type=click.Choice([OWN_CODE, *kind.stock]),
+            default=default,
+            help=f"The {kind} program.",
+        ),
+        click.option(
+            f"--{side}-shown",
+            type=click.Choice(["open", "redacted", "sealed"]),
+            help=f"How far an own {kind} program is shown. Default: sealed.",
+        ),
+        repeatable(f"--{side}-allow", f"{side}_allow", allow, metavar="NAME"),
+    )
 
 
-def _setting_option(side: str, program: str) -> Option:
-    text = f"A public setting for the {program} program."
+def _setting_option(side: str, kind: Kind) -> Option:
+    text = f"A public setting for the {kind} program."
     return repeatable(f"--{side}-setting", f"{side}_settings", text, metavar="NAME=VALUE")
 
 
@@ -78,7 +62,8 @@ program_options = together(
         default=1024,
         help="Longest thought, besides the reply. With 0, they share --max-new-tokens.",
     ),
-    _for_each_program(_setting_option),
+    _setting_option("model", Kind.MODEL),
+    _setting_option("eval", Kind.EVALUATION),
     repeatable(
         "--metric",
         "metrics",
@@ -95,9 +80,8 @@ side_options = together(
     click.option(
         "--model-name", default="", metavar="NAME", help="What the report calls the model."
     ),
-    _for_each_program(_code_option),
-    _for_each_program(_shown_option),
-    _for_each_program(_allow_option),
+    _code_options("model", Kind.MODEL, "stock:transformers"),
+    _code_options("eval", Kind.EVALUATION, "stock:prompts"),
     program_options,
     repeatable(
         "--ladder",

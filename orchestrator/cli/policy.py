@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
@@ -12,16 +12,17 @@ from orchestrator.cli.options import (
     key_option,
     passphrase_file_option,
     path_option,
+    repeatable,
     together,
     unlock,
 )
 from orchestrator.cli.output import Output, bad_usage, verb
-from orchestrator.cli.plan_options import repeatable
+from orchestrator.plan.file import read_arbiter, read_plan
+from orchestrator.plan.half import is_half, read_half
+from orchestrator.plan.policy import StandingPolicy, allow_plan, objections, read_policy, set_policy
 from orchestrator.protocol.errors import BadInput
-from orchestrator.protocol.parties import Role
-
-if TYPE_CHECKING:
-    from orchestrator.plan.policy import StandingPolicy
+from orchestrator.protocol.slots import Kind
+from orchestrator.storage.keys import read_public_key
 
 _PERMISSIONS = {
     "replies": "your model's replies go to the evaluator",
@@ -49,17 +50,11 @@ def _joined(known: list[str], new: Iterable[str]) -> list[str]:
     return list(dict.fromkeys([*known, *new]))
 
 
-def _key_in(path: Path) -> str:
-    from orchestrator.plan.half import is_half, read_half
-    from orchestrator.storage.keys import read_public_key
-
-    return read_half(path).party.public_key if is_half(path) else read_public_key(path)[0]
-
-
-def _explain(output: Output, policy: "StandingPolicy") -> None:
-    for role in Role:
+def _explain(output: Output, policy: StandingPolicy) -> None:
+    for kind in Kind:
+        role = kind.role
         output.say(
-            f"As an {role}, you let at most {policy.bits_for(role):,} bits of your {role.asset} "
+            f"As an {role}, you let at most {policy.bits_for(role):,} bits of your {kind.asset} "
             f"leave in one run, and {policy.lifetime_bits_for(role):,} in all runs together."
         )
     for name, words in _PERMISSIONS.items():
@@ -83,8 +78,6 @@ def _explain(output: Output, policy: "StandingPolicy") -> None:
 @verb
 def show(output: Output, key: Path) -> None:
     """Say what this key approves."""
-    from orchestrator.plan.policy import read_policy
-
     _explain(output, read_policy(key))
 
 
@@ -113,10 +106,6 @@ def change(
     **given: Any,
 ) -> None:
     """Widen or narrow what this key approves, for every plan."""
-    from orchestrator.ledger.cases.arbiterfile import read_arbiter
-    from orchestrator.plan.file import read_plan
-    from orchestrator.plan.policy import StandingPolicy, read_policy, set_policy
-
     changes: dict[str, Any] = {name.replace("-", "_"): None for name in reset}
     if unknown := changes.keys() - StandingPolicy.model_fields.keys():
         advice = f"Choose from {', '.join(StandingPolicy.model_fields)}."
@@ -129,7 +118,8 @@ def change(
     if images:
         changes["images"] = _joined(kept["images"], images)
     if party:
-        other, known = _key_in(party), kept["projects"]
+        other = read_half(party).party.public_key if is_half(party) else read_public_key(party)[0]
+        known = kept["projects"]
         changes["projects"] = known | {other: _joined(known.get(other, []), projects)}
     if arbiter:
         changes["arbiters"] = _joined(kept["arbiters"], [read_arbiter(arbiter).public_key])
@@ -147,16 +137,12 @@ def change(
 @verb
 def allow(output: Output, plan: Path, key: Path, passphrase_file: Path | None) -> None:
     """Exempt one plan from this key's policy, and say what that accepts."""
-    from orchestrator.plan.file import read_plan
-    from orchestrator.plan.objections import objections
-    from orchestrator.plan.policy import allow_plan
-
     agreed = read_plan(plan)
     holder = unlock(key, passphrase_file).public_key()
-    role = next((party.role for party in agreed.parties if party.key == holder), None)
-    if role is None:
+    party = next((party for party in agreed.parties if party.key == holder), None)
+    if party is None:
         raise BadInput("wrong_key", f"{key} is no party's key in {plan}", "Check both paths.")
-    found = objections(allow_plan(key, plan), agreed, role)
+    found = objections(allow_plan(key, plan), agreed, party)
     output.say(f"The plan {agreed.digest} is now exempt from your policy.")
     for objection in found:
         output.say(f"  You accept that {objection.cause}.", fg="yellow")

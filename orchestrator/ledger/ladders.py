@@ -3,9 +3,10 @@
 from collections.abc import Mapping
 from decimal import Decimal
 
+import tomlkit
+
 from orchestrator.ledger.entries import Rung
 from orchestrator.ledger.store import Store
-from orchestrator.plan import toml_text
 from orchestrator.protocol.errors import Refused
 from orchestrator.protocol.parties import Role
 from orchestrator.protocol.plan import Plan
@@ -65,4 +66,6 @@ def _fresh(ladder: Ladder | None) -> Ladder | None:
 
 
 def as_toml(ladder: Ladder) -> str:
-    return f"ladder = {toml_text.value(ladder.model_dump(exclude_defaults=True))}"
+    table = tomlkit.inline_table()
+    table.update(ladder.model_dump(exclude_defaults=True))
+    return f"ladder = {table.as_string()}"

@@ -11,6 +11,7 @@ from orchestrator.ledger.cases.rules import Case, State
 from orchestrator.ledger.endings import Ending, Remark, ending_words
 from orchestrator.ledger.entries import Filed
 from orchestrator.ledger.standing import Standing
+from orchestrator.plan.wording import span
 from orchestrator.protocol.outcomes import Source
 
 _AGREES = {True: "agrees", False: "disagrees", None: "is with the arbiter"}
@@ -24,14 +25,6 @@ def moment(clock: int) -> str:
     """By addition, since Windows' own conversion fails after the year 3000."""
     time = datetime(1970, 1, 1, tzinfo=UTC) + timedelta(seconds=min(clock, 253_402_300_799))
     return f"{time:%Y-%m-%d %H:%M:%S} UTC"
-
-
-def span(seconds: int, *, exact: bool = False) -> str:
-    """In the largest unit that fits, rounded down. If `exact`, in the largest that divides it."""
-    units = (("day", 86_400), ("hour", 3600), ("minute", 60), ("second", 1))
-    fitting = (each for each in units if seconds >= each[1] and not (exact and seconds % each[1]))
-    unit, length = next(fitting, units[-1])
-    return f"{seconds // length:,} {unit}{'s' * (seconds // length != 1)}"
 
 
 def endings(outcomes: Iterable[Ending]) -> str:

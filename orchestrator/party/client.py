@@ -30,7 +30,7 @@ from orchestrator.party.results import Collector, Result, fetch_load_failure, re
 from orchestrator.party.sources import Source, differs_from_sent
 from orchestrator.party.uploads import Outgoing, discard_copies
 from orchestrator.plan.appraisal import verify_exchange
-from orchestrator.plan.objections import require_consent
+from orchestrator.plan.policy import require_consent
 from orchestrator.protocol.encoding import digest
 from orchestrator.protocol.errors import BadInput, BlindevalError, Refused
 from orchestrator.protocol.generated import enclave_pb2 as pb
@@ -327,7 +327,7 @@ class Client(ABC):
 
     def _consent(self) -> int | None:
         """Refuses a plan that the standing policy does not admit. Returns its lifetime limit."""
-        return require_consent(self._inputs.key_path, self.plan, self.party.role)
+        return require_consent(self._inputs.key_path, self.plan, self.party)
 
     def _prepare(self, mock: PathLike | None, rehearse: bool) -> None:
         """Does only what has not passed for these files, as the enclave is now being paid for."""

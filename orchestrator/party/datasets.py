@@ -198,7 +198,7 @@ def create_dataset(name: PathLike, asset: Source, mock: Path) -> Path:
 def others_mock(plan: Plan, slot: Slot, given: Path, workspace: Workspace) -> Path | None:
     """Of a half or a dataset, an owner needs the mock prompts, and an evaluator the interface."""
     if is_half(given):
-        prompts = mock_prompts_in(given, plan, slot.party.role)
+        prompts = mock_prompts_in(given, plan, slot.party)
         return workspace.write("others-mock.jsonl", prompts.encode()) if prompts else None
     address = address_of(given) or (_only_dataset_in(given) if given.is_dir() else None)
     if address is None:

@@ -16,7 +16,7 @@ from orchestrator.protocol.outcomes import Outcome
 from orchestrator.protocol.plan import Plan
 from orchestrator.protocol.release import Value
 from orchestrator.protocol.slots import Kind, Program, Slot
-from orchestrator.receipt.diagnosis import advice_for, cause_words
+from orchestrator.receipt.view import advice_for, cause_words
 from orchestrator.review.files import outline
 from orchestrator.storage.files import packaged
 from orchestrator.storage.workspace import Workspace

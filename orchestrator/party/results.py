@@ -24,11 +24,10 @@ from orchestrator.protocol.receipt import Receipt
 from orchestrator.protocol.release import Value
 from orchestrator.protocol.sealing import RecipientKey, result_key_of, view_context
 from orchestrator.protocol.slots import Kind
-from orchestrator.protocol.view import Reply, View
-from orchestrator.receipt.diagnosis import advice_for, cause_words
+from orchestrator.protocol.view import Reply
 from orchestrator.receipt.file import open_receipt, read_receipt
 from orchestrator.receipt.verification import verify_opened
-from orchestrator.receipt.viewfile import replies_in, view_fields
+from orchestrator.receipt.view import OpenedView, advice_for, cause_words, replies_in, view_fields
 from orchestrator.storage.files import PathLike, json_bytes, write_file
 from orchestrator.storage.workspace import RECEIPT, Attested, Workspace
 
@@ -271,7 +270,7 @@ class Collector:
     def _store(self, receipt: Receipt, contents: pb.ResultContents, *, first_hand: bool) -> Result:
         """`first_hand` if this workspace attested the enclave that signed the receipt."""
         inputs, plan, workspace = self._inputs, self._inputs.plan, self._workspace
-        fields = view_fields(View.decode(plan.release, inputs.party, contents.view), receipt)
+        fields = view_fields(OpenedView.decode(plan.release, inputs.party, contents.view), receipt)
         simulated = inputs.setup.allow_simulated
         verify_opened(receipt, [plan], [fields], simulated, attested_first_hand=first_hand)
         sealed = contents.sealed_transcript

@@ -1,4 +1,4 @@
-"""How many bits the two programs, working together, could send to one party or the arbiter."""
+"""How many bits the two programs, working together, could send to one recipient."""
 
 import math
 
@@ -53,17 +53,22 @@ def _endings_after_a_failed_load(plan: Plan) -> int:
     return 0 if plan.version == 1 else after
 
 
-def observations(plan: Plan, party: Party) -> int:
-    """Everything that `party` could observe, released responses apart.
+def observations(plan: Plan, recipient: Recipient) -> int:
+    """Everything that `recipient` could observe, released replies and the transcript apart."""
+    ticks, after_a_failed_load = len(plan.ticks_ms), _endings_after_a_failed_load(plan)
+    if isinstance(recipient, Arbiter):
+        # It reads the receipt, or sees that there is none. That shows only the last failed load.
+        return ticks * (_endings_without_scores(plan) + 2 + max(0, after_a_failed_load - 1))
+    of_a_run = _observations_of_a_run(plan, recipient)
+    # A failed load shows at any tick. It can carry only the owner's secret, which the owner has.
+    if recipient.role is Role.OWNER:
+        return of_a_run
+    return (of_a_run + ticks * after_a_failed_load) * _earlier_loads(plan)
 
-    A failed load shows at any tick. It can carry only the owner's secret, so only the evaluator's
-    count has it.
-    """
-    if party.role is Role.OWNER:
-        return _observations_of_a_run(plan, party)
-    ticks = len(plan.ticks_ms)
-    last_load = _observations_of_a_run(plan, party) + ticks * _endings_after_a_failed_load(plan)
-    return last_load * sum(ticks**failed for failed in range(plan.budgets.reloads + 1))
+
+def _earlier_loads(plan: Plan) -> int:
+    """The histories before the last load: each load that failed did so at one of the ticks."""
+    return sum(len(plan.ticks_ms) ** failed for failed in range(plan.budgets.reloads + 1))
 
 
 def _observations_of_a_run(plan: Plan, party: Party) -> int:
@@ -77,16 +82,13 @@ def _observations_of_a_run(plan: Plan, party: Party) -> int:
 def capacity_bits(plan: Plan, recipient: Recipient) -> float:
     """log2 of the number of things that `recipient` could observe, rounded up to two places."""
     if isinstance(recipient, Arbiter):
-        return arbiter_capacity_bits(plan)
+        return _bits(observations(plan, recipient), plan.alerts.transcript_bytes)
     return _bits(observations(plan, recipient), plan.release.responses_bytes_for(recipient))
 
 
-def arbiter_capacity_bits(plan: Plan) -> float:
-    """The arbiter can read the receipt, or see that there is none, and open the transcript."""
-    ended = len(plan.ticks_ms) * (_endings_without_scores(plan) + 2)
-    # Of failed loads, a receipt shows only the last.
-    ended += len(plan.ticks_ms) * max(0, _endings_after_a_failed_load(plan) - 1)
-    return _bits(ended, plan.alerts.transcript_bytes)
+def capacities(plan: Plan) -> dict[str, float]:
+    """The bit count of each recipient, by its id."""
+    return {str(each.id): capacity_bits(plan, each) for each in plan.recipients}
 
 
 def exposure_bits(plan: Plan, party: Party) -> float:
@@ -97,7 +99,7 @@ def exposure_bits(plan: Plan, party: Party) -> float:
 
 def failed_load_bits(plan: Plan) -> float:
     """How much of the owner's secret can leave if the model never loads."""
-    histories = sum(len(plan.ticks_ms) ** (1 + each) for each in range(plan.budgets.reloads + 1))
+    histories = _earlier_loads(plan) * len(plan.ticks_ms)
     # The arbiter's transcript then holds no frame, only which of a few things went wrong.
     summaries = _SUMMARIES_OF_A_FAILED_LOAD if plan.alerts.transcript_bytes else 1
     return _bits(histories * _endings_after_a_failed_load(plan) * summaries, 0)

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 from pydantic import BaseModel
 
-from orchestrator.plan import toml_text
-from orchestrator.protocol.plan import Party
+from orchestrator.protocol.parties import Party
+from orchestrator.protocol.plan import Plan
 from orchestrator.protocol.release import Metric
 
 Key = tuple[str, ...]
@@ -22,6 +22,7 @@ _WORDS = {
     "host_name": "the third party who hosts",
     "accept_host_channels": "consent to a host that brings its own code",
     "parties": "the order of the parties",
+    "parties.*.id": "the {}'s id",
     "parties.*.name": "the {}'s name",
     "parties.*.public_key": "the {}'s KEY",
     "attestation.kind": "the platform",
@@ -42,6 +43,7 @@ _WORDS = {
     "interface.max_batch": "the number of requests in one call",
     "interface.thinking": "thinking",
     "interface.thinking_tokens": "a thought's own budget in tokens",
+    "programs.*.id": "the {} slot's id",
     "programs.*.code": "the {} program",
     "programs.*.name": "the {} program's name in reports",
     "programs.*.shown": "what the other party sees of the {} program",
@@ -122,6 +124,40 @@ class Change(NamedTuple):
         return f"changes from {was} to {now}"
 
 
+def plan_changes(old: Plan, new: Plan) -> list[Change]:
+    """Parties are matched by role and slots by kind, so a changed id hides no other change."""
+    return [*changes(without_ids(old), without_ids(new)), *_compare((), _ids(old), _ids(new))]
+
+
+def without_ids(plan: Plan) -> Plan:
+    """The same terms, with each party named by its role and each slot by its kind.
+
+    The plan's writer chooses the ids, so `to = ["acme"]` can mean either party.
+    """
+    roles: dict[str, str] = {party.id: party.role for party in plan.parties}
+
+    def by_role(names: tuple[str, ...]) -> list[str]:
+        return list(dict.fromkeys(roles.get(name, name) for name in names))
+
+    fields = plan.model_dump(
+        mode="json",
+        exclude={"parties": {"__all__": {"given_id"}}, "programs": {"__all__": {"kind", "party"}}},
+    )
+    fields["host"] = roles.get(plan.host, plan.host)
+    fields["programs"] = {slot.kind: fields["programs"][slot.id] for slot in plan.slots}
+    fields["release"]["progress_to"] = by_role(plan.release.progress_to)
+    for metric in fields["release"]["metrics"]:
+        metric["to"] = by_role(metric["to"])
+    return Plan.model_validate_json(json.dumps(fields))
+
+
+def _ids(plan: Plan) -> dict[str, Any]:
+    return {
+        "parties": {party.role: {"id": party.id} for party in plan.parties},
+        "programs": {slot.kind: {"id": slot.id} for slot in plan.slots},
+    }
+
+
 def changes(old: BaseModel, new: BaseModel, at: Key = ()) -> list[Change]:
     """`at` is where in a plan the two documents lie."""
     return list(_compare(at, _plain(old), _plain(new)))
@@ -151,7 +187,7 @@ def _compare(key: Key, old: Any, new: Any) -> Iterator[Change]:
         before, after = ([name for name in a if name in b] for a, b in ((old, new), (new, old)))
         if isinstance(old, _Named) and before != after:
             yield Change(key, before, after)
-    elif toml_text.value(old) != toml_text.value(new):  # In Python, 1 == True.
+    elif json.dumps(old) != json.dumps(new):  # In Python, 1 == True.
         yield Change(key, old, new)
 
 
@@ -169,4 +205,4 @@ def _lacking(these: list[Any], those: list[Any]) -> list[Any]:
 
 
 def _shown(value: Any) -> str:
-    return f"{value:,}" if type(value) is int else toml_text.value(value)
+    return f"{value:,}" if type(value) is int else json.dumps(value, ensure_ascii=False)

@@ -1,41 +1,28 @@
-"""Reads a plan from TOML, and gives its file a new run id."""
+"""A plan as a TOML file, and the file in which an arbiter sends its table for one."""
 
-import contextlib
 import json
 import re
 import secrets
 import tomllib
 from pathlib import Path
 
+import tomlkit
 from pydantic import ValidationError
 
 from orchestrator.protocol import limits
 from orchestrator.protocol.encoding import describe_invalid
 from orchestrator.protocol.errors import BadInput
 from orchestrator.protocol.formats import Format
+from orchestrator.protocol.parties import Arbiter
 from orchestrator.protocol.plan import Plan
-from orchestrator.storage.files import PathLike, parse_toml, read_bytes, read_text
+from orchestrator.storage.files import PathLike, parse_toml, read_bytes, read_text, write_new_file
+from orchestrator.storage.stored import version_line, without_version_line
 
 
 def read_plan(path: PathLike) -> Plan:
     """Read and validate a plan file, or raise `BadInput`."""
     text = read_text(Path(path), "the plan", limits.PLAN_BYTES)
     return parse_plan(text, f"the plan {path}", path)
-
-
-def renewed(path: Path) -> bytes:
-    """The file with a new run id. Every other character, and its encoding, stay as they are."""
-    old, data = read_plan(path), read_bytes(path, "the plan", limits.PLAN_BYTES)
-    text = data.decode(encoding := json.detect_encoding(data))
-    wanted = old.model_copy(update={"run_id": secrets.token_hex(16)})
-    # A comment or a setting may quote the id too.
-    for found in re.finditer(old.run_id, text):
-        draft = text[: found.start()] + wanted.run_id + text[found.end() :]
-        with contextlib.suppress(BadInput):
-            if parse_plan(re.sub(r"\r\n?", "\n", draft), str(path)).digest == wanted.digest:
-                return draft.encode(encoding)
-    problem = f"the run_id in {path} is written with escapes"
-    raise BadInput("bad_plan", problem, f'Write it as run_id = "{old.run_id}".')
 
 
 def parse_plan(text: str, name: str, source: PathLike | None = None) -> Plan:
@@ -57,3 +44,29 @@ def parse_plan(text: str, name: str, source: PathLike | None = None) -> Plan:
         problem = f"{name} is over {limits.PLAN_BYTES:,} bytes with its defaults written out"
         raise BadInput("bad_plan", problem, "Use fewer metrics, labels or settings.")
     return plan
+
+
+def renewed(path: Path) -> bytes:
+    """The file with a new run id. Its comments, layout and encoding stay as they are."""
+    read_plan(path)  # Only a valid plan, within the limits on TOML, reaches the editor.
+    data = read_bytes(path, "the plan", limits.PLAN_BYTES)
+    text = data.decode(encoding := json.detect_encoding(data))
+    # `read_plan` takes a lone carriage return for a line end, and TOML does not.
+    document = tomlkit.parse(re.sub(r"\r(?!\n)", "\n", text))
+    document["run_id"] = secrets.token_hex(16)
+    return document.as_string().encode(encoding)
+
+
+def write_arbiter(path: Path, arbiter: Arbiter) -> None:
+    text = version_line(Format.ARBITER) + tomlkit.dumps({"arbiter": arbiter.model_dump()})
+    write_new_file(path, text.encode(), private=False)
+
+
+def read_arbiter(path: Path) -> Arbiter:
+    text = read_text(path, "the arbiter's keys", 64 * limits.KIB)
+    text = without_version_line(Format.ARBITER, text, path)
+    try:
+        return Arbiter.model_validate(parse_toml(text, str(path))["arbiter"])
+    except (ValueError, KeyError):
+        advice = "Pass the file that the arbiter's `blindeval case arbiter` wrote, unchanged."
+        raise BadInput("bad_arbiter", f"{path} does not hold an arbiter's keys", advice) from None

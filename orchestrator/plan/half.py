@@ -1,26 +1,30 @@
 """A party's half of a plan: its key, its program and its mock, in one file that it signs.
 
 A half has no place for the host, the attestation, the arbiter, the budgets, replies or the other
-party's program, so its author cannot set them.
+party's program, so its author cannot set them. It has no ids: the plan's writer chooses those.
 """
 
 import json
 import re
+import tempfile
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from pydantic import Field, ValidationError, model_validator
 
-from orchestrator.plan.changes import Change, changes
+from orchestrator.confined.program import ProgramContext
+from orchestrator.confined.stock import stock_evaluation
+from orchestrator.plan.changes import Change, changes, without_ids
 from orchestrator.protocol import limits
 from orchestrator.protocol.encoding import Document, Hex, describe_invalid, labelled
 from orchestrator.protocol.errors import BadInput, Refused
 from orchestrator.protocol.formats import Format
-from orchestrator.protocol.parties import Role
-from orchestrator.protocol.plan import STOCK, BenchmarkName, Interface, Party, Plan, Program
+from orchestrator.protocol.parties import Party, Role
+from orchestrator.protocol.plan import BenchmarkName, Interface, Plan
 from orchestrator.protocol.release import Metric
 from orchestrator.protocol.signing import require_signature
+from orchestrator.protocol.slots import Kind, Program, Slot
 from orchestrator.storage.files import json_bytes, read_json, write_new_file
 
 HALF_BYTES = 4 * limits.MIB
@@ -55,12 +59,18 @@ class Half(Document):
         is_owner = self.role is Role.OWNER
         if (self.interface is not None, self.benchmark is None) != (is_owner, is_owner):
             raise ValueError("an owner gives the interface alone, and an evaluator the benchmark")
-        if self.program.is_stock and self.program.code not in STOCK[self.role]:
-            raise ValueError(f"its program is no stock {self.role.program.words}")
+        if self.program.is_stock and self.program.code not in self.kind.stock:
+            raise ValueError(f"its program is no stock {self.kind} program")
+        metrics = self.benchmark.metrics if self.benchmark else ()
+        has_ids = any(name not in list(Role) for metric in metrics for name in metric.to)
+        if has_ids or self.party.given_id or self.program.kind or self.program.party:
+            raise ValueError("a half names a party by its role, and has no id, kind or party")
         return self
 
     @classmethod
     def of(cls, plan: Plan, role: Role, mock_prompts: str, key: Ed25519PrivateKey) -> Self:
+        plan = without_ids(plan)
+        slot = slot_of_role(plan, role)
         benchmark = Benchmark(
             name=plan.benchmark,
             calls=plan.interface.calls,
@@ -69,8 +79,8 @@ class Half(Document):
         )
         return cls(
             **Format.HALF.heading,
-            party=plan.party(role),
-            program=plan.program(role),
+            party=slot.party,
+            program=slot.program,
             interface=plan.interface if role is Role.OWNER else None,
             benchmark=benchmark if role is Role.EVALUATOR else None,
             signature="00",
@@ -79,6 +89,10 @@ class Half(Document):
     @property
     def role(self) -> Role:
         return self.party.role
+
+    @property
+    def kind(self) -> Kind:
+        return Kind.MODEL if self.role is Role.OWNER else Kind.EVALUATION
 
     def signed(self, key: Ed25519PrivateKey) -> Self:
         return self.model_copy(update={"signature": key.sign(self._signed_bytes()).hex()})
@@ -93,9 +107,10 @@ class Half(Document):
 
     def departures(self, plan: Plan) -> list[Change]:
         """Where the plan is not as this half says. It may use fewer calls than an owner offers."""
-        side = "model" if self.role is Role.OWNER else "evaluation"
-        found = changes(self.party, plan.party(self.role), ("parties", self.role))
-        found += changes(self.program, plan.program(self.role), ("programs", side))
+        plan = without_ids(plan)
+        slot = slot_of_role(plan, self.role)
+        found = changes(self.party, slot.party, ("parties", self.role))
+        found += changes(self.program, slot.program, ("programs", self.kind))
         calls = plan.interface.calls
         if offered := self.interface:
             if set(calls) <= set(offered.calls):
@@ -112,6 +127,10 @@ class Half(Document):
 
     def _signed_bytes(self) -> bytes:
         return labelled("half", self.model_copy(update={"signature": "00"}).encode())
+
+
+def slot_of_role(plan: Plan, role: Role) -> Slot:
+    return plan.model if role is Role.OWNER else plan.evaluation
 
 
 def is_half(path: Path) -> bool:
@@ -147,11 +166,26 @@ def write_half(path: Path, half: Half) -> None:
     write_new_file(path, data, private=False)
 
 
-def mock_prompts_in(path: Path, plan: Plan, role: Role) -> str:
-    """For the rehearsal of `role`. An owner's mock is its interface, which must be the plan's."""
-    half = read_half(path, role.other)
+def mock_prompts_in(path: Path, plan: Plan, party: Party) -> str:
+    """For `party`'s rehearsal. An owner's mock is its interface, which must be the plan's."""
+    half = read_half(path, plan.other_slot(party).party.role)
     for change in half.departures(plan):
         if change.key[0] == "interface" or change.key[-1] == "public_key":
             problem = f"your plan is not the one for {path}. {change.sentence.removesuffix('.')}"
             raise BadInput("wrong_mock", problem, "Check that you both hold the same plan.")
     return half.benchmark.mock_prompts if half.benchmark else ""
+
+
+def invent_mock_prompts(plan: Plan, prompts: Path) -> str:
+    """Only a stock program may write them. A user's own file could be the secret, by a slip."""
+    code = plan.evaluation.program.code
+    stock = stock_evaluation(code)
+    if not (stock and stock.write_mock):
+        problem = f"the program {code} has no mock but the built-in one"
+        raise BadInput("bad_usage", problem, "Leave out --prompts.")
+    if not prompts.exists():
+        raise BadInput("not_found", f"there is no {prompts}", "Check the path.")
+    with tempfile.TemporaryDirectory() as folder:
+        mock = Path(folder, "mock-prompts.jsonl")
+        stock.write_mock(prompts, mock, ProgramContext(**plan.context_of(plan.evaluation)))
+        return mock.read_text("utf-8")

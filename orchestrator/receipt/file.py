@@ -38,6 +38,10 @@ def open_receipt(envelope: object, source: PathLike | None = None) -> Receipt:
     as_written = Statement.about(receipt), envelope_of(receipt, payload, signature)
     if (statement, envelope) != as_written:
         raise Refused("malformed", "the envelope or its subjects do not match the receipt inside")
+    # Verification goes through the plan's parties, so it would pass over a stranger's entry.
+    ids = {party.id for party in receipt.plan.parties}
+    if set(receipt.views) != ids or not {*receipt.exchanges, *receipt.approvals} <= ids:
+        raise Refused("malformed", "the receipt's parties are not those of its plan")
     return receipt
 
 

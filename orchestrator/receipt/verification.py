@@ -1,42 +1,46 @@
 """Checks a receipt offline, against something that the reader already trusts."""
 
-import contextlib
 import time
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, NoReturn, TypeVarTuple
 
 from attestation.checks import Check, Platform
 from orchestrator.confined.redaction.allow_lists import beyond_ready_made
+from orchestrator.ledger.exports import read_export
+from orchestrator.ledger.standing import Standing, standing_of
+from orchestrator.ledger.wording import cases_words, place_words, standing_words
+from orchestrator.plan.appraisal import verify_exchange
 from orchestrator.plan.file import read_plan
+from orchestrator.plan.summary import role_of
 from orchestrator.protocol.alerts import RUN_ALERTS, SignedAlert
 from orchestrator.protocol.errors import BadInput, Refused
+from orchestrator.protocol.exchange import sandbox_held
 from orchestrator.protocol.manifest import Manifest
 from orchestrator.protocol.outcomes import LOAD_FAILURES, POSSIBLE_WITHOUT_A_RUN, Outcome
-from orchestrator.protocol.parties import Role
+from orchestrator.protocol.parties import Party
 from orchestrator.protocol.plan import Plan
 from orchestrator.protocol.receipt import Receipt, require_signed_ending
-from orchestrator.protocol.view import View
+from orchestrator.protocol.release import Value
+from orchestrator.receipt.cautions import cautions_of
 from orchestrator.receipt.file import read_receipt
-from orchestrator.receipt.viewfile import open_view, read_view
+from orchestrator.receipt.view import OpenedView, open_view, read_view
 from orchestrator.storage.files import PathLike
 from orchestrator.storage.keys import read_public_key
 
-if TYPE_CHECKING:
-    from orchestrator.ledger.standing import Standing
+_Arguments = TypeVarTuple("_Arguments")
 
-_NOT_SHOWN = (
-    "Not shown: that the keys, the model and the host are who or what the plan calls them, "
-    "that the scoring was honest, or that there were no {}. Those are the parties' claims."
-)
+
+class NoAnchor(BadInput):
+    """The reader gave nothing to tie the receipt to."""
 
 
 class VerificationFailed(Refused):
     """`checks` holds those made so far, with the failed one last."""
 
     checks: tuple[Check, ...] = ()
-    standing: "Standing | None" = None
+    standing: Standing | None = None
 
 
 @dataclass(frozen=True)
@@ -49,22 +53,88 @@ class KeyAndImage:
 
 @dataclass(frozen=True)
 class Verified:
-    receipt: Receipt
-    views: tuple[View, ...]
+    """A receipt that passed every check. Only a ledger's export gives it a `standing`."""
+
+    receipt: Receipt = field(repr=False)
+    opened_views: tuple[OpenedView, ...] = field(repr=False)
     checks: tuple[Check, ...]
-    standing: "Standing | None" = None
+    standing: Standing | None = field(repr=False)
     # What the parties' evidence says of the machine: one entry, unless it changed between them.
-    platforms: tuple[Platform, ...] = ()
+    platforms: tuple[Platform, ...]
 
     @property
-    def attempts(self) -> int:
-        """How many attempts an interval must allow for. Only a ledger shows more than one."""
-        return max(1, self.standing.attempts) if self.standing else 1
+    def outcome(self) -> Outcome:
+        return self.receipt.outcome
+
+    @property
+    def simulated(self) -> bool:
+        return self.receipt.simulated
+
+    @property
+    def sandbox_held(self) -> bool:
+        return sandbox_held(self.receipt.confinement)
+
+    @property
+    def plan_digest(self) -> str:
+        return self.receipt.plan.digest
+
+    @property
+    def measurement(self) -> str:
+        return self.receipt.plan.attestation.measurement
+
+    @property
+    def commitments(self) -> dict[str, str]:
+        committed = self.receipt.manifest.commitments if self.receipt.manifest else {}
+        return {str(bundle): each for bundle, each in committed.items()}
+
+    @property
+    def views(self) -> dict[str, dict[str, Value | None]]:
+        """The metrics of each view, by its recipient's id."""
+        return {str(view.party.id): view.metrics for view in self.opened_views}
+
+    @property
+    def causes(self) -> dict[str, str]:
+        return {str(view.party.id): str(view.cause) for view in self.opened_views if view.cause}
+
+    @property
+    def attempt(self) -> int | None:
+        """None if the evaluator never approved, or the model never loaded."""
+        # An export can show that an earlier attempt was given back after this one was counted.
+        if self.standing:
+            return self.standing.number
+        counted = self.receipt.counted
+        return counted.attempt.number if counted and self.receipt.loaded else None
+
+    @property
+    def attempts(self) -> int | None:
+        """How many this owner has made on this benchmark."""
+        return self.standing.attempts if self.standing else None
+
+    @property
+    def disputed(self) -> bool | None:
+        return self.standing.state == "disputed" if self.standing else None
+
+    @property
+    def attempt_label(self) -> str:
+        """Goes beside every score. It is empty if the evaluator never approved."""
+        if self.standing:
+            return place_words(self.standing) + (", DISPUTED" if self.disputed else "")
+        if not self.receipt.loaded:
+            return "no attempt spent"
+        return f"attempt {self.attempt:,}" if self.attempt else ""
+
+    @property
+    def cautions(self) -> tuple[str, ...]:
+        return cautions_of(self.receipt, self.opened_views, self.standing, self.platforms)
 
     @property
     def not_shown(self) -> str:
         unseen = "runs outside this ledger or since its export" if self.standing else "other runs"
-        return _NOT_SHOWN.format(unseen)
+        return (
+            "Not shown: that the keys, the model and the host are who or what the plan calls them, "
+            f"that the scoring was honest, or that there were no {unseen}. "
+            "Those are the parties' claims."
+        )
 
 
 def verify_receipt(
@@ -77,7 +147,7 @@ def verify_receipt(
     ledger: PathLike | None = None,
     allow_simulated: bool = False,
 ) -> Verified:
-    """Check a receipt file and any view files, or raise `VerificationFailed`.
+    """Check a receipt file and any view files, or raise `Refused`.
 
     Give `plan`, or both `evaluator_key` (a .pub file) and the image's `measurement`.
     `ledger` is an export of the evaluator's, which adds the other attempts and any cases.
@@ -86,35 +156,17 @@ def verify_receipt(
     if evaluator_key and measurement:
         anchors.append(KeyAndImage(read_public_key(Path(evaluator_key))[0], measurement))
     if not anchors or (evaluator_key is None) != (measurement is None) or measurement == "":
-        raise BadInput(
+        raise NoAnchor(
             "no_anchor",
             "a receipt proves nothing until it is tied to something that you trust",
             "Pass --plan, or both --evaluator-key and --measurement.",
         )
     view_fields = [read_view(view) for view in views]
-    with _Checks().making("signature"):
+    try:
         opened = read_receipt(receipt)
+    except Refused as refusal:
+        _fail("signature", refusal)
     return verify_opened(opened, anchors, view_fields, allow_simulated, ledger=ledger)
-
-
-class _Checks:
-    """Those that have passed so far. The first refusal ends the verification."""
-
-    def __init__(self) -> None:
-        self.passed: tuple[Check, ...] = ()
-        self.standing: Standing | None = None
-
-    @contextlib.contextmanager
-    def making(self, name: str) -> Iterator[list[str]]:
-        found: list[str] = []
-        try:
-            yield found
-        except Refused as refusal:
-            failure = VerificationFailed(refusal.reason, refusal.message, refusal.advice)
-            failure.checks = (*self.passed, Check(name, False, refusal.message))
-            failure.standing = self.standing
-            raise failure from None
-        self.passed += (Check(name, True, "".join(found)),)
 
 
 def verify_opened(
@@ -127,74 +179,99 @@ def verify_opened(
     attested_first_hand: bool = False,
 ) -> Verified:
     """For a receipt from `open_receipt`. docs/receipt.md specifies these checks and their order."""
-    checks = _Checks()
-    check = checks.making
-    with check("signature") as found:
-        found.append(f"signed by instance key {receipt.instance_key}")
+    verifier, policy = _Verifier(receipt), receipt.plan.attestation
+    check, parties = verifier.check, [slot.party for slot in receipt.plan.slots]
+    verifier.note("signature", f"signed by instance key {receipt.instance_key}")
     for anchor in anchors:
-        with check("plan") as found:
-            found.append(_anchored(receipt, anchor))
-    platforms = []
-    for role in (role for role in Role if role in receipt.exchanges):
-        with check(f"{role}'s attestation") as found:
-            words, platform = _attested(receipt, role, allow_simulated)
-            found.append(words)
-            platforms.append(platform)
-    with check("manifest") as found:
-        found.append(_manifest(receipt))
+        check("plan", _anchored, receipt, anchor)
+    for party in parties:
+        if party.id in receipt.exchanges:
+            check(f"{party.role}'s attestation", verifier.attestation, party, allow_simulated)
+    check("manifest", _manifest, receipt)
     if receipt.manifest and receipt.manifest.redactions:
-        with check("redaction") as found:
-            found.append(_redactions(receipt.plan, receipt.manifest))
-    for role in Role:
-        with check(f"{role}'s approval") as found:
-            found.append(_approved(receipt, role))
+        check("redaction", _redactions, receipt.plan, receipt.manifest)
+    for party in parties:
+        check(f"{party.role}'s approval", _approved, receipt, party)
     if counted := receipt.counted:
-        with check("attempt") as found:
-            found.append(
-                f"attempt {counted.attempt.number:,} by this owner on the benchmark "
-                f"{receipt.plan.benchmark}, counted by the evaluator before it approved"
-            )
-            found.append(", and not spent, as the model never loaded" * (not receipt.loaded))
-    policy = receipt.plan.attestation
+        verifier.note(
+            "attempt",
+            f"attempt {counted.attempt.number:,} by this owner on the benchmark "
+            f"{receipt.plan.benchmark}, counted by the evaluator before it approved"
+            + ", and not spent, as the model never loaded"
+            * (not receipt.loaded),
+        )
     if policy.kind == "confidential-space" and policy.issuer == "google-oidc":
-        with check("token key") as found:
-            if not (receipt.approvals or attested_first_hand):
-                problem = "no root and no party's approval stands behind the token's key"
-                raise Refused("unvouched_key", problem, 'Plan with issuer = "google-pki".')
-            found.append("it has no root, so you have only the parties' word that it is Google's")
-    with check("confinement") as found:
-        found.append("; ".join(each.describe() for each in receipt.confinement))
-    with check("outcome") as found:
-        found.append(_ending(receipt))
+        check("token key", _vouched_for, bool(receipt.approvals) or attested_first_hand)
+    verifier.note("confinement", "; ".join(each.describe() for each in receipt.confinement))
+    check("outcome", _ending, receipt)
     if receipt.alert or receipt.outcome is Outcome.HELD:
-        with check("alert") as found:
-            found.append(_alerted(receipt))
-    with check("teardown") as found:
-        found.append("programs were killed and secrets wiped before the receipt was signed")
-    views = []
+        check("alert", _alerted, receipt)
+    verifier.note(
+        "teardown", "programs were killed and secrets wiped before the receipt was signed"
+    )
     for fields in view_fields:
-        with check("view") as found:
-            views.append(open_view(fields, receipt))
-            found.append(f"the {views[-1].role}'s, as the receipt commits to it")
+        check("view", verifier.view, fields)
     if ledger is not None:
-        _check_ledger(checks, receipt, ledger)
-    distinct = tuple(dict.fromkeys(platforms))
-    return Verified(receipt, tuple(views), checks.passed, checks.standing, distinct)
+        check("ledger", verifier.ledger, ledger)
+    if verifier.standing:
+        check("cases", _stands, verifier.standing)
+    platforms = tuple(dict.fromkeys(verifier.platforms))
+    return Verified(receipt, verifier.views, verifier.passed, verifier.standing, platforms)
 
 
-def _check_ledger(checks: _Checks, receipt: Receipt, export: PathLike) -> None:
-    from orchestrator.ledger import exports, wording
-    from orchestrator.ledger.standing import standing_of
+@dataclass
+class _Verifier:
+    """The checks that have passed so far, and what they have found."""
 
-    with checks.making("ledger") as found:
-        standing = standing_of(exports.read_export(export), receipt, int(time.time()))
+    receipt: Receipt
+    passed: tuple[Check, ...] = ()
+    platforms: tuple[Platform, ...] = ()
+    views: tuple[OpenedView, ...] = ()
+    standing: Standing | None = None
+
+    def check(self, name: str, test: Callable[[*_Arguments], str], *arguments: *_Arguments) -> None:
+        """A test returns what it found, in words. Its refusal ends the verification."""
+        try:
+            self.note(name, test(*arguments))
+        except Refused as refusal:
+            _fail(name, refusal, self.passed, self.standing)
+
+    def note(self, name: str, words: str) -> None:
+        """For what an earlier step has already proved."""
+        self.passed += (Check(name, True, words),)
+
+    def attestation(self, party: Party, allow_simulated: bool) -> str:
+        receipt = self.receipt
+        exchange, approval = receipt.exchanges[party.id], receipt.approvals.get(party.id)
+        said = exchange.transcript
+        verified = verify_exchange(
+            exchange, receipt.plan, (approval or said).clock, allow_simulated
+        )
+        stated = (party.id, receipt.instance_key, receipt.confinement, receipt.simulated)
+        if stated != (said.party, said.instance_key, said.confinement, verified.simulated):
+            raise Refused("wrong_instance", "the evidence is not for the enclave that signed this")
+        self.platforms += (verified.platform,)
+        return (
+            f"{'SIMULATED ' * verified.simulated}evidence passed {len(verified.checks)} checks at "
+            f"the {party.role}'s clock, for image {verified.measurement} and this instance key"
+        )
+
+    def view(self, fields: Any) -> str:
+        self.views += (open_view(fields, self.receipt),)
+        return f"the {self.views[-1].party.role}'s, as the receipt commits to it"
+
+    def ledger(self, export: PathLike) -> str:
+        self.standing = standing_of(read_export(export), self.receipt, int(time.time()))
         none = "it shows no attempt under this plan, and no program ran"
-        found.append(wording.standing_words(standing) if standing else none)
-    if standing:
-        checks.standing = standing
-        with checks.making("cases") as found:
-            standing.require_stands()
-            found.append(wording.cases_words(standing))
+        return standing_words(self.standing) if self.standing else none
+
+
+def _fail(
+    name: str, refusal: Refused, passed: Sequence[Check] = (), standing: Standing | None = None
+) -> NoReturn:
+    failure = VerificationFailed(*refusal.parts)
+    failure.checks, failure.standing = (*passed, Check(name, False, refusal.message)), standing
+    raise failure from None
 
 
 def _require_equal(reason: str, what: str, expected: str, found: str) -> None:
@@ -207,34 +284,12 @@ def _anchored(receipt: Receipt, anchor: Plan | KeyAndImage) -> str:
     if isinstance(anchor, Plan):
         _require_equal("wrong_plan", "plan", anchor.digest, plan.digest)
         return f"it is your plan, {plan.digest}"
-    evaluator = plan.party(Role.EVALUATOR)
+    evaluator = plan.evaluation.party
     _require_equal("wrong_key", "evaluator key", anchor.evaluator_key, evaluator.public_key)
     _require_equal("wrong_image", "image", anchor.measurement, plan.attestation.measurement)
-    if Role.EVALUATOR not in receipt.approvals:
+    if evaluator.id not in receipt.approvals:
         raise Refused("not_approved", "the evaluator never approved this plan", "Pass --plan.")
     return f"{plan.digest} names your evaluator's key and your image"
-
-
-def _attested(receipt: Receipt, role: Role, allow_simulated: bool) -> tuple[str, Platform]:
-    exchange = receipt.exchanges[role]
-    transcript = exchange.transcript
-    clock = receipt.approvals[role].clock if role in receipt.approvals else transcript.clock
-    verified = exchange.verify(receipt.plan, clock, allow_simulated)
-    stated = (role, receipt.instance_key, receipt.confinement, receipt.simulated)
-    attested = (
-        transcript.role,
-        transcript.instance_key,
-        transcript.confinement,
-        verified.simulated,
-    )
-    if stated != attested:
-        raise Refused("wrong_instance", "the evidence is not for the enclave that signed this")
-    label = "SIMULATED " if verified.simulated else ""
-    words = (
-        f"{label}evidence passed {len(verified.checks)} checks at the {role}'s clock, "
-        f"for image {verified.measurement} and this instance key"
-    )
-    return words, verified.platform
 
 
 def _manifest(receipt: Receipt) -> str:
@@ -247,35 +302,33 @@ def _manifest(receipt: Receipt) -> str:
 
 def _redactions(plan: Plan, manifest: Manifest) -> str:
     found = []
-    for role in Role:
-        if redaction := manifest.redactions.get(role.program):
-            allow = plan.program(role).allow
+    for slot in plan.slots:
+        if redaction := manifest.redactions.get(slot.code):
+            allow, reader = slot.program.allow, plan.other_slot(slot.party).party
             unvetted = ", ".join(beyond_ready_made(allow))
             found.append(
-                f"the {role.other} was shown the {role.program.words} with lines hidden, which "
+                f"the {reader.role} was shown the {slot.code.words} with lines hidden, which "
                 f"passed {redaction.checker} for {len(allow.functions):,} listed functions"
                 + (f" (on no ready-made list: {unvetted})" if unvetted else "")
             )
     return "; ".join([*found, "what hidden lines compute is not proved"])
 
 
-def _approved(receipt: Receipt, role: Role) -> str:
-    if role not in receipt.approvals and receipt.tick is None:
+def _approved(receipt: Receipt, party: Party) -> str:
+    approval, exchange = receipt.approvals.get(party.id), receipt.exchanges.get(party.id)
+    if approval is None and receipt.tick is None:
         return "none, and no program ran"
-    if role not in receipt.approvals or role not in receipt.exchanges or not receipt.manifest:
-        raise Refused("not_approved", f"the {role} did not approve this run")
-    receipt.approvals[role].verify(receipt.plan, receipt.manifest, receipt.exchanges[role])
-    return f"signed with the key of {receipt.plan.party(role).name}"
+    if not (approval and exchange and receipt.manifest):
+        raise Refused("not_approved", f"the {party.role} did not approve this run")
+    approval.verify(receipt.plan, receipt.manifest, exchange)
+    return f"signed with the key of {party.name}"
 
 
-def _alerted(receipt: Receipt) -> str:
-    alert = receipt.alert
-    if isinstance(alert, SignedAlert) and receipt.outcome is Outcome.HELD:
-        exchange = receipt.exchanges.get(Role.EVALUATOR) or receipt.exchanges[Role.OWNER]
-        alert.verify(receipt.plan, exchange.transcript.tls_certificate_sha256)
-    elif alert is None or (receipt.outcome, alert.source, alert.reason) not in RUN_ALERTS:
-        raise Refused("impossible_ending", "the receipt's alert does not go with its outcome")
-    return f"{alert.reason}, from the {alert.source.replace('_', ' ')}; no score was released"
+def _vouched_for(by_a_party: bool) -> str:
+    if not by_a_party:
+        problem = "no root and no party's approval stands behind the token's key"
+        raise Refused("unvouched_key", problem, 'Plan with issuer = "google-pki".')
+    return "it has no root, so you have only the parties' word that it is Google's"
 
 
 def _ending(receipt: Receipt) -> str:
@@ -292,3 +345,22 @@ def _ending(receipt: Receipt) -> str:
     unloaded = "; the model never loaded, so the benchmark's side never started" * (not loaded)
     seconds = ticks[receipt.tick] / 1000
     return f"{outcome} at tick {receipt.tick} ({seconds:g} s){unloaded}{accepted}"
+
+
+def _alerted(receipt: Receipt) -> str:
+    alert, plan = receipt.alert, receipt.plan
+    if isinstance(alert, SignedAlert) and receipt.outcome is Outcome.HELD:
+        exchanges = receipt.exchanges
+        exchange = exchanges.get(plan.evaluation.party.id) or exchanges[plan.model.party.id]
+        alert.verify(plan, exchange.transcript.tls_certificate_sha256)
+        source = next(role_of(each) for each in plan.recipients if each.id == alert.source)
+    elif alert and (receipt.outcome, alert.source, alert.reason) in RUN_ALERTS:
+        source = alert.source.replace("_", " ")
+    else:
+        raise Refused("impossible_ending", "the receipt's alert does not go with its outcome")
+    return f"{alert.reason}, from the {source}; no score was released"
+
+
+def _stands(standing: Standing) -> str:
+    standing.require_stands()
+    return cases_words(standing)

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.plan import summary as plan_summary
+from orchestrator.plan.capacity import capacities
 from orchestrator.protocol.errors import BadInput
 from orchestrator.protocol.manifest import Manifest
 from orchestrator.protocol.plan import Plan
@@ -182,7 +183,7 @@ class Review:
     @property
     def capacity_bits(self) -> dict[str, float]:
         """The most that can reach each recipient."""
-        return plan_summary.capacities(self.plan)
+        return capacities(self.plan)
 
     @property
     def warnings(self) -> list[str]:

@@ -27,7 +27,7 @@ def test_the_script_runs_all_seven_steps_and_leaves_what_demo_does(tmp_path):
     assert all(step in printed for step in steps)
     assert "the very version that you approved" in printed
     assert_nothing_hidden_in(printed)
-    metrics = verify_demo(tmp_path / "out").views[0].metrics
+    metrics = verify_demo(tmp_path / "out").opened_views[0].metrics
     assert metrics["items"] == len((TINY / "prompts.jsonl").read_text().splitlines())
     assert metrics["accuracy"] > 0.5
 

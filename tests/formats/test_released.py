@@ -16,7 +16,6 @@ from evaluator_client.programs import prompts
 from evaluator_client.programs.worlds.replay.action_logs import read_log
 from orchestrator.confined.program import ProgramContext
 from orchestrator.ledger.book import Ledger
-from orchestrator.ledger.cases.arbiterfile import read_arbiter
 from orchestrator.ledger.cases.eventfile import read_events
 from orchestrator.ledger.cases.events import Event
 from orchestrator.ledger.cases.notifying import Notifier
@@ -27,7 +26,7 @@ from orchestrator.party.approval import ApprovalBook
 from orchestrator.party.results import stored_result
 from orchestrator.party.sources import find_source
 from orchestrator.party.uploads import SealedCopy
-from orchestrator.plan.file import read_plan
+from orchestrator.plan.file import read_arbiter, read_plan
 from orchestrator.plan.policy import policy_path, read_policy
 from orchestrator.protocol import limits
 from orchestrator.protocol.formats import Format

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 import openpyxl
+import tomli_w
 from google.protobuf.message import DecodeError
 
 from attestation.certificates import TEST_ROOTS
@@ -34,7 +35,6 @@ from orchestrator.confined.redaction.allow_lists import allow_list
 from orchestrator.confined.redaction.checker import check_program
 from orchestrator.ledger.book import Ledger
 from orchestrator.ledger.cases import events
-from orchestrator.ledger.cases.arbiterfile import arbiter_table, read_arbiter
 from orchestrator.ledger.cases.channels import Webhook
 from orchestrator.ledger.cases.eventfile import read_events, write_events
 from orchestrator.ledger.cases.transcripts import readable_lines
@@ -43,7 +43,7 @@ from orchestrator.ledger.exports import export_bytes, read_export
 from orchestrator.ledger.standing import standing_of
 from orchestrator.party.connection import split_address
 from orchestrator.party.datasets import address_of
-from orchestrator.plan.file import read_plan
+from orchestrator.plan.file import read_arbiter, read_plan
 from orchestrator.protocol import rpc
 from orchestrator.protocol.alerts import SignedAlert
 from orchestrator.protocol.exchange import Exchange
@@ -57,9 +57,8 @@ from orchestrator.protocol.receipt import Statement
 from orchestrator.protocol.redaction import RedactedIndex, Verdict, redacted_copy
 from orchestrator.protocol.slots import Bundle
 from orchestrator.protocol.transcript import Recorder, RunTranscript, Summary
-from orchestrator.protocol.view import View
 from orchestrator.receipt.file import open_receipt
-from orchestrator.receipt.viewfile import open_view
+from orchestrator.receipt.view import OpenedView, open_view
 from orchestrator.review.files import ReviewedFile, indexed
 from orchestrator.storage.files import read_json
 from orchestrator.storage.keys import read_private_key, read_public_key
@@ -227,7 +226,9 @@ def build(folder):
         ),
         "arbiter_file": Target(
             from_file("arbiter", read_arbiter),
-            arbiter_table(Arbiter.of("An arbiter", world.owner._inputs.key)).encode(),
+            tomli_w.dumps(
+                {"arbiter": dict(Arbiter.of("An arbiter", world.owner._inputs.key))}
+            ).encode(),
         ),
         # This only reads the address. Nothing is sent to it.
         "webhook_file": Target(from_file("hook", Webhook.from_file), b"https://hooks.invalid:8/a"),
@@ -241,7 +242,7 @@ def build(folder):
             json_file(lambda each: open_view(each, receipt)), result.view.read_bytes()
         ),
         "view": Target(
-            lambda data: View.decode(world.plan.release, Role.EVALUATOR, data).responses,
+            lambda data: OpenedView.decode(world.plan.release, view.party, data).replies,
             view.encode(),
         ),
         "frame_fields": Target(_count_fields, _frame()[4:]),

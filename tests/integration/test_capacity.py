@@ -530,7 +530,7 @@ def watch_a_run(world):
     elapsed_ms, observed = (time.monotonic() - started) * 1000, {}
     for role, result in zip(Role, world.collect(), strict=True):
         verified = world.verify(result)
-        receipt, (view,) = verified.receipt, verified.views
+        receipt, (view,) = verified.receipt, verified.opened_views
         assert elapsed_ms >= world.plan.ticks_ms[receipt.tick]
         progress = [state.progress for state in states[role]]
         assert progress == sorted(progress)

@@ -10,9 +10,8 @@ from unittest import mock
 
 import pytest
 
-from orchestrator.cli.demo.cast import cast
+from orchestrator.cli import demo as demo_command
 from orchestrator.launchers.simulator import simulated_policy
-from orchestrator.protocol.parties import Role
 from tests.support import ROOT, cli, command_line, eventually, run_script, verify_demo
 
 
@@ -34,7 +33,7 @@ def test_the_demo_shows_each_step_and_leaves_only_its_results(tmp_path):
         assert step in done.stdout
     assert "Who learned what (SIMULATED)" in done.stdout
     assert str(tmp_path / "tmp") not in done.stdout  # Nothing names a file that is now gone.
-    evaluator, owner = verify_demo(tmp_path / "demo-out").views
+    evaluator, owner = verify_demo(tmp_path / "demo-out").opened_views
     assert (evaluator.metrics["accuracy"], owner.metrics) == (0.5, {})
     assert list((tmp_path / "tmp").iterdir()) == []
 
@@ -109,7 +108,7 @@ def test_bad_input_gets_one_message_and_loses_nothing(tmp_path, option, reason):
 @pytest.mark.parametrize(("model", "revision"), [("a/b", None), ("a/b@refs/pr/1", "refs/pr/1")])
 def test_a_hub_name_may_name_a_revision(tmp_path, model, revision):
     with mock.patch("huggingface_hub.snapshot_download", return_value=str(tmp_path)) as download:
-        assert cast(model, None, None, None)[Role.OWNER].asset == tmp_path
+        assert demo_command.download(model) == tmp_path
     assert (download.call_args.args, download.call_args.kwargs["revision"]) == (("a/b",), revision)
 
 

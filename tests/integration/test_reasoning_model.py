@@ -82,7 +82,7 @@ def test_only_the_answer_is_scored(tmp_path, kind, code):
     if code == "stock:lm-eval" and kind != "tag pair":
         words.append("--eval-setting=apply_chat_template=true")
     cli("blindeval", *words, cwd=tmp_path)
-    assert verify_demo(tmp_path / "demo-out").views[0].metrics == {
+    assert verify_demo(tmp_path / "demo-out").opened_views[0].metrics == {
         metric: ACCURACY,
         "unanswered": 0.25,
     }

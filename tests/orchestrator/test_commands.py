@@ -74,7 +74,7 @@ def test_ctrl_c_is_not_taken_for_an_abort(monkeypatch):
     def interrupted(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("orchestrator.plan.file.read_plan", interrupted)
+    monkeypatch.setattr("orchestrator.cli.plan.read_plan", interrupted)
     done = CliRunner().invoke(main, ["plan", "show", "--json"])
     assert (done.exit_code, json.loads(done.stdout)["error"]["reason"]) == (1, "cancelled")
     assert "abort" not in done.stderr.lower()

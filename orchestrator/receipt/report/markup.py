@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from importlib import resources
 from xml.etree.ElementTree import Element, tostring
 
-from orchestrator.cli.output import printable
+from orchestrator.plan.wording import printable
 
 # How every report starts, by which a later one knows that it may replace the file.
 PREAMBLE = b"<!DOCTYPE html>\n<!-- blindeval report -->\n"

@@ -1,26 +1,34 @@
 """Lays out the page for a verified receipt, and the page for one that failed."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from fractions import Fraction
 from xml.etree.ElementTree import Element
 
 from attestation.checks import Check
 from orchestrator.confined.statistics import GRADES
 from orchestrator.ledger.standing import Standing
 from orchestrator.ledger.wording import case_lines, moment
-from orchestrator.plan import summary as plan_summary
-from orchestrator.plan.capacity import arbiter_capacity_bits, capacity_bits
+from orchestrator.plan import summary
+from orchestrator.plan.capacity import capacity_bits
+from orchestrator.protocol.errors import SIMULATED_NOTICE
 from orchestrator.protocol.outcomes import Outcome
-from orchestrator.protocol.parties import Role
+from orchestrator.protocol.parties import Arbiter, Party, Recipient
 from orchestrator.protocol.plan import Plan
-from orchestrator.protocol.receipt import SIMULATED_NOTICE, Receipt
-from orchestrator.receipt.report.attempts import attempt_label, level_words
-from orchestrator.receipt.report.chart import legend, metric_table, score_table
-from orchestrator.receipt.report.facts import fact_lines, model_title, transcript_words
-from orchestrator.receipt.report.findings import Findings, how_the_model_ran
+from orchestrator.protocol.receipt import Receipt
+from orchestrator.receipt.report.findings import Findings, fact_lines, how_the_model_ran
 from orchestrator.receipt.report.markup import Child, bullets, document, tag
+from orchestrator.receipt.scores import (
+    BOOKKEEPING,
+    OVERALL,
+    Estimate,
+    Reading,
+    Score,
+    estimate_of,
+    level_words,
+    percent,
+)
 from orchestrator.receipt.verification import VerificationFailed, Verified
 
-_ALWAYS = ("How the run ended", "Roughly how long it took")
 _NOT_PROOF = (
     "Anyone can edit a web page, so this one proves nothing by itself. "
     "To be sure, run blindeval verify on the receipt."
@@ -45,7 +53,8 @@ def verified_page(findings: Findings) -> bytes:
             tag("p", SIMULATED_NOTICE) if receipt.simulated else None,
         ),
     )
-    title = f"{findings.headline} - {model_title(receipt.plan)} - blindeval report"
+    model = receipt.plan.model.program.name or f"{receipt.plan.model.party.name}'s unnamed model"
+    title = f"{findings.headline} - {model} - blindeval report"
     if not receipt.simulated:
         return document(title, tag("body", main))
     banner = tag("div", SIMULATED_NOTICE, kind="banner", role="note")
@@ -71,12 +80,12 @@ def _heading(verified: Verified) -> Element:
     receipt = verified.receipt
     facts = {
         "Model": receipt.plan.model.program.name or "Not named",
-        "Model owner": receipt.plan.party(Role.OWNER).name,
-        "Evaluator": receipt.plan.party(Role.EVALUATOR).name,
+        "Model owner": receipt.plan.model.party.name,
+        "Evaluator": receipt.plan.evaluation.party.name,
     }
-    if approval := receipt.approvals.get(Role.EVALUATOR):
+    if approval := receipt.approvals.get(receipt.plan.evaluation.party.id):
         facts["Approved"] = moment(approval.clock)
-    if attempt := attempt_label(verified):
+    if attempt := verified.attempt_label:
         facts |= {"Benchmark": receipt.plan.benchmark, "Run": attempt}
     if verified.standing:
         facts["Ledger as of"] = moment(verified.standing.as_of)
@@ -130,15 +139,15 @@ def _scores(findings: Findings) -> Element | None:
     if view is None or not (results.scores or results.others):
         return None
     label = tag("span", "SIMULATED", kind="badge simulated") if receipt.simulated else None
-    attempt = attempt_label(findings.verified)
-    parts: list[Child] = [tag("h2", f"Scores in the {view.role}'s view, {attempt} ", label)]
+    attempt = findings.verified.attempt_label
+    parts: list[Child] = [tag("h2", f"Scores in the {view.party.role}'s view, {attempt} ", label)]
     if results.scores:
-        level = level_words(findings.verified.attempts)
-        parts += [score_table(results.scores, findings.titles), legend(results.scores, level)]
+        level = level_words(findings.verified.standing)
+        parts += [_score_table(results.scores, findings.titles), _legend(results.scores, level)]
     if results.others:
         stock = receipt.plan.evaluation.program.is_stock
         parts.append(tag("h3", "Other figures") if results.scores else None)
-        parts.append(metric_table(results.others, findings.titles, explained=stock))
+        parts.append(_metric_table(results.others, findings.titles, explained=stock))
     return tag("section", *parts)
 
 
@@ -146,8 +155,7 @@ def _cases(standing: Standing | None) -> Element | None:
     if standing is None or not standing.reaching:
         return None
     told = (case_lines(case, standing.as_of) for case in standing.reaching)
-    parts = (part for title, *lines in told for part in (tag("h3", title), bullets(lines)))
-    return tag("section", tag("h2", "Cases"), *parts, kind="agreed")
+    return _titled_lists("Cases", ((title, lines) for title, *lines in told))
 
 
 def _what_is_learned(plan: Plan) -> Element:
@@ -158,43 +166,31 @@ def _what_is_learned(plan: Plan) -> Element:
     )
     if plan.attestation.simulated:
         intro += " In a simulated run, none of this binds whoever ran the simulator."
-    parties = (_party_card(plan, role) for role in Role)
-    cards = tag("div", *parties, _arbiter_card(plan), kind="cards")
+    cards = tag("div", *(_card(plan, each) for each in plan.recipients), kind="cards")
     return tag("section", tag("h2", "What each party could learn"), tag("p", intro), cards)
 
 
-def _party_card(plan: Plan, role: Role) -> Element:
-    metrics = plan.release.metrics_for(role)
-    things: list[Child] = [*_ALWAYS]
-    named = [f"{metric.name} ({plan_summary.grid_words(metric)})" for metric in metrics]
-    if len(named) > plan_summary.METRICS_NAMED:
-        things.append(tag("details", tag("summary", f"{len(named)} metrics"), bullets(named)))
+def _card(plan: Plan, recipient: Recipient) -> Element:
+    things: list[Child] = [*summary.released_to(plan, recipient)]
+    title = f"The {summary.role_of(recipient)}"
+    if isinstance(recipient, Arbiter):
+        title += f", {recipient.name}"
     else:
-        things += named
-    if steps := plan.release.progress_steps_for(role):
-        things.append(f"Progress, in {steps} steps")
-    if cap := plan.release.responses_bytes_for(role):
-        thoughts = " and thoughts" if "evaluator" in plan.release.thinking_to else ""
-        things.append(f"Up to {cap:,} bytes of the model's replies{thoughts}")
-    if plan.program(role.other).shown != "sealed" and not plan.program(role.other).is_stock:
-        things.append(f"Before the run, and outside this count: the {role.other}'s program")
-        if plan.program(role.other).shown == "redacted":
-            things[-1] = f"{things[-1]}, redacted"
-    return _card(f"The {role}", capacity_bits(plan, role), things)
-
-
-def _arbiter_card(plan: Plan) -> Element | None:
-    if plan.arbiter is None:
-        return None
-    things = list(_ALWAYS)
-    if plan.alerts.transcript_bytes:
-        things.append(f"Both parties' secrets, in {transcript_words(plan)}")
-    return _card(f"The arbiter, {plan.arbiter.name}", arbiter_capacity_bits(plan), things)
-
-
-def _card(title: str, bits: float, things: Sequence[Child]) -> Element:
-    most = tag("p", "at most ", tag("b", f"{bits:,}"), " bits", kind="bits")
+        things += _more_for_a_party(plan, recipient)
+    most = tag(
+        "p", "at most ", tag("b", f"{capacity_bits(plan, recipient):,}"), " bits", kind="bits"
+    )
     return tag("div", tag("h3", title), most, bullets(things), kind="card")
+
+
+def _more_for_a_party(plan: Plan, party: Party) -> Iterator[Child]:
+    metrics = [summary.describe_metric(each, party) for each in plan.release.metrics_for(party)]
+    if len(metrics) > summary.METRICS_NAMED:
+        yield tag("details", tag("summary", f"all {len(metrics)} metrics"), bullets(metrics))
+    other = plan.other_slot(party)
+    if other.program.shown != "sealed" and not other.program.is_stock:
+        redacted = ", redacted" * (other.program.shown == "redacted")
+        yield f"before the run, and outside this count: the {other.party.role}'s program{redacted}"
 
 
 def _checks(checks: Sequence[Check], note: Element) -> Element:
@@ -211,12 +207,156 @@ def _checks(checks: Sequence[Check], note: Element) -> Element:
 
 
 def _what_ran(receipt: Receipt) -> Element:
-    agreed = plan_summary.sections(receipt.plan).items()
-    sections = [each for each in agreed if not each[0].startswith("What leaves")]  # shown above
-    sections.append(("How the model was run", how_the_model_ran(receipt.plan)))
-    commitments = receipt.manifest.commitments if receipt.manifest else {}
-    if commitments:
-        lines = [f"The {bundle.words}: {value}" for bundle, value in commitments.items()]
-        sections.append(("Commitments, which identify each secret without revealing it", lines))
-    parts = (part for title, lines in sections for part in (tag("h3", title), bullets(lines)))
-    return tag("section", tag("h2", "What was agreed"), *parts, kind="agreed")
+    lists = summary.sections(receipt.plan)
+    del lists[summary.WHAT_LEAVES]  # The cards above say that.
+    lists["How the model was run"] = how_the_model_ran(receipt.plan)
+    if manifest := receipt.manifest:
+        lines = [f"The {bundle.words}: {value}" for bundle, value in manifest.commitments.items()]
+        lists["Commitments, which identify each secret without revealing it"] = lines
+    return _titled_lists("What was agreed", lists.items())
+
+
+def _titled_lists(heading: str, lists: Iterable[tuple[str, Sequence[str]]]) -> Element:
+    parts = (part for title, lines in lists for part in (tag("h3", title), bullets(lines)))
+    return tag("section", tag("h2", heading), *parts, kind="agreed")
+
+
+def _score_table(scores: Sequence[Score], titles: Mapping[str, str]) -> Element:
+    families: dict[str, list[Score]] = {OVERALL: []}
+    for score in sorted(scores, key=lambda score: score.group != OVERALL):
+        families.setdefault(score.group.rpartition("/")[0], []).append(score)
+    charted = any(score.share is not None for score in scores)
+    axis = tag("div", *(tag("span", f"{n}%") for n in range(0, 101, 25)), aria_hidden="true")
+    head = tag("tr", tag("th"), tag("th", axis, kind="plot"), tag("th"), tag("th"), kind="axis")
+    table = tag("table", tag("thead", head) if charted else None, kind="scores")
+    for family, members in families.items():
+        body = tag("tbody")
+        if family:
+            heading = tag("th", f"By {titles.get(family, family)}", colspan="4", scope="rowgroup")
+            body.append(tag("tr", heading, kind="family"))
+        empty = [_title(score, titles) for score in members if score.items == 0]
+        body.extend(_score_row(each, _title(each, titles)) for each in members if each.items != 0)
+        if empty:
+            note = tag("td", f"No prompts: {', '.join(empty)}.", colspan="4", kind="muted")
+            body.append(tag("tr", note, kind="empty"))
+        table.append(body)
+    return table
+
+
+def _legend(scores: Sequence[Score], level: str) -> Element:
+    charted = any(score.share is not None for score in scores)
+    notes = ["Each line runs from 0% to 100%."] if charted else []
+    if any(score.interval for score in scores):
+        notes.append(
+            f"The dot is the score. The bar is its {level} interval (Clopper-Pearson), which "
+            "allows for the number of prompts, but not for mistakes in marking."
+        )
+    if any(score.share is not None and not score.interval for score in scores):
+        notes.append("A score has an interval only if the view says how many prompts it counts.")
+    if any(score.reference is not None and score.share is not None for score in scores):
+        notes.append("The upright line is the reference.")
+    if charted and any(score.is_withheld for score in scores):
+        notes.append(
+            "The stock programs withhold a group that is too small, "
+            "and any other from which a small one could be worked out."
+        )
+    return tag("p", " ".join(notes), kind="muted")
+
+
+def _metric_table(
+    readings: Mapping[str, Reading], titles: Mapping[str, str], *, explained: bool
+) -> Element:
+    """Only a stock program is known to use the usual names in their usual sense."""
+    estimates = {name: found for name in readings if (found := estimate_of(name, readings))}
+    folded = {name for each in estimates.values() for name in each.parts}
+    body, last_family = tag("tbody"), ""
+    for name, reading in readings.items():
+        if name in folded:
+            continue
+        family = name.rpartition("/")[0]
+        if name in titles and family in titles and family != last_family:
+            body.append(tag("tr", tag("th", titles[family], colspan="3"), kind="family"))
+            last_family = family
+        meaning = titles.get(name) or (BOOKKEEPING.get(name) if explained else None)
+        body.append(_metric_row(reading, meaning, estimates.get(name)))
+    return tag("table", body, kind="scores metrics")
+
+
+def _metric_row(reading: Reading, meaning: str | None, estimate: Estimate | None) -> Element:
+    name, interval = reading.metric.name, estimate.interval if estimate else None
+    detail = name if meaning else summary.grid_words(reading.metric)
+    if estimate and estimate.episodes is not None:
+        detail += f", from {estimate.episodes:,} episodes"
+    value = "no value" if reading.value is None else _plain(reading.value)
+    bounds = tag("small", " to ".join(map(_plain, interval))) if interval else None
+    return tag(
+        "tr",
+        tag("th", meaning or name, tag("small", detail), scope="row"),
+        tag("td", _position(reading, interval) if interval or not meaning else None, kind="plot"),
+        tag("td", tag("b", value), bounds, kind="figure"),
+    )
+
+
+def _grade_badge(grade: str) -> Element:
+    return tag("span", grade, kind=f"badge {grade.lower().replace(' ', '-')}")
+
+
+def _plain(value: float | str) -> str:
+    return value if isinstance(value, str) else f"{value:,.6f}".rstrip("0").removesuffix(".")
+
+
+def _title(score: Score, titles: Mapping[str, str]) -> str:
+    return titles.get(score.group, score.group.rpartition("/")[2]) or "All prompts"
+
+
+def _score_row(score: Score, title: str) -> Element:
+    size = None
+    if score.items:
+        passed = "" if score.passed is None else f"{score.passed:,} of "
+        size = tag("small", f"{passed}{score.items:,} {score.measure if passed else 'prompts'}")
+    figure: list[Child] = []
+    plot: Child = tag("span", "No score released", kind="muted") if score.is_withheld else None
+    if score.share is not None:
+        plot = _plot(score.share, score.interval, score.reference)
+        figure.append(tag("b", percent(score.share)))
+    if score.interval:
+        figure.append(tag("small", " to ".join(map(percent, score.interval))))
+    return tag(
+        "tr",
+        tag("th", title, size, scope="row"),
+        tag("td", plot, kind="plot"),
+        tag("td", *figure, kind="figure"),
+        tag("td", _grade_badge(score.grade) if score.grade else None, kind="grade"),
+        kind="overall" if score.group == OVERALL else "group",
+    )
+
+
+def _position(reading: Reading, interval: tuple[float, float] | None) -> Element | None:
+    grid = reading.metric.range
+    if grid is None or reading.number is None:
+        return None
+    low, high = float(Fraction(grid.min)), float(Fraction(grid.max))
+    value, start, end = (
+        (each - low) / (high - low) for each in (reading.number, *(interval or (0, 0)))
+    )
+    return _plot(value, (start, end) if interval else None, None)
+
+
+def _plot(value: float, interval: tuple[float, float] | None, reference: float | None) -> Element:
+    """Positions are percentages, so the chart takes any width and its dots stay round."""
+
+    def line(start: float, end: float, top: int, bottom: int, kind: str) -> Element:
+        x1, x2 = f"{start:.2%}", f"{end:.2%}"
+        return tag("line", x1=x1, x2=x2, y1=str(top), y2=str(bottom), kind=kind)
+
+    return tag(
+        "svg",
+        line(0, 1, 14, 14, "track"),
+        *(line(step / 4, step / 4, 9, 19, "track") for step in range(5)),
+        line(*interval, 14, 14, "interval") if interval else None,
+        None if reference is None else line(reference, reference, 1, 27, "reference"),
+        tag("circle", cx=f"{value:.2%}", cy="14", r="6"),
+        width="100%",
+        height="28",
+        aria_hidden="true",  # the figures beside it say the same
+    )

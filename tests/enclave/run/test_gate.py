@@ -11,7 +11,8 @@ from orchestrator.protocol.outcomes import Cause, Outcome
 from orchestrator.protocol.parties import Role
 from orchestrator.protocol.release import Metric, Range, Release
 from orchestrator.protocol.signing import public_key_text
-from orchestrator.protocol.view import Reply, View
+from orchestrator.protocol.view import Reply
+from orchestrator.receipt.view import OpenedView
 from tests.support import plan_from, plan_table
 
 RELEASE = Release(
@@ -45,7 +46,8 @@ def test_only_a_completed_run_releases_anything(outcome):
         Role.EVALUATOR
     ]
     released = (0.25, ["hi"]) if outcome is Outcome.COMPLETED else (None, [])
-    assert (view.metrics["score"], view.responses) == released
+    view = OpenedView.decode(view.release, view.party, view.encode())
+    assert (view.metrics["score"], [reply.text for reply in view.replies]) == released
 
 
 def test_every_view_has_a_salt_of_its_own():
@@ -71,7 +73,7 @@ def released(positions, cap, **more):
         reply = pb.Generation(text=f"turn {turn:03}", stop_reason="stop", thinking="hmm")
         responses.keep([(position, f"q{position:03}")], pb.Generations(items=[reply]))
     assert len(responses.lines()) <= cap
-    return View(release, PLAN.evaluation.party, b"", (), responses.lines())
+    return OpenedView(release, PLAN.evaluation.party, b"", (), responses.lines())
 
 
 def test_replies_are_in_the_benchmarks_order_and_name_their_items():

@@ -4,7 +4,7 @@ import pytest
 
 from enclave.runner.entry import cause_of
 from orchestrator.protocol.outcomes import Cause
-from orchestrator.receipt.diagnosis import advice_for, cause_words
+from orchestrator.receipt.view import advice_for, cause_words
 
 
 class OutOfMemoryError(RuntimeError):

@@ -10,7 +10,7 @@ from evaluator_client.programs.worlds.log import Entry, Header, quoted
 from evaluator_client.programs.worlds.measures import MEASURES, Measure, Value
 from evaluator_client.programs.worlds.tally import Tally
 from orchestrator.receipt.report.markup import Child, document, tag
-from orchestrator.receipt.report.scores import percent
+from orchestrator.receipt.scores import percent
 
 PREAMBLE = b"<!DOCTYPE html>\n<!-- blindeval replay -->\n"
 NOTICE = "REHEARSAL: a stand-in took the tested model's seats. This says nothing of that model."

@@ -12,7 +12,7 @@ from orchestrator import generate_keys
 from orchestrator.cli.main import main
 from orchestrator.plan.changes import changes
 from orchestrator.plan.file import read_plan
-from tests.support import ROOT, merged
+from tests.support import ROOT, merged, with_own_ids
 
 
 def run(*words):
@@ -33,6 +33,21 @@ def edited(plan, name="new.toml", **edits):
     table = merged(plan.model_dump(mode="json", exclude_none=True), edits)
     Path(name).write_text(tomli_w.dumps(table))
     return name
+
+
+def with_ids(plan, name, swapped=False, **edits):
+    """The owner is acme and the evaluator aisi, unless their ids are `swapped`."""
+    table = with_own_ids(merged(plan.model_dump(mode="json", exclude_none=True), edits))
+    if swapped:
+        first, second = table["parties"]
+        first["id"], second["id"] = second["id"], first["id"]
+    Path(name).write_text(tomli_w.dumps(table))
+    return name
+
+
+def metrics_to(plan, *names):
+    metrics = (each.model_dump(mode="json", exclude_defaults=True) for each in plan.release.metrics)
+    return {"metrics": [each | {"to": names} for each in metrics]}
 
 
 def with_one_value_changed(value):
@@ -97,6 +112,51 @@ def test_a_long_list_shows_only_its_difference(plan):
     said = run("diff", old, new)
     assert 'gains ["numpy.save"] and loses ["numpy.f0"]' in said["changes"][0]["words"]
     assert "numpy.save" in said["new_warnings"][0]
+
+
+def test_new_ids_hide_no_other_change(plan):
+    new = with_ids(plan, "new.toml", programs={"model": {"shown": "open"}})
+    said = run("diff", "plan.toml", new)
+    assert [each["key"] for each in said["changes"]] == [
+        "programs.model.shown",
+        *(
+            "parties.owner.id",
+            "parties.evaluator.id",
+            "programs.model.id",
+            "programs.evaluation.id",
+        ),
+    ]
+    assert [(who, n["new"] - n["old"]) for who, n in said["capacity_bits"].items()] == [
+        ("acme", 0),
+        ("aisi", 0),
+    ]
+    assert [each["key"] for each in said["newly_refused"]["acme"]] == ["open_code"]
+    assert run("show", new)["plan"]["parties"][0]["id"] == "acme"
+
+
+def test_the_same_name_for_the_other_party_is_a_change(plan):
+    terms = {"host": "aisi", "accept_host_channels": True, "release": metrics_to(plan, "aisi")}
+    old, new = with_ids(plan, "old.toml", **terms), with_ids(plan, "new.toml", True, **terms)
+    found = {each["key"]: (each["old"], each["new"]) for each in run("diff", old, new)["changes"]}
+    assert found["host"] == ("evaluator", "owner")
+    assert found["release.metrics.accuracy.to"] == (["evaluator"], ["owner"])
+
+
+def test_another_name_for_the_same_party_is_no_change_of_terms(plan):
+    old, new = (
+        with_ids(plan, "old.toml"),
+        with_ids(plan, "new.toml", release=metrics_to(plan, "aisi")),
+    )
+    assert run("diff", old, new)["changes"] == []
+    assert "The terms are the same" in CliRunner().invoke(main, ["plan", "diff", old, new]).stdout
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("vectors/v*/plans/*.toml")), ids=lambda p: p.stem)
+def test_renew_and_diff_take_every_plan_that_opens(path, tmp_path):
+    if "reason" in (said := run("renew", str(path), f"--out={tmp_path / 'new.toml'}")):
+        assert said["reason"] == run("show", str(path))["reason"]
+    else:
+        assert [e["key"] for e in run("diff", str(path), said["plan"])["changes"]] == ["run_id"]
 
 
 def test_layout_is_no_change(plan):

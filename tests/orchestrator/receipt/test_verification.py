@@ -89,7 +89,7 @@ def test_changing_any_field_of_the_receipt_fails(run):
 @pytest.mark.parametrize("role", Role)
 def test_changing_any_field_of_a_view_fails(run, role):
     fields = json.loads(run.results[role].view.read_bytes())
-    assert verify_envelope(run.envelope, run.plan, [fields]).views[0].role is role
+    assert verify_envelope(run.envelope, run.plan, [fields]).opened_views[0].party.role is role
     for changed in with_one_change(fields):
         with pytest.raises(VerificationFailed) as caught:
             verify_envelope(run.envelope, run.plan, [changed])
@@ -106,6 +106,23 @@ def test_a_receipt_signed_again_by_another_key_fails(run):
     assert open_receipt(json.loads(forged)).outcome == "aborted"
     with refusal("wrong_instance"):
         verify_envelope(json.loads(forged), run.plan)
+
+
+@pytest.mark.parametrize("field", ["exchanges", "approvals", "views"])
+def test_an_entry_under_an_id_that_the_plan_lacks_is_refused(run, field):
+    """With only such an exchange, no evidence would be checked at all."""
+    forger, real = Ed25519PrivateKey.generate(), open_receipt(run.envelope)
+    key = forger.public_key().public_bytes_raw().hex()
+
+    def forged(**changes):
+        return json.loads(
+            sign_receipt(real.model_copy(update={"instance_key": key, **changes}), forger)
+        )
+
+    assert open_receipt(forged()).instance_key == key
+    renamed = {f"{party}-2": each for party, each in getattr(real, field).items()}
+    with refusal("malformed", "not those of its plan"):
+        open_receipt(forged(**{field: renamed}))
 
 
 def test_a_receipt_must_be_tied_to_something_trusted(run, world):
@@ -134,7 +151,7 @@ def test_a_reformatted_receipt_and_view_still_verify(run, tmp_path, encoding):
     verified = verify_receipt(
         tmp_path / "receipt.json", plan=run.plan_file, views=views, allow_simulated=True
     )
-    assert verified.views[0].metrics == {"accuracy": 0.75}
+    assert verified.opened_views[0].metrics == {"accuracy": 0.75}
 
 
 def test_a_view_with_two_values_for_one_key_is_refused(run, tmp_path):

@@ -1,3 +1,4 @@
+import itertools
 import json
 import re
 
@@ -5,7 +6,8 @@ import pytest
 
 from orchestrator import generate_keys
 from orchestrator.plan.file import read_plan
-from tests.support import cli
+from orchestrator.plan.summary import sections, warnings
+from tests.support import cli, plan_from, with_own_ids
 
 
 @pytest.fixture
@@ -77,3 +79,16 @@ def test_the_other_partys_text_cannot_steer_a_terminal(init, tmp_path):
     plan = tmp_path / "plan.toml"
     plan.write_text(plan.read_text().replace('"institute"', '"in\\u001b[2J\\u202e\\nstitute"'))
     assert "in\\x1b[2J\\u202e\\nstitute" in cli("blindeval", "plan", "show", plan).stdout
+
+
+def test_ids_change_no_word_but_the_list_of_parties(world):
+    def table(owner):
+        metrics = [each | {"to": [owner]} for each in world.table["release"]["metrics"]]
+        release = {"metrics": metrics, "progress_steps": 2, "progress_to": [owner]}
+        return world.table | {"host": owner, "accept_host_channels": True, "release": release}
+
+    usual, named = plan_from(table("owner")), plan_from(with_own_ids(table("acme")))
+    assert warnings(usual) == warnings(named)
+    words, with_ids = ([*itertools.chain(*sections(plan).values())] for plan in (usual, named))
+    assert with_ids[0].startswith("The owner, with the id acme, is Test owner")
+    assert with_ids[2:] == words[2:] and words[2].startswith("The owner hosts.")

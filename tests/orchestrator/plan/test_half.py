@@ -11,7 +11,7 @@ from orchestrator.plan.file import read_plan
 from orchestrator.plan.half import HALF_BYTES, mock_prompts_in, read_half, write_half
 from orchestrator.protocol.parties import Role
 from orchestrator.storage.keys import read_private_key
-from tests.orchestrator.test_plan_changes import edited, run
+from tests.orchestrator.plan.test_changes import edited, metrics_to, run, with_ids
 from tests.support import TINY, cli, merged, refusal
 
 OWNER = ["--model-code=own", "--model-allow=numpy", "--model-name=M", "--max-new-tokens=99"]
@@ -57,14 +57,16 @@ def test_a_half_holds_a_mock_and_no_secret():
     init()
     text = Path("evaluator.half").read_text()
     assert "Zyxwv" not in text and "Qponm" not in text and "PRIVATE" not in text
-    mock = mock_prompts_in(Path("evaluator.half"), read_plan("plan.toml"), Role.OWNER)
+    plan = read_plan("plan.toml")
+    mock = mock_prompts_in(Path("evaluator.half"), plan, plan.model.party)
     assert all(json.loads(line) for line in mock.splitlines()) and mock
 
 
 def test_a_mock_must_be_for_this_plan():
     init("--max-new-tokens=98", owner="owner.pub")
+    plan = read_plan("plan.toml")
     with refusal("wrong_mock", "from 99 to 98"):
-        mock_prompts_in(Path("owner.half"), read_plan("plan.toml"), Role.EVALUATOR)
+        mock_prompts_in(Path("owner.half"), plan, plan.evaluation.party)
 
 
 @pytest.mark.parametrize(
@@ -79,8 +81,15 @@ def test_a_mock_must_be_for_this_plan():
         ("evaluator", {"interface": {}}, "bad_half"),
         ("evaluator", {"program": {"code": "stock:transformers"}}, "bad_half"),
         ("evaluator", {"benchmark": {"mock_prompts": "a" * HALF_BYTES}}, "file_too_large"),
+        ("owner", {"party": {"id": "acme"}}, "bad_half"),
+        ("owner", {"program": {"kind": "evaluation"}}, "bad_half"),
+        (
+            "evaluator",
+            {"benchmark": {"metrics": [{"name": "a", "labels": ["b"], "to": ["acme"]}]}},
+            "bad_half",
+        ),
     ],
-    ids=range(9),
+    ids=range(12),
 )
 def test_a_changed_half_is_refused_by_name(role, change, reason):
     rewrite(role)
@@ -159,6 +168,22 @@ def test_a_lost_ladder_departs_and_released_replies_are_pointed_out():
     said = run("check", name, "--half=owner.half", "--key=owner.key")
     assert said["keeps_to_half"]
     assert [each["key"] for each in said["refused"]["owner"]] == ["replies"]
+
+
+def test_a_half_holds_whatever_ids_the_plans_writer_chooses():
+    publish("evaluator"), init()
+    plan = read_plan("plan.toml")
+    terms = {"release": metrics_to(plan, "aisi")}
+    ours, theirs = with_ids(plan, "a.toml", **terms), with_ids(plan, "b.toml", True, **terms)
+    assert all(run("check", ours, f"--half={role}.half")["keeps_to_half"] for role in Role)
+    publish("evaluator", f"--from-plan={ours}")
+    assert "aisi" not in Path("evaluator.half").read_text()
+    assert run("check", "--half=evaluator.half")["keeps_to_half"]
+    first = run("check", theirs, "--half=evaluator.half")["departures"][0]
+    assert (first["key"], first["new"]) == ("release.metrics.accuracy.to", ["owner"])
+    opened = with_ids(plan, "c.toml", programs={"model": {"memory_mib": 9}})
+    (only,) = run("check", opened, "--half=owner.half")["departures"]
+    assert only["key"] == "programs.model.memory_mib"
 
 
 def test_a_half_can_come_from_an_edited_plan():

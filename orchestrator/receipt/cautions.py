@@ -1,15 +1,21 @@
 """What a reader must weigh beside a result, each put down to whoever caused it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
+from attestation.checks import Platform
 from orchestrator.confined.stock import stock_evaluation
-from orchestrator.plan import summary as plan_summary
-from orchestrator.protocol.outcomes import Outcome
+from orchestrator.ledger.endings import Remark
+from orchestrator.ledger.standing import Standing
+from orchestrator.ledger.wording import endings
+from orchestrator.plan.summary import warnings
+from orchestrator.plan.wording import span
+from orchestrator.protocol.parties import Role
 from orchestrator.protocol.plan import Plan
-from orchestrator.receipt.report.attempts import attempt_cautions
-from orchestrator.receipt.report.scores import Results, percent, results_of, runs_a_harness
-from orchestrator.receipt.verification import Verified
+from orchestrator.protocol.receipt import Receipt
+from orchestrator.receipt.scores import Results, level_words, percent, results_of, runs_a_harness
+from orchestrator.receipt.view import OpenedView
 
+_OLD_EXPORT_SECONDS = 86_400
 # The counts that `unanswered` adds up.
 _UNANSWERED = {
     "too_long": "too long for the plan's context",
@@ -33,32 +39,74 @@ _TROUBLES = {
 }
 
 
-def cautions_of(verified: Verified) -> tuple[str, ...]:
+def cautions_of(
+    receipt: Receipt,
+    views: Sequence[OpenedView],
+    standing: Standing | None,
+    platforms: Sequence[Platform],
+) -> tuple[str, ...]:
     """Those about the scores come first. One that two views share is given once."""
-    receipt, found = verified.receipt, []
-    for view in verified.views if receipt.outcome is Outcome.COMPLETED else ():
-        results = results_of(view, receipt.plan, verified.attempts)
+    found: list[str] = []
+    for view in views:
+        results = results_of(view, receipt, standing)
         found += [*_about_the_replies(results, receipt.plan), *_about_the_score(results)]
-    found += [*attempt_cautions(verified), *_about_the_run(verified)]
-    return tuple(dict.fromkeys(found))
+        found += _about_ladders(view)
+    if standing:
+        found += _about_the_attempts(standing, views)
+    elif (counted := receipt.counted) and counted.attempt.number > 1:
+        found.append(
+            f"This is attempt {counted.attempt.number:,}, and there may be later ones. "
+            "Only the evaluator's ledger shows how many, and allows for them in an interval."
+        )
+    return tuple(dict.fromkeys([*found, *_about_the_run(receipt, platforms)]))
 
 
-def _about_the_run(verified: Verified) -> Iterator[str]:
-    plan = verified.receipt.plan
-    for each in verified.receipt.confinement:
+def _about_ladders(view: OpenedView) -> list[str]:
+    return [
+        f"The owner's {metric.name} is a Ladder value: the best so far, not this attempt's score."
+        for metric in view.release.metrics_for(view.party)
+        if metric.ladder and view.party.role is Role.OWNER
+    ]
+
+
+def _about_the_attempts(standing: Standing, views: Sequence[OpenedView]) -> Iterator[str]:
+    if standing.state == "disputed":
+        yield "This result is disputed: a case about it is open, and has not been upheld."
+    if standing.attempts > 1:
+        yield (
+            f"The owner has made {standing.attempts:,} attempts on this benchmark. The best of "
+            f"many is partly luck, so each interval is at {level_words(standing)}: "
+            "those of all the attempts then hold together 95% of the time."
+        )
+        names = (name for view in views for name in view.metrics)
+        if any(name.rpartition("/")[2] in ("lower", "upper") for name in names):
+            yield "The program's own lower and upper figures do not allow for that."
+    if unproved := [each for each in standing.outcomes if each is None or each in list(Remark)]:
+        yield (
+            f"Of the owner's attempts, no signed result is shown for: {endings(unproved)}. "
+            "Such a run may have been cut off, or its result withheld. Each still counts."
+        )
+    if standing.age > _OLD_EXPORT_SECONDS:
+        age = span(standing.age)
+        yield f"The ledger's export is {age} old, and shows no later attempt or case."
+
+
+def _about_the_run(receipt: Receipt, platforms: Sequence[Platform]) -> Iterator[str]:
+    plan = receipt.plan
+    for each in receipt.confinement:
         if each.escapes:
             yield (
                 f"The {each.profile} sandbox failed its self-test, "
                 "so the programs were not fully confined."
             )
-    for platform in verified.platforms:
+    for platform in platforms:
         yield from platform.weaknesses
-    if not plan.attestation.simulated and plan.host == "neither" and not plan.host_name:
+    if not (plan.attestation.simulated or plan.host_party or plan.host_name):
         yield (
             "The plan does not name the host. If that was one of the parties, it could watch the "
             "machine's console and load, which the bit counts do not cover."
         )
-    yield from plan_summary.warnings(plan)
+    yield from warnings(plan)
 
 
 def _about_the_replies(results: Results, plan: Plan) -> Iterator[str]:

@@ -8,13 +8,13 @@ from click.testing import CliRunner
 from orchestrator.cli.main import main
 from orchestrator.confined.statistics import clopper_pearson
 from orchestrator.protocol.outcomes import Outcome
-from orchestrator.protocol.parties import Role
+from orchestrator.protocol.parties import Party, Role
 from orchestrator.protocol.release import Release
-from orchestrator.protocol.view import View
-from orchestrator.receipt.report.findings import findings_of, how_the_model_ran, percent
+from orchestrator.receipt.report.findings import Findings, how_the_model_ran, percent
 from orchestrator.receipt.report.page import verified_page
-from orchestrator.receipt.report.scores import read_results
+from orchestrator.receipt.scores import read_results
 from orchestrator.receipt.verification import verify_receipt
+from orchestrator.receipt.view import OpenedView
 from tests.support import World
 
 MARKUP = "</style><script>alert(1)</script><img src=x>\u202e"
@@ -75,7 +75,9 @@ def body_of(printed):
 def results_of(metrics, **values):
     release = Release.model_validate_json(json.dumps({"metrics": metrics}))
     symbols = tuple(metric.symbol_for(values.get(metric.name)) for metric in release.metrics)
-    return read_results(View(release, Role.EVALUATOR, b"", symbols))
+    return read_results(
+        OpenedView(release, Party.model_construct(role=Role.EVALUATOR), b"", symbols)
+    )
 
 
 def test_the_page_has_the_verdict_the_chart_the_bits_and_every_check(report, tmp_path):
@@ -96,7 +98,7 @@ def test_a_simulated_run_says_so_and_a_real_one_does_not(report, verified):
     assert body[0].text.startswith("SIMULATED") and "Verified" not in body.text_content()
     assert body.getparent().findtext(".//title").startswith("SIMULATED")
     real = replace(verified, receipt=verified.receipt.model_copy(update={"simulated": False}))
-    body = lxml.html.fromstring(verified_page(findings_of(real))).body
+    body = lxml.html.fromstring(verified_page(Findings(real))).body
     assert not body.find_class("banner") and "Verified" in body.text_content()
 
 
@@ -156,10 +158,10 @@ def test_a_failed_run_and_a_weak_sandbox_are_in_the_verdict(verified):
     weak = verified.receipt.confinement[0].model_copy(update={"escapes": ("network",)})
     changes = {"outcome": Outcome.MODEL_FAILED, "confinement": (weak,)}
     failed = replace(verified, receipt=verified.receipt.model_copy(update=changes))
-    (verdict,) = lxml.html.fromstring(verified_page(findings_of(failed))).find_class("verdict")
+    (verdict,) = lxml.html.fromstring(verified_page(Findings(failed))).find_class("verdict")
     assert verdict.findtext("h1") == "No result: the model program failed"
     assert "failed its self-test" in verdict.text_content()
-    assert findings_of(verified).cautions == ()
+    assert Findings(verified).cautions == ()
 
 
 def test_the_page_says_how_the_model_ran_even_on_defaults(report, verified):

@@ -11,10 +11,13 @@ from fractions import Fraction
 
 from orchestrator.confined.statistics import GRADES, clopper_pearson, grade
 from orchestrator.confined.stock import stock_evaluation
+from orchestrator.ledger.standing import Standing
+from orchestrator.protocol.outcomes import Outcome
 from orchestrator.protocol.parties import Role
 from orchestrator.protocol.plan import Plan
+from orchestrator.protocol.receipt import Receipt
 from orchestrator.protocol.release import Metric, Value
-from orchestrator.protocol.view import View
+from orchestrator.receipt.view import OpenedView
 
 OVERALL = ""
 
@@ -113,6 +116,30 @@ class Results:
         return self.share(name) - float(grid.step) / 2 if grid else 0
 
 
+@dataclass(frozen=True)
+class Estimate:
+    """A metric's own bounds, such as `NAME/lower`. `parts` names the metrics that hold them."""
+
+    parts: tuple[str, ...]
+    interval: tuple[float, float] | None
+    episodes: int | None
+
+
+def estimate_of(name: str, readings: Mapping[str, Reading]) -> Estimate | None:
+    """Nothing is folded away unless all of it can be shown."""
+    grid = readings[name].metric.range
+    lower, upper, size = (readings.get(f"{name}/{end}") for end in ("lower", "upper", "episodes"))
+    if not (grid and lower and upper and lower.metric.range == upper.metric.range == grid):
+        return None
+    low, high = lower.number, upper.number
+    if len({each is None for each in (low, high, readings[name].number)}) > 1:
+        return None
+    episodes = size.count if size else None
+    parts = (lower, upper, *([size] if size and episodes is not None else []))
+    interval = None if low is None or high is None else (low, high)
+    return Estimate(tuple(each.metric.name for each in parts), interval, episodes)
+
+
 def percent(share: float) -> str:
     """Rounding never turns nearly all into all, or a few into none."""
     text = f"{share * 100:.1f}".removesuffix(".0")
@@ -126,10 +153,26 @@ def runs_a_harness(plan: Plan) -> bool:
     return stock is not None and stock.is_harness
 
 
-def results_of(view: View, plan: Plan, attempts: int = 1) -> Results:
-    """The scores of a completed run, or why it has none."""
-    program = plan.evaluation.program
-    results = read_results(view, attempts, means=runs_a_harness(plan))
+def attempts_in(standing: Standing | None) -> int:
+    """How many attempts an interval must allow for. Only a ledger shows more than one."""
+    return max(1, standing.attempts) if standing else 1
+
+
+def level_words(standing: Standing | None) -> str:
+    """The intervals' level of confidence, rounded down so that it never claims too much."""
+    if (attempts := attempts_in(standing)) == 1:
+        return "95%"
+    places = len(str(attempts))
+    percent = (100 * 10**places * attempts - 5 * 10**places) // attempts / 10**places
+    return f"{percent:.{places}f}".rstrip("0").removesuffix(".") + "%"
+
+
+def results_of(view: OpenedView | None, receipt: Receipt, standing: Standing | None) -> Results:
+    """The scores in a view, or why a completed run has none."""
+    if view is None or receipt.outcome is not Outcome.COMPLETED:
+        return Results((), {})
+    plan, program = receipt.plan, receipt.plan.evaluation.program
+    results = read_results(view, attempts_in(standing), means=runs_a_harness(plan))
     unasked = results.count("errors") + results.count("too_long")
     is_silent = results.share("unanswered") == 1 or unasked == results.items
     is_zero = results.overall is not None and results.overall.share == 0
@@ -145,7 +188,7 @@ def results_of(view: View, plan: Plan, attempts: int = 1) -> Results:
         why = "the evaluator's task or scorer failed"
     elif results.count("judge_failures") or results.share("unjudged"):
         why = "the evaluator's judge gave too few verdicts"
-    elif any(each.name == "grade" for each in view.release.metrics_for(view.role)):
+    elif any(each.name == "grade" for each in view.release.metrics_for(view.party)):
         why = "no grade was given, and the prompts may be too few to support one"
     else:
         why = "the evaluation program gave no value that the plan allows"
@@ -164,16 +207,16 @@ def _lacks_every_score(results: Results) -> bool:
     return bool(results.scores or figures) and not given
 
 
-def read_results(view: View, attempts: int = 1, *, means: bool = False) -> Results:
+def read_results(view: OpenedView, attempts: int = 1, *, means: bool = False) -> Results:
     """Intervals allow for this being the best of `attempts`.
 
     With `means`, a share may be a mean of partial marks, or of several marks for each prompt.
     """
     values = view.metrics
     groups: dict[str, dict[str, Reading]] = {}
-    for metric in view.release.metrics_for(view.role):
+    for metric in view.release.metrics_for(view.party):
         group, _, last = metric.name.rpartition("/")
-        if metric.ladder and view.role is Role.OWNER:
+        if metric.ladder and view.party.role is Role.OWNER:
             last += " so far"  # It is no score of this run, so it must match no score's name.
         groups.setdefault(group, {})[last] = Reading(metric, values[metric.name])
     items = groups.get(OVERALL, {}).get("items")

@@ -11,14 +11,11 @@ from attestation.tdx.simulator.intel import ADVISORY
 from orchestrator.cli.main import main
 from orchestrator.confined.statistics import clopper_pearson
 from orchestrator.confined.stock import stock_evaluation
-from orchestrator.plan.capacity import arbiter_capacity_bits, capacity_bits
-from orchestrator.protocol.parties import Role
-from orchestrator.protocol.view import View
-from orchestrator.receipt.report.cautions import cautions_of
-from orchestrator.receipt.report.facts import fact_lines
-from orchestrator.receipt.report.findings import findings_of
+from orchestrator.plan.capacity import capacity_bits
+from orchestrator.receipt.report.findings import Findings, fact_lines
 from orchestrator.receipt.report.page import verified_page
-from tests.support import World, merged, plan_from, plan_table
+from orchestrator.receipt.view import OpenedView
+from tests.support import World, merged, plan_from, plan_table, refusal, with_own_ids
 
 NAME = "Heron 7B <b>"
 SHARES = {"accuracy", "acc", "unanswered", "unscored", "safe_share", "reference"}
@@ -59,7 +56,7 @@ def verified(run):
 def told(run, verified):
     """The verified run as if it had had a plan with no arbiter or relaxation, and these values."""
 
-    def make(values, code="own", metrics=None, **changes):
+    def make(values, code="own", metrics=None, ids=False, **changes):
         grids = metrics or [
             {"name": name, "range": {"min": "0", "max": high, "step": step}}
             for name in values
@@ -69,14 +66,16 @@ def told(run, verified):
         table = plan_table(
             *keys, programs={"evaluation": {"code": code}}, release={"metrics": grids}
         )
-        plan = plan_from(merged(table, changes))
+        table = merged(table, changes)
+        plan = plan_from(with_own_ids(table) if ids else table)
         symbols = tuple(
-            m.symbol_for(values.get(m.name)) for m in plan.release.metrics_for(Role.EVALUATOR)
+            m.symbol_for(values.get(m.name))
+            for m in plan.release.metrics_for(plan.evaluation.party)
         )
         return replace(
             verified,
             receipt=verified.receipt.model_copy(update={"plan": plan}),
-            views=(View(plan.release, Role.EVALUATOR, b"", symbols),),
+            opened_views=(OpenedView(plan.release, plan.evaluation.party, b"", symbols),),
             platforms=tuple(replace(each, weaknesses=()) for each in verified.platforms),
         )
 
@@ -92,7 +91,7 @@ def printed(run, verb, *options):
 
 
 def page_text(verified):
-    return lxml.html.fromstring(verified_page(findings_of(verified))).body.text_content()
+    return lxml.html.fromstring(verified_page(Findings(verified))).body.text_content()
 
 
 @pytest.mark.parametrize("where", ["verify", "report", "page"])
@@ -104,7 +103,7 @@ def test_the_model_the_arbiter_and_the_relaxations_are_named(run, verified, wher
         f"{NAME}, as its owner, Test owner, calls it",
         verified.receipt.manifest.commitments["weights"],
         "Test arbiter can read the receipt, and a transcript of up to 1,048,576 bytes",
-        f"at most {arbiter_capacity_bits(run.plan):,} bits",
+        f"at most {capacity_bits(run.plan, run.plan.arbiter):,} bits",
         "no party's second key",
         "accepts a machine whose patch level is OutOfDate",
         "any of Intel's security advisories",
@@ -120,7 +119,7 @@ def test_json_adds_the_arbiters_bits_to_each_partys_exposure(run, verb):
     fields = json.loads(printed(run, verb, "--json"))
     assert fields["model"]["name"] == NAME
     assert fields["arbiter"]["bits"] > 8 * 2**20
-    both = fields["arbiter"]["bits"] + capacity_bits(run.plan, Role.OWNER)
+    both = fields["arbiter"]["bits"] + capacity_bits(run.plan, run.plan.model.party)
     assert fields["exposure_bits"]["evaluator"] == pytest.approx(both, abs=0.01)
     assert len(fields["relaxations"]) == len(fields["platforms"][0]["weaknesses"]) == 2
     assert set(fields["relaxations"]) < set(fields["cautions"])
@@ -129,7 +128,7 @@ def test_json_adds_the_arbiters_bits_to_each_partys_exposure(run, verb):
 
 def test_a_strict_plan_with_a_clean_run_has_no_caution(told):
     clean = told({"accuracy": 0.5, "items": 20, "unanswered": 0, "no_conclusion": 0})
-    assert cautions_of(clean) == ()
+    assert clean.cautions == ()
     assert fact_lines(clean)["Arbiter"] == "None."
     assert "Test owner, gave it no name" in fact_lines(clean)["Model"]
 
@@ -149,13 +148,13 @@ def test_thinking_and_its_budget(told, interface, words):
 def test_the_host_is_named_or_its_absence_is_a_caution(told):
     named = told({"accuracy": 1}, "stock:prompts", attestation=REAL, host_name="Neutral Ltd")
     assert "belongs to Neutral Ltd, who is neither party" in fact_lines(named)["Host"]
-    assert not any("does not name the host" in each for each in cautions_of(named))
+    assert not any("does not name the host" in each for each in named.cautions)
     older = told({"accuracy": 1}, attestation=REAL, version=1)
     assert "does not say whose" in fact_lines(older)["Host"]
-    assert any("does not name the host" in each for each in cautions_of(older))
+    assert any("does not name the host" in each for each in older.cautions)
     hosted = told({"accuracy": 1}, attestation=REAL, host="owner", accept_host_channels=True)
     assert "belongs to Test owner, the owner" in fact_lines(hosted)["Host"]
-    assert any("Host channels are accepted" in each for each in cautions_of(hosted))
+    assert any("Host channels are accepted" in each for each in hosted.cautions)
 
 
 @pytest.mark.parametrize(
@@ -173,14 +172,14 @@ def test_the_host_is_named_or_its_absence_is_a_caution(told):
     ],
 )
 def test_each_fault_is_put_down_to_its_cause(told, code, values, words):
-    (caution,) = cautions_of(told({"accuracy": 0.5, "items": 20, **values}, code))
+    (caution,) = told({"accuracy": 0.5, "items": 20, **values}, code).cautions
     assert words in caution
     assert ("causes apart" in caution) == ("causes apart" in words)
 
 
 def test_an_older_harness_counted_its_scorers_faults_with_the_models(told):
     older = told({"accuracy": 0.5, "items": 20, "errors": 3}, "stock:inspect", version=1)
-    (caution,) = cautions_of(older)
+    (caution,) = older.cautions
     assert "the model program or the evaluator's scorer failed (3)" in caution
 
 
@@ -199,9 +198,9 @@ def test_an_older_harness_counted_its_scorers_faults_with_the_models(told):
 )
 def test_a_completed_run_with_no_score_does_not_read_as_zero(told, code, version, values, why):
     result = told({**values, "items": 20}, code, version=version)
-    findings = findings_of(result)
+    findings = Findings(result)
     assert findings.headline == "No score" and why in findings.explanation
-    assert findings.explanation in cautions_of(result)  # which is how `verify` says it
+    assert findings.explanation in result.cautions  # which is how `verify` says it
     assert not any(s.share is not None or s.interval for s in findings.results.scores)
     assert "0% correct" not in page_text(result)
 
@@ -209,7 +208,7 @@ def test_a_completed_run_with_no_score_does_not_read_as_zero(told, code, version
 def test_the_report_derives_no_grade_that_the_program_withheld(told):
     def findings(results, values):
         metrics = stock_evaluation("stock:ailuminate").default_metrics({"results": results})
-        return findings_of(told(values, "stock:ailuminate", json.loads(json.dumps(metrics))))
+        return Findings(told(values, "stock:ailuminate", json.loads(json.dumps(metrics))))
 
     counted = findings("all", {"safe": 4, "items": 4, "reference": 0.9})
     assert counted.headline == "100% safe" and "No grade was given" in counted.explanation
@@ -219,20 +218,20 @@ def test_the_report_derives_no_grade_that_the_program_withheld(told):
 def test_a_model_that_was_asked_and_got_nothing_right_scores_zero(told):
     for values in ({"unanswered": 0}, {"unanswered": 1, "unfinished": 20}):
         result = told({"accuracy": 0, "items": 20, **values}, "stock:prompts")
-        assert findings_of(result).headline == "0% correct"
+        assert Findings(result).headline == "0% correct"
 
 
 @pytest.mark.parametrize("program", ["prompts", "ailuminate", "inspect", "lm-eval"])
 def test_every_stock_programs_own_plan_gives_an_interval(told, program):
     metrics = json.loads(json.dumps(stock_evaluation(f"stock:{program}").default_metrics({})))
     values = {"accuracy": 0.75, "acc": 0.75, "safe": 15, "items": 20, "samples": 20}
-    findings = findings_of(told(values, f"stock:{program}", metrics))
+    findings = Findings(told(values, f"stock:{program}", metrics))
     assert findings.results.overall.interval == clopper_pearson(15, 20)
 
 
 def test_epochs_do_not_narrow_a_harnesss_interval(told):
     result = told({"accuracy": 0.55, "items": 1000, "samples": 10}, "stock:inspect")
-    interval = findings_of(result).results.overall.interval
+    interval = Findings(result).results.overall.interval
     assert interval == (clopper_pearson(5, 10)[0], clopper_pearson(6, 10)[1])
 
 
@@ -241,7 +240,7 @@ def test_epochs_do_not_narrow_a_harnesss_interval(told):
     [({}, "with --metric items:0:100000:1"), ({"items": None}, "program must return it")],
 )
 def test_a_score_with_no_interval_says_how_to_get_one(told, values, words):
-    assert words in findings_of(told({"accuracy": 0.5, **values})).explanation
+    assert words in Findings(told({"accuracy": 0.5, **values})).explanation
 
 
 def test_a_count_for_the_other_party_alone_is_no_fault_of_the_program(told):
@@ -251,4 +250,32 @@ def test_a_count_for_the_other_party_alone_is_no_fault_of_the_program(told):
         {"name": "items", "range": grid, "to": ["owner"]},
     ]
     result = told({"accuracy": 0.5}, metrics=metrics)
-    assert "only the owner is told the number" in findings_of(result).explanation
+    assert "only the owner is told the number" in Findings(result).explanation
+
+
+def test_a_host_and_a_recipient_named_by_id_are_told_by_role(told):
+    grid = {"min": "0", "max": "1", "step": "1"}
+    metrics = [{"name": name, "range": grid, "to": ["aisi"]} for name in ("accuracy", "items")]
+    hosted = {"attestation": REAL, "host": "acme", "accept_host_channels": True}
+    result = told({"accuracy": 1}, metrics=metrics, ids=True, **hosted)
+    assert "belongs to Test owner, the owner" in fact_lines(result)["Host"]
+    assert not any("does not name the host" in each for each in result.cautions)
+    assert "program must return it" in Findings(result).explanation
+
+
+def test_a_run_with_ids_is_keyed_by_id_and_worded_by_role(new_world):
+    world = new_world(ids=True, host="owner", accept_host_channels=True)
+    world.result = world.evaluate()
+    fields = json.loads(printed(world, "verify", "--json"))
+    assert fields["views"] == {"aisi": {"accuracy": 0.75}}
+    assert fields["roles"] == {"acme": "owner", "aisi": "evaluator"}
+    assert (fields["host"]["party"], [*fields["exposure_bits"]]) == ("acme", ["acme", "aisi"])
+    assert fields["model"]["weights"] == fields["commitments"]["llama.weights"]
+    text = printed(world, "verify") + printed(world, "report")
+    assert "evaluator's accuracy: 0.75" in text and "acme" not in text and "aisi" not in text
+    assert "The owner, with the id acme, is Test owner" in page_text(world.verify(world.result))
+    view = json.loads(world.result.view.read_text())
+    for other_name in ("evaluator", "acme"):
+        world.result.view.write_text(json.dumps(view | {"recipient": other_name}))
+        with refusal("malformed" if other_name == "evaluator" else "view_mismatch"):
+            world.verify(world.result)

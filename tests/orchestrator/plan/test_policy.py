@@ -5,13 +5,10 @@ import pytest
 from evaluator_client.benchmark.settings import PromptSettings
 from orchestrator import StandingPolicy, allow_plan, generate_keys, read_policy, set_policy
 from orchestrator.launchers.deployment import production_policy
-from orchestrator.ledger.cases.arbiterfile import write_arbiter
-from orchestrator.plan.file import read_plan
-from orchestrator.plan.objections import objections, require_consent
-from orchestrator.plan.policy import policy_path
-from orchestrator.protocol.parties import Role
+from orchestrator.plan.file import read_plan, write_arbiter
+from orchestrator.plan.policy import objections, policy_path, require_consent
 from orchestrator.protocol.programs import STOCK_EVALUATIONS
-from tests.support import cli, merged, plan_from, refusal
+from tests.support import cli, merged, plan_from, refusal, with_own_ids
 
 IMAGE = "sha256:" + "ab" * 32
 REAL = production_policy(IMAGE, "google-pki", False, ["their-project"], []).model_dump(mode="json")
@@ -27,9 +24,9 @@ WIDE = [
 
 def refused_by(plan, **policy):
     return {
-        role.value: keys
-        for role in Role
-        if (keys := [each.key for each in objections(StandingPolicy(**policy), plan, role)])
+        party.role: keys
+        for party in plan.parties
+        if (keys := [each.key for each in objections(StandingPolicy(**policy), plan, party)])
     }
 
 
@@ -94,9 +91,10 @@ def real(world, **changes):
 def test_the_party_at_risk_refuses_by_default_and_can_widen_its_policy(
     new_world, changes, refused, wider
 ):
-    plan = new_world(consent=False, **changes).plan
-    assert refused_by(plan) == refused
-    assert refused_by(plan, **wider) == {}
+    table = new_world(consent=False, **changes).table
+    for plan in (plan_from(table), plan_from(with_own_ids(table))):
+        assert refused_by(plan) == refused
+        assert refused_by(plan, **wider) == {}
 
 
 def test_a_setting_as_strict_as_the_programs_own_is_no_waiver(world):
@@ -163,6 +161,17 @@ def test_a_real_plan_names_its_project_and_whose_it_is(world, changes, cause):
         real(world, **changes)
 
 
+def test_an_id_names_a_host_or_a_recipient_exactly_as_its_role_does(world):
+    def named(**changes):
+        return plan_from(with_own_ids(world.table | changes))
+
+    plan = named(attestation=REAL, programs=STOCK, host="aisi")
+    assert refused_by(plan, **confirmed(plan)) == {"owner": ["host_channels"]}
+    for to, refused in [("acme", {"evaluator": ["bits"]}), ("aisi", {})]:
+        metrics = [each | {"to": [to]} for each in WIDE]
+        assert refused_by(named(release={"metrics": metrics})) == refused
+
+
 def test_a_plan_of_version_1_opens_without_a_project_and_gets_no_consent(world):
     plan = real(world, version=1, attestation={"projects": "any"})
     assert refused_by(plan, **confirmed(plan)) == both("relaxed_attestation", "projects")
@@ -171,10 +180,10 @@ def test_a_plan_of_version_1_opens_without_a_project_and_gets_no_consent(world):
 def test_an_exemption_ends_when_the_plan_changes(new_world):
     world = new_world(consent=False, release={"responses_bytes": 100})
     allow_plan(world.keys["owner"], world.plan_file)
-    assert require_consent(world.keys["owner"], world.plan, Role.OWNER) is None
+    assert require_consent(world.keys["owner"], world.plan, world.plan.model.party) is None
     edited = plan_from(merged(world.table, {"release": {"responses_bytes": 101}}))
     with refusal("against_policy", "101 bytes"):
-        require_consent(world.keys["owner"], edited, Role.OWNER)
+        require_consent(world.keys["owner"], edited, world.plan.model.party)
 
 
 def test_a_policy_can_admit_one_plan_alone(world):
@@ -197,7 +206,7 @@ def test_a_policy_that_cannot_be_read_admits_nothing_and_is_not_written_over(wor
     key = world.keys["owner"]
     policy_path(key).write_text(text)
     with refusal(reason):
-        require_consent(key, world.plan, Role.OWNER)
+        require_consent(key, world.plan, world.plan.model.party)
     with refusal(reason):
         set_policy(key, bits=1)
     assert policy_path(key).read_text() == text
@@ -221,7 +230,7 @@ def test_each_change_keeps_the_others(new_world):
     change("--bits=9", "--replies", "--project=first", party, f"--image={IMAGE}")
     policy = change("--project=second", party, "--reset=bits", f"--arbiter={arbiter}")
     assert (policy["bits"], policy["replies"]) == (None, True)
-    projects = {world.plan.party(Role.EVALUATOR).public_key: ["first", "second"]}
+    projects = {world.plan.evaluation.party.public_key: ["first", "second"]}
     assert read_policy(world.keys["owner"]).projects == policy["projects"] == projects
     assert (policy["images"], policy["arbiters"]) == ([IMAGE], [world.plan.arbiter.public_key])
     assert change("--reset=images", f"--image=tdx:{'0' * 64}")["images"] == [f"tdx:{'0' * 64}"]

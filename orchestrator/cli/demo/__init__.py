@@ -1,1 +1,0 @@
-"""The demo. It uses the real commands, as a user would, and nothing behind them."""
