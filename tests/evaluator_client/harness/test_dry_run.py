@@ -8,7 +8,7 @@ import pytest
 from evaluator_client.programs import inspect, lm_eval
 from evaluator_client.programs.lm_eval import HARNESS as LM_EVAL
 from orchestrator.confined.program import ProgramContext
-from tests.evaluator_client.programs.harnesses import test_lm_eval
+from tests.evaluator_client.harness import test_lm_eval
 from tests.support import ROOT, cli, refusal
 
 TASK = """\

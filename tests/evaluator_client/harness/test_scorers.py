@@ -7,7 +7,7 @@ import pytest
 from evaluator_client.programs.inspect import HARNESS as INSPECT
 from evaluator_client.programs.lm_eval import HARNESS as LM_EVAL
 from orchestrator.confined.program import Generation
-from tests.evaluator_client.programs.harnesses import test_inspect, test_lm_eval
+from tests.evaluator_client.harness import test_inspect, test_lm_eval
 from tests.support import refusal
 
 SCORER = """
