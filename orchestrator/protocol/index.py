@@ -57,4 +57,4 @@ class Index(Document):
         return self
 
     def commitment(self, bundle: Bundle) -> str:
-        return digest("commitment", bundle.encode(), self.encode()).hex()
+        return digest("commitment", bundle.content.encode(), self.encode()).hex()

@@ -64,7 +64,7 @@ class RedactedIndex(Document):
         return self
 
     def commitment(self, bundle: Bundle) -> str:
-        return digest("redacted-copy", bundle.encode(), self.encode()).hex()
+        return digest("redacted-copy", bundle.content.encode(), self.encode()).hex()
 
 
 def require_small(sizes: list[int]) -> None:

@@ -73,6 +73,11 @@ class Bundle(str, metaclass=_Meta):
     # SHIM-END
 
     @property
+    def content(self) -> str:
+        """The name without the slot's id. Commitments cover this, so that no id changes one."""
+        return self.rpartition(".")[2]
+
+    @property
     def is_program(self) -> bool:
         return self.endswith("_program")
 
@@ -82,7 +87,7 @@ class Bundle(str, metaclass=_Meta):
 
     @property
     def words(self) -> str:
-        return self.rpartition(".")[2].replace("_", " ")
+        return self.content.replace("_", " ")
 
     @classmethod
     def __get_pydantic_core_schema__(cls, *_: Any) -> CoreSchema:

@@ -5,6 +5,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from orchestrator.plan.capacity import capacity_bits, exposure_bits
 from orchestrator.plan.file import read_plan
+from orchestrator.protocol.index import Index, IndexedFile
 from orchestrator.protocol.plan import Plan
 from orchestrator.protocol.slots import Bundle, Kind
 from tests.formats.kept import RELEASES, read_json
@@ -102,3 +103,9 @@ def test_a_document_holds_only_a_bundles_name(name):
     assert TypeAdapter(Bundle).validate_python("zebra.weights").words == "weights"
     with pytest.raises(ValidationError):
         TypeAdapter(Bundle).validate_python(name)
+
+
+def test_a_slots_id_changes_no_commitment():
+    index = Index(salt="00" * 32, files=(IndexedFile(path="a", size=0, sha256="00" * 32),))
+    usual, named, other = map(Bundle, ("weights", "zebra.weights", "zebra.prompts"))
+    assert index.commitment(usual) == index.commitment(named) != index.commitment(other)
