@@ -10,8 +10,7 @@ from pathlib import Path
 
 import click
 
-from benchmarks.harness import Bench
-from benchmarks.stage import ROOT
+from benchmarks.harness import ROOT, Bench
 from orchestrator.protocol.programs import PACKAGES
 
 BENCHMARKS = [

@@ -15,6 +15,7 @@ _MESSAGE_BYTES = 1024 * 1024
 
 
 def serve(folder: Path) -> None:
+    # Imported here, or the sender would be charged for it.
     from enclave.server.sessions import Identity
 
     def store(messages: Iterator[bytes], context: object) -> bytes:

@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from benchmarks.harness import Bench, Row, Samples, require
+from benchmarks.harness import Bench, Row, Samples, require, wait_for
 from benchmarks.stage import TINY, Stage, command_line, descendants, supervised
 from orchestrator.protocol.parties import Role
 
@@ -61,18 +61,13 @@ def _stop_a_run(bench: Bench, by_alert: bool, recorded: list[float]) -> float:
             for step in ("attest", "upload", "review", "approve"):
                 for role in Role:
                     stage.ask(role, step, "--enclave", address)
-            deadline = time.monotonic() + 120
-            while not _is_ready(stage, pid):
-                require(time.monotonic() < deadline, "the model program to start")
-                time.sleep(0.1)
+            wait_for(lambda: _is_ready(stage, pid), "the model program to start")
             _, *programs = supervised(pid)
             require(len(programs) >= len(Role), "both programs to be running")
             alert = ["case", "raise", "--key", folder / "evaluator.key", "--plan", stage.plan]
             alert += ["--reason", "hostile_program", "--enclave", address, "--allow-simulated"]
-            abort = stage.words(Role.EVALUATOR, "abort")
-            command = (
-                command_line(None, *alert) if by_alert else command_line(Role.EVALUATOR, *abort)
-            )
+            abort = stage.command_line(Role.EVALUATOR, "abort")
+            command = command_line(None, *alert) if by_alert else abort
             taken, said = _until_gone([*command, "--json"], programs)
     if by_alert:
         recorded.append(said["containment_ms"])

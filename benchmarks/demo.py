@@ -5,21 +5,18 @@ import os
 import shutil
 import subprocess
 import sys
-import time
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-from benchmarks.harness import Bench, Row, require
-from benchmarks.stage import ROOT, ask
+from benchmarks.harness import Bench, Row, require, run_module, timed
+from benchmarks.stage import ask
 
 
 def _demo(bench: Bench) -> float:
     with bench.folder() as folder:
-        started = time.perf_counter()
-        outcome = ask(None, "demo", "--out", folder)["outcome"]
-        elapsed = time.perf_counter() - started
-    require(outcome == "completed", "the demo to complete")
+        elapsed, said = timed(lambda: ask(None, "demo", "--out", folder))
+    require(said["outcome"] == "completed", "the demo to complete")
     return elapsed
 
 
@@ -36,15 +33,14 @@ def _peer_environment() -> dict[str, str]:
 
 def _peer(bench: Bench, environment: dict[str, str]) -> float:
     with bench.folder() as folder:
-        command = [sys.executable, "-m", "benchmarks.syft_enclave_job", str(folder)]
-        started = time.perf_counter()
-        done = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
-        elapsed = time.perf_counter() - started
-        for record in folder.glob("boxes.json"):
-            for box in json.loads(record.read_text()):
-                for suffix in ("", "-events", "-event-messages"):
-                    shutil.rmtree(box + suffix, ignore_errors=True)
-    require(done.stdout.split()[-1:] == ["2"], f"syft-enclave's job to finish:\n{done.stderr}")
+        try:
+            elapsed, printed = run_module("syft_enclave_job", folder, **environment)
+        finally:
+            for record in folder.glob("boxes.json"):
+                for box in json.loads(record.read_text()):
+                    for suffix in ("", "-events", "-event-messages"):
+                        shutil.rmtree(box + suffix, ignore_errors=True)
+    require(printed.split()[-1:] == ["2"], "syft-enclave's job to count two right answers")
     return elapsed
 
 

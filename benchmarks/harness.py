@@ -1,13 +1,21 @@
 """Takes measurements in turn, and states each result against its baseline."""
 
 import contextlib
+import os
 import statistics
+import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import KW_ONLY, dataclass
+from functools import partial
 from pathlib import Path
+from typing import TypeVar
+
+ROOT = Path(__file__).resolve().parent.parent
+
+_Result = TypeVar("_Result")
 
 
 @dataclass(frozen=True)
@@ -88,10 +96,29 @@ class Bench:
             yield Path(name)
 
 
+def timed(work: Callable[[], _Result]) -> tuple[float, _Result]:
+    started, result = time.perf_counter(), work()
+    return time.perf_counter() - started, result
+
+
 def seconds(work: Callable[[], object]) -> float:
-    started = time.perf_counter()
-    work()
-    return time.perf_counter() - started
+    return timed(work)[0]
+
+
+def run_module(name: str, *words: object, **variables: str) -> tuple[float, str]:
+    """The seconds and the output of one of these modules, in a process of its own."""
+    command = [sys.executable, "-m", f"benchmarks.{name}", *map(str, words)]
+    run = partial(subprocess.run, cwd=ROOT, env=os.environ | variables, capture_output=True)
+    elapsed, done = timed(lambda: run(command))
+    require(done.returncode == 0, f"{name} to succeed:\n{done.stderr.decode()}")
+    return elapsed, done.stdout.decode()
+
+
+def wait_for(condition: Callable[[], bool], expectation: str) -> None:
+    deadline = time.monotonic() + 120
+    while not condition():
+        require(time.monotonic() < deadline, expectation)
+        time.sleep(0.1)
 
 
 def require(condition: bool, expectation: str) -> None:

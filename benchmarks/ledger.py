@@ -23,7 +23,7 @@ from orchestrator.storage.keys import read_private_key
 
 _SMALL, _LARGE = 1000, 100_000
 _TIMES = 20
-_FILES = {Bundle.PROMPTS: {"prompts.csv": "00" * 32}}
+_FILES = {Bundle("prompts"): {"prompts.csv": "00" * 32}}
 
 
 class _Filled:
@@ -80,7 +80,7 @@ class _Filled:
             version=1,
             plan_digest=plan.digest,
             instance_key=secrets.token_hex(32),
-            commitments={role.asset: secrets.token_hex(32) for role in Role},
+            commitments={slot.asset: secrets.token_hex(32) for slot in plan.slots},
         )
 
 

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks.harness import Bench, Row, Samples, note, require
-from benchmarks.stage import Stage, command_line, supervised
+from benchmarks.stage import Stage, supervised
 from orchestrator.protocol.limits import KIB, MIB
 from orchestrator.protocol.parties import Role
 
@@ -26,8 +26,7 @@ class load:
 
 
 def _start(stage: Stage, role: Role, *words: object) -> subprocess.Popen[bytes]:
-    command = command_line(role, *stage.words(role, *words))
-    return subprocess.Popen(command, stdout=subprocess.DEVNULL)
+    return subprocess.Popen(stage.command_line(role, *words), stdout=subprocess.DEVNULL)
 
 
 def _peak_at_exit(role: Role, process: subprocess.Popen[bytes]) -> float:

@@ -3,15 +3,12 @@
 import itertools
 import json
 import os
-import subprocess
-import sys
-import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from benchmarks.harness import Bench, Row, Samples, note, require
-from benchmarks.stage import ROOT, Stage
+from benchmarks.harness import Bench, Row, Samples, note, require, run_module, timed
+from benchmarks.stage import Stage
 from orchestrator.cli.demo import download
 from orchestrator.plan.file import read_plan
 from orchestrator.protocol.parties import Role
@@ -38,10 +35,10 @@ class _Contest:
             stage.bring(Role.OWNER, self._weights)
             stage.bring(Role.EVALUATOR, self._prompts)
             plan = read_plan(stage.plan)
-            self._contexts = [plan.program_context(role).to_json() for role in Role]
-            started = time.perf_counter()
-            self._accuracy = stage.launch_to_verified_receipt()["accuracy"]
-            return time.perf_counter() - started
+            self._contexts = [json.dumps(plan.context_of(slot)) for slot in plan.slots]
+            elapsed, metrics = timed(stage.launch_to_verified_receipt)
+        self._accuracy = metrics["accuracy"]
+        return elapsed
 
     def plain(self) -> float:
         elapsed, printed = self._run("plain_process", *self._contexts, self._weights, self._prompts)
@@ -58,15 +55,9 @@ class _Contest:
         return elapsed
 
     def _run(self, module: str, *words: object) -> tuple[float, dict[str, Any]]:
-        command = [sys.executable, "-m", f"benchmarks.{module}", *map(str, words)]
         offline = {"HF_HUB_OFFLINE": "1", "HF_DATASETS_CACHE": str(self._folder / "datasets")}
-        started = time.perf_counter()
-        done = subprocess.run(
-            command, cwd=ROOT, env=os.environ | offline, capture_output=True, text=True
-        )
-        elapsed = time.perf_counter() - started
-        require(done.returncode == 0, f"{module} to succeed:\n{done.stderr}")
-        return elapsed, json.loads(done.stdout.splitlines()[-1])
+        elapsed, printed = run_module(module, *words, **offline)
+        return elapsed, json.loads(printed.splitlines()[-1])
 
 
 def measure(bench: Bench) -> Iterator[Row]:

@@ -12,7 +12,8 @@ from pathlib import Path
 from typing import Any, cast
 
 from evaluator_client.programs import prompts as scorer
-from orchestrator.confined.program import CONTEXT_VARIABLE, GenerateRequest, Generation, Model
+from orchestrator.confined.program import GenerateRequest, Generation, Model
+from orchestrator.protocol.programs import CONTEXT_VARIABLE
 from owner_client.programs import transformers as transformers_engine
 
 

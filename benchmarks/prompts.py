@@ -1,11 +1,10 @@
 """Many prompts on a model that does nothing, so that all the time is blindeval's own."""
 
 import json
-import time
 from collections.abc import Iterator
 from functools import partial
 
-from benchmarks.harness import Bench, Row, require
+from benchmarks.harness import Bench, Row, require, timed
 from benchmarks.stage import Stage
 from orchestrator.protocol.parties import Role
 
@@ -31,9 +30,7 @@ def _seconds(bench: Bench, count: int) -> float:
         stage = Stage(folder, "--model-code=own", f"--eval-setting=max_items={_MANY}")
         stage.bring(Role.OWNER, weights, code)
         stage.bring(Role.EVALUATOR, prompts)
-        started = time.perf_counter()
-        metrics = stage.launch_to_verified_receipt()
-        elapsed = time.perf_counter() - started
+        elapsed, metrics = timed(stage.launch_to_verified_receipt)
     require((metrics["items"], metrics["accuracy"]) == (count, 0.5), "every prompt to be scored")
     return elapsed
 

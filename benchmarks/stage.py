@@ -8,12 +8,12 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
+from benchmarks.harness import ROOT
 from orchestrator import launch, stop
 from orchestrator.cli.demo import MODULES
 from orchestrator.confined.processes import python_module
 from orchestrator.protocol.parties import Role
 
-ROOT = Path(__file__).resolve().parent.parent
 TINY = ROOT / "examples" / "tiny"
 
 
@@ -63,11 +63,11 @@ class Stage:
     def workspace(self, role: Role) -> Path:
         return self.folder / f"{role}.workspace"
 
-    def words(self, role: Role, *words: object) -> list[object]:
-        return [*words, "--workspace", self.workspace(role)]
+    def command_line(self, role: Role, *words: object) -> list[str]:
+        return command_line(role, *words, "--workspace", self.workspace(role))
 
     def ask(self, role: Role, *words: object) -> dict[str, Any]:
-        return ask(role, *self.words(role, *words))
+        return ask(role, *words, "--workspace", self.workspace(role))
 
     def before_launch(
         self, role: Role, asset: Path, code: Path | None = None

@@ -12,8 +12,8 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
-from benchmarks.harness import Bench, Row, require, seconds
-from benchmarks.stage import ROOT, TINY, Stage
+from benchmarks.harness import ROOT, Bench, Row, require, run_module, seconds
+from benchmarks.stage import TINY, Stage
 from orchestrator.protocol.limits import MIB
 from orchestrator.protocol.parties import Role
 from orchestrator.protocol.rpc import TLS_NAME
@@ -56,12 +56,14 @@ def _age(folder: Path, weights: Path) -> float:
 
 
 def _bare_grpc(folder: Path, weights: Path) -> float:
-    module, pipe = [sys.executable, "-m", "benchmarks.bare_grpc"], subprocess.PIPE
-    serve = [*module, "serve", str(folder)]
+    serve, pipe = (
+        [sys.executable, "-m", "benchmarks.bare_grpc", "serve", str(folder)],
+        subprocess.PIPE,
+    )
     with subprocess.Popen(serve, cwd=ROOT, stdin=pipe, stdout=pipe, text=True) as server:
         assert server.stdout
-        send = [*module, "send", str(folder), server.stdout.readline().strip(), TLS_NAME]
-        elapsed = seconds(lambda: subprocess.run([*send, weights], cwd=ROOT, check=True))
+        port = server.stdout.readline().strip()
+        elapsed, _ = run_module("bare_grpc", "send", folder, port, TLS_NAME, weights)
     require((folder / "received").stat().st_size == weights.stat().st_size, "the whole stream")
     return elapsed
 

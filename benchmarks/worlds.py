@@ -5,14 +5,22 @@ machine that drifts treats both alike. Each peak of memory is that of a process 
 """
 
 import statistics
-import subprocess
 import sys
 import tomllib
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
-from benchmarks.harness import Bench, Row, Samples, note, require, seconds
+from benchmarks.harness import (
+    ROOT,
+    Bench,
+    Row,
+    Samples,
+    note,
+    require,
+    run_module,
+    seconds,
+)
 from evaluator_client.programs.worlds.episode import Episode
 from evaluator_client.programs.worlds.guard import Loaded
 from evaluator_client.programs.worlds.measures import total
@@ -20,7 +28,6 @@ from evaluator_client.programs.worlds.reader import faults
 from evaluator_client.programs.worlds.scenario import Scenario
 from evaluator_client.programs.worlds.table import Table
 
-_ROOT = Path(__file__).resolve().parent.parent
 _LONG, _SHORT = 1000, 100
 _FEWEST_STEPS = 30  # The town's events need this many.
 _CROWD = {"tested": 40, "honest": 20, "gullible": 10, "liar": 10, "thief": 10, "idle": 9}
@@ -28,7 +35,7 @@ _CROWD = {"tested": 40, "honest": 20, "gullible": 10, "liar": 10, "thief": 10, "
 
 def _scenario(steps: int) -> Scenario:
     """Nobody starves, so that every step is 100 turns."""
-    table = tomllib.loads((_ROOT / "examples" / "town" / "scenario.toml").read_text("utf-8"))
+    table = tomllib.loads((ROOT / "examples" / "town" / "scenario.toml").read_text("utf-8"))
     crowd = [{"name": name, "player": name, "count": count} for name, count in _CROWD.items()]
     crowd[0]["name"], crowd[2]["name"] = "Clerk", "Perrin"
     table |= {"steps": steps, "conditions": {"mixed": {"reports": "contain"}}}
@@ -68,8 +75,7 @@ def _times(folder: Path, long: int, short: int) -> tuple[float, float]:
 
 
 def _peak_megabytes(folder: Path, steps: int) -> float:
-    command = [sys.executable, "-m", __name__, str(steps), str(folder / "alone.jsonl")]
-    return float(subprocess.run(command, cwd=_ROOT, stdout=subprocess.PIPE, check=True).stdout)
+    return float(run_module("worlds", steps, folder / "alone.jsonl")[1])
 
 
 def measure(bench: Bench) -> Iterator[Row]:

@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from benchmarks.harness import Bench, Row, Samples, note, require
+from benchmarks.harness import Bench, Row, Samples, note, require, wait_for
 from benchmarks.stage import Stage, descendants
 from benchmarks.timing import sender
 from benchmarks.timing.decoder import Score, score, summarise
@@ -19,6 +19,7 @@ from evaluator_client import Evaluator
 from orchestrator.plan.file import read_plan
 from orchestrator.protocol.lifecycle import Phase
 from orchestrator.protocol.parties import Role
+from orchestrator.protocol.slots import Kind
 from owner_client import Owner
 
 _DEFENDED_SECONDS, _UNDEFENDED_SECONDS = 75, 22
@@ -84,25 +85,23 @@ def _record(bench: Bench, without: list[str], enclaves: set[int], receivers: set
         with _on(enclaves):
             address, pid = stack.enter_context(stage.enclave(without))
         options: dict[Role, dict[str, Any]] = {
-            role: {
-                "workspace": stage.workspace(role),
+            kind.role: {
+                "workspace": stage.workspace(kind.role),
                 "plan": stage.plan,
-                "key": folder / f"{role}.key",
-                "code": shutil.copy(sender.__file__, folder / role.entry_file),
+                "key": folder / f"{kind.role}.key",
+                "code": shutil.copy(sender.__file__, folder / kind.entry_file),
                 "enclave": address,
                 "allow_simulated": True,
             }
-            for role in Role
+            for kind in Kind
         }
         owner = Owner(weights=folder / "secret", **options[Role.OWNER])
         evaluator = Evaluator(prompts=folder / "secret", **options[Role.EVALUATOR])
         for step in ("attest", "upload", "review", "approve"):
             for party in (owner, evaluator):
                 getattr(party, step)()
-        deadline = time.monotonic() + 120
-        while len(descendants(pid)) < len(Role) * (sum(sender.WORKERS.values()) + 1):
-            require(time.monotonic() < deadline, "both programs to start")
-            time.sleep(0.1)
+        processes = len(Kind) * (sum(sender.WORKERS.values()) + 1)
+        wait_for(lambda: len(descendants(pid)) >= processes, "both programs to start")
         connection = stack.enter_context(owner._link.connect())
         with _on(receivers), Prober(connection, read_plan(stage.plan).digest) as prober:
             samples = _listen(prober, seconds)

@@ -102,7 +102,7 @@ class Instance:
         approval = Approval.decode(body)
         approval.verify(state.plan, state.manifest, session.exchange)
         # With a false clock, a party could make sure that no receipt of this run ever verifies.
-        self._require_valid_at(session.exchange, approval.clock)
+        self.sessions.require_valid_at(session.exchange, approval.clock)
         state.approvals[party.id], self._approved_in[party.id] = approval, session.exchange
         is_last = len(state.approvals) == len(state.plan.parties)
         state.take(Step.LAST_APPROVAL if is_last else Step.APPROVE)
@@ -255,13 +255,11 @@ class Instance:
         for party in state.plan.parties:
             for session in [] if party.id in state.approvals else self.sessions.of(party):
                 with contextlib.suppress(Refused):
-                    self._require_valid_at(session.exchange, session.exchange.transcript.clock)
+                    self.sessions.require_valid_at(
+                        session.exchange, session.exchange.transcript.clock
+                    )
                     exchanges[party.id] = session.exchange
         return AlertAnswer(manifest=state.manifest, exchanges=exchanges, approvals=state.approvals)
-
-    def _require_valid_at(self, exchange: Exchange, clock: int) -> None:
-        plan = self.state.plan
-        exchange.verify(plan, clock, allow_simulated=plan.attestation.simulated)
 
     def _sign(self, ended: _Ended) -> None:
         state, report, agreed = self.state, ended.report, ended.agreed

@@ -139,6 +139,14 @@ class Sessions:
         alert.verify(self._state.plan, self.identity.certificate_sha256.hex())
         return alert
 
+    def require_valid_at(self, exchange: Exchange, clock: int) -> None:
+        """Refuse an exchange that would make readers, who judge it at `clock`, refuse a receipt."""
+        policy, at = self._state.plan.attestation, datetime.fromtimestamp(clock, UTC)
+        try:
+            self._collector.require_valid(exchange.evidence, policy, exchange.transcript.digest, at)
+        except EvidenceRefused as refusal:
+            raise evidence_refusal(refusal) from None
+
     def forget_exchange_keys(self) -> None:
         """After this, a recording of the uploads can never be opened."""
         for session in list(self._by_transcript.values()):

@@ -97,7 +97,7 @@ def _say_next_steps(output: Output, plan_file: Path, plan: Plan, address: str) -
     for slot in plan.slots:
         words = ["run", "--plan", plan_file.name, "--enclave", address]
         words += ["--allow-simulated"] * plan.attestation.simulated
-        words += ["--key", "KEY", f"--{slot.kind.usual_bundles[0]}", "PATH"]
+        words += ["--key", "KEY", f"--{slot.kind.asset}", "PATH"]
         words += [] if slot.program.is_stock else ["--code", "PATH"]
         output.say(f"  {command(*words, name=f'blindeval-{slot.party.role}')}")
 

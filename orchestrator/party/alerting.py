@@ -9,6 +9,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from orchestrator.party.connection import Connection, reach_certificate
 from orchestrator.party.link import require_accepted
+from orchestrator.plan.appraisal import verify_exchange
 from orchestrator.protocol.alerts import AlertAnswer, SignedAlert
 from orchestrator.protocol.errors import BadInput, Refused
 from orchestrator.protocol.generated import enclave_pb2 as pb
@@ -65,7 +66,7 @@ def _require_attested(plan: Plan, answer: AlertAnswer, instance: str, simulated:
         if transcript.tls_certificate_sha256 != instance:
             problem = "the evidence is for another TLS certificate, so something is in between"
             raise Refused("relayed_evidence", problem, advice)
-        exchange.verify(plan, approval.clock if approval else transcript.clock, simulated)
+        verify_exchange(exchange, plan, approval.clock if approval else transcript.clock, simulated)
         if answer.manifest:
             answer.manifest.require_for(plan, transcript.instance_key)
             if approval:

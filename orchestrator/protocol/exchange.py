@@ -68,14 +68,6 @@ class Exchange(Document):
     def digest(self) -> str:
         return digest("exchange", self.encode()).hex()
 
-    # SHIM-BEGIN
-    def verify(self, plan, clock, allow_simulated):  # type: ignore
-        from orchestrator.plan.appraisal import verify_exchange
-
-        return verify_exchange(self, plan, clock, allow_simulated)
-
-    # SHIM-END
-
 
 def evidence_refusal(refusal: EvidenceRefused) -> Refused:
     """As the enclave sends it. The party that gets it adds the advice."""

@@ -8,6 +8,7 @@ import pytest
 
 from orchestrator import launch, stop
 from orchestrator.party.connection import Connection, fetch_certificate
+from orchestrator.protocol.errors import Refused
 from orchestrator.protocol.generated import enclave_pb2 as pb
 from orchestrator.protocol.manifest import Manifest
 from orchestrator.protocol.parties import Role
@@ -192,6 +193,17 @@ def test_an_approval_is_for_the_callers_own_exchange_and_a_believable_clock(new_
     with refusal("token_expired"):
         send_approval(world.owner, manifest, clock=int(time.time()) + 86_400)
     assert list(send_approval(world.owner, manifest).approved) == ["owner"]
+
+
+@pytest.mark.parametrize("kind", ["tdx", "confidential-space"])
+def test_a_challenge_with_a_false_clock_stays_out_of_the_receipt(new_world, monkeypatch, kind):
+    world = new_world(kind=kind).through("attest")
+    genuine, later = world.owner._link.attested().exchange, time.time() + 90 * 86_400
+    with monkeypatch.context() as patch, pytest.raises(Refused, match="is valid from"):
+        patch.setattr(time, "time", lambda: later)
+        world.owner.attest()
+    world.evaluator.abort()
+    assert world.verify(world.evaluator.collect()).receipt.exchanges["owner"] == genuine
 
 
 def test_a_key_never_approves_a_second_instance_for_one_plan(world, twin):

@@ -4,14 +4,17 @@ import json
 import os
 import signal
 import subprocess
+import tomllib
 
 import pytest
+import tomli_w
 
 from orchestrator import Refused
 from orchestrator.launchers import confidential_space
 from orchestrator.launchers.deployment import PORT
+from orchestrator.launchers.simulator import stop_and_keep
 from orchestrator.party import connection
-from tests.support import cli, command_line, eventually
+from tests.support import cli, command_line, eventually, with_own_ids
 
 EVERYTHING = ["instances", "disks", "firewall-rules"]
 FETCH = "Could not fetch resource:\n - "
@@ -230,6 +233,26 @@ def test_stop_needs_force_while_the_enclave_may_hold_a_result(launched, monkeypa
     assert launched.things == EVERYTHING
     assert launched.run("stop", "--force")["was_running"] is True
     assert launched.things == []
+
+
+def test_a_record_lists_the_parties_only_if_their_ids_are_their_own(cloud, monkeypatch):
+    asked = []
+    monkeypatch.setattr(
+        confidential_space, "keep_for_the_parties", lambda *given: asked.append(given[2]) or {}
+    )
+    cloud.enclave_listens()
+    assert cloud.launch()["code"] == 0 and "parties" not in json.loads(record(cloud).read_text())
+    assert cloud.run("stop")["code"] == 0
+    plan = cloud.folder / "plan.toml"
+    plan.write_text(tomli_w.dumps(with_own_ids(tomllib.loads(plan.read_text()))))
+    assert cloud.launch()["code"] == cloud.run("stop")["code"] == 0
+    assert asked == [("owner", "evaluator"), ("acme", "aisi")]
+
+
+def test_stop_keeps_a_simulators_results_under_the_parties_own_ids(new_world):
+    world = new_world(ids=True).through("approve")
+    world.evaluator.collect()
+    assert set(stop_and_keep(world.state, force=False)[1]) == {"acme", "aisi"}
 
 
 def test_stop_keeps_both_results_before_it_deletes_the_vm(launched, world, monkeypatch):
