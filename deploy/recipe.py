@@ -58,26 +58,16 @@ SOURCE_ONLY = {
 
 # The Python files of ours that go in: the trusted process, the stock programs and what they import.
 OUR_FILES = (
-    "attestation/**/*.py",
-    "enclave/**/*.py",
+    "attestation/",
+    "enclave/",
     "orchestrator/__init__.py",
-    "orchestrator/confined/**/*.py",
-    "orchestrator/protocol/**/*.py",
+    "orchestrator/confined/",
+    "orchestrator/protocol/",
     "orchestrator/storage/__init__.py",
     "orchestrator/storage/files.py",
     "orchestrator/storage/temporary.py",
-    "owner_client/__init__.py",
-    "owner_client/chat/*.py",
-    "owner_client/programs/**/*.py",
-    "evaluator_client/__init__.py",
-    "evaluator_client/worlds.py",
-    "evaluator_client/benchmark/*.py",
-    "evaluator_client/harness/*.py",
-    "evaluator_client/judges/*.py",
-    "evaluator_client/marking/*.py",
-    "evaluator_client/programs/**/*.py",
-    "evaluator_client/prompt_files/*.py",
-    "evaluator_client/sample_sandbox/*.py",
+    "owner_client/",
+    "evaluator_client/",
 )
 # Of those, what runs only on a party's own machine. Each is the start of a path.
 NEVER_SHIPPED = (
@@ -89,6 +79,10 @@ NEVER_SHIPPED = (
     "attestation/*/description.py",
     "attestation/confidential_space/verifier.py",
     "enclave/dev/",
+    "*_client/__main__.py",
+    "*_client/cli.py",
+    "owner_client/owner.py",
+    "evaluator_client/evaluator.py",
     "evaluator_client/programs/worlds/replay/",
 )
 
@@ -120,7 +114,8 @@ CONTAINER = {
 
 
 def our_files(root: Path = SOURCE_ROOT) -> list[str]:
-    names = {path.relative_to(root).as_posix() for each in OUR_FILES for path in root.glob(each)}
+    patterns = (f"{each}**/*.py" if each.endswith("/") else each for each in OUR_FILES)
+    names = {path.relative_to(root).as_posix() for each in patterns for path in root.glob(each)}
     return sorted(
         name for name in names if not any(fnmatch(name, f"{each}*") for each in NEVER_SHIPPED)
     )

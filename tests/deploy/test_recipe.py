@@ -6,6 +6,7 @@ import grimp
 import pytest
 from packaging.requirements import Requirement
 
+from attestation.platforms import PLATFORMS
 from deploy import locks, recipe
 from deploy.locks import canonical, read_lock, requirements
 from orchestrator.protocol.programs import PACKAGES, STOCK_EVALUATIONS, STOCK_MODELS
@@ -58,6 +59,8 @@ def test_the_image_holds_whatever_its_own_modules_import():
     }
     stock = [*STOCK_MODELS.values(), *STOCK_EVALUATIONS.values()]
     assert {"enclave.main", *(each.package for each in stock)} <= shipped
+    assert {f"attestation.{each.package}.collector" for each in PLATFORMS.values()} <= shipped
+    assert not [name for name in shipped if "simulator" in name]
     graph = grimp.build_graph(*PACKAGES, exclude_type_checking_imports=True, cache_dir=None)
     imported = set().union(*map(graph.find_modules_directly_imported_by, shipped & graph.modules))
     # The enclave starts a confined job by its module's name.
