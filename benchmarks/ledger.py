@@ -7,19 +7,17 @@ from pathlib import Path
 
 from benchmarks.harness import Bench, Row, require, seconds
 from benchmarks.stage import Stage
-from orchestrator.ledger.book import Ledger
-from orchestrator.ledger.entries import FIRST_IN, Ended, Sent
-from orchestrator.ledger.exports import export_bytes, read_export
-from orchestrator.ledger.listing import counts_in_store
-from orchestrator.ledger.store import Store
+from orchestrator.ledger.attempts import Proposal, count
+from orchestrator.ledger.counts import counts_in_ledger
+from orchestrator.ledger.entries import Ended, Sent
+from orchestrator.ledger.history import export_bytes, read_export
+from orchestrator.ledger.store import Ledger
 from orchestrator.plan.file import read_plan
 from orchestrator.protocol.attempt import Attempt
 from orchestrator.protocol.manifest import Manifest
 from orchestrator.protocol.outcomes import Outcome
-from orchestrator.protocol.parties import Role
 from orchestrator.protocol.plan import Plan
 from orchestrator.protocol.slots import Bundle
-from orchestrator.storage.keys import read_private_key
 
 _SMALL, _LARGE = 1000, 100_000
 _TIMES = 20
@@ -30,42 +28,41 @@ class _Filled:
     def __init__(self, folder: Path, entries: int) -> None:
         self._plan = read_plan(Stage(folder).plan)
         self._key_path = folder / "evaluator.key"
-        self._key = read_private_key(self._key_path, None)
         self._export = folder / "ledger.jsonl"
         self._attempts = 0
         self.approve()
-        with Ledger(self._key_path) as ledger, ledger.store.writing(self._key):
-            first = ledger.store.latest(Attempt)
+        with Ledger(self._key_path) as ledger, ledger.writing():
+            first = ledger.latest(Attempt)
             assert first is not None
             while self._attempts * 3 < entries:
-                self._copy(ledger.store, first)
+                self._copy(ledger, first)
 
-    def _copy(self, store: Store, first: Attempt) -> None:
+    def _copy(self, ledger: Ledger, first: Attempt) -> None:
         """The three entries that one more attempt leaves, without its checks."""
         self._attempts += 1
         digest, clock = secrets.token_hex(32), first.clock
         terms = first.terms.model_copy(update={"plan_digest": digest})
         attempt = first.model_copy(update={"number": self._attempts, "terms": terms})
-        store.append(Sent(clock=clock, plan_digest=digest, benchmark=terms.benchmark, contents={}))
-        store.append(attempt, [FIRST_IN + first.series])
+        ledger.append(Sent(clock=clock, plan_digest=digest, benchmark=terms.benchmark, contents={}))
+        ledger.append(attempt)
         outcome = Outcome.COMPLETED
-        store.append(Ended(clock=clock, series=first.series, plan_digest=digest, outcome=outcome))
+        ledger.append(Ended(clock=clock, series=first.series, plan_digest=digest, outcome=outcome))
 
     def approve(self) -> None:
         plan, manifest = self._another()
         with Ledger(self._key_path) as ledger:
-            counted = ledger.count(self._key, plan, Role.EVALUATOR, manifest, _FILES)
+            counted = count(ledger, Proposal(plan, plan.evaluation.party, manifest, _FILES))
         self._attempts += 1
         require(counted.attempt.number == self._attempts, "the next number")
 
     def list(self) -> None:
         with Ledger(self._key_path) as ledger:
-            require(counts_in_store(ledger.store)[0].last.number == self._attempts, "every attempt")
+            require(counts_in_ledger(ledger)[0].last.number == self._attempts, "every attempt")
 
     def export(self) -> None:
         with Ledger(self._key_path) as ledger:
-            series = [count.last.series for count in counts_in_store(ledger.store)]
-            self._export.write_bytes(export_bytes(ledger.store, self._key, series))
+            series = [each.last.series for each in counts_in_ledger(ledger)]
+            self._export.write_bytes(export_bytes(ledger, series))
 
     def read_export(self) -> None:
         (series,) = read_export(self._export).disclosed_series()

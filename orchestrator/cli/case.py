@@ -1,36 +1,94 @@
 """`blindeval case`."""
 
+import functools
+import hashlib
+import itertools
+import secrets
 import time
+from collections.abc import Callable, Sequence
+from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, NoReturn
 
 import click
 
-from orchestrator.cli import case_arbiter, case_input, case_notices, case_report
 from orchestrator.cli.group import Verbs
 from orchestrator.cli.options import (
+    Option,
     allow_simulated_option,
     key_option,
     passphrase_file_option,
     path_option,
     together,
+    unlock,
 )
-from orchestrator.cli.output import Output, bad_usage, verb
-from orchestrator.protocol.errors import BlindevalError, Refused
+from orchestrator.cli.output import Output, bad_usage, printable, verb
+from orchestrator.ledger.cases import arbiter, events, notices
+from orchestrator.ledger.cases.descriptions import case_fields, case_lines
+from orchestrator.ledger.cases.docket import cases_of
+from orchestrator.ledger.cases.notices import Command, Notifier, Webhook
+from orchestrator.ledger.cases.rules import Case
+from orchestrator.ledger.cases.signer import Actions, Signer, Submission
+from orchestrator.ledger.history import read_export
+from orchestrator.ledger.store import Ledger
+from orchestrator.party.alert import stop_run
+from orchestrator.party.link import require_accepted
+from orchestrator.party.results import TRANSCRIPT
+from orchestrator.plan.file import read_plan, write_arbiter
+from orchestrator.plan.template import typed_settings
+from orchestrator.protocol.errors import BadInput, BlindevalError, Refused
+from orchestrator.protocol.formats import Format
 from orchestrator.protocol.outcomes import CHOSEN_REASONS, Reason
-from orchestrator.protocol.parties import Role
-from orchestrator.protocol.slots import Bundle
+from orchestrator.protocol.parties import Arbiter, Role
+from orchestrator.protocol.receipt import Receipt
+from orchestrator.protocol.slots import Kind
+from orchestrator.receipt.file import read_receipt
+from orchestrator.receipt.verification import verify_opened
+from orchestrator.storage.files import json_bytes, write_new_file
+from orchestrator.storage.keys import read_public_key
 
-if TYPE_CHECKING:
-    from orchestrator.ledger.cases.opening import Measures
-
+_WATCH_SECONDS = 5
+_RETRY_SECONDS = 60
 _CONTAINED = {
     True: "Both programs are stopped, and no score will leave the enclave.",
     False: "This enclave had not begun a run, and now never will.",
 }
 
-_BUNDLES, _ROLES = (click.Choice([each.value for each in kind]) for kind in (Bundle, Role))
+_BUNDLES = click.Choice([name for kind in Kind for name in (kind.asset, f"{kind}_program")])
+_ROLES = click.Choice([role.value for role in Role])
+_REASONS = click.Choice([reason.value for reason in CHOSEN_REASONS])
 
+# What the verbs are given.
+
+
+def _new_file(context: click.Context, option: click.Parameter, path: Path | None) -> Path | None:
+    if path and path.exists():
+        raise BadInput("file_exists", f"{path} already exists", "Choose another name.")
+    return path
+
+
+def _short_text(context: click.Context, option: click.Parameter, note: str) -> str:
+    if len(note) > events.NOTE_CHARACTERS:
+        raise click.BadParameter(f"a note has at most {events.NOTE_CHARACTERS:,} characters")
+    return note.encode(errors="replace").decode()
+
+
+def _new_file_option(flag: str, text: str, required: bool = False) -> Option:
+    return path_option(flag, "FILE", text, required=required, callback=_new_file)
+
+
+_export_option = path_option("--ledger", "EXPORT", "Read this export, not your ledger.", "export")
+_case_options = together(click.argument("case_id", metavar="ID"), _export_option)
+_event_options = together(
+    click.option(
+        "--note",
+        default="",
+        callback=_short_text,
+        help="Every reader of the ledger sees it.",
+        show_default=False,
+    ),
+    _new_file_option("--out", "Where to write what others must file. Default: a new name."),
+)
 _measure_options = together(
     click.option(
         "--quarantine", type=_BUNDLES, multiple=True, help="Refuse this upload, and its party."
@@ -38,64 +96,150 @@ _measure_options = together(
     click.option("--suspend", type=_ROLES, multiple=True, help="Refuse this party's approvals."),
     click.option("--hold-scorer", is_flag=True, help="Hold every result of the same scorer."),
 )
+_evidence_options = together(
+    _case_options,
+    path_option("--receipt", "FILE", "The run's, with transcript.sealed beside it.", required=True),
+    allow_simulated_option,
+)
 
 
-def _measures(quarantine: list[str], suspend: list[str], hold_scorer: bool) -> "Measures":
-    from orchestrator.ledger.cases.opening import Measures
+def _signers_verb(function: Callable[..., None]) -> Callable[..., None]:
+    """A verb that is given the key's `Signer` after its `Output`."""
 
-    return Measures([*map(Bundle, quarantine)], [*map(Role, suspend)], hold_scorer)
+    @key_option()
+    @passphrase_file_option
+    @verb
+    @functools.wraps(function)
+    def run(output: Output, key: Path, passphrase_file: Path | None, **options: Any) -> None:
+        function(output, Signer(key, lambda: unlock(key, passphrase_file)), **options)
+
+    return run
+
+
+def cases_in(key: Path | None, export: Path | None) -> list[Case]:
+    if export:
+        return read_export(export).cases()
+    if key is None:
+        raise bad_usage("no ledger is named", "Pass your --key, or a --ledger export.")
+    with Ledger(key) as ledger:
+        return cases_of(ledger)
+
+
+def find_case(prefix: str, key: Path | None, export: Path | None) -> Case:
+    wanted = prefix.strip().lower()
+    found = [case for case in cases_in(key, export) if wanted and case.id.startswith(wanted)]
+    if len(found) != 1:
+        problem = f"{len(found) or 'no'} cases have an id that starts with {prefix}"
+        advice = "See `blindeval case list`. An arbiter passes the evaluator's export as --ledger."
+        raise BadInput("unknown_case", problem, advice)
+    return found[0]
+
+
+def _receipt_under(path: Path, plan_digest: str, allow_simulated: bool) -> Receipt:
+    receipt = read_receipt(path)
+    if receipt.plan.digest != plan_digest:
+        raise BadInput("wrong_plan", f"{path} is about another run", "Pass this run's receipt.")
+    return verify_opened(receipt, [receipt.plan], [], allow_simulated).receipt
+
+
+# What they print.
+
+
+def _fields_of(case: Case, key: Path | None) -> dict[str, Any]:
+    """With a key, they include how the case's notices fared."""
+    fields = case_fields(case, int(time.time()))
+    if key:
+        fields["notifications"] = Notifier(key).deliveries(case.id).model_dump(exclude={"version"})
+    return fields
+
+
+def _describe(output: Output, case: Case, key: Path | None) -> dict[str, Any]:
+    """Print a case, and return its fields."""
+    heading, *details = case_lines(case, int(time.time()))
+    output.say(heading, bold=True)
+    for line in details:
+        output.say(f"  {line}")
+    if key:
+        deliveries = Notifier(key).deliveries(case.id)
+        output.say(f"  {deliveries.describe()}", fg="red" if deliveries.failures else None)
+    return _fields_of(case, key)
+
+
+def _report(
+    output: Output, key: Path, done: Submission, word: str, out: Path | None
+) -> dict[str, Any]:
+    """Write what others must file, send the notices that are due, and say what comes next."""
+    path = (out or _unused_name(done.case, word)) if done.to_send else None
+    if path:
+        events.write_events(path, done.to_send)
+    fields = _report_filed(output, key, done.filed) if done.filed else {"case": None}
+    if done.awaits_other_party:
+        output.say(f"Wrote {path}. It takes effect once the other party signs it too,")
+        output.say("by running the same `blindeval case resolve` with --with and that file.")
+    elif path:
+        output.say(f"Wrote {path}, about case {done.case}.")
+        whom = "the other party" if done.filed else "the parties"
+        output.say(f"Send it to {whom}, to record with `blindeval case file`.")
+    return {"id": done.case, **fields, "events": path}
+
+
+def _report_filed(output: Output, key: Path, case: Case) -> dict[str, Any]:
+    sweep = Notifier(key).sweep(cases_in(key, None))
+    fields = {"case": _describe(output, case, key), "undelivered": sweep.undelivered}
+    warn_undelivered(sweep.undelivered)
+    return fields
+
+
+def _unused_name(case: str, word: str) -> Path:
+    numbers = ("" if number == 1 else f"-{number}" for number in itertools.count(1))
+    names = (Path(f"case-{case[:8]}-{word}{number}.json") for number in numbers)
+    return next(name for name in names if not name.exists())
+
+
+def warn_undelivered(cases: Sequence[str]) -> None:
+    if cases:
+        warning = f"Warning: {len(cases):,} notice(s) of a case could not be delivered."
+        click.echo(f"{warning} `blindeval case remind` tries again.", err=True)
+
+
+# The verbs of any party, or of the arbiter.
 
 
 @click.command("raise")
-@key_option()
 @path_option("--plan", "FILE", "The run's plan.", "plan_file", required=True)
-@click.option(
-    "--reason",
-    type=click.Choice([each.value for each in CHOSEN_REASONS]),
-    required=True,
-    help="Why.",
-)
+@click.option("--reason", type=_REASONS, required=True, help="Why.")
 @click.option("--enclave", metavar="HOST:PORT", help="Stop the run in this enclave.")
 @path_option("--receipt", "FILE", "Or name the receipt that you dispute.")
 @allow_simulated_option
 @_measure_options
-@case_input.note_option
-@case_input.out_option
-@passphrase_file_option
-@verb
+@_event_options
+@_signers_verb
 def raise_alert(
     output: Output,
-    key: Path,
+    signer: Signer,
     plan_file: Path,
     reason: str,
     enclave: str | None,
     receipt: Path | None,
     allow_simulated: bool,
-    note: str,
     out: Path | None,
-    passphrase_file: Path | None,
-    **measures: Any,
+    **actions: Any,
 ) -> None:
     """Stop a run and withhold its scores, or dispute a result. Either opens a case."""
-    from orchestrator.party.alerting import source_of, stop_run
-    from orchestrator.party.link import require_accepted
-    from orchestrator.plan.file import read_plan
-
     if bool(enclave) == bool(receipt):
         advice = "Pass --enclave to stop a run, or --receipt to dispute one that has ended."
         raise bad_usage("say what the alert is about", advice)
-    plan, desk = read_plan(plan_file), case_input.open_desk(key, passphrase_file)
-    source = source_of(plan, desk.key)
+    plan = read_plan(plan_file)
     require_accepted(plan, allow_simulated)
     output.label_simulated(plan.attestation.simulated)
-    disputed = case_input.receipt_under(receipt, plan.digest, allow_simulated) if receipt else None
+    disputed = _receipt_under(receipt, plan.digest, allow_simulated) if receipt else None
     contained, failure = None, None
     if enclave:
         # The run is stopped first, so that no trouble with a ledger can delay that.
         try:
-            stopped = stop_run(plan, desk.key, enclave, Reason(reason), allow_simulated)
+            stopped = stop_run(plan, signer.key, enclave, Reason(reason), allow_simulated)
             contained = stopped.alert.clock, stopped.milliseconds
-            begun = len(stopped.answer.approvals) == len(Role)
+            begun = len(stopped.answer.approvals) == len(plan.parties)
             output.say(f"Contained in {stopped.milliseconds:,} ms. {_CONTAINED[begun]}")
         except Refused as refusal:
             failure = _not_stopped(refusal)
@@ -105,21 +249,13 @@ def raise_alert(
         "containment_ms": contained and contained[1],
     }
     try:
-        said = desk.open(
-            plan,
-            source,
-            Reason(reason),
-            note,
-            _measures(**measures),
-            receipt=disputed,
-            contained=contained,
-        )
+        done = signer.open(plan, Reason(reason), Actions(**actions), disputed, contained)
     except BlindevalError as error:
         if not (contained and error.reason == "unknown_attempt"):
             output.fail(failure or error, **fields)
         output.say("You had not approved this run, so there is no attempt to open a case about.")
     else:
-        fields |= case_report.report_said(output, key, said, "raised", out)
+        fields |= _report(output, signer.key_path, done, "raised", out)
     if failure:
         output.fail(failure, **fields)
     output.result(fields)
@@ -134,13 +270,11 @@ def _not_stopped(refusal: Refused) -> Refused:
 
 @click.command("list")
 @key_option(required=False)
-@case_input.export_option
+@_export_option
 @verb
 def list_cases(output: Output, key: Path | None, export: Path | None) -> None:
     """List the cases in your ledger, or in an export."""
-    from orchestrator.ledger.cases.desk import cases_in
-
-    listed = [case_report.fields_of(each, key) for each in cases_in(key, export)]
+    listed = [_fields_of(each, key) for each in cases_in(key, export)]
     for fields in listed:
         failed = fields.get("notifications", {}).get("failures")
         output.say(
@@ -154,16 +288,13 @@ def list_cases(output: Output, key: Path | None, export: Path | None) -> None:
 
 
 @click.command()
-@case_input.id_argument
+@_case_options
 @key_option(required=False)
-@case_input.export_option
 @verb
 def show(output: Output, case_id: str, key: Path | None, export: Path | None) -> None:
     """Show one case: who said what, when, and about which artefacts. ID may be cut short."""
-    from orchestrator.ledger.cases.desk import find_case
-
     found = find_case(case_id, key, export)
-    fields = case_report.describe(output, found, key)
+    fields = _describe(output, found, key)
     digests = {"plan": fields["plan_digest"], **fields["commitments"]}
     for name, value in (digests | {"receipt": found.receipt, "transcript": found.evidence}).items():
         if value:
@@ -172,54 +303,38 @@ def show(output: Output, case_id: str, key: Path | None, export: Path | None) ->
 
 
 @click.command()
-@case_input.id_argument
-@key_option()
-@case_input.export_option
+@_case_options
 @_measure_options
-@case_input.note_option
-@case_input.out_option
-@passphrase_file_option
-@verb
+@_event_options
+@_signers_verb
 def act(
     output: Output,
+    signer: Signer,
     case_id: str,
-    key: Path,
     export: Path | None,
-    note: str,
     out: Path | None,
-    passphrase_file: Path | None,
-    **measures: Any,
+    **actions: Any,
 ) -> None:
     """Quarantine an artefact, suspend a party, hold the scorer or add a note."""
-    from orchestrator.ledger.cases.desk import find_case
-    from orchestrator.ledger.cases.events import Noted
-
-    found = find_case(case_id, key, export)
-    events = _measures(**measures).events(found.id)
-    events += [Noted(case=found.id, clock=int(time.time()), note=note)] if note else []
-    if not events:
+    found = find_case(case_id, signer.key_path, export)
+    if not (added := Actions(**actions).events(found.id)):
         advice = "Pass --quarantine, --suspend, --hold-scorer or --note."
         raise bad_usage("there is nothing to add", advice)
-    said = case_input.open_desk(key, passphrase_file).add(found, events)
-    output.result(case_report.report_said(output, key, said, "acted", out))
+    output.result(_report(output, signer.key_path, signer.add(found, added), "acted", out))
 
 
 @click.command()
-@case_input.id_argument
-@key_option()
-@case_input.export_option
+@_case_options
 @click.option("--uphold", is_flag=True, help="The alert was right. The result is struck.")
 @click.option("--revoke", is_flag=True, help="The alert was wrong. Its measures end.")
 @click.option("--lift", is_flag=True, help="With --uphold: end the measures all the same.")
 @path_option("--with", "FILE", "The other party's signature.", "other")
-@case_input.note_option
-@case_input.out_option
-@passphrase_file_option
-@verb
+@_event_options
+@_signers_verb
 def resolve(
     output: Output,
+    signer: Signer,
     case_id: str,
-    key: Path,
     export: Path | None,
     uphold: bool,
     revoke: bool,
@@ -227,49 +342,219 @@ def resolve(
     other: Path | None,
     note: str,
     out: Path | None,
-    passphrase_file: Path | None,
 ) -> None:
     """Sign a ruling. It takes the arbiter, or both parties."""
-    from orchestrator.ledger.cases.desk import find_case
-    from orchestrator.ledger.cases.eventfile import read_events
-
     if uphold == revoke or (lift and revoke):
         advice = "Pass --uphold, --uphold --lift or --revoke."
         raise bad_usage("say what the ruling is", advice)
     if other and note:
         advice = "Add yours with `blindeval case act --note`."
         raise bad_usage("a joint ruling carries its first signer's note", advice)
-    found, theirs = find_case(case_id, key, export), read_events(other)[-1] if other else None
-    desk = case_input.open_desk(key, passphrase_file)
-    said = desk.resolve(found, "upheld" if uphold else "revoked", lift, note, theirs)
+    found = find_case(case_id, signer.key_path, export)
+    theirs = events.read_events(other)[-1] if other else None
+    done = signer.resolve(found, "upheld" if uphold else "revoked", lift, note, theirs)
     if uphold and found.held_scorers and not theirs:
         output.say("This upholds the hold on the scorer too. It strikes each earlier result of")
         output.say("that scorer whose plan entitles the signers to rule.")
-    output.result(case_report.report_said(output, key, said, "ruling", out))
+    output.result(_report(output, signer.key_path, done, "ruling", out))
 
 
 @click.command("file")
 @click.argument("files", type=Path, nargs=-1, required=True, metavar="FILE...")
-@key_option()
-@passphrase_file_option
-@verb
-def file_events(
-    output: Output, files: tuple[Path, ...], key: Path, passphrase_file: Path | None
-) -> None:
+@_signers_verb
+def file_events(output: Output, signer: Signer, files: tuple[Path, ...]) -> None:
     """Record in your ledger what the arbiter or the other party signed: all of it, or none."""
-    from orchestrator.ledger.cases.eventfile import read_events
+    filed = signer.file([event for path in files for event in events.read_events(path)])
+    output.result({"id": filed.id, **_report_filed(output, signer.key_path, filed)})
 
-    events = [event for path in files for event in read_events(path)]
-    filed = case_input.open_desk(key, passphrase_file).file(events)
-    output.result({"id": filed.id, **case_report.report_filed(output, key, filed)})
+
+@click.command()
+@key_option()
+@click.argument("command", nargs=-1, metavar="[-- PROGRAM [ARGUMENT]...]")
+@path_option("--webhook-file", "FILE", "Or POST to the address in FILE.")
+@click.option("--off", is_flag=True, help="Or tell nobody.")
+@click.option(
+    "--remind-seconds",
+    type=click.IntRange(1, 365 * 86_400),
+    default=3600,
+    help="Tell again when an open case has been quiet for this long.",
+)
+@verb
+def notify(
+    output: Output,
+    key: Path,
+    command: tuple[str, ...],
+    webhook_file: Path | None,
+    off: bool,
+    remind_seconds: int,
+) -> None:
+    """Choose how you hear of cases, and send a test. PROGRAM reads each notice on stdin."""
+    if sum(map(bool, (command, webhook_file, off))) != 1:
+        advice = "Pass one of --webhook-file, --off, or a program after --."
+        raise bad_usage("say how to tell you", advice)
+    if off:
+        Notifier(key).configure(None)
+        output.say("Nobody will be told of this key's cases.")
+        output.result({"channel": None})
+        return
+    channel = Webhook.from_file(webhook_file) if webhook_file else Command.of(command)
+    notices.require_reachable(channel)
+    Notifier(key).configure(notices.Settings(channel=channel, remind_seconds=remind_seconds))
+    output.say(f"A test reached {channel.describe()}. Each new case will go there at once.")
+    output.say("For retries and reminders, run `blindeval case remind` from cron or with --watch.")
+    output.result({"channel": channel.kind, "remind_seconds": remind_seconds})
+
+
+@click.command()
+@key_option()
+@_export_option
+@click.option("--watch", is_flag=True, help="Keep doing so until interrupted.")
+@verb
+def remind(output: Output, key: Path, export: Path | None, watch: bool) -> None:
+    """Send every notice that is due: new cases, failed deliveries and reminders."""
+    sweep = _send_due(output, key, export)
+    if watch:
+        _watch(output, key, export, sweep)
+    fields = {"delivered": sweep.delivered, "undelivered": sweep.undelivered}
+    if sweep.undelivered:
+        problem = f"{len(sweep.undelivered):,} notice(s) could not be delivered: {sweep.error}"
+        advice = "They stay due. Repeat `blindeval case remind`."
+        output.fail(Refused("not_delivered", problem, advice), **fields)
+    output.result(fields)
+
+
+def _watch(output: Output, key: Path, export: Path | None, sweep: notices.Sweep) -> NoReturn:
+    """Nobody is looking, so an export that is being replaced must not end all reminders."""
+    while True:
+        warn_undelivered(sweep.undelivered)
+        time.sleep(_RETRY_SECONDS if sweep.undelivered else _WATCH_SECONDS)
+        try:
+            sweep = _send_due(output, key, export)
+        except (BlindevalError, OSError) as error:
+            cause = error.message if isinstance(error, BlindevalError) else error.strerror
+            click.echo(printable(f"Warning: {cause}. Trying again."), err=True)
+
+
+def _send_due(output: Output, key: Path, export: Path | None) -> notices.Sweep:
+    notifier = Notifier(key)
+    if notifier.settings is None:
+        problem = "this key has nobody to tell"
+        raise BadInput("nobody_to_notify", problem, "Run `blindeval case notify` first.")
+    sweep = notifier.sweep(cases_in(key, export))
+    for each in sweep.delivered:
+        output.say(f"Sent a notice of case {each}.")
+    return sweep
+
+
+# The verbs of the arbiter alone.
+
+
+@click.command("arbiter")
+@_new_file_option("--out", "Default: beside the key, ending in .arbiter.")
+@_signers_verb
+def arbiter_keys(output: Output, signer: Signer, out: Path | None) -> None:
+    """Write the public file with which a plan names you as its arbiter."""
+    key = signer.key_path
+    public, out = key.with_suffix(".pub"), out or key.with_suffix(".arbiter")
+    name = (read_public_key(public)[1] if public.is_file() else key.stem).strip()
+    if not (name.isprintable() and 0 < len(name) <= 100):
+        advice = f"Correct it in {public}."
+        raise BadInput("bad_name", "a name is 1 to 100 printable characters", advice)
+    named = Arbiter.of(name, signer.key)
+    write_arbiter(out, named)
+    output.say(f"Wrote {out}. Send it to both parties, for `blindeval plan init --arbiter`.")
+    output.result({"arbiter": out, "name": name, "key": named.public_key})
+
+
+def _evidence(
+    output: Output,
+    signer: Signer,
+    case_id: str,
+    export: Path | None,
+    receipt: Path,
+    allow_simulated: bool,
+) -> tuple[Case, Receipt, arbiter.RunTranscript, dict[str, Any]]:
+    """Also prints how the run ended, and returns that as fields."""
+    case = find_case(case_id, signer.key_path, export)
+    verified = _receipt_under(receipt, case.opened.plan_digest, allow_simulated)
+    opened = arbiter.open_transcript(receipt.with_name(TRANSCRIPT), verified, signer.key)
+    summary = opened.summary
+    output.label_simulated(verified.simulated)
+    cause = f": {summary.cause}" if summary.cause else ""
+    output.say(f"The run itself ended {summary.outcome}{cause}")
+    if not summary.complete:
+        output.say("The transcript reached the plan's cap, so its end is missing.", fg="yellow")
+    fields = {"simulated": verified.simulated, **summary.model_dump(exclude={"version", "symbols"})}
+    return case, verified, opened, fields
+
+
+@click.command()
+@_evidence_options
+@_new_file_option("--out", "It will hold the prompts. Only you can read it.", required=True)
+@_signers_verb
+def transcript(output: Output, signer: Signer, out: Path, **options: Any) -> None:
+    """Open the sealed transcript, and write each request and its reply as JSON Lines."""
+    _, _, opened, fields = _evidence(output, signer, **options)
+    lines = list(arbiter.readable_lines(opened))
+    write_new_file(out, b"".join(lines), private=True)
+    output.say(f"Wrote {len(lines):,} requests to {out}. Show it to neither party.")
+    output.result({**fields, "requests": len(lines), "transcript": out})
+
+
+@click.command()
+@_evidence_options
+@path_option("--prompts", "PATH", "With their answers.", required=True)
+@click.option("--code", metavar="FILE|stock:NAME", help="The scorer. Default: the plan's.")
+@click.option("--setting", "settings", multiple=True, metavar="NAME=VALUE", help="For the scorer.")
+@_new_file_option("--findings", "Your private record of the scores. Default: a new name.")
+@_event_options
+@_signers_verb
+def rescore(
+    output: Output,
+    signer: Signer,
+    prompts: Path,
+    code: str | None,
+    settings: tuple[str, ...],
+    findings: Path | None,
+    note: str,
+    out: Path | None,
+    **options: Any,
+) -> None:
+    """Score the transcript's replies again, and sign whether the run's scores agree."""
+    case, receipt, opened, fields = _evidence(output, signer, **options)
+    found = arbiter.rescore(receipt.plan, opened, prompts, code, typed_settings(settings))
+    fields |= asdict(found)
+    # The salt stops a reader of the ledger from testing guesses at the scores.
+    salt = secrets.token_hex(32)
+    record = json_bytes({**Format.FINDINGS.heading, "case": case.id, **fields, "salt": salt})
+    findings = findings or _unused_name(case.id, "findings")
+    write_new_file(findings, record, private=True)
+    for name, value in found.found.items():
+        claimed = f", where the run gave {found.claimed[name]}" if found.claimed else ""
+        output.say(f"  {name}: {'no value' if value is None else value}{claimed}")
+    if found.missing:
+        lacking = f"The transcript has no reply to {found.missing:,} of {found.asked:,} requests"
+        output.say(f"{lacking}. They count as errors, so nothing is compared.", fg="yellow")
+    output.say(f"Wrote {findings}, which holds these scores. Keep it to yourself.")
+    event = events.Rescored(
+        case=case.id,
+        clock=int(time.time()),
+        scorer=found.scorer,
+        evidence=str(receipt.transcript),
+        findings=hashlib.sha256(record).hexdigest(),
+        agrees=found.agrees,
+        note=note,
+    )
+    sent = _report(output, signer.key_path, signer.add(case, [event]), "rescored", out)
+    output.result({**fields, "findings": findings, **sent})
 
 
 case = Verbs(
     "case",
     [
         *(raise_alert, list_cases, show, act, resolve, file_events),
-        *(case_arbiter.arbiter, case_arbiter.transcript, case_arbiter.rescore),
-        *(case_notices.notify, case_notices.remind),
+        *(arbiter_keys, transcript, rescore),
+        *(notify, remind),
     ],
     "Raise an alert, and follow its case to a ruling.",
 )

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from orchestrator.cli.output import Output, printable
-from orchestrator.ledger.counting import Tally
+from orchestrator.ledger.attempts import Tally
 from orchestrator.party.client import Client, Observer
 from orchestrator.party.link import Attestation, Status
 from orchestrator.party.rehearsal import Rehearsal

@@ -10,7 +10,6 @@ import click
 from click.core import ParameterSource
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from orchestrator.ledger.book import Ledger
 from orchestrator.protocol.errors import BadInput
 from orchestrator.protocol.plan import BENCHMARK_NAME
 from orchestrator.storage.keys import read_private_key
@@ -87,7 +86,3 @@ def ask_passphrase(confirm: bool = False) -> str:
 
 def unlock(key: Path, passphrase_file: Path | None) -> Ed25519PrivateKey:
     return read_private_key(key, passphrase_file or ask_passphrase)
-
-
-def open_ledger(key: Path) -> Ledger:
-    return Ledger(key)

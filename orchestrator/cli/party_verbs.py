@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from orchestrator.cli.case_report import warn_undelivered
+from orchestrator.cli.case import warn_undelivered
 from orchestrator.cli.narrator import Narrator
 from orchestrator.cli.options import (
     allow_simulated_option,

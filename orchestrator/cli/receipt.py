@@ -9,8 +9,8 @@ import click
 
 from orchestrator.cli.options import allow_simulated_option, path_option, together
 from orchestrator.cli.output import Output, verb
-from orchestrator.ledger.standing import Standing
-from orchestrator.ledger.wording import case_fields, case_lines
+from orchestrator.ledger.cases.descriptions import case_fields, case_lines
+from orchestrator.ledger.results import Standing
 from orchestrator.protocol.outcomes import Outcome
 from orchestrator.protocol.receipt import Receipt
 from orchestrator.receipt.file import read_receipt

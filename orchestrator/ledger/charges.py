@@ -2,7 +2,7 @@
 
 An attempt from a version 1 ledger has no `Charged` entry. Its running total leaves out the arbiter,
 and the ledger does not hold the size of the transcript. So one that names an arbiter is charged the
-most that any plan allows, until its own plan is shown.
+most that any plan allows, until the keeper shows its own plan to `recount`.
 """
 
 from collections.abc import Collection
@@ -10,15 +10,13 @@ from dataclasses import dataclass
 from functools import cache, partial
 
 from orchestrator.ledger import ladders
-from orchestrator.ledger.entries import FIRST_IN, Charged, Sent
-from orchestrator.ledger.store import Store
+from orchestrator.ledger.entries import FIRST_IN, Charged, Sent, benchmark_of, keepers_role
+from orchestrator.ledger.store import Ledger
 from orchestrator.plan.capacity import exposure_bits, failed_load_bits
 from orchestrator.protocol import limits
 from orchestrator.protocol.attempt import Attempt
-from orchestrator.protocol.errors import Refused
-from orchestrator.protocol.parties import Role
+from orchestrator.protocol.parties import Party, Role
 from orchestrator.protocol.plan import Plan
-from orchestrator.protocol.slots import Bundle
 
 # The largest transcript, and 32 bits for the run's ending, which no plan comes near.
 _MOST_TO_AN_ARBITER = 100 * (8 * limits.TRANSCRIPT_BYTES + 32)
@@ -47,58 +45,42 @@ class Spent:
         ) * bool(self.estimated)
 
 
-def cost_of(plan: Plan, role: Role) -> Spent:
+def cost_of(plan: Plan, keeper: Party) -> Spent:
     """What a run really used is not released, so an attempt costs all that its plan allows."""
-    return Spent(round(100 * exposure_bits(ladders.from_the_bottom(plan), role)))
+    return Spent(round(100 * exposure_bits(ladders.from_the_bottom(plan), keeper)))
 
 
-def spent_in(store: Store, series: str) -> Spent:
-    if charged := store.latest(Charged, f"series {series}"):
+def spent_in(ledger: Ledger, series: str) -> Spent:
+    if charged := ledger.latest(Charged, f"series {series}"):
         return Spent(charged.series_centibits, charged.series_estimated)
-    return sum(_each_in(store, series).values(), Spent())
+    return sum(_version_1_charges(ledger, series).values(), Spent())
 
 
-def spent_on_benchmark(store: Store, benchmark: str, but_for: str) -> Spent:
+def spent_on_benchmark(ledger: Ledger, benchmark: str, but_for: str) -> Spent:
     """An evaluator's sum over all owners, without the attempt under the plan digest `but_for`."""
-    total = Spent()
-    for name in store.names(Attempt, FIRST_IN):
-        last = store.latest(Attempt, name)
-        if last and (last.keeper, last.terms.benchmark) == (Role.EVALUATOR, benchmark):
-            total += spent_in(store, last.series)
-    own = store.latest(Attempt, but_for)
-    return total - _charge_for(store, own) if own else total
+    attempts = ledger.latest_of_each(Attempt, FIRST_IN)
+    sums = (spent_in(ledger, last.series) for last in attempts if benchmark_of(last) == benchmark)
+    return sum(sums, Spent()) - _charged_under(ledger, but_for)
 
 
 def spent_on_weights(
-    store: Store, content: str | None, samples: Collection[str], but_for: str
+    ledger: Ledger, content: str | None, samples: Collection[str], but_for: str
 ) -> Spent:
     """An owner's sum over all evaluators, for each upload with this content or any such sample."""
-    plans = {sent.plan_digest for _, sent in store.find(Sent, f"{Bundle.WEIGHTS} {content}")}
+    plans = {sent.plan_digest for sent in ledger.find(Sent, f"weights {content}")}
     for sample in samples:
-        plans.update(charged.plan_digest for _, charged in store.find(Charged, f"sample {sample}"))
-    attempts = (store.latest(Attempt, each) for each in plans - {but_for})
-    return _charge_for(store, *filter(None, attempts))
+        plans.update(charged.plan_digest for charged in ledger.find(Charged, f"sample {sample}"))
+    return _charged_under(ledger, *plans - {but_for})
 
 
-def refund(store: Store, plan: Plan, attempt: Attempt) -> int:
-    """Called while writing, if the model never loaded. Returns the centibits given back."""
-    kept = round(100 * failed_load_bits(plan)) if attempt.keeper is Role.OWNER else 0
-    charged = _charge_for(store, attempt).centibits
-    _charge(store, plan, Spent(min(kept, charged)), attempt.series, ())
-    return max(0, charged - kept)
-
-
-def charge(store: Store, plan: Plan, role: Role, series: str, samples: Collection[str]) -> Spent:
-    """Called while writing, before the attempt's entry. Returns the series' new total."""
-    return _charge(store, plan, cost_of(plan, role), series, samples)
-
-
-def _charge(store: Store, plan: Plan, cost: Spent, series: str, samples: Collection[str]) -> Spent:
-    earlier = store.latest(Attempt, plan.digest)
-    total = spent_in(store, series) + cost - (_charge_for(store, earlier) if earlier else Spent())
-    store.append(
+def charge(
+    ledger: Ledger, plan: Plan, cost: Spent, series: str, samples: Collection[str] = ()
+) -> Spent:
+    """Replaces any earlier charge under this plan, and returns the series' new total."""
+    total = spent_in(ledger, series) + cost - _charged_under(ledger, plan.digest)
+    ledger.append(
         Charged(
-            clock=store.now(),
+            clock=ledger.now(),
             plan_digest=plan.digest,
             series=series,
             centibits=cost.centibits,
@@ -110,29 +92,37 @@ def _charge(store: Store, plan: Plan, cost: Spent, series: str, samples: Collect
     return total
 
 
-def recount(store: Store, plan: Plan) -> Spent:
-    """Called while writing. The attempt holds the plan's digest, so no other plan will do."""
-    if (attempt := store.latest(Attempt, plan.digest)) is None:
-        problem = f"{store.path} has no attempt under plan {plan.digest[:16]}"
-        advice = "`blindeval ledger list --attempts` shows the plan of each."
-        raise Refused("unknown_attempt", problem, advice)
-    if not store.latest(Charged, plan.digest):
-        charge(store, plan, attempt.keeper, attempt.series, ())
-    return _charge_for(store, attempt)
+def refund(ledger: Ledger, plan: Plan, attempt: Attempt) -> int:
+    """For an attempt whose model never loaded. Returns the centibits given back."""
+    kept = round(100 * failed_load_bits(plan)) if keepers_role(attempt) is Role.OWNER else 0
+    charged = _charged_under(ledger, plan.digest).centibits
+    charge(ledger, plan, Spent(min(kept, charged)), attempt.series)
+    return max(0, charged - kept)
 
 
-def _charge_for(store: Store, *attempts: Attempt) -> Spent:
-    total, each_in = Spent(), cache(partial(_each_in, store))
-    for attempt in attempts:
-        charged = store.latest(Charged, plan := attempt.terms.plan_digest)
-        total += Spent(charged.centibits) if charged else each_in(attempt.series)[plan]
+def recount(ledger: Ledger, plan: Plan) -> Spent:
+    """The attempt holds its plan's digest, so the keeper cannot show a cheaper plan."""
+    advice = "`blindeval ledger list --attempts` shows the plan of each."
+    attempt = ledger.require_attempt(plan.digest, advice)
+    if not ledger.latest(Charged, plan.digest):
+        charge(ledger, plan, cost_of(plan, plan.party(attempt.keeper)), attempt.series)
+    return _charged_under(ledger, plan.digest)
+
+
+def _charged_under(ledger: Ledger, *plan_digests: str) -> Spent:
+    total, in_version_1 = Spent(), cache(partial(_version_1_charges, ledger))
+    for plan_digest in plan_digests:
+        if charged := ledger.latest(Charged, plan_digest):
+            total += Spent(charged.centibits)
+        elif attempt := ledger.attempt(plan_digest):
+            total += in_version_1(attempt.series)[plan_digest]
     return total
 
 
-def _each_in(store: Store, series: str) -> dict[str, Spent]:
-    """By plan digest, as a version 1 ledger tells it: each step of the running total."""
+def _version_1_charges(ledger: Ledger, series: str) -> dict[str, Spent]:
+    """By plan digest. Each is the step that its attempt made in the running total."""
     found, before = {}, 0
-    for _, attempt in store.find(Attempt, FIRST_IN + series):
+    for attempt in ledger.find(Attempt, FIRST_IN + series):
         arbiter = Spent(_MOST_TO_AN_ARBITER, 1) if attempt.terms.arbiter else Spent()
         found[attempt.terms.plan_digest] = Spent(attempt.centibits - before) + arbiter
         before = attempt.centibits

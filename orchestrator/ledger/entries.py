@@ -1,17 +1,21 @@
-"""Every kind of entry but the attempt itself, and the names under which entries are found."""
+"""What a ledger's entries say, and the names under which they are found.
 
-import re
+The attempt itself is in `protocol.attempt`, since an approval carries it. A case's events are in
+`cases.events`. Party ids and slot ids differ from plan to plan, so nothing is found by them.
+"""
+
 import unicodedata
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime, timedelta
+from enum import StrEnum
 from typing import Annotated, Literal
 
 from pydantic import Field
 
-from orchestrator.ledger.cases.events import Opened, SignedEvent
 from orchestrator.protocol.attempt import Attempt, Entry, Total
-from orchestrator.protocol.encoding import Clock, Document, Hex, Hex32, added
-from orchestrator.protocol.errors import Refused
+from orchestrator.protocol.encoding import Hex, Hex32, added
 from orchestrator.protocol.outcomes import Outcome
+from orchestrator.protocol.parties import Role
 from orchestrator.protocol.plan import BenchmarkName
 from orchestrator.protocol.receipt import require_signed_ending
 from orchestrator.protocol.release import Ladder
@@ -19,19 +23,29 @@ from orchestrator.protocol.signing import PublicKeyText
 from orchestrator.protocol.slots import Bundle
 
 Spending = Literal["attempts", "centibits", "calls"]
+Totals = Mapping[Spending, int]
 HostsWord = Annotated[str, Field(pattern=r"^[0-9A-Za-z_:.+-]{0,64}$")]
 UNSPENT_IN = "unspent in "  # Before a series, it names each ending that gave an attempt back.
 FIRST_IN = "first in "  # Before a series, it names the first approval of each attempt.
 
 
-class Ended(Entry):
+class InSeries(Entry):
+    """About one series: the attempts of one other party and, for an evaluator, one benchmark."""
+
+    series: Hex32
+
+    @property
+    def topics(self) -> tuple[str, ...]:
+        return (self.series,)
+
+
+class Ended(InSeries):
     """`loaded` and `signature` are the receipt's `loaded` and `ending_signature`.
 
     If the model never loaded, the attempt is given back, with so many `centibits` and `calls`.
     """
 
     kind: Literal["ended"] = "ended"
-    series: Hex32
     plan_digest: Hex32
     outcome: Outcome
     loaded: bool = added(True)
@@ -39,51 +53,20 @@ class Ended(Entry):
     centibits: Total = added(0)
     calls: Total = added(0)
 
-    @property
-    def topics(self) -> tuple[str, ...]:
-        return (self.series,)
-
     def verify(self, attempt: Attempt) -> None:
-        """An enclave runs only if the attempt has its key, so no other key can speak for it."""
+        """Only the enclave whose key the attempt names can sign for its ending."""
         said = self.plan_digest, self.outcome, self.loaded
         require_signed_ending(attempt.instance_key, *said, self.signature)
 
 
-class Preempted(Entry):
+class Preempted(InSeries):
     """The host's unsigned word that its cloud ended the enclave. The attempt still counts."""
 
     kind: Literal["preempted"] = "preempted"
-    series: Hex32
     plan_digest: Hex32
     instance_id: HostsWord
     cause: HostsWord
     time: HostsWord
-
-    @property
-    def topics(self) -> tuple[str, ...]:
-        return (self.series,)
-
-
-class Reach(Document):
-    """All that another owner's export needs of a case that holds a scorer, as it stood before."""
-
-    scorer: Hex32
-    arbiter: PublicKeyText | None
-    lapses_at: Clock | None
-    ruling: SignedEvent | None
-
-
-class Filed(Entry):
-    """A case's event. A hold on a scorer has `reach`, and so has each later ruling on it."""
-
-    kind: Literal["filed"] = "filed"
-    series: Hex32
-    signed: SignedEvent
-    reach: Reach | None = None
-
-    @property
-    def topics(self) -> tuple[str, ...]:
-        return (self.series, self.reach.scorer) if self.reach else (self.series,)
 
 
 # The rest have no topic, so they never leave the ledger.
@@ -128,7 +111,7 @@ class Charged(Entry):
 
 
 class Budget(Entry):
-    """A ceiling on one total. No `account` or `benchmark` means each; no `most` means none."""
+    """A ceiling on one total. It holds for each account or benchmark if that is None."""
 
     kind: Literal["budget"] = "budget"
     account: PublicKeyText | None
@@ -146,24 +129,17 @@ class Rung(Entry):
     ladder: Ladder
 
 
+PRIVATE_KINDS = (Peer, Benchmark, Sent, Charged, Budget, Rung)
+
+
 def kind_name(kind: type[Entry]) -> str:
     name: str = kind.model_fields["kind"].default
     return name
 
 
-_KINDS: dict[bytes, type[Entry]] = {
-    kind_name(kind).encode(): kind
-    for kind in (Attempt, Ended, Preempted, Filed, Peer, Benchmark, Sent, Charged, Budget, Rung)
-}
-# In canonical form, an entry's own kind comes before any other. Its class then checks it.
-_KIND = re.compile(rb'"kind":"([a-z]+)"')
-
-
-def decode_entry(data: bytes) -> Entry:
-    found = _KIND.search(data)
-    if not (kind := found and _KINDS.get(found[1])):
-        raise Refused("malformed", "a ledger entry is of no known kind")
-    return kind.decode(data)
+def usual_name(bundle: str) -> str:
+    """A bundle's name without its slot's id: `weights` for `llama.weights`."""
+    return bundle.rpartition(".")[2]
 
 
 def plain_name(name: str) -> str:
@@ -171,7 +147,7 @@ def plain_name(name: str) -> str:
 
 
 def names_of(entry: Entry) -> list[str]:
-    """What the store indexes an entry under, within its kind."""
+    """The names that follow from an entry alone. Each kind has an index of its own."""
     match entry:
         case Attempt():
             scored = f"scored {entry.series} {entry.scorer}"
@@ -180,16 +156,14 @@ def names_of(entry: Entry) -> list[str]:
             return [entry.plan_digest, UNSPENT_IN + entry.series]
         case Ended() | Preempted():
             return [entry.plan_digest]
-        case Filed(signed=SignedEvent(event=event)):
-            opened = ["opened", f"opened {entry.series}"] if isinstance(event, Opened) else []
-            return [event.case, *opened]
         case Peer():
             name = plain_name(entry.name)
             return [f"key {entry.key}", f"name {name}", f"account {entry.account}"]
         case Benchmark():
             return [entry.name]
         case Sent():
-            return [entry.plan_digest, *(f"{b} {each}" for b, each in entry.contents.items())]
+            contents = (f"{usual_name(bundle)} {each}" for bundle, each in entry.contents.items())
+            return [entry.plan_digest, *contents]
         case Charged():
             samples = (f"sample {each}" for each in entry.samples)
             return [entry.plan_digest, f"series {entry.series}", *samples]
@@ -197,4 +171,56 @@ def names_of(entry: Entry) -> list[str]:
             return [f"{entry.total} {entry.account} {entry.benchmark}"]
         case Rung():
             return [f"{entry.series} {entry.metric}"]
-    raise TypeError(type(entry))
+    return []
+
+
+def keepers_role(attempt: Attempt) -> Role:
+    return attempt.terms.role_of(attempt.keeper)
+
+
+def others_key(attempt: Attempt) -> str:
+    return next(key for party, key in attempt.terms.keys.items() if party != attempt.keeper)
+
+
+def benchmark_of(attempt: Attempt) -> str | None:
+    """An owner counts each evaluator over all its benchmarks."""
+    return attempt.terms.benchmark if keepers_role(attempt) is Role.EVALUATOR else None
+
+
+def totals_of(attempt: Attempt, refunds: Sequence[Ended] = ()) -> dict[Spending, int]:
+    """The series' totals at that attempt, less what has been given back since."""
+    return {
+        "attempts": attempt.number - len(refunds),
+        "centibits": attempt.centibits - sum(each.centibits for each in refunds),
+        "calls": attempt.calls - sum(each.calls for each in refunds),
+    }
+
+
+def moment(clock: int) -> str:
+    """By addition, since Windows' own conversion fails after the year 3000."""
+    time = datetime(1970, 1, 1, tzinfo=UTC) + timedelta(seconds=min(clock, 253_402_300_799))
+    return f"{time:%Y-%m-%d %H:%M:%S} UTC"
+
+
+class Remark(StrEnum):
+    """Takes the place of an outcome, where that alone would mislead or there is none."""
+
+    NEVER_LOADED = "never_loaded"
+    INTERRUPTED_UNSIGNED = "interrupted_unsigned"
+    PREEMPTED_SAYS_HOST = "preempted_says_host"
+
+
+# None is an attempt with no result at all, which a party or the host may have withheld.
+Ending = Outcome | Remark | None
+
+_WORDS: dict[Ending, str] = {
+    Outcome.INTERRUPTED: "interrupted by the enclave's signed word",
+    Remark.NEVER_LOADED: "not counted because the model never loaded",
+    Remark.INTERRUPTED_UNSIGNED: "interrupted on the keeper's word alone",
+    Remark.PREEMPTED_SAYS_HOST: "with no receipt, pre-empted on the host's word alone",
+    None: "with no recorded ending",
+}
+
+
+def ending_words(ending: Ending) -> str:
+    return _WORDS.get(ending, str(ending))

@@ -1,43 +1,125 @@
-"""A ledger's leaves, checked against a signed checkpoint, and the entries that are disclosed."""
+"""A ledger's whole history, read from an export or from the ledger, and checked as a reader would.
 
+An export is a signed checkpoint, then one line of JSON for each leaf. A line holds its entry or,
+where that is withheld, only the entry's digest.
+"""
+
+import contextlib
+import re
 from collections import defaultdict
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, Literal
 
-from orchestrator.ledger import tree
-from orchestrator.ledger.cases.events import Opened
-from orchestrator.ledger.cases.holds import holds_in
-from orchestrator.ledger.cases.rules import Case
-from orchestrator.ledger.endings import Ending, ending_of
-from orchestrator.ledger.entries import Ended, Filed, Preempted, decode_entry
-from orchestrator.protocol.attempt import Attempt, Checkpoint, Entry, hash_leaf
-from orchestrator.protocol.errors import Refused
-from orchestrator.protocol.parties import Role
+from orchestrator.ledger import entries, tree
+from orchestrator.ledger.cases.docket import case_names
+from orchestrator.ledger.cases.events import Filed, Opened
+from orchestrator.ledger.cases.rules import Case, Hold, holds_in
+from orchestrator.ledger.entries import Ended, Ending, Preempted, Remark
+from orchestrator.ledger.store import Ledger
+from orchestrator.protocol import limits
+from orchestrator.protocol.attempt import Attempt, Checkpoint, Entry, entry_digest, hash_leaf
+from orchestrator.protocol.encoding import Document, canonical_json
+from orchestrator.protocol.errors import BadInput, Refused
+from orchestrator.protocol.formats import Format
+from orchestrator.protocol.outcomes import Outcome
+from orchestrator.storage.files import PathLike, parse_json, read_text
 
 _DISTRUST = "Keep both files: they are signed evidence against the ledger's keeper."
+_HOW = "Pass the file that `blindeval ledger export` wrote."
+_HEADING_BYTES = 64 * limits.KIB
+_DIGEST = re.compile("[0-9a-f]{64}")
+_KINDS: dict[bytes, type[Entry]] = {
+    entries.kind_name(kind).encode(): kind
+    for kind in (Attempt, Ended, Preempted, Filed, *entries.PRIVATE_KINDS)
+}
+# In canonical form, an entry's own kind comes before any other. Its class then checks it.
+_KIND = re.compile(rb'"kind":"([a-z]+)"')
+
+
+def decode_entry(data: bytes) -> Entry:
+    found = _KIND.search(data)
+    if not (kind := found and _KINDS.get(found[1])):
+        raise Refused("malformed", "a ledger entry is of no known kind")
+    return kind.decode(data)
 
 
 @dataclass(frozen=True, slots=True)
 class Leaf:
-    """`entry` is the encoding that `seal` was made from, unless it is withheld."""
+    """`entry` is the encoding that `digest` was made from, unless it is withheld."""
 
     topics: list[str]
-    seal: bytes
+    digest: bytes
     entry: bytes | None
 
 
-@dataclass(frozen=True)
+@dataclass
 class Series:
-    """One owner on one benchmark. The keys are plan digests, in the order of the attempts."""
+    """One series, replayed entry by entry. The keys are plan digests, in the attempts' order."""
 
-    attempts: dict[str, Attempt]
-    endings: dict[str, Ending]
-    cases: list[Case]
-    # Those that gave an attempt back since the last one was counted.
-    refunds: list[Ended]
+    keeper: str
+    attempts: dict[str, Attempt] = field(default_factory=dict)
+    endings: dict[str, Ending] = field(default_factory=dict)
+    # The endings that gave an attempt back since the last one was counted.
+    refunds: list[Ended] = field(default_factory=list)
+    cases: list[Case] = field(default_factory=list)
+    unspent: int = 0
+
+    def replay(self, found: Iterable[Entry]) -> None:
+        outcomes: dict[str, Outcome] = {}
+        events: dict[str, list[Filed]] = defaultdict(list)
+        for entry in found:
+            match entry:
+                case Attempt():
+                    self._count(entry)
+                case Ended() | Preempted() if entry.plan_digest not in self.attempts:
+                    raise _miscounted("the ledger has an ending of no attempt")
+                case Preempted() if entry.plan_digest not in outcomes:
+                    self.endings[entry.plan_digest] = Remark.PREEMPTED_SAYS_HOST
+                case Ended():
+                    entry.verify(self.attempts[entry.plan_digest])
+                    if entry.plan_digest not in outcomes:
+                        outcomes[entry.plan_digest] = entry.outcome
+                        self._end(entry)
+                case Filed():
+                    events[entry.event.case].append(entry)
+        for filed in events.values():
+            opened = filed[0].event
+            if not isinstance(opened, Opened) or opened.plan_digest not in self.attempts:
+                raise Refused("unknown_case", "the ledger has a case about no attempt")
+            attempt, outcome = self.attempts[opened.plan_digest], outcomes.get(opened.plan_digest)
+            self.cases.append(Case.replay(attempt, outcome, filed))
+
+    def _count(self, attempt: Attempt) -> None:
+        terms, same = attempt.terms, self.attempts.get(attempt.terms.plan_digest)
+        following = len(self.attempts) - self.unspent + 1
+        due = (same.number, same.instance_key) if same else (following, attempt.instance_key)
+        if (attempt.number, attempt.instance_key) != due:
+            raise _miscounted("the ledger's attempts are not numbered one after another")
+        if terms.keys.get(attempt.keeper) != self.keeper:
+            raise _miscounted("the ledger holds another key's attempt")
+        if same is None:
+            self.endings[terms.plan_digest], self.refunds = None, []
+        elif terms != same.terms.model_copy(update={"commitments": terms.commitments}):
+            # Otherwise the keeper could name an arbiter of its own, and rule on the case.
+            raise _miscounted("the ledger gives one plan two sets of terms")
+        self.attempts[terms.plan_digest] = attempt
+
+    def _end(self, ended: Ended) -> None:
+        ending: Ending = ended.outcome
+        if not ended.loaded:
+            ending = Remark.NEVER_LOADED
+            self.refunds.append(ended)
+            self.unspent += 1
+        elif ending is Outcome.INTERRUPTED and not ended.signature:
+            ending = Remark.INTERRUPTED_UNSIGNED
+        self.endings[ended.plan_digest] = ending
 
 
 class History:
+    """Leaves that match their signed checkpoint, and the entries among them that are disclosed."""
+
     def __init__(self, checkpoint: Checkpoint, leaves: Iterable[Leaf]) -> None:
         checkpoint.verify()
         self.checkpoint = checkpoint
@@ -45,7 +127,7 @@ class History:
         self._topics: dict[str, list[int]] = defaultdict(list)
         self._hashes: list[bytes] = []
         for position, leaf in enumerate(leaves):
-            self._hashes.append(hash_leaf(leaf.seal, leaf.topics))
+            self._hashes.append(hash_leaf(leaf.digest, leaf.topics))
             for topic in leaf.topics:
                 self._topics[topic].append(position)
             if leaf.entry is not None:
@@ -68,9 +150,7 @@ class History:
             raise Refused("wrong_ledger", "the two checkpoints are from different keys")
         if earlier.ledger != ours.ledger:
             raise Refused("ledger_forked", "this key has kept more than one ledger", _DISTRUST)
-        proof = tree.consistency_proof(self.nodes, earlier.size, ours.size)
-        roots = bytes.fromhex(earlier.root), bytes.fromhex(ours.root)
-        if tree.is_consistent(earlier.size, roots[0], ours.size, roots[1], proof):
+        if tree.extends(self.nodes, ours.size, earlier.size, bytes.fromhex(earlier.root)):
             return
         if known and known[1] in self._hashes:
             moved = self._hashes.index(known[1]) != known[0]
@@ -96,39 +176,13 @@ class History:
         return [(position, self._entry(position)) for position in self._topics.get(topic, [])]
 
     def series(self, topic: str) -> Series:
-        attempts: dict[str, Attempt] = {}
-        ended: dict[str, Ended] = {}
-        preempted: dict[str, Preempted] = {}
-        refunds: list[Ended] = []
-        unspent = 0
-        events: dict[str, list[Filed]] = defaultdict(list)
-        for _, entry in self.about(topic):
-            if isinstance(entry, Attempt):
-                self._require_next(entry, attempts, unspent)
-                refunds = refunds if entry.terms.plan_digest in attempts else []
-                attempts[entry.terms.plan_digest] = entry
-            elif isinstance(entry, Ended | Preempted) and entry.plan_digest not in attempts:
-                problem = "the ledger has an ending of no attempt"
-                raise Refused("ledger_miscounted", problem, _DISTRUST)
-            elif isinstance(entry, Preempted):
-                preempted[entry.plan_digest] = entry
-            elif isinstance(entry, Ended):
-                entry.verify(attempts[entry.plan_digest])
-                if ended.setdefault(entry.plan_digest, entry) is entry and not entry.loaded:
-                    refunds.append(entry)
-                    unspent += 1
-            elif isinstance(entry, Filed):
-                events[entry.signed.event.case].append(entry)
-        outcomes = {plan_digest: each.outcome for plan_digest, each in ended.items()}
-        cases = []
-        for filed in events.values():
-            opened = filed[0].signed.event
-            if not isinstance(opened, Opened) or opened.plan_digest not in attempts:
-                raise Refused("unknown_case", "the ledger has a case about no attempt")
-            plan_digest = opened.plan_digest
-            cases.append(Case.replay(attempts[plan_digest], outcomes.get(plan_digest), filed))
-        endings = {plan: ending_of(ended.get(plan), preempted.get(plan)) for plan in attempts}
-        return Series(attempts, endings, cases, refunds)
+        series = Series(self.checkpoint.keeper)
+        series.replay(entry for _, entry in self.about(topic))
+        return series
+
+    def holds(self, scorer: str) -> list[Hold]:
+        filed = ((at, entry) for at, entry in self.about(scorer) if isinstance(entry, Filed))
+        return holds_in(filed, self.checkpoint.keeper)
 
     def disclosed_series(self) -> list[Series]:
         """Checks every topic that is disclosed in full, those of scorers included."""
@@ -137,8 +191,7 @@ class History:
             if self._entry(self._topics[topic][0]).topics[0] == topic:
                 found.append(self.series(topic))
             else:
-                filed = [(at, e) for at, e in self.about(topic) if isinstance(e, Filed)]
-                holds_in(filed, self.checkpoint.keeper)
+                self.holds(topic)
         subjects = [{_subject(each) for each in series.attempts.values()} for series in found]
         if len(set().union(*subjects)) != sum(map(len, subjects)):
             raise Refused("ledger_miscounted", "the ledger keeps two counts of the same thing")
@@ -160,20 +213,114 @@ class History:
     def _entry(self, position: int) -> Entry:
         topics, data = self._entries[position]
         if list((entry := decode_entry(data)).topics) != topics:
-            raise Refused("ledger_miscounted", "an entry is filed under the wrong topic", _DISTRUST)
+            raise _miscounted("an entry is filed under the wrong topic")
         return entry
 
-    def _require_next(self, attempt: Attempt, earlier: dict[str, Attempt], unspent: int) -> None:
-        same = earlier.get(attempt.terms.plan_digest)
-        following = len(earlier) - unspent + 1
-        due = (same.number, same.instance_key) if same else (following, attempt.instance_key)
-        if (attempt.number, attempt.instance_key) != due:
-            problem = "the ledger's attempts are not numbered one after another"
-            raise Refused("ledger_miscounted", problem, _DISTRUST)
-        if attempt.terms.keys[attempt.keeper] != self.checkpoint.keeper:
-            raise Refused("ledger_miscounted", "the ledger holds another key's attempt", _DISTRUST)
+
+def _subject(attempt: Attempt) -> tuple[str, str | None]:
+    return entries.others_key(attempt), entries.benchmark_of(attempt)
 
 
-def _subject(attempt: Attempt) -> tuple[str, ...]:
-    benchmark = attempt.terms.benchmark if attempt.keeper is Role.EVALUATOR else ""
-    return attempt.keeper, attempt.terms.keys[attempt.keeper.other], benchmark
+def _miscounted(problem: str) -> Refused:
+    return Refused("ledger_miscounted", problem, _DISTRUST)
+
+
+def history_of(ledger: Ledger) -> History:
+    """With nothing withheld."""
+    checkpoint = ledger.checkpoint
+    rows = ledger.rows(checkpoint.size)
+    return History(checkpoint, (Leaf(topics, entry_digest(data), data) for topics, data in rows))
+
+
+def audit(ledger: Ledger) -> History:
+    """Also checks the stored tree and index, which are derived from the entries."""
+    history = history_of(ledger)
+    for position, (topics, data) in enumerate(ledger.rows(history.checkpoint.size)):
+        leaf = hash_leaf(entry_digest(data), topics)
+        for level, offset, found in tree.new_nodes(history.nodes, position, leaf):
+            if ledger.node(level, offset) != found:
+                raise ledger.damaged(f"its tree does not match entry {position:,}")
+        entry = decode_entry(data)
+        if not ledger.is_named(entry, position, case_names(ledger, entry)):
+            raise ledger.damaged(f"its index has lost entry {position:,}")
+    return history
+
+
+class _Heading(Document):
+    format: Literal["blindeval-ledger-export"]
+    version: Annotated[int, Format.LEDGER_EXPORT]
+    checkpoint: Checkpoint
+
+
+def export_bytes(ledger: Ledger, series: Collection[str]) -> bytes:
+    """Discloses those series, and the holds on their scorers. The checkpoint is signed now."""
+    key = ledger.key
+    with ledger.reading():
+        checkpoint = ledger.sign_checkpoint(key, ledger.checkpoint.size)
+    shown = set(series)
+    for each in series:
+        shown.update(name.split()[-1] for name in ledger.names(Attempt, f"scored {each} "))
+    lines = [_Heading(**Format.LEDGER_EXPORT.heading, checkpoint=checkpoint).encode()]
+    for topics, entry in ledger.rows(checkpoint.size):
+        listed = ",".join(f'"{topic}"' for topic in topics).encode()
+        if shown.isdisjoint(topics):
+            digest = entry_digest(entry).hex().encode()
+            lines.append(b'{"seal":"%b","topics":[%b]}' % (digest, listed))
+        else:
+            lines.append(b'{"entry":%b,"topics":[%b]}' % (entry, listed))
+    return b"\n".join(lines) + b"\n"
+
+
+def require_replaceable(out: Path) -> None:
+    """A slip in --out must not cost anyone a key, a ledger or a receipt."""
+    if out.exists() and not _parse_heading(_first_line(out), out):
+        problem = f"{out} exists, and is not an earlier export"
+        raise BadInput("file_exists", problem, "Name another file with --out.")
+
+
+def read_export(path: PathLike) -> History:
+    """The file, checked against its own signed checkpoint. The caller judges whose key that is."""
+    path = Path(path)
+    if _first_line(path).startswith("SQLite format 3\0"):
+        raise BadInput("not_an_export", f"{path} is the ledger itself, which is private", _HOW)
+    return parse_export(read_text(path, "the ledger's export", limits.LEDGER_EXPORT_BYTES), path)
+
+
+def parse_export(text: str, name: PathLike) -> History:
+    lines = [(number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
+    if not (lines and (heading := _parse_heading(lines[0][1], name))):
+        raise BadInput("not_an_export", f"{name} is not a ledger's export", _HOW)
+    return History(heading.checkpoint, (_parse_leaf(*line, name) for line in lines[1:]))
+
+
+def _parse_heading(line: str, name: PathLike) -> _Heading | None:
+    try:
+        Format.LEDGER_EXPORT.refuse_newer(parse_json(line), name)
+        return _Heading.model_validate_json(line)
+    except (ValueError, RecursionError):
+        return None
+
+
+def _parse_leaf(number: int, line: str, name: PathLike) -> Leaf:
+    """Another tool may have saved the file again, so each entry is encoded afresh."""
+    with contextlib.suppress(ValueError, RecursionError):
+        match parse_json(line):
+            case {"topics": list(topics), "seal": digest, **rest} if not rest:
+                if all(map(_is_digest, (digest, *topics))):
+                    return Leaf(topics, bytes.fromhex(digest), None)
+            case {"topics": list(topics), "entry": fields, **rest} if not rest:
+                if all(map(_is_digest, topics)):
+                    return Leaf(topics, entry_digest(entry := canonical_json(fields)), entry)
+    problem = f"line {number} of {name} is not a leaf of a ledger"
+    raise Refused("malformed", problem, "Get a fresh copy of the export.")
+
+
+def _is_digest(value: object) -> bool:
+    return isinstance(value, str) and bool(_DIGEST.fullmatch(value))
+
+
+def _first_line(path: Path) -> str:
+    if not path.is_file():
+        return ""
+    with path.open(encoding="utf-8-sig", errors="replace") as file:
+        return file.readline(_HEADING_BYTES)

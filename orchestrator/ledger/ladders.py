@@ -6,29 +6,28 @@ from decimal import Decimal
 import tomlkit
 
 from orchestrator.ledger.entries import Rung
-from orchestrator.ledger.store import Store
+from orchestrator.ledger.store import Ledger
 from orchestrator.protocol.errors import Refused
-from orchestrator.protocol.parties import Role
 from orchestrator.protocol.plan import Plan
-from orchestrator.protocol.release import Ladder, Release, Value
+from orchestrator.protocol.release import Ladder, Value
 
 
-def require_ladders(store: Store, series: str, release: Release) -> None:
-    """An owner who could choose `best` could search for its exact score."""
-    for metric in release.metrics_for(Role.OWNER):
-        rung = store.latest(Rung, f"{series} {metric.name}")
+def require_ladders(ledger: Ledger, series: str, plan: Plan) -> None:
+    """Refuses any other `best`, since an owner who chose it could search for its exact score."""
+    for metric in plan.release.metrics_for(plan.model.party):
+        rung = ledger.latest(Rung, f"{series} {metric.name}")
         if metric.ladder != (due := rung.ladder if rung else _fresh(metric.ladder)):
             assert due is not None
             problem = f"the plan's ladder for {metric.name} is not where the ledger has it"
             raise Refused("ladder_mismatch", problem, f"In a new plan, write: {as_toml(due)}")
 
 
-def start_ladders(store: Store, series: str, release: Release) -> None:
+def start_ladders(ledger: Ledger, series: str, plan: Plan) -> None:
     """At approval, so that a Ladder binds even if its first run is never collected."""
-    for metric in release.metrics:
-        if metric.ladder and not store.latest(Rung, f"{series} {metric.name}"):
-            store.append(
-                Rung(clock=store.now(), series=series, metric=metric.name, ladder=metric.ladder)
+    for metric in plan.release.metrics:
+        if metric.ladder and not ledger.latest(Rung, f"{series} {metric.name}"):
+            ledger.append(
+                Rung(clock=ledger.now(), series=series, metric=metric.name, ladder=metric.ladder)
             )
 
 
@@ -43,22 +42,22 @@ def from_the_bottom(plan: Plan) -> Plan:
 
 
 def record_ladders(
-    store: Store, series: str, release: Release, metrics: Mapping[str, Value | None]
+    ledger: Ledger, series: str, plan: Plan, metrics: Mapping[str, Value | None]
 ) -> None:
     """Works out, from the evaluator's view of a completed run, what the gate told the owner."""
-    for metric in release.metrics:
+    for metric in plan.release.metrics:
         if (ladder := metric.ladder) is None:
             continue
-        symbol = metric.shown_to(Role.OWNER, metric.symbol_for(metrics[metric.name]))
+        symbol = metric.shown_to(plan.model.party, metric.symbol_for(metrics[metric.name]))
         # Two runs can be under way at once, and then the other may have climbed higher.
-        rung = store.latest(Rung, f"{series} {metric.name}")
+        rung = ledger.latest(Rung, f"{series} {metric.name}")
         told = (metric.value_of(symbol), rung.ladder.best if rung else None)
         values = [Decimal(str(value)) for value in told if value is not None]
         best = (max if ladder.better == "higher" else min)(values, default=None)
         text = None if best is None else format(best, "f")
         moved = Ladder(step=ladder.step, best=text, better=ladder.better)
         # Even if it has not moved: an export shows that there is an entry here.
-        store.append(Rung(clock=store.now(), series=series, metric=metric.name, ladder=moved))
+        ledger.append(Rung(clock=ledger.now(), series=series, metric=metric.name, ladder=moved))
 
 
 def _fresh(ladder: Ladder | None) -> Ladder | None:

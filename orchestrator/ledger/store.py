@@ -1,34 +1,36 @@
-"""The SQLite file: append-only entries, their Merkle tree and signed checkpoints.
+"""A key's ledger on disk: append-only entries, their Merkle tree and signed checkpoints.
 
-It uses a rollback journal, so between writes the ledger is one file that can be copied. The latest
-checkpoint is also kept beside it and in its mirror, which is how a replaced or restored ledger is
-noticed.
+The SQLite file uses a rollback journal, so between writes it is one file that can be copied. The
+latest checkpoint is also kept beside the key and in a mirror. Comparing the file with those two
+shows when it has been replaced, or restored from an old backup.
 """
 
 import contextlib
+import hashlib
 import hmac
 import os
 import secrets
 import sqlite3
 import time
 from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from orchestrator.ledger import tree
-from orchestrator.ledger.entries import kind_name, names_of
-from orchestrator.ledger.mirror import Mirror
-from orchestrator.protocol.attempt import Checkpoint, Entry
+from orchestrator.ledger.entries import FIRST_IN, Ended, kind_name, names_of
+from orchestrator.protocol.attempt import Attempt, Checkpoint, Entry
 from orchestrator.protocol.encoding import Document, labelled
 from orchestrator.protocol.errors import BadInput, Refused
 from orchestrator.protocol.formats import Format
 from orchestrator.protocol.merkle import EMPTY_ROOT
+from orchestrator.protocol.outcomes import Outcome
 from orchestrator.protocol.signing import public_key_text
 from orchestrator.storage import stored
 from orchestrator.storage.files import write_new_file
-from orchestrator.storage.keys import ledger_path, witness_path
+from orchestrator.storage.keys import ledger_path, read_private_key, witness_path
 
 _BUSY_SECONDS = 60
 _ROWS_AT_ONCE = 1000  # A reader holds up writers for one batch at most.
@@ -79,13 +81,22 @@ def create_ledger(key_path: Path, key: Ed25519PrivateKey) -> Path:
     return path
 
 
-class Store:
+class Ledger(contextlib.AbstractContextManager["Ledger"]):
+    """Found by its key's path. `unlock` gives the private key, which only signing needs.
+
+    `is_behind` opens a ledger that has lost entries, so that `recovery` can put them back.
+    """
+
     def __init__(
-        self, key_path: Path, clock: Callable[[], float] = time.time, *, is_behind: bool = False
+        self,
+        key_path: Path,
+        unlock: Callable[[], Ed25519PrivateKey] | None = None,
+        clock: Callable[[], float] = time.time,
+        is_behind: bool = False,
     ) -> None:
-        """`is_behind` opens a ledger that has lost entries, for `recovery` alone."""
-        self._is_behind = is_behind
-        self.path, self._witness, self._clock = ledger_path(key_path), witness_path(key_path), clock
+        self.path, self._witness = ledger_path(key_path), witness_path(key_path)
+        self._unlock = unlock or (lambda: read_private_key(key_path, None))
+        self._clock, self._is_behind = clock, is_behind
         if not self.path.is_file():
             raise Refused(
                 "ledger_missing",
@@ -107,11 +118,17 @@ class Store:
             with self.reading():
                 self._require_whole()
         except BaseException:
-            self.close()
+            self._database.close()
             raise
 
-    def close(self) -> None:
+    def __exit__(self, *_: object) -> None:
         self._database.close()
+
+    @cached_property
+    def key(self) -> Ed25519PrivateKey:
+        key = self._unlock()
+        self.require_keeper(public_key_text(key.public_key()))
+        return key
 
     def now(self) -> int:
         return int(self._clock())
@@ -134,18 +151,38 @@ class Store:
         return found
 
     def find(
-        self, kind: type[_Entry], name: str = "", *, last: int = -1
-    ) -> list[tuple[int, _Entry]]:
-        """The entries of a kind with that name, or the `last` few, in order and with positions."""
+        self, kind: type[_Entry], name: str = "", *, last: int = -1, after: int = -1
+    ) -> list[_Entry]:
+        """The entries of a kind with that name, in order: all, the `last` few, or those `after`."""
         rows = self._query(
-            "SELECT position, entry FROM names JOIN entries USING (position) "
-            "WHERE kind = ? AND name = ? ORDER BY position DESC LIMIT ?",
-            *(kind_name(kind), name, last),
+            "SELECT entry FROM names JOIN entries USING (position) "
+            "WHERE kind = ? AND name = ? AND position > ? ORDER BY position DESC LIMIT ?",
+            *(kind_name(kind), name, after, last),
         )
-        return [(position, kind.decode(entry)) for position, entry in reversed(rows)]
+        return [kind.decode(entry) for (entry,) in reversed(rows)]
 
     def latest(self, kind: type[_Entry], name: str = "") -> _Entry | None:
-        return next((entry for _, entry in self.find(kind, name, last=1)), None)
+        return next(iter(self.find(kind, name, last=1)), None)
+
+    def latest_of_each(self, kind: type[_Entry], prefix: str) -> list[_Entry]:
+        return [each for name in self.names(kind, prefix) for each in self.find(kind, name, last=1)]
+
+    def position_of_latest(self, kind: type[Entry], name: str) -> int:
+        query = "SELECT max(position) FROM names WHERE kind = ? AND name = ?"
+        return int(self._value(query, kind_name(kind), name))
+
+    def attempt(self, plan_digest: str) -> Attempt | None:
+        return self.latest(Attempt, plan_digest)
+
+    def require_attempt(self, plan_digest: str, advice: str) -> Attempt:
+        if attempt := self.attempt(plan_digest):
+            return attempt
+        problem = f"{self.path} has no attempt under plan {plan_digest[:16]}"
+        raise Refused("unknown_attempt", problem, advice)
+
+    def outcome(self, plan_digest: str) -> Outcome | None:
+        ended = self.latest(Ended, plan_digest)
+        return ended.outcome if ended else None
 
     def names(self, kind: type[Entry], prefix: str) -> Iterator[str]:
         """The names that start so, each found with one step through the index."""
@@ -156,7 +193,7 @@ class Store:
 
     def is_named(self, entry: Entry, position: int, more_names: Iterable[str]) -> bool:
         query = "SELECT 1 FROM names WHERE kind = ? AND name = ? AND position = ?"
-        kind, names = kind_name(type(entry)), ["", *names_of(entry), *more_names]
+        kind, names = kind_name(type(entry)), {*self._names_of(entry, position), *more_names}
         return all(self._query(query, kind, name, position) for name in names)
 
     def rows(self, size: int, first: int = 0) -> Iterator[tuple[list[str], bytes]]:
@@ -175,9 +212,9 @@ class Store:
     # Writing.
 
     @contextlib.contextmanager
-    def writing(self, key: Ed25519PrivateKey) -> Iterator[None]:
+    def writing(self) -> Iterator[None]:
         """One writer at a time. All that it appends is on disk and signed for, or none of it."""
-        self.require_keeper(public_key_text(key.public_key()))
+        key = self.key  # Before the lock, since it may have to ask for a passphrase.
         self.require_writable()
         with self._transaction("BEGIN IMMEDIATE"):
             self._require_whole()
@@ -194,32 +231,27 @@ class Store:
         with self._transaction("BEGIN IMMEDIATE"):
             if self._witnessed() != (latest := self.checkpoint):
                 stored.save(self._witness, _Witness(checkpoint=latest))
-            self.mirror.follow(
-                latest, self.continues, lambda first: (e for _, e in self.rows(latest.size, first))
-            )
+            self.mirror.follow(self)
 
     def continues(self, seen: Checkpoint) -> bool:
-        if seen.ledger != self.checkpoint.ledger or seen.size > self._size:
+        if seen.ledger != self.checkpoint.ledger:
             return False
-        root = tree.root(self.node, size := self._size)
-        proof = tree.consistency_proof(self.node, seen.size, size)
-        return tree.is_consistent(seen.size, bytes.fromhex(seen.root), size, root, proof)
+        return tree.extends(self.node, self._size, seen.size, bytes.fromhex(seen.root))
 
     def histories_left(self) -> list[Checkpoint]:
         """The checkpoints beside the key and in the mirror that this does not continue."""
         both = (self._witnessed(), self.mirror.checkpoint)
         return [seen for seen in both if seen and not self.continues(seen)]
 
-    def append(self, entry: Entry, more_names: Iterable[str] = ()) -> int:
+    def append(self, entry: Entry, more_names: Iterable[str] = ()) -> None:
         assert self._database.in_transaction
         position, kind = self._size, kind_name(type(entry))
         topics = " ".join(entry.topics)
         self._query("INSERT INTO entries VALUES (?, ?, ?)", position, topics, entry.encode())
         for node in tree.new_nodes(self.node, position, entry.leaf):
             self._query("INSERT INTO nodes VALUES (?, ?, ?)", *node)
-        for name in {"", *names_of(entry), *more_names}:
+        for name in {*self._names_of(entry, position), *more_names}:
             self._query("INSERT INTO names VALUES (?, ?, ?)", kind, name, position)
-        return position
 
     def sign_checkpoint(self, key: Ed25519PrivateKey, size: int) -> Checkpoint:
         fields = {"size": size, "root": tree.root(self.node, size).hex(), "clock": self.now()}
@@ -237,6 +269,14 @@ class Store:
 
     def damaged(self, cause: str) -> Refused:
         return Refused("ledger_damaged", f"{self.path} is damaged: {cause}", _RESTORE)
+
+    def _names_of(self, entry: Entry, position: int) -> list[str]:
+        names = ["", *names_of(entry)]
+        if isinstance(entry, Attempt):
+            earlier = "SELECT 1 FROM names WHERE kind = ? AND name = ? AND position < ?"
+            if not self._query(earlier, entry.kind, entry.terms.plan_digest, position):
+                names.append(FIRST_IN + entry.series)
+        return names
 
     @property
     def _size(self) -> int:
@@ -296,3 +336,77 @@ class Store:
                 advice = "Nothing is lost. Fix that and repeat the command."
                 raise Refused("system_error", f"{self.path}: {error}", advice) from None
             raise self.damaged(str(error)) from None
+
+
+class Mirror:
+    """A second, private copy of a ledger's entries, in the user's state folder.
+
+    A backup of the key's files leaves it out, so it has the entries that such a backup lacks.
+    An account with no usable state folder has no mirror, and can still use its ledger.
+    """
+
+    def __init__(self, keeper: str) -> None:
+        home = os.path.expanduser("~/.local/state")
+        places = filter(os.path.isabs, (os.environ.get("XDG_STATE_HOME", ""), home))
+        name = f"{hashlib.sha256(keeper.encode()).hexdigest()[:32]}.mirror"
+        self.path = next((Path(place, "blindeval", name) for place in places), None)
+
+    @property
+    def checkpoint(self) -> Checkpoint | None:
+        if not (self.path and os.access(self.path, os.R_OK)):
+            return None
+        with self._opened() as database:
+            return _latest(database)
+
+    def entries(self, start: int, end: int) -> Iterator[bytes]:
+        query = "SELECT entry FROM entries WHERE position >= ? AND position < ? ORDER BY position"
+        with self._opened() as database:
+            yield from (entry for (entry,) in database.execute(query, [start, end]))
+
+    def follow(self, ledger: Ledger) -> None:
+        """Called once the ledger has committed, so a failure here must not undo its step."""
+        if self.path is None:
+            return
+        latest = ledger.checkpoint
+        with contextlib.suppress(OSError, Refused):
+            self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self.path.touch(mode=0o600)
+            with self._opened() as database:
+                database.execute("BEGIN IMMEDIATE")
+                if (seen := _latest(database)) is None:
+                    database.execute("CREATE TABLE entries (position INTEGER PRIMARY KEY, entry)")
+                    database.execute("CREATE TABLE latest (checkpoint)")
+                    database.execute("INSERT INTO latest VALUES (NULL)")
+                elif seen == latest or not ledger.continues(seen):
+                    return
+                start = seen.size if seen else 0
+                rows = enumerate((entry for _, entry in ledger.rows(latest.size, start)), start)
+                database.executemany("INSERT INTO entries VALUES (?, ?)", rows)
+                database.execute("UPDATE latest SET checkpoint = ?", [latest.encode()])
+                database.execute(f"PRAGMA user_version = {Format.LEDGER.version}")
+                database.execute("COMMIT")
+
+    def set_aside(self) -> None:
+        """It may be the only copy of the history that the ledger has left."""
+        if self.path:
+            self.path.rename(self.path.with_suffix(f".forked-{secrets.token_hex(4)}"))
+
+    @contextlib.contextmanager
+    def _opened(self) -> Iterator[sqlite3.Connection]:
+        try:
+            with contextlib.closing(
+                sqlite3.connect(str(self.path), timeout=_BUSY_SECONDS, isolation_level=None)
+            ) as database:
+                (version,) = database.execute("PRAGMA user_version").fetchone()
+                Format.LEDGER.refuse_newer({"version": version}, self.path)
+                yield database
+        except sqlite3.Error as error:
+            problem = f"the ledger's mirror {self.path} cannot be used: {error}"
+            advice = "Fix that, or move it away. The ledger's next entry writes a new one."
+            raise Refused("ledger_damaged", problem, advice) from None
+
+
+def _latest(database: sqlite3.Connection) -> Checkpoint | None:
+    if database.execute("PRAGMA user_version").fetchone() == (0,):
+        return None
+    return Checkpoint.decode(database.execute("SELECT checkpoint FROM latest").fetchone()[0])

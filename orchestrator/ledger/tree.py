@@ -91,6 +91,11 @@ def is_consistent(
     return (old, new, last) == (old_root, new_root, 0)
 
 
+def extends(nodes: Nodes, size: int, old_size: int, old_root: bytes) -> bool:
+    proof = consistency_proof(nodes, old_size, size)
+    return is_consistent(old_size, old_root, size, root(nodes, size), proof)
+
+
 def _split(start: int, end: int) -> int:
     return start + (1 << (end - start - 1).bit_length() - 1)
 

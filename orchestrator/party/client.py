@@ -8,11 +8,10 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from orchestrator.confined.stock import StockEvaluation
-from orchestrator.ledger.cases.at_collection import follow_up
-from orchestrator.ledger.counting import Tally
+from orchestrator.ledger.attempts import Tally
 from orchestrator.party.approval import ApprovalBook, Reviewer
 from orchestrator.party.connection import Connection, instance_of, reach_certificate
-from orchestrator.party.counting import Counter
+from orchestrator.party.counter import Counter
 from orchestrator.party.datasets import INTERFACE_FILE, create_dataset, others_mock
 from orchestrator.party.inputs import InputOptions, Inputs
 from orchestrator.party.link import (
@@ -266,7 +265,7 @@ class Client(ABC):
                 " Repeat `collect` afterwards, to enter it in the ledger."
             )
             raise
-        return follow_up(self._inputs, result)
+        return self._counter.follow_up(result)
 
     def status(self) -> Status:
         """Say whose turn it is and which step comes next."""
@@ -323,7 +322,7 @@ class Client(ABC):
 
     @property
     def _counter(self) -> Counter:
-        return Counter(self.party.role, self._inputs, self._workspace)
+        return Counter(self._inputs)
 
     def _consent(self) -> int | None:
         """Refuses a plan that the standing policy does not admit. Returns its lifetime limit."""

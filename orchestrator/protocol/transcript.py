@@ -4,22 +4,19 @@ Before sealing it is exactly the plan's `transcript_bytes` long: a summary and t
 reply, every one after its length as four big-endian bytes, and then zeros.
 """
 
-from collections.abc import Iterator
-from dataclasses import dataclass, field
-from typing import Annotated, Self
+from typing import Annotated
 
 from pydantic import Field
 
-from orchestrator.protocol import limits, rpc
+from orchestrator.protocol import limits
 from orchestrator.protocol.encoding import Document, labelled
-from orchestrator.protocol.errors import Refused
 from orchestrator.protocol.formats import Format
 from orchestrator.protocol.generated.broker_pb2 import Frame
 from orchestrator.protocol.outcomes import Outcome, Reason
 
 WITHHELD_THOUGHT = "[withheld]"
 
-_LENGTH_BYTES = 4
+LENGTH_BYTES = 4
 
 
 def transcript_context(plan_digest: str, instance_key: str) -> bytes:
@@ -27,7 +24,7 @@ def transcript_context(plan_digest: str, instance_key: str) -> bytes:
 
 
 def _record(data: bytes) -> bytes:
-    return len(data).to_bytes(_LENGTH_BYTES, "big") + data
+    return len(data).to_bytes(LENGTH_BYTES, "big") + data
 
 
 class Summary(Document):
@@ -61,30 +58,3 @@ class Recorder:
         """The padded transcript. The recorder keeps nothing of it."""
         frames, self._frames = self._frames, bytearray()
         return (_record(summary.encode()) + frames).ljust(self._size, b"\0")
-
-
-@dataclass(frozen=True)
-class RunTranscript:
-    summary: Summary
-    frames: tuple[Frame, ...] = field(repr=False)
-
-    @classmethod
-    def decode(cls, data: bytes) -> Self:
-        records = _records(data)
-        summary = Summary.decode(next(records, b""))
-        return cls(summary, tuple(rpc.parse(Frame, record) for record in records))
-
-    @property
-    def exchanges(self) -> Iterator[tuple[Frame, Frame | None]]:
-        """Each call with its reply. The last call has none if the run ended first."""
-        frames = iter(self.frames)
-        return ((call, next(frames, None)) for call in frames)
-
-
-def _records(data: bytes) -> Iterator[bytes]:
-    start = 0
-    while length := int.from_bytes(data[start : start + _LENGTH_BYTES], "big"):
-        start += _LENGTH_BYTES + length
-        if start > len(data):
-            raise Refused("malformed", "a record runs past the end of the transcript")
-        yield data[start - length : start]

@@ -4,9 +4,8 @@ from collections.abc import Iterator, Sequence
 
 from attestation.checks import Platform
 from orchestrator.confined.stock import stock_evaluation
-from orchestrator.ledger.endings import Remark
-from orchestrator.ledger.standing import Standing
-from orchestrator.ledger.wording import endings
+from orchestrator.ledger.entries import Remark
+from orchestrator.ledger.results import Standing, endings
 from orchestrator.plan.summary import warnings
 from orchestrator.plan.wording import span
 from orchestrator.protocol.parties import Role

@@ -11,7 +11,7 @@ from fractions import Fraction
 
 from orchestrator.confined.statistics import GRADES, clopper_pearson, grade
 from orchestrator.confined.stock import stock_evaluation
-from orchestrator.ledger.standing import Standing
+from orchestrator.ledger.results import Standing
 from orchestrator.protocol.outcomes import Outcome
 from orchestrator.protocol.parties import Role
 from orchestrator.protocol.plan import Plan

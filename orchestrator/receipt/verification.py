@@ -8,9 +8,14 @@ from typing import Any, NoReturn, TypeVarTuple
 
 from attestation.checks import Check, Platform
 from orchestrator.confined.redaction.allow_lists import beyond_ready_made
-from orchestrator.ledger.exports import read_export
-from orchestrator.ledger.standing import Standing, standing_of
-from orchestrator.ledger.wording import cases_words, place_words, standing_words
+from orchestrator.ledger.history import read_export
+from orchestrator.ledger.results import (
+    Standing,
+    cases_words,
+    place_words,
+    standing_of,
+    standing_words,
+)
 from orchestrator.plan.appraisal import verify_exchange
 from orchestrator.plan.file import read_plan
 from orchestrator.plan.summary import role_of

@@ -10,10 +10,10 @@ from pathlib import Path
 
 import pytest
 
+from orchestrator.ledger.cases.arbiter import RunTranscript
 from orchestrator.party.approval import ApprovalBook
 from orchestrator.protocol.formats import Format
 from orchestrator.protocol.slots import Kind
-from orchestrator.protocol.transcript import RunTranscript
 from orchestrator.review.book import ProgramBook
 from tests.formats.kept import read_json
 from tests.support import ROOT, refusal

@@ -15,13 +15,12 @@ from evaluator_client.judges.spec import read_spec
 from evaluator_client.programs import prompts
 from evaluator_client.programs.worlds.replay.action_logs import read_log
 from orchestrator.confined.program import ProgramContext
-from orchestrator.ledger.book import Ledger
-from orchestrator.ledger.cases.eventfile import read_events
-from orchestrator.ledger.cases.events import Event
-from orchestrator.ledger.cases.notifying import Notifier
+from orchestrator.ledger.attempts import Proposal, spent_on_secret
+from orchestrator.ledger.cases.events import Event, Filed, read_events
+from orchestrator.ledger.cases.notices import Notifier
 from orchestrator.ledger.charges import cost_of
-from orchestrator.ledger.entries import Filed, decode_entry
-from orchestrator.ledger.store import Store
+from orchestrator.ledger.history import decode_entry
+from orchestrator.ledger.store import Ledger
 from orchestrator.party.approval import ApprovalBook
 from orchestrator.party.results import stored_result
 from orchestrator.party.sources import find_source
@@ -144,7 +143,7 @@ def test_workspace(name, role, kept, run):
 
 
 def test_no_record_in_a_workspace_is_left_unread(kept):
-    import orchestrator.party.counting  # noqa: F401 (it defines a record)
+    import orchestrator.party.counter  # noqa: F401 (it defines a record)
 
     kinds = {kind.FILE: kind for kind in Record.__subclasses__()}
     others = ("receipt", "owner", "evaluator", "mock-interface")
@@ -219,8 +218,8 @@ def test_ledger(run):
     (count,) = run(f"blindeval ledger list {EVALUATOR}")["counts"]
     assert count["ladders"]["accuracy"]["best"] == "0.75"
     assert count["budget"]["attempts"] == 27
-    with contextlib.closing(Store(KEYS / "evaluator.key")) as store:
-        entries = [decode_entry(data) for _, data in store.rows(store.checkpoint.size)]
+    with Ledger(KEYS / "evaluator.key") as ledger:
+        entries = [decode_entry(data) for _, data in ledger.rows(ledger.checkpoint.size)]
     kinds = "attempt ended filed peer benchmark sent budget rung"
     assert {entry.kind for entry in entries} - {"charged"} == set(kinds.split())
     events = {type(entry.signed.event) for entry in entries if isinstance(entry, Filed)}
@@ -259,7 +258,9 @@ def test_earlier_attempts_are_charged_for_the_arbiter(role, run):
     index = Workspace(Path("completed/owner.workspace")).load(Sealed, Bundle.WEIGHTS).index
     sent = {Bundle.WEIGHTS: {file.path: file.sha256 for file in index.files}}
     with Ledger(KEYS / f"{role}.key") as ledger:
-        spent = ledger.bits_spent(plans[0].model_copy(update={"run_id": "0" * 32}), role, sent, ())
+        renewed = plans[0].model_copy(update={"run_id": "0" * 32})
+        proposal = Proposal(renewed, renewed.party(role), None, sent)
+        spent = spent_on_secret(ledger, proposal).centibits / 100
     # The two runs had one benchmark and different weights.
     assert spent == (exact if role is Role.EVALUATOR else cost_of(plans[0], role).centibits / 100)
     with contextlib.closing(sqlite3.connect(KEYS / f"{role}.key.ledger")) as database:

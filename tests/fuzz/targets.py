@@ -33,14 +33,13 @@ from orchestrator import BlindevalError
 from orchestrator.confined.program import Generation, ProgramContext
 from orchestrator.confined.redaction.allow_lists import allow_list
 from orchestrator.confined.redaction.checker import check_program
-from orchestrator.ledger.book import Ledger
 from orchestrator.ledger.cases import events
-from orchestrator.ledger.cases.channels import Webhook
-from orchestrator.ledger.cases.eventfile import read_events, write_events
-from orchestrator.ledger.cases.transcripts import readable_lines
-from orchestrator.ledger.entries import decode_entry
-from orchestrator.ledger.exports import export_bytes, read_export
-from orchestrator.ledger.standing import standing_of
+from orchestrator.ledger.cases.arbiter import RunTranscript, readable_lines
+from orchestrator.ledger.cases.events import read_events, write_events
+from orchestrator.ledger.cases.notices import Webhook
+from orchestrator.ledger.history import decode_entry, export_bytes, read_export
+from orchestrator.ledger.results import standing_of
+from orchestrator.ledger.store import Ledger
 from orchestrator.party.connection import split_address
 from orchestrator.party.datasets import address_of
 from orchestrator.plan.file import read_arbiter, read_plan
@@ -56,7 +55,7 @@ from orchestrator.protocol.plan import Plan
 from orchestrator.protocol.receipt import Statement
 from orchestrator.protocol.redaction import RedactedIndex, Verdict, redacted_copy
 from orchestrator.protocol.slots import Bundle
-from orchestrator.protocol.transcript import Recorder, RunTranscript, Summary
+from orchestrator.protocol.transcript import Recorder, Summary
 from orchestrator.receipt.file import open_receipt
 from orchestrator.receipt.view import OpenedView, open_view
 from orchestrator.review.files import ReviewedFile, indexed
@@ -138,7 +137,7 @@ def _workbook():
 def _export(world, receipt):
     with Ledger(world.keys["evaluator"]) as ledger:
         series = [receipt.counted.attempt.series]
-        return export_bytes(ledger.store, world.evaluator._inputs.key, series)
+        return export_bytes(ledger, series)
 
 
 def _check(source):

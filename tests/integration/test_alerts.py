@@ -9,8 +9,8 @@ import grpc
 import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from orchestrator.ledger.cases.transcripts import open_transcript
-from orchestrator.party.alerting import stop_run
+from orchestrator.ledger.cases.arbiter import open_transcript
+from orchestrator.party.alert import stop_run
 from orchestrator.party.connection import Connection, fetch_certificate
 from orchestrator.protocol import limits
 from orchestrator.protocol.generated import enclave_pb2 as pb

@@ -9,8 +9,9 @@ import pytest
 import tomli_w
 
 from orchestrator import Refused
-from orchestrator.ledger.book import Ledger
 from orchestrator.ledger.cases import events as ev
+from orchestrator.ledger.cases.docket import file_events
+from orchestrator.ledger.store import Ledger
 from orchestrator.party.approval import ApprovalBook
 from orchestrator.plan.capacity import exposure_bits
 from orchestrator.plan.file import read_plan
@@ -18,7 +19,7 @@ from orchestrator.protocol.generated import enclave_pb2 as pb
 from orchestrator.protocol.manifest import Approval
 from orchestrator.protocol.parties import Role
 from orchestrator.storage.keys import read_private_key
-from tests.orchestrator.ledger.support import files, manifest_for, random_hex
+from tests.orchestrator.ledger.support import count_in, files, manifest_for, random_hex
 from tests.support import World, cli, merged, refusal
 
 MARKUP = "<script>alert(1)</script>\x1b[2J"
@@ -46,7 +47,7 @@ def export(world):
 
 def test_the_enclave_takes_no_approval_that_was_not_counted(world):
     world.through("upload")
-    manifest, key = world.evaluator.review().manifest, world.evaluator._inputs.key
+    manifest = world.evaluator.review().manifest
 
     def send(party, counted, signed=None):
         exchange, clock = party._link.attested().exchange, int(time.time())
@@ -57,7 +58,9 @@ def test_the_enclave_takes_no_approval_that_was_not_counted(world):
 
     other_plan = again(world, "other").plan
     with Ledger(world.keys["evaluator"]) as book:
-        others = book.count(key, other_plan, Role.EVALUATOR, manifest_for(other_plan), files())
+        others = count_in(
+            book, other_plan, other_plan.evaluation, manifest_for(other_plan), files()
+        )
     true = world.evaluator._counter.count(manifest)
     first = true.model_copy(update={"attempt": true.attempt.model_copy(update={"number": 1})})
     uncovered = true.model_copy(update={"checkpoint": others.checkpoint})
@@ -182,7 +185,7 @@ def test_verify_and_report_show_a_dispute_and_then_fail_on_the_struck_result(new
 
     def outputs_after(code, *signed):
         with Ledger(world.keys["evaluator"]) as book:
-            book.file(keys["evaluator"], *signed)
+            file_events(book, *signed)
         given = [*words, "--ledger", export(world)]
         text = cli("blindeval", "verify", *given, code=code).stdout
         fields = json.loads(cli("blindeval", "verify", *given, "--json", code=code).stdout)

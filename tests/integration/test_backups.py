@@ -5,13 +5,13 @@ import shutil
 
 import pytest
 
-from orchestrator.ledger.audit import audit
-from orchestrator.ledger.book import Ledger
+from orchestrator.ledger.accounts import set_budget
 from orchestrator.ledger.cases import events
+from orchestrator.ledger.history import audit
 from orchestrator.ledger.recovery import catch_up
-from orchestrator.ledger.store import Store, create_ledger
+from orchestrator.ledger.store import Ledger, create_ledger
 from orchestrator.protocol.parties import Role
-from tests.orchestrator.ledger.support import Desk, standing
+from tests.orchestrator.ledger.support import Desk, standing, write
 from tests.support import cli, refusal
 
 
@@ -47,18 +47,18 @@ def test_the_mirror_shows_it_and_puts_back_every_entry(desk):
     restore = back_up(desk.folder)
     run = desk.run()
     desk.say(desk.open_case(run), events.Suspended, role=Role.OWNER)
-    desk.ledger.set_budget(desk.key(), {"attempts": 2})
-    latest, key = desk.ledger.store.checkpoint, desk.key_path("evaluator")
+    write(desk.ledger, set_budget, {"attempts": 2})
+    latest, key = desk.ledger.checkpoint, desk.key_path("evaluator")
     restore()
     with refusal("ledger_shortened", "catch-up"):
         Ledger(key)
     assert ledger(key, "catch-up")["forked"] is False
     again = Desk(desk.folder)
-    assert audit(again.ledger.store).checkpoint.root == latest.root and standing(again, run).cases
+    assert audit(again.ledger).checkpoint.root == latest.root and standing(again, run).cases
     with refusal("identity_suspended"):
         again.count()
     assert ledger(key, "catch-up")["entries_restored"] == 0
-    assert again.ledger.store.mirror.path.stat().st_mode & 0o077 == 0
+    assert again.ledger.mirror.path.stat().st_mode & 0o077 == 0
 
 
 def test_a_key_alone_in_another_folder_starts_no_second_ledger(desk, tmp_path_factory):
@@ -69,16 +69,16 @@ def test_a_key_alone_in_another_folder_starts_no_second_ledger(desk, tmp_path_fa
 
 
 def test_a_fork_that_has_happened_needs_consent_and_loses_no_mirror(desk):
-    restore, mirror = back_up(desk.folder), desk.ledger.store.mirror.path
+    restore, mirror = back_up(desk.folder), desk.ledger.mirror.path
     desk.count(), desk.count()
     restore()
     aside = mirror.rename(mirror.with_suffix(".aside"))
     Desk(desk.folder).count()
     aside.replace(mirror)
-    store = Store(desk.key_path("evaluator"), is_behind=True)
+    behind = Ledger(desk.key_path("evaluator"), is_behind=True)
     with refusal("ledger_forked", "--accept-fork"):
-        catch_up(store, desk.key(), [], accept_fork=False)
-    assert catch_up(store, desk.key(), [], accept_fork=True).forked
+        catch_up(behind, [], accept_fork=False)
+    assert catch_up(behind, [], accept_fork=True).forked
     assert Desk(desk.folder).number() == 2 and len(list(mirror.parent.glob("*.forked-*"))) == 1
 
 

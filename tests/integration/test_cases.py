@@ -6,9 +6,10 @@ import shutil
 import pytest
 import tomli_w
 
-from orchestrator.ledger.book import Ledger
 from orchestrator.ledger.cases import events
-from orchestrator.ledger.cases.opening import opened_by
+from orchestrator.ledger.cases.docket import file_events
+from orchestrator.ledger.cases.signer import opened_by
+from orchestrator.ledger.store import Ledger
 from orchestrator.protocol.outcomes import Reason
 from orchestrator.receipt.file import open_receipt
 from orchestrator.storage.keys import read_private_key
@@ -90,7 +91,7 @@ def test_the_evaluator_cannot_invent_an_alert_of_the_owners(new_world):
     ]:
         forged = opened.model_copy(update={"reason": "other", "signed_alert": alert})
         with Ledger(world.keys["evaluator"]) as ledger, refusal(reason):
-            ledger.file(key, events.sign(forged, key))
+            file_events(ledger, events.sign(forged, key))
 
 
 @pytest.fixture

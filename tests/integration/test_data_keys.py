@@ -5,7 +5,7 @@ import json
 import re
 from unittest import mock
 
-from orchestrator.ledger.book import Ledger
+from orchestrator.ledger.store import Ledger
 from orchestrator.party.connection import Connection
 from orchestrator.party.sources import find_source
 from orchestrator.party.uploads import SealedCopy
@@ -90,7 +90,7 @@ def test_no_file_that_a_party_may_share_holds_a_key(new_world):
     for role, workspace in workspaces.items():
         secrets.append(bytes.fromhex(workspace.load(Attested).result_key))
         with Ledger(world.keys[role]) as ledger:
-            secrets.append(ledger.store._secret)
+            secrets.append(ledger._secret)
         for name in ("sealed-*", "mock-*", "receipt.json", f"{role}.json", "transcript.sealed"):
             found = list(workspace.folder.glob(name))
             assert found, name

@@ -7,8 +7,8 @@ import subprocess
 import pytest
 
 from orchestrator import LoadFailed, Refused
-from orchestrator.ledger.book import Ledger
-from orchestrator.ledger.listing import counts_in_store
+from orchestrator.ledger.counts import counts_in_ledger
+from orchestrator.ledger.store import Ledger
 from orchestrator.protocol.generated import enclave_pb2 as pb
 from orchestrator.protocol.parties import Role
 from tests.integration.test_alerts import alert
@@ -22,7 +22,7 @@ RELOAD = {"budgets": {"reloads": 1}}
 
 def spent(world, role):
     with Ledger(world.keys[role]) as ledger:
-        (count,) = counts_in_store(ledger.store)
+        (count,) = counts_in_ledger(ledger)
     return count.totals
 
 

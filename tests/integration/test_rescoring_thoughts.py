@@ -4,11 +4,16 @@ import json
 
 import pytest
 
-from orchestrator.ledger.cases.rescoring import Replay, rescore
-from orchestrator.ledger.cases.transcripts import open_transcript, readable_lines
+from orchestrator.ledger.cases.arbiter import (
+    Replay,
+    RunTranscript,
+    open_transcript,
+    readable_lines,
+    rescore,
+)
 from orchestrator.protocol.generated import broker_pb2 as pb
 from orchestrator.protocol.outcomes import Outcome
-from orchestrator.protocol.transcript import WITHHELD_THOUGHT, RunTranscript, Summary
+from orchestrator.protocol.transcript import WITHHELD_THOUGHT, Summary
 from orchestrator.receipt.file import read_receipt
 from orchestrator.storage.keys import read_private_key
 

@@ -12,7 +12,8 @@ from pathlib import Path
 import pytest
 
 from orchestrator import Refused, stop
-from orchestrator.ledger.book import Ledger
+from orchestrator.ledger.cases.docket import cases_of
+from orchestrator.ledger.store import Ledger
 from orchestrator.party.connection import Line, fetch_certificate
 from orchestrator.party.sealed_result import SealedResult
 from orchestrator.protocol import limits
@@ -59,7 +60,7 @@ def test_a_party_with_only_its_key_opens_a_file_into_its_ledger_and_cases(new_wo
         assert Path(said["transcript"]).read_bytes() == first.transcript.read_bytes()
     with Ledger(world.keys["owner"]) as ledger:
         assert ledger.outcome(world.plan.digest) == "held"
-        assert [case.id for case in ledger.cases()] == [first.case]
+        assert [case.id for case in cases_of(ledger)] == [first.case]
 
 
 def test_a_lost_workspace_collects_from_the_enclave_and_lets_it_exit(world):

@@ -13,7 +13,7 @@ import time
 import pytest
 
 from orchestrator import stop
-from orchestrator.ledger.book import Ledger
+from orchestrator.ledger.store import Ledger
 from orchestrator.protocol.parties import Role
 from tests.faulty_client import AWAY
 from tests.peers import Wire

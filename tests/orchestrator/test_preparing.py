@@ -5,7 +5,7 @@ from unittest import mock
 
 import pytest
 
-from orchestrator.party import counting, inputs
+from orchestrator.party import inputs, sources
 from orchestrator.party.client import Observer
 from tests.support import TINY
 
@@ -36,12 +36,12 @@ def append_to(path):
 
 def test_run_hashes_for_the_ledger_only_what_has_changed_since_check(world, evaluator):
     evaluator.check()
-    with spy(counting, "indexed") as hashed:
+    with spy(sources, "_hash") as hashed:
         prepare(evaluator, rehearse=False)
         assert not hashed.called
         append_to(world.prompts)
         prepare(evaluator, rehearse=False)
-    assert [call.args[0] for call in hashed.call_args_list] == ["prompts.jsonl"]
+    assert [call.args[1].name for call in hashed.call_args_list] == ["prompts.jsonl"]
 
 
 def test_a_step_lists_each_bundle_once(evaluator):

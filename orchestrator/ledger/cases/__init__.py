@@ -1,1 +1,1 @@
-"""What people do about an alert: sign a case's events, pass them on, re-score and be told."""
+"""What people do about an alert: sign events, file them, rule, score again and be notified."""

@@ -1,14 +1,20 @@
 """What can be said in a case. An event is signed anywhere, and filed later by a ledger's keeper."""
 
+import json
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Annotated, Literal, Self
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
-from pydantic import Field
+from pydantic import Field, ValidationError
 
+from orchestrator.ledger.entries import InSeries
 from orchestrator.protocol.alerts import SignedAlert
 from orchestrator.protocol.attempt import Total
 from orchestrator.protocol.encoding import Clock, Document, Hex, Hex32, added, digest, labelled
+from orchestrator.protocol.errors import BadInput
 from orchestrator.protocol.formats import Format
+from orchestrator.protocol.limits import MIB
 from orchestrator.protocol.parties import Role
 from orchestrator.protocol.signing import (
     PublicKeyText,
@@ -17,17 +23,19 @@ from orchestrator.protocol.signing import (
     require_signature,
 )
 from orchestrator.protocol.slots import Bundle
+from orchestrator.storage.files import json_bytes, read_json, write_new_file
 
 NOTE_CHARACTERS = 2000
 
 CaseId = Annotated[str, Field(pattern=r"^[0-9a-f]{32}$")]
 Note = Annotated[str, Field(max_length=NOTE_CHARACTERS)]
-Word = Annotated[str, Field(pattern=r"^[a-z][a-z0-9_]{0,63}$")]
+Word = Annotated[str, Field(pattern=r"^[a-z][a-z0-9_-]{0,63}$")]
 
 
 class Opened(Document):
     """`alert` is any value that tells this alert from another with the same source and reason.
 
+    `source` is the id of a party or of the arbiter, or else the enclave's own `Source`.
     `signed_alert`, from a receipt, stands in for the signature of the person who raised it.
     """
 
@@ -63,6 +71,8 @@ class Contained(_InCase):
 
 
 class Quarantined(_InCase):
+    """`bundle` may leave out its slot's id."""
+
     kind: Literal["quarantined"] = "quarantined"
     bundle: Bundle
 
@@ -107,7 +117,7 @@ class Resolved(_InCase):
 
 
 Measure = Quarantined | Suspended | ScorerHeld
-Event = Opened | Contained | Quarantined | Suspended | ScorerHeld | Noted | Rescored | Resolved
+Event = Opened | Contained | Measure | Noted | Rescored | Resolved
 
 
 class Signature(Document):
@@ -145,3 +155,50 @@ def _signature(event: Event, key: Ed25519PrivateKey) -> Signature:
 
 def _signed_bytes(event: Event) -> bytes:
     return labelled("case event", event.encode())
+
+
+class Reach(Document):
+    """What other owners are shown of a case that holds a scorer, as it was before the event."""
+
+    scorer: Hex32
+    arbiter: PublicKeyText | None
+    lapses_at: Clock | None
+    ruling: SignedEvent | None
+
+
+class Filed(InSeries):
+    """An event in a ledger. A hold on a scorer has `reach`, and so has each later ruling."""
+
+    kind: Literal["filed"] = "filed"
+    signed: SignedEvent
+    reach: Reach | None = None
+
+    @property
+    def event(self) -> Event:
+        return self.signed.event
+
+    @property
+    def topics(self) -> tuple[str, ...]:
+        return (self.series, self.reach.scorer) if self.reach else (self.series,)
+
+
+class _EventFile(Document):
+    """Carries signed events to a ledger that their signer cannot write to."""
+
+    format: Literal["blindeval-case-events"]
+    version: Annotated[int, Format.CASE_EVENTS]
+    events: tuple[SignedEvent, ...] = Field(min_length=1, max_length=64)
+
+
+def write_events(path: Path, events: Sequence[SignedEvent]) -> None:
+    document = _EventFile(**Format.CASE_EVENTS.heading, events=tuple(events))
+    write_new_file(path, json_bytes(document.model_dump(mode="json")), private=False)
+
+
+def read_events(path: Path) -> tuple[SignedEvent, ...]:
+    fields = read_json(path, "the case's events", MIB)
+    try:
+        return _EventFile.model_validate_json(json.dumps(fields), context=path).events
+    except ValidationError:
+        advice = "Pass a file that a `blindeval case` verb wrote."
+        raise BadInput("not_case_events", f"{path} holds no case's events", advice) from None

@@ -9,7 +9,7 @@ from attestation.describe import relaxations
 from orchestrator.confined.program import ProgramContext
 from orchestrator.confined.statistics import confidence
 from orchestrator.confined.stock import stock_evaluation, stock_model
-from orchestrator.ledger.wording import standing_fields
+from orchestrator.ledger.results import standing_fields
 from orchestrator.plan.capacity import capacity_bits, exposure_bits
 from orchestrator.plan.summary import describe_thinking, describe_transcript
 from orchestrator.protocol.errors import BadInput

@@ -6,8 +6,9 @@ from xml.etree.ElementTree import Element
 
 from attestation.checks import Check
 from orchestrator.confined.statistics import GRADES
-from orchestrator.ledger.standing import Standing
-from orchestrator.ledger.wording import case_lines, moment
+from orchestrator.ledger.cases.descriptions import case_lines
+from orchestrator.ledger.entries import moment
+from orchestrator.ledger.results import Standing
 from orchestrator.plan import summary
 from orchestrator.plan.capacity import capacity_bits
 from orchestrator.protocol.errors import SIMULATED_NOTICE

@@ -5,13 +5,17 @@ import time
 from pathlib import Path
 
 from orchestrator import generate_keys
-from orchestrator.ledger.book import Ledger
+from orchestrator.ledger.attempts import Proposal, count, record_ending, tally
 from orchestrator.ledger.cases import events
-from orchestrator.ledger.exports import export_bytes, parse_export
-from orchestrator.ledger.standing import standing_of
+from orchestrator.ledger.cases.docket import file_events
+from orchestrator.ledger.cases.signer import Signer
+from orchestrator.ledger.entries import usual_name
+from orchestrator.ledger.history import export_bytes, parse_export
+from orchestrator.ledger.results import standing_of
+from orchestrator.ledger.store import Ledger
 from orchestrator.protocol.manifest import Manifest
 from orchestrator.protocol.outcomes import Outcome
-from orchestrator.protocol.parties import Arbiter, Role
+from orchestrator.protocol.parties import Arbiter
 from orchestrator.protocol.slots import Bundle
 from orchestrator.storage.keys import read_private_key, read_public_key
 from tests.support import plan_from, plan_table
@@ -24,7 +28,8 @@ def random_hex():
 
 
 def manifest_for(plan, instance_key=None, **commitments):
-    every = {bundle: commitments.get(bundle, random_hex()) for bundle in Bundle}
+    bundles = [bundle for slot in plan.slots for bundle in (slot.asset, slot.code)]
+    every = {bundle: commitments.get(usual_name(bundle), random_hex()) for bundle in bundles}
     instance_key = instance_key or random_hex()
     return Manifest(
         version=1, plan_digest=plan.digest, instance_key=instance_key, commitments=every
@@ -33,9 +38,22 @@ def manifest_for(plan, instance_key=None, **commitments):
 
 def files(prompts="a", program="b", **more):
     return {
-        Bundle.PROMPTS: {"prompts.csv": prompts, **more},
-        Bundle.EVALUATION_PROGRAM: {"evaluate.py": program},
+        Bundle("prompts"): {"prompts.csv": prompts, **more},
+        Bundle("evaluation_program"): {"evaluate.py": program},
     }
+
+
+def write(ledger, change, *arguments, **options):
+    with ledger.writing():
+        return change(ledger, *arguments, **options)
+
+
+def count_in(ledger, plan, slot, manifest, sent, bits=None, samples=()):
+    """`sent` goes by the bundles' usual names, whatever the slot's id."""
+    named = {
+        bundle: sent[usual_name(bundle)] for bundle in slot.bundles if usual_name(bundle) in sent
+    }
+    return count(ledger, Proposal(plan, slot.party, manifest, named, samples), bits)
 
 
 class Desk:
@@ -43,7 +61,7 @@ class Desk:
 
     def __init__(self, folder):
         self.folder, self.now = Path(folder), int(time.time())
-        self.ledger = Ledger(self.key_path("evaluator"), lambda: self.now)
+        self.ledger = Ledger(self.key_path("evaluator"), clock=lambda: self.now)
 
     def key_path(self, who):
         if not (self.folder / f"{who}.key").exists():
@@ -56,17 +74,33 @@ class Desk:
     def public(self, who):
         return read_public_key(self.key_path(who).with_suffix(".pub"))[0]
 
-    def plan(self, owner="owner", name=None, evaluator="evaluator", arbiter="arbiter", **changes):
+    def plan(
+        self,
+        owner="owner",
+        name=None,
+        evaluator="evaluator",
+        arbiter="arbiter",
+        ids=None,
+        **changes,
+    ):
+        """`ids` are those of the owner, the evaluator, the model and the evaluation."""
         if arbiter:
             changes["arbiter"] = Arbiter.of("The arbiter", self.key(arbiter)).model_dump()
         table = plan_table(self.public(owner), self.public(evaluator), **changes)
         table["parties"][0]["name"], table["parties"][1]["name"] = name or owner, evaluator
+        if ids:
+            table["parties"][0]["id"], table["parties"][1]["id"], *slots = ids
+            programs = zip(slots, table["programs"].items(), strict=True)
+            table["programs"] = {slot: each | {"kind": kind} for slot, (kind, each) in programs}
         return plan_from(table)
 
     def count(self, plan=None, manifest=None, sent=None):
         plan = plan or self.plan()
         manifest = manifest or manifest_for(plan)
-        return self.ledger.count(self.key(), plan, Role.EVALUATOR, manifest, sent or files())
+        return count_in(self.ledger, plan, plan.evaluation, manifest, sent or files())
+
+    def tally(self, plan, sent=None):
+        return tally(self.ledger, Proposal(plan, plan.evaluation.party, None, sent or {}))
 
     def number(self, *arguments, **options):
         return self.count(*arguments, **options).attempt.number
@@ -75,7 +109,7 @@ class Desk:
         """An attempt with its ending. Returns as much of a receipt as a ledger is compared with."""
         plan = plan or self.plan()
         counted = self.count(plan, **options)
-        self.ledger.record_ending(self.key(), plan, outcome, metrics or {})
+        write(self.ledger, record_ending, plan, outcome, metrics or {})
         return Run(plan, counted, outcome)
 
     def open_case(self, run, source="evaluator", signer=None):
@@ -95,11 +129,14 @@ class Desk:
         signed = events.sign(event, self.key(first))
         for other in others:
             signed = signed.countersigned(self.key(other))
-        return self.ledger.file(self.key(), signed)
+        return file_events(self.ledger, signed)
+
+    def signer(self, who):
+        return Signer(self.key_path(who), lambda: self.key(who))
 
     def export(self, *runs):
         series = [run.counted.attempt.series for run in runs]
-        return export_bytes(self.ledger.store, self.key(), series).decode()
+        return export_bytes(self.ledger, series).decode()
 
     def history(self, *runs):
         return parse_export(self.export(*runs), "the export")

@@ -2,20 +2,29 @@
 
 import pytest
 
+from orchestrator.cli.case import find_case
+from orchestrator.ledger.attempts import record_ending
 from orchestrator.ledger.cases import events as ev
-from orchestrator.ledger.cases.desk import find_case
+from orchestrator.ledger.cases.descriptions import case_fields, case_lines
+from orchestrator.ledger.cases.docket import cases_of, file_events
+from orchestrator.ledger.cases.events import Filed
 from orchestrator.ledger.cases.rules import State
-from orchestrator.ledger.entries import Filed
-from orchestrator.ledger.standing import standing_of
-from orchestrator.ledger.wording import case_fields, case_lines
+from orchestrator.ledger.results import standing_of
 from orchestrator.protocol.outcomes import Outcome
 from orchestrator.protocol.parties import Role
-from tests.orchestrator.ledger.support import DAY, Run, random_hex, revoke, standing
+from tests.orchestrator.ledger.support import (
+    DAY,
+    Run,
+    random_hex,
+    revoke,
+    standing,
+    write,
+)
 from tests.support import refusal
 
 
 def found(desk, prefix):
-    return find_case(prefix, desk.ledger.store.path.with_suffix(""), None)
+    return find_case(prefix, desk.ledger.path.with_suffix(""), None)
 
 
 def test_an_open_case_suspends_the_result_and_blocks_a_rerun_until_it_is_revoked(desk):
@@ -105,8 +114,8 @@ def test_a_signature_cannot_be_moved_to_another_event(desk):
     signed = ev.sign(ev.Resolved(case=case, clock=1, verdict="revoked"), desk.key("arbiter"))
     changed = signed.model_copy(update={"event": ev.Resolved(case=case, clock=1, verdict="upheld")})
     with refusal("bad_signature"):
-        desk.ledger.file(desk.key(), changed)
-    assert desk.ledger.file(desk.key(), signed).state(desk.now) is State.REVOKED
+        file_events(desk.ledger, changed)
+    assert file_events(desk.ledger, signed).state(desk.now) is State.REVOKED
 
 
 @pytest.mark.parametrize("of_scorer", [False, True])
@@ -114,9 +123,9 @@ def test_a_reader_refuses_a_ruling_that_the_keeper_wrote_alone(desk, of_scorer):
     rivals, run = desk.run(plan=desk.plan("rival")), desk.run(Outcome.HELD)
     case = desk.say(desk.open_case(run), ev.ScorerHeld)
     signed = ev.sign(ev.Resolved(case=case.id, clock=1, verdict="revoked"), desk.key())
-    with desk.ledger.store.writing(desk.key()):
+    with desk.ledger.writing():
         forged = Filed(clock=1, series=case.attempt.series, signed=signed, reach=case.reach)
-        desk.ledger.store.append(forged)
+        desk.ledger.append(forged)
     with refusal("not_entitled"):
         standing(desk, rivals if of_scorer else run)
 
@@ -159,11 +168,11 @@ def test_events_are_filed_together_or_not_at_all_and_never_twice(desk):
     opened = ev.Opened(plan_digest=desk.run().plan.digest, **facts)
     hold = ev.ScorerHeld(case=opened.case, clock=1)
     with refusal("not_entitled"):
-        desk.ledger.file(desk.key(), ev.sign(opened, desk.key()), ev.sign(hold, desk.key("owner")))
-    assert desk.ledger.cases() == []
+        file_events(desk.ledger, ev.sign(opened, desk.key()), ev.sign(hold, desk.key("owner")))
+    assert cases_of(desk.ledger) == []
     for _ in range(2):
-        desk.ledger.file(desk.key(), ev.sign(opened, desk.key()), ev.sign(hold, desk.key()))
-    assert [len(case.events) for case in desk.ledger.cases()] == [2]
+        file_events(desk.ledger, ev.sign(opened, desk.key()), ev.sign(hold, desk.key()))
+    assert [len(case.events) for case in cases_of(desk.ledger)] == [2]
 
 
 def test_an_ending_recorded_late_does_not_undo_a_ruling(desk):
@@ -172,5 +181,5 @@ def test_an_ending_recorded_late_does_not_undo_a_ruling(desk):
     case = desk.open_case(run)
     desk.now += 99 * DAY
     desk.say(case, ev.Resolved, "arbiter", verdict="upheld")
-    desk.ledger.record_ending(desk.key(), plan, run.outcome, {})
+    write(desk.ledger, record_ending, plan, run.outcome, {})
     assert found(desk, case).state(desk.now) is standing(desk, run).state is State.UPHELD

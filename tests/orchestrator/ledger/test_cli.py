@@ -8,7 +8,6 @@ from click.testing import CliRunner
 from orchestrator.cli.main import main
 from orchestrator.plan.file import read_plan
 from orchestrator.protocol.outcomes import Outcome
-from orchestrator.protocol.parties import Role
 from orchestrator.protocol.release import Ladder
 from tests.orchestrator.ledger.support import Desk, files, laddered
 from tests.support import cli, refusal
@@ -117,6 +116,6 @@ def test_plan_init_names_the_benchmark_and_writes_a_ladder(desk):
     assert "[bad_metric]" in cli("blindeval", *words, "--ladder=other:0.02", code=2).stderr
     cli("blindeval", *words, "--ladder=accuracy:0.02:0.64")
     plan = read_plan("plan.toml")
-    (metric,) = plan.release.metrics_for(Role.OWNER)
+    (metric,) = plan.release.metrics_for(plan.model.party)
     assert (plan.benchmark, metric.name) == ("maths", "accuracy")
     assert metric.ladder == Ladder(step="0.02", best="0.64")

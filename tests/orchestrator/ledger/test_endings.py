@@ -6,13 +6,15 @@ from types import SimpleNamespace
 import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from orchestrator.ledger.audit import audit
+from orchestrator.ledger.accounts import set_budget
+from orchestrator.ledger.attempts import record_ending
+from orchestrator.ledger.counts import counts_in_export, counts_in_ledger
 from orchestrator.ledger.entries import Ended
-from orchestrator.ledger.listing import counts_in_export, counts_in_store
-from orchestrator.ledger.wording import standing_words
+from orchestrator.ledger.history import audit, history_of
+from orchestrator.ledger.results import standing_words
 from orchestrator.protocol.outcomes import Outcome
 from orchestrator.protocol.receipt import ending_bytes
-from tests.orchestrator.ledger.support import Run, manifest_for, standing
+from tests.orchestrator.ledger.support import Run, manifest_for, standing, write
 from tests.support import cli, refusal
 
 
@@ -28,12 +30,12 @@ class Enclave:
     def end(self, outcome, loaded=True):
         word = self.word(outcome, loaded)
         receipt = SimpleNamespace(instance_key=self._instance, loaded=loaded, ending_signature=word)
-        self._desk.ledger.record_ending(self._desk.key(), self.plan, outcome, {}, receipt)
+        write(self._desk.ledger, record_ending, self.plan, outcome, {}, receipt)
         return Run(self.plan, self.counted, outcome)
 
 
 def test_a_model_that_never_loaded_leaves_the_budget_whole(desk):
-    desk.ledger.set_budget(desk.key(), {"attempts": 1})
+    write(desk.ledger, set_budget, {"attempts": 1})
     first = Enclave(desk)
     with refusal("budget_spent"):
         desk.count()
@@ -54,20 +56,20 @@ def test_an_attempt_can_be_given_back_after_later_ones(desk):
     first.end(Outcome.MODEL_FAILED, loaded=False)
     found = standing(desk, second)
     assert (found.number, found.attempts) == (1, 1)
-    (own,), (exported,) = counts_in_store(desk.ledger.store), counts_in_export(desk.history(second))
+    (own,), (exported,) = counts_in_ledger(desk.ledger), counts_in_export(desk.history(second))
     assert own.totals == exported.totals and own.totals["attempts"] == 1
     assert desk.number() == 2
-    audit(desk.ledger.store).disclosed_series()
+    audit(desk.ledger).disclosed_series()
 
 
 @pytest.mark.parametrize("signed", [None, True, False], ids=["none", "a run's", "genuine"])
 def test_a_keeper_cannot_give_back_a_run_that_started(desk, signed):
     hidden, shown = Enclave(desk), Enclave(desk).end(Outcome.COMPLETED)
-    store, outcome = desk.ledger.store, Outcome.MODEL_FAILED
+    ledger, outcome = desk.ledger, Outcome.MODEL_FAILED
     about = {"series": hidden.counted.attempt.series, "plan_digest": hidden.plan.digest}
     word = None if signed is None else hidden.word(outcome, loaded=signed)
-    with store.writing(desk.key()):
-        store.append(Ended(clock=desk.now, outcome=outcome, loaded=False, signature=word, **about))
+    with ledger.writing():
+        ledger.append(Ended(clock=desk.now, outcome=outcome, loaded=False, signature=word, **about))
     if signed is False:
         assert standing(desk, shown).attempts == 1
     else:
@@ -93,8 +95,9 @@ def test_readers_tell_an_interruption_from_the_hosts_word_and_from_silence(desk)
     endings = ("interrupted", "interrupted_unsigned", "preempted_says_host", None, "completed")
     assert found.outcomes == endings
     assert "pre-empted on the host's word alone" in standing_words(found)
-    (count,) = counts_in_store(desk.ledger.store, each_attempt=True)
-    assert tuple(each["outcome"] for each in count.fields()["attempts"]) == endings
+    (count,) = counts_in_ledger(desk.ledger)
+    series = history_of(desk.ledger).series(count.last.series)
+    assert tuple(each["outcome"] for each in count.fields(series)["attempts"]) == endings
     assert "already_ended" in file_preemption(desk, interrupted.plan.digest, code=1).stderr
     assert "unknown_attempt" in file_preemption(desk, "0" * 64, code=1).stderr
     assert "not a record" in file_preemption(desk, "0", code=2).stderr

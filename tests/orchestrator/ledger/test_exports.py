@@ -6,9 +6,8 @@ import shutil
 import pytest
 
 from orchestrator.ledger import tree
-from orchestrator.ledger.exports import parse_export, read_export
-from orchestrator.ledger.history import History, Leaf
-from orchestrator.ledger.standing import standing_of
+from orchestrator.ledger.history import History, Leaf, parse_export, read_export
+from orchestrator.ledger.results import standing_of
 from orchestrator.protocol.attempt import entry_digest, hash_leaf
 from orchestrator.protocol.outcomes import Outcome
 from tests.orchestrator.ledger.support import DAY, Desk, laddered, random_hex
@@ -17,10 +16,10 @@ from tests.support import refusal
 
 def signed_again(desk, change):
     """What a keeper who rewrote its file, and has its key, could hand out."""
-    checkpoint = desk.ledger.store.checkpoint
-    rows = change(list(desk.ledger.store.rows(checkpoint.size)))
+    checkpoint = desk.ledger.checkpoint
+    rows = change(list(desk.ledger.rows(checkpoint.size)))
     leaves = [Leaf(topics, entry_digest(entry), entry) for topics, entry in rows]
-    nodes = tree.nodes_over(hash_leaf(leaf.seal, leaf.topics) for leaf in leaves)
+    nodes = tree.nodes_over(hash_leaf(leaf.digest, leaf.topics) for leaf in leaves)
     fields = {"size": len(rows), "root": tree.root(nodes, len(rows)).hex(), "clock": desk.now + 1}
     return History(checkpoint.model_copy(update=fields).signed(desk.key()), leaves)
 
@@ -41,7 +40,7 @@ def test_an_export_shows_no_other_owner_no_name_and_no_score(desk):
     assert not any(text in desk.export(ours) for text in hidden)
     assert all(text in desk.export(ours, rivals) for text in hidden)
     for text in ("Rival Lab", "0.73"):
-        assert text.encode() in desk.ledger.store.path.read_bytes()
+        assert text.encode() in desk.ledger.path.read_bytes()
         assert text not in desk.export(ours, rivals)
     with refusal("export_incomplete"):
         standing_of(desk.history(ours), rivals, desk.now)
@@ -135,7 +134,7 @@ def test_an_export_survives_being_saved_again(desk, tmp_path, encoding):
 
 
 def test_another_kind_of_file_is_named(desk):
-    for path in (desk.ledger.store.path, desk.key_path("evaluator")):
+    for path in (desk.ledger.path, desk.key_path("evaluator")):
         with refusal("not_an_export"):
             read_export(path)
     with refusal("newer_format"):

@@ -2,13 +2,12 @@
 
 import pytest
 
-from orchestrator.ledger.cases import desk as signing
+from orchestrator.cli.case import find_case
 from orchestrator.ledger.cases import events as ev
-from orchestrator.ledger.cases.desk import find_case
-from orchestrator.ledger.cases.holds import holds_in
-from orchestrator.ledger.cases.rules import State
-from orchestrator.ledger.entries import Filed
-from orchestrator.ledger.wording import case_fields, case_lines
+from orchestrator.ledger.cases.descriptions import case_fields, case_lines
+from orchestrator.ledger.cases.docket import file_events
+from orchestrator.ledger.cases.events import Filed
+from orchestrator.ledger.cases.rules import State, holds_in
 from orchestrator.protocol.outcomes import Outcome
 from tests.orchestrator.ledger.support import DAY, files, revoke, standing
 from tests.support import refusal
@@ -20,7 +19,7 @@ def found(desk, case):
 
 def rule(desk, case, *judges, verdict="upheld", lift=False):
     """As `case resolve` signs it, from the case as it now stands."""
-    first = signing.Desk(desk.key_path(judges[0]), desk.key(judges[0]))
+    first = desk.signer(judges[0])
     (signed,) = first.resolve(found(desk, case), verdict, lift, "", None).to_send
     desk.file(signed.event, *judges)
 
@@ -75,11 +74,11 @@ def test_a_keeper_cannot_name_itself_as_the_arbiter_of_a_hold(desk):
     )
     reach = case.reach.model_copy(update={"arbiter": desk.public("evaluator")})
     facts = {"case": case.id, "clock": 1}
-    with desk.ledger.store.writing(desk.key()):
+    with desk.ledger.writing():
         for event in (ev.ScorerHeld(**facts), ev.Resolved(verdict="upheld", **facts)):
             signed = ev.sign(event, desk.key())
             filed = Filed(clock=desk.now, series=case.attempt.series, signed=signed, reach=reach)
-            desk.ledger.store.append(filed)
+            desk.ledger.append(filed)
     with refusal("not_entitled"):
         standing(desk, rivals)
 
@@ -106,10 +105,10 @@ def test_the_evaluator_cannot_revoke_a_hold_or_end_it_early_with_a_key_of_its_ow
     lie = case.reach.model_copy(update={"arbiter": desk.public("second key"), "lapses_at": 1})
     hold = ev.sign(ev.ScorerHeld(case=case.id, clock=1), desk.key("arbiter"))
     ruling = ev.sign(ev.Resolved(case=case.id, clock=1, verdict="revoked"), desk.key("second key"))
-    with desk.ledger.store.writing(desk.key()):
+    with desk.ledger.writing():
         for signed in (hold.countersigned(desk.key()), ruling):
             filed = Filed(clock=desk.now, series=case.attempt.series, signed=signed, reach=lie)
-            desk.ledger.store.append(filed)
+            desk.ledger.append(filed)
     assert unguarded(desk, rivals) is State.REVOKED
     assert standing(desk, rivals).state is State.DISPUTED
 
@@ -117,10 +116,10 @@ def test_the_evaluator_cannot_revoke_a_hold_or_end_it_early_with_a_key_of_its_ow
 @pytest.mark.parametrize("hidden", [False, True], ids=["added later", "hidden from the arbiter"])
 def test_a_ruling_that_was_not_about_the_scorer_strikes_no_other_result(desk, hidden):
     rivals, case = desk.run(plan=desk.plan("rival")), desk.open_case(desk.run())
-    arbiter = signing.Desk(desk.key_path("arbiter"), desk.key("arbiter"))
+    arbiter = desk.signer("arbiter")
     (ruling,) = arbiter.resolve(found(desk, case), "upheld", False, "", None).to_send
     hold = ev.sign(ev.ScorerHeld(case=case, clock=desk.now), desk.key())
-    desk.ledger.file(desk.key(), *((hold, ruling) if hidden else (ruling, hold)))
+    file_events(desk.ledger, *((hold, ruling) if hidden else (ruling, hold)))
     assert (unguarded(desk, rivals), standing(desk, rivals).state) == (State.UPHELD, State.DISPUTED)
     rule(desk, case, "arbiter")  # This time it sees the hold.
     desk.now += 999 * DAY
@@ -149,7 +148,7 @@ def test_both_parties_rule_for_their_own_results_and_for_no_rivals(desk):
 def test_an_owner_does_not_countersign_a_hold_that_it_has_not_seen(desk):
     unheld = found(desk, desk.open_case(desk.run()))
     held = desk.say(unheld.id, ev.ScorerHeld)
-    evaluator, owner = (signing.Desk(desk.key_path(w), desk.key(w)) for w in ("evaluator", "owner"))
+    evaluator, owner = desk.signer("evaluator"), desk.signer("owner")
     (half,) = evaluator.resolve(held, "upheld", False, "", None).to_send
     with refusal("other_ruling", "your other results"):
         owner.resolve(unheld, "upheld", False, "", half)

@@ -4,26 +4,30 @@ from unittest import mock
 
 import pytest
 
-from orchestrator.ledger.book import Ledger
+from orchestrator.ledger.accounts import add_benchmark, add_peer
 from orchestrator.ledger.cases import events as ev
+from orchestrator.ledger.cases.docket import file_events
 from orchestrator.ledger.cases.rules import State
+from orchestrator.ledger.store import Ledger
 from orchestrator.protocol.outcomes import Outcome
 from orchestrator.protocol.parties import Role
 from orchestrator.protocol.slots import Bundle
 from tests.orchestrator.ledger.support import (
     DAY,
+    count_in,
     files,
     manifest_for,
     random_hex,
     revoke,
     standing,
+    write,
 )
 from tests.support import refusal
 
 MEASURES = [
-    (ev.Quarantined, {"bundle": Bundle.WEIGHTS}, "artefact_quarantined"),
-    (ev.Quarantined, {"bundle": Bundle.PROMPTS}, "artefact_quarantined"),
-    (ev.Quarantined, {"bundle": Bundle.EVALUATION_PROGRAM}, "artefact_quarantined"),
+    (ev.Quarantined, {"bundle": Bundle("weights")}, "artefact_quarantined"),
+    (ev.Quarantined, {"bundle": Bundle("prompts")}, "artefact_quarantined"),
+    (ev.Quarantined, {"bundle": Bundle("evaluation_program")}, "artefact_quarantined"),
     (ev.ScorerHeld, {}, "scorer_held"),
 ]
 AGAINST_THE_OWNER = [MEASURES[0], (ev.Suspended, {"role": Role.OWNER}, "identity_suspended")]
@@ -48,8 +52,8 @@ def lift(desk, case):
 def test_a_measure_binds_its_party_whatever_it_uploads_next(desk, kind, fields, reason):
     case = upheld(desk, kind, **fields)
     desk.now += 999 * DAY
-    desk.ledger.add_benchmark(desk.key(), "other")
-    desk.ledger.add_party(desk.key(), desk.public("second"), "Second", desk.public("owner"))
+    write(desk.ledger, add_benchmark, "other")
+    write(desk.ledger, add_peer, desk.public("second"), "Second", desk.public("owner"))
     changed = files(prompts="one byte changed", program="one byte changed")
     # Each manifest has new commitments, as a new salt or a changed byte would give.
     for plan in (
@@ -63,8 +67,8 @@ def test_a_measure_binds_its_party_whatever_it_uploads_next(desk, kind, fields, 
     with refusal(reason, case):
         desk.count(desk.plan(benchmark="other"), sent=files(prompts="other", program="other"))
     with refusal(reason, case):
-        desk.ledger.tally(desk.plan(), Role.EVALUATOR, None, {})  # before launch
-    with mock.patch("orchestrator.ledger.cases.measures._is_with", return_value=False):
+        desk.tally(desk.plan())  # before launch
+    with mock.patch("orchestrator.ledger.cases.docket._is_with", return_value=False):
         assert desk.number(sent=changed) == 2
     lift(desk, case)
     assert desk.number() == 3
@@ -78,21 +82,21 @@ def test_a_held_party_cannot_return_under_a_new_key(desk, kind, fields, reason):
         desk.count(desk.plan("new", name="Owner"))
     with refusal("unknown_party", case):
         desk.count(desk.plan("new", name="Another name"))
-    with mock.patch("orchestrator.ledger.cases.measures._require_no_stranger"):
+    with mock.patch("orchestrator.ledger.cases.docket._require_nobody_barred"):
         assert desk.number(desk.plan("unasked")) == 1
-    desk.ledger.add_party(desk.key(), desk.public("new"), "Another name", desk.public("owner"))
+    write(desk.ledger, add_peer, desk.public("new"), "Another name", desk.public("owner"))
     with refusal(reason, case):
         desk.count(desk.plan("new", name="Another name"))
     # The keeper alone lets a newcomer in, and those it knows go on as before.
-    desk.ledger.add_party(desk.key(), desk.public("newcomer"), "newcomer")
+    write(desk.ledger, add_peer, desk.public("newcomer"), "newcomer")
     assert [desk.number(desk.plan(who)) for who in ("newcomer", "known")] == [1, 2]
 
 
 def test_quarantined_weights_are_refused_from_anyone_until_the_measure_is_lifted(desk):
     desk.count(desk.plan("rival"))
     run, plan = desk.run(), desk.plan("rival", arbiter=None)
-    case = upheld(desk, ev.Quarantined, "arbiter", run, bundle=Bundle.WEIGHTS)
-    same = manifest_for(plan, weights=run.counted.attempt.terms.commitments[Bundle.WEIGHTS])
+    case = upheld(desk, ev.Quarantined, "arbiter", run, bundle=Bundle("weights"))
+    same = manifest_for(plan, weights=run.counted.attempt.terms.commitments[Bundle("weights")])
     with refusal("artefact_quarantined", case):
         desk.count(plan, same)
     lift(desk, case)
@@ -101,7 +105,7 @@ def test_quarantined_weights_are_refused_from_anyone_until_the_measure_is_lifted
 
 def test_what_the_keeper_quarantined_of_its_own_is_sent_to_nobody_under_a_new_salt(desk):
     case = desk.open_case(desk.run())
-    desk.say(case, ev.Quarantined, bundle=Bundle.PROMPTS)
+    desk.say(case, ev.Quarantined, bundle=Bundle("prompts"))
     with refusal("artefact_quarantined"):
         desk.count(desk.plan("rival", arbiter=None))
     assert desk.number(desk.plan("rival"), sent=files(prompts="repaired")) == 1
@@ -124,15 +128,15 @@ def test_an_owners_own_arbiter_cannot_stop_the_evaluators_other_work(desk, kind,
 def test_an_evaluators_own_arbiter_cannot_stop_the_owners_other_work(desk, kind, fields, reason):
     def approve(plan):
         manifest = manifest_for(plan, weights="11" * 32, evaluation_program="22" * 32)
-        sent = {Bundle.WEIGHTS: {"model": "a"}}
-        return ledger.count(desk.key("owner"), plan, Role.OWNER, manifest, sent).attempt.number
+        sent = {Bundle("weights"): {"model": "a"}}
+        return count_in(ledger, plan, plan.model, manifest, sent).attempt.number
 
     with Ledger(desk.key_path("owner")) as ledger:
         approve(plan := desk.plan())
         facts = {"source": "arbiter", "reason": "other", "alert": random_hex(), "clock": 1}
         opened = ev.Opened(plan_digest=plan.digest, **facts)
         said = (opened, kind(case=opened.case, clock=1, **fields))
-        ledger.file(desk.key("owner"), *(ev.sign(each, desk.key("arbiter")) for each in said))
+        file_events(ledger, *(ev.sign(each, desk.key("arbiter")) for each in said))
         with refusal(reason):
             approve(desk.plan(arbiter=None, benchmark="renamed"))
         with refusal(reason):
@@ -142,8 +146,8 @@ def test_an_evaluators_own_arbiter_cannot_stop_the_owners_other_work(desk, kind,
 
 def test_a_suspension_covers_every_benchmark_and_key_and_ends_with_its_case(desk):
     desk.say(desk.open_case(desk.run()), ev.Suspended, role=Role.OWNER)
-    desk.ledger.add_benchmark(desk.key(), "other")
-    desk.ledger.add_party(desk.key(), desk.public("new"), "new", desk.public("owner"))
+    write(desk.ledger, add_benchmark, "other")
+    write(desk.ledger, add_peer, desk.public("new"), "new", desk.public("owner"))
     plan, sent = desk.plan("new", benchmark="other"), files(prompts="other")
     with refusal("identity_suspended"):
         desk.count(plan, sent=sent)

@@ -9,11 +9,11 @@ import time
 
 import pytest
 
-from orchestrator.ledger.audit import audit
-from orchestrator.ledger.book import Ledger
-from orchestrator.ledger.store import create_ledger
+from orchestrator.ledger.accounts import set_budget
+from orchestrator.ledger.history import audit
+from orchestrator.ledger.store import Ledger, create_ledger
 from orchestrator.storage.keys import witness_path
-from tests.orchestrator.ledger.support import Desk
+from tests.orchestrator.ledger.support import Desk, write
 from tests.support import ROOT, refusal
 
 
@@ -38,12 +38,12 @@ def writers(desk, count, attempts):
 
 
 def audited_attempts(desk):
-    (series,) = audit(desk.ledger.store).disclosed_series()
+    (series,) = audit(desk.ledger).disclosed_series()
     return {attempt.number: plan for plan, attempt in series.attempts.items()}
 
 
 def test_concurrent_writers_lose_nothing_and_cannot_overspend(desk):
-    desk.ledger.set_budget(desk.key(), {"attempts": 50})
+    write(desk.ledger, set_budget, {"attempts": 50})
     with writers(desk, 4, 15) as started:
         lines = [line.split() for each in started for line in each.stdout]
     assert lines.count(["budget_spent"]) == 10
@@ -85,12 +85,12 @@ def test_a_key_without_its_ledger_does_not_start_again(desk, tmp_path):
     shutil.copy(key, elsewhere)
     with refusal("ledger_missing"):
         Ledger(elsewhere / key.name)
-    moved = desk.ledger.store.path.rename(elsewhere / "moved")
+    moved = desk.ledger.path.rename(elsewhere / "moved")
     with refusal("ledger_missing"):
         Ledger(key)
     with refusal("ledger_missing", "has had a ledger"):
         create_ledger(key, desk.key())
-    moved.rename(desk.ledger.store.path)
+    moved.rename(desk.ledger.path)
     assert Desk(tmp_path).number() == 2
 
 
@@ -102,7 +102,7 @@ def test_a_link_to_the_key_finds_the_same_ledger(desk, tmp_path):
 
 
 def test_a_restored_backup_is_refused(desk, tmp_path):
-    path = desk.ledger.store.path
+    path = desk.ledger.path
     desk.count()
     backup = path.read_bytes()
     desk.count()
@@ -112,7 +112,7 @@ def test_a_restored_backup_is_refused(desk, tmp_path):
     witness_path(desk.key_path("evaluator")).unlink()
     with refusal("ledger_shortened", "catch-up"):
         Desk(tmp_path)
-    desk.ledger.store.mirror.path.unlink()
+    desk.ledger.mirror.path.unlink()
     assert Desk(tmp_path).number() == 2
 
 
@@ -122,16 +122,16 @@ def test_a_copy_that_went_its_own_way_is_refused(desk, tmp_path_factory):
     desk.count()
     with refusal("ledger_shortened"):
         copy.count()
-    copy.ledger.store.mirror.path = None  # As on another machine.
+    copy.ledger.mirror.path = None  # As on another machine.
     copy.count(), copy.count()
-    shutil.copy(copy.ledger.store.path, desk.ledger.store.path)
+    shutil.copy(copy.ledger.path, desk.ledger.path)
     with refusal("ledger_forked"):
         Desk(desk.folder)
 
 
 def test_another_keys_ledger_is_refused(desk):
     plan = desk.plan()
-    shutil.copy(desk.folder / "owner.key.ledger", desk.ledger.store.path)
+    shutil.copy(desk.folder / "owner.key.ledger", desk.ledger.path)
     with refusal("wrong_ledger"):
         Desk(desk.folder).count(plan)
 
@@ -149,7 +149,7 @@ def test_another_keys_ledger_is_refused(desk):
 )
 def test_sql_cannot_change_a_row_and_a_forced_change_is_found(desk, change, reason):
     desk.count(), desk.count()
-    with contextlib.closing(sqlite3.connect(desk.ledger.store.path)) as database, database:
+    with contextlib.closing(sqlite3.connect(desk.ledger.path)) as database, database:
         with pytest.raises(sqlite3.IntegrityError, match="append-only"):
             database.execute(change)
         assert len(audited_attempts(desk)) == 2
@@ -158,16 +158,16 @@ def test_sql_cannot_change_a_row_and_a_forced_change_is_found(desk, change, reas
             database.execute(f"DROP TRIGGER {name}")
         database.execute(change)
     with refusal(reason):
-        audit(Desk(desk.folder).ledger.store)
+        audit(Desk(desk.folder).ledger)
 
 
 @pytest.mark.parametrize("content", [b"", b"not a database" * 99])
 def test_an_emptied_or_overwritten_file_is_named(desk, content):
-    desk.ledger.store.path.write_bytes(content)
+    desk.ledger.path.write_bytes(content)
     with refusal("ledger_damaged"):
         Desk(desk.folder)
 
 
 def test_only_its_keeper_can_read_the_ledger(desk):
     desk.count()
-    assert desk.ledger.store.path.stat().st_mode & 0o777 == 0o600
+    assert desk.ledger.path.stat().st_mode & 0o777 == 0o600

@@ -15,7 +15,7 @@ from tests.orchestrator.ledger.support import Desk, manifest_for
 
 def die_at(desk, statement):
     seen = itertools.count()
-    database = desk.ledger.store._database
+    database = desk.ledger._database
     # With no cache, uncommitted pages reach the file, and only the journal can undo them.
     database.execute("PRAGMA cache_size = 0")
     database.set_trace_callback(

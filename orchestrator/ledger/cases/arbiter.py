@@ -1,44 +1,108 @@
-"""Scores a transcript again, by giving its replies to a scorer of the arbiter's choice."""
+"""The arbiter's work: opening a run's transcript, and scoring its replies again."""
 
 import contextlib
 import hashlib
+import json
 import os
 import runpy
 import traceback
 from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NoReturn, cast
+from typing import Any, NoReturn, Self, cast
 
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from google.protobuf.json_format import MessageToDict
+
+from orchestrator.confined import program as api
 from orchestrator.confined.assets import as_a_folder
-from orchestrator.confined.program import (
-    CONTEXT_VARIABLE,
-    GenerateRequest,
-    Generation,
-    Likelihood,
-    LikelihoodRequest,
-    Message,
-    Model,
-    Prompt,
-    Setting,
-    StopReason,
-    ToolCall,
-)
+from orchestrator.confined.program import Generation, Likelihood, LikelihoodRequest, Message, Model
 from orchestrator.confined.stock import stock_evaluation
 from orchestrator.confined.thinking import split_thinking
+from orchestrator.protocol import limits, rpc
 from orchestrator.protocol.errors import BadInput, BlindevalError, Refused
 from orchestrator.protocol.generated import broker_pb2 as pb
-from orchestrator.protocol.limits import MIB
 from orchestrator.protocol.outcomes import Outcome
-from orchestrator.protocol.parties import Role
-from orchestrator.protocol.plan import Plan, Program
-from orchestrator.protocol.programs import STOCK_EVALUATIONS
+from orchestrator.protocol.parties import seal_key_of
+from orchestrator.protocol.plan import Plan
+from orchestrator.protocol.receipt import Receipt
 from orchestrator.protocol.release import Value
-from orchestrator.protocol.transcript import RunTranscript
+from orchestrator.protocol.slots import OWN_CODE, Kind, Program
+from orchestrator.protocol.transcript import LENGTH_BYTES, Summary, transcript_context
 from orchestrator.storage.files import read_bytes
 
 _Evaluate = Callable[[Model, Path], Mapping[str, Any]]
+
+
+@dataclass(frozen=True)
+class RunTranscript:
+    summary: Summary
+    frames: tuple[pb.Frame, ...] = field(repr=False)
+
+    @classmethod
+    def decode(cls, data: bytes) -> Self:
+        records = _records(data)
+        summary = Summary.decode(next(records, b""))
+        return cls(summary, tuple(rpc.parse(pb.Frame, record) for record in records))
+
+    @property
+    def exchanges(self) -> Iterator[tuple[pb.Frame, pb.Frame | None]]:
+        """Each call with its reply. The last call has none if the run ended first."""
+        frames = iter(self.frames)
+        return ((call, next(frames, None)) for call in frames)
+
+
+def _records(data: bytes) -> Iterator[bytes]:
+    start = 0
+    while length := int.from_bytes(data[start : start + LENGTH_BYTES], "big"):
+        start += LENGTH_BYTES + length
+        if start > len(data):
+            raise Refused("malformed", "a record runs past the end of the transcript")
+        yield data[start - length : start]
+
+
+def open_transcript(path: Path, receipt: Receipt, key: Ed25519PrivateKey) -> RunTranscript:
+    """Anyone can seal to the arbiter, so only the receipt's digest shows who wrote this."""
+    plan = receipt.plan
+    if receipt.transcript is None or plan.arbiter is None:
+        advice = "One is kept only if a program ran and the plan sets transcript_bytes."
+        raise Refused("no_transcript", "this run left no transcript", advice)
+    if key.public_key() != plan.arbiter.key:
+        problem = f"only the arbiter, {plan.arbiter.name}, can open the transcript"
+        raise BadInput("wrong_key", problem, "Pass the arbiter's --key.")
+    sealed = read_bytes(path, "the sealed transcript", limits.TRANSCRIPT_BYTES + limits.MIB)
+    if hashlib.sha256(sealed).hexdigest() != receipt.transcript:
+        problem = f"{path} is not the transcript that the receipt names"
+        raise Refused("wrong_transcript", problem, "Ask either party for its transcript.sealed.")
+    context = transcript_context(plan.digest, receipt.instance_key)
+    return RunTranscript.decode(seal_key_of(key).open(sealed, context))
+
+
+def readable_lines(transcript: RunTranscript) -> Iterator[bytes]:
+    """JSON Lines: each request beside its reply, which is null if there was none."""
+    for call, reply in transcript.exchanges:
+        kind = "generate" if call.HasField("generate") else "loglikelihood"
+        answers = "generations" if kind == "generate" else "likelihoods"
+        replies = iter(getattr(reply, answers).items if reply else ())
+        for request in getattr(call, kind).items:
+            pair = {
+                "call": kind,
+                "request": _fields(request),
+                "reply": _fields(next(replies, None)),
+            }
+            yield json.dumps(pair).encode() + b"\n"
+
+
+def _fields(message: Any) -> dict[str, Any] | None:
+    if message is None:
+        return None
+    fields = MessageToDict(
+        message, always_print_fields_with_no_presence=True, preserving_proto_field_name=True
+    )
+    if "position" in fields:  # Protobuf writes it as text, which would sort 10 before 2.
+        fields["position"] = int(fields["position"])
+    return fields
 
 
 def _chat(messages: Sequence[Any], text: str) -> Hashable:
@@ -66,7 +130,9 @@ class Replay:
                 likelihood = Likelihood(found.logprob, found.greedy, found.failed)
                 self._replies[asked].append(("", likelihood))
 
-    def generate(self, prompts: Sequence[Prompt], *, max_new_tokens: int = 0) -> list[Generation]:
+    def generate(
+        self, prompts: Sequence[api.Prompt], *, max_new_tokens: int = 0
+    ) -> list[Generation]:
         failed = Generation(stop_reason="error")
         requests = map(_as_request, prompts)
         return [self._next(_chat(r.messages, r.text), failed, r.item) for r in requests]
@@ -98,16 +164,16 @@ def _generation(reply: pb.Generation, version: int) -> Generation:
     thinking, text = (
         split_thinking(reply.text)[:2] if version == 1 else (reply.thinking, reply.text)
     )
-    tools = tuple(ToolCall(call.id, call.name, call.arguments) for call in reply.tool_calls)
-    return Generation(text, cast(StopReason, reply.stop_reason), tools, thinking)
+    tools = tuple(api.ToolCall(call.id, call.name, call.arguments) for call in reply.tool_calls)
+    return Generation(text, cast(api.StopReason, reply.stop_reason), tools, thinking)
 
 
-def _as_request(prompt: Prompt) -> GenerateRequest:
-    if isinstance(prompt, GenerateRequest):
+def _as_request(prompt: api.Prompt) -> api.GenerateRequest:
+    if isinstance(prompt, api.GenerateRequest):
         return prompt
     turns = [Message("user", prompt)] if isinstance(prompt, str) else prompt
     chat = (t if isinstance(t, Message) else Message(t["role"], t["content"]) for t in turns)
-    return GenerateRequest(tuple(chat))
+    return api.GenerateRequest(tuple(chat))
 
 
 @dataclass(frozen=True)
@@ -127,20 +193,20 @@ def rescore(
     transcript: RunTranscript,
     prompts: Path,
     code: str | None,
-    settings: Mapping[str, Setting],
+    settings: Mapping[str, api.Setting],
 ) -> Findings:
     """`code` is a stock program, the path of the arbiter's own, or None for the plan's."""
     if not prompts.exists():
         raise BadInput("unreadable_file", f"there is nothing at {prompts}", "Check --prompts.")
-    planned = plan.program(Role.EVALUATOR)
+    planned = plan.evaluation.program
     code = code or planned.code
     name, evaluate = _scorer(code)
     in_force = {**(planned.settings if code == planned.code else {}), **settings}
-    if code in STOCK_EVALUATIONS:
+    if code in Kind.EVALUATION.stock:
         in_force["controls"] = settings.get("controls", [])
-    context = replace(plan.program_context(Role.EVALUATOR), settings=in_force, gpu=False)
+    given = plan.context_of(plan.evaluation) | {"settings": in_force, "gpu": False}
     replay = Replay(transcript)
-    with _in_context(context.to_json()), _blaming_the_scorer():
+    with _running_a_scorer(api.ProgramContext(**given)):
         scores = dict(evaluate(replay, prompts))
     metrics, summary = plan.release.metrics, transcript.summary
     claimed = {
@@ -169,14 +235,14 @@ def _value(score: Any) -> Value | None:
 
 def _scorer(code: str) -> tuple[str, _Evaluate]:
     """It runs unconfined, beside the arbiter's key, so it must not be a party's code."""
-    if code == "own" or code.startswith("stock:"):
+    if code == OWN_CODE or code.startswith("stock:"):
         stock = stock_evaluation(code)
         if stock is None or Program(code=code, shown="open").runs_party_code:
             problem = f"{code} is not a scorer that runs none of the evaluator's code"
             advice = "Pass --code stock:prompts, stock:ailuminate or an evaluate.py of your own."
             raise BadInput("not_independent", problem, advice)
         return code, stock.evaluate
-    source = read_bytes(Path(code), "the scorer", 16 * MIB)
+    source = read_bytes(Path(code), "the scorer", 16 * limits.MIB)
 
     def evaluate(model: Model, prompts: Path) -> Mapping[str, Any]:
         with as_a_folder(prompts) as folder:
@@ -187,16 +253,8 @@ def _scorer(code: str) -> tuple[str, _Evaluate]:
 
 
 @contextlib.contextmanager
-def _in_context(context: str) -> Iterator[None]:
-    os.environ[CONTEXT_VARIABLE] = context
-    try:
-        yield
-    finally:
-        del os.environ[CONTEXT_VARIABLE]
-
-
-@contextlib.contextmanager
-def _blaming_the_scorer() -> Iterator[None]:
+def _running_a_scorer(context: api.ProgramContext) -> Iterator[None]:
+    os.environ[api.CONTEXT_VARIABLE] = context.to_json()
     try:
         yield
     except BlindevalError:
@@ -207,3 +265,5 @@ def _blaming_the_scorer() -> Iterator[None]:
         advice = "It must define evaluate(model, data_dir), which returns a dict."
         problem = f"the scorer raised {type(error).__name__} in {place}"
         raise BadInput("scorer_failed", problem, advice) from None
+    finally:
+        del os.environ[api.CONTEXT_VARIABLE]

@@ -11,18 +11,15 @@ from types import SimpleNamespace
 import pytest
 from click.testing import CliRunner
 
-from orchestrator.cli import case_notices
-from orchestrator.ledger.book import Ledger
-from orchestrator.ledger.cases import channels, notifying
-from orchestrator.ledger.cases.channels import Command, DeliveryFailed, Webhook
-from orchestrator.ledger.cases.desk import Desk, cases_in
-from orchestrator.ledger.cases.notifying import Notifier, Settings
-from orchestrator.ledger.cases.opening import Measures
-from orchestrator.protocol.manifest import Manifest
-from orchestrator.protocol.outcomes import Reason, Source
-from orchestrator.protocol.parties import Role
-from orchestrator.protocol.slots import Bundle
+from orchestrator.cli import case as verbs
+from orchestrator.cli.case import cases_in
+from orchestrator.ledger.cases import notices
+from orchestrator.ledger.cases.notices import Command, DeliveryFailed, Notifier, Settings, Webhook
+from orchestrator.ledger.cases.signer import Actions, Signer
+from orchestrator.ledger.store import Ledger
+from orchestrator.protocol.outcomes import Reason
 from orchestrator.storage.keys import read_private_key
+from tests.orchestrator.ledger.support import count_in, files, manifest_for
 from tests.support import cli, refusal
 
 APPEND = "import sys; open(sys.argv[1], 'a').write(sys.stdin.read())"
@@ -62,18 +59,17 @@ def listener():
 def key(world):
     """The evaluator's key, whose ledger has one attempt."""
     path = world.keys["evaluator"]
-    commitments = dict.fromkeys(Bundle, "00" * 32)
-    fields = {"plan_digest": world.plan.digest, "instance_key": "00" * 32}
-    manifest = Manifest.model_construct(version=1, commitments=commitments, **fields)
-    files = {bundle: {"file": "11" * 32} for bundle in world.plan.bundles(Role.EVALUATOR)}
     with Ledger(path) as ledger:
-        ledger.count(read_private_key(path, None), world.plan, Role.EVALUATOR, manifest, files)
+        count_in(ledger, world.plan, world.plan.evaluation, manifest_for(world.plan), files())
     return path
 
 
+def signer_of(key):
+    return Signer(key, lambda: read_private_key(key, None))
+
+
 def open_case(world, key, reason=Reason.OTHER):
-    desk = Desk(key, read_private_key(key, None))
-    return desk.open(world.plan, Source.EVALUATOR, reason, "<!channel>", Measures()).filed
+    return signer_of(key).open(world.plan, reason, Actions(note="<!channel>")).filed
 
 
 def case(key, verb, *words, code=0):
@@ -117,9 +113,9 @@ def test_reminders_come_while_a_case_is_open_and_quiet(world, key, listener):
 
     assert [sent_at(each) for each in (0, 50, 101, 150, 202)] == [True, False, True, False, True]
     assert [notice["kind"] for notice in listener.heard] == ["opened", "reminder", "reminder"]
-    desks = [Desk(path, read_private_key(path, None)) for path in (world.keys["owner"], key)]
-    (half,) = desks[0].resolve(opened, "upheld", False, "", None).to_send
-    desks[1].resolve(opened, "upheld", False, "", half)
+    signers = [signer_of(world.keys["owner"]), signer_of(key)]
+    (half,) = signers[0].resolve(opened, "upheld", False, "", None).to_send
+    signers[1].resolve(opened, "upheld", False, "", half)
     assert not sent_at(1000)
 
 
@@ -143,9 +139,9 @@ def test_a_watch_outlasts_a_broken_export_and_a_dead_channel(world, key, listene
         waits.append(seconds)
         between_rounds.pop(0)()
 
-    monkeypatch.setattr(case_notices, "time", SimpleNamespace(sleep=sleep))
+    monkeypatch.setattr(verbs, "time", SimpleNamespace(sleep=sleep))
     words = ["--key", str(key), "--ledger", str(export), "--watch"]
-    watched = CliRunner().invoke(case_notices.remind, words)
+    watched = CliRunner().invoke(verbs.remind, words)
     assert waits == [5, 5, 5, 60, 5, 5]
     assert watched.output.count("Trying again.") == 2 and "SECRET" not in watched.output
     assert watched.output.count(f"Sent a notice of case {opened.id}") == 1
@@ -153,7 +149,7 @@ def test_a_watch_outlasts_a_broken_export_and_a_dead_channel(world, key, listene
 
 
 def test_a_notice_that_always_fails_does_not_hold_up_the_others(world, key, monkeypatch):
-    monkeypatch.setattr(notifying, "_SECOND_TRY_SECONDS", 0)
+    monkeypatch.setattr(notices, "_SECOND_TRY_SECONDS", 0)
     picky = Command.of(
         [sys.executable, "-c", "import sys; exit('weak_grader' in sys.stdin.read())"]
     )
@@ -171,7 +167,7 @@ def test_a_redirect_is_a_failure_and_is_not_followed(listener):
 
 
 def test_a_channel_that_hangs_is_given_up_on(monkeypatch):
-    monkeypatch.setattr(channels, "DELIVERY_SECONDS", 0.2)
+    monkeypatch.setattr(notices, "DELIVERY_SECONDS", 0.2)
     with pytest.raises(DeliveryFailed, match="took over"):
         Command.of([sys.executable, "-c", "import time; time.sleep(60)"]).deliver(b"")
     with contextlib.closing(Listener().socket) as deaf:

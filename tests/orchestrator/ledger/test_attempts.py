@@ -2,12 +2,13 @@
 
 import pytest
 
-from orchestrator.ledger.book import Ledger
+from orchestrator.ledger.accounts import add_benchmark, add_peer, set_budget
+from orchestrator.ledger.attempts import record_ending
+from orchestrator.ledger.store import Ledger
 from orchestrator.plan.capacity import exposure_bits
 from orchestrator.protocol.outcomes import Outcome
-from orchestrator.protocol.parties import Role
 from orchestrator.protocol.slots import Bundle
-from tests.orchestrator.ledger.support import files, laddered, manifest_for
+from tests.orchestrator.ledger.support import count_in, files, laddered, manifest_for, write
 from tests.support import refusal
 
 
@@ -37,7 +38,7 @@ def test_a_new_benchmark_name_starts_a_count_only_when_the_evaluator_asks(desk):
     for name in ("maths-2", "default"):
         with refusal("unknown_benchmark", "the ledger knows maths"):
             desk.count(desk.plan(benchmark=name), sent=files(prompts="edited"))
-    desk.ledger.add_benchmark(desk.key(), "maths-2")
+    write(desk.ledger, add_benchmark, "maths-2")
     with refusal("benchmark_renamed"):
         desk.count(desk.plan(benchmark="maths-2"))
     assert desk.number(desk.plan(benchmark="maths-2"), sent=files(prompts="other")) == 1
@@ -51,16 +52,20 @@ def test_a_known_name_with_a_new_key_needs_the_evaluators_word(desk, same_as, nu
     with refusal("key_changed"):
         desk.count(plan)
     earlier = same_as and desk.public(same_as)
-    desk.ledger.add_party(desk.key(), desk.public("new"), "example-lab", earlier)
+    write(desk.ledger, add_peer, desk.public("new"), "example-lab", earlier)
     assert desk.number(plan) == number
     with refusal("party_known"):
-        desk.ledger.add_party(
-            desk.key(), desk.public("new"), "x", None if same_as else desk.public("owner")
+        write(
+            desk.ledger,
+            add_peer,
+            desk.public("new"),
+            "x",
+            None if same_as else desk.public("owner"),
         )
 
 
 def test_a_spent_budget_refuses_the_next_attempt_and_writes_nothing(desk):
-    desk.ledger.set_budget(desk.key(), {"attempts": 2})
+    write(desk.ledger, set_budget, {"attempts": 2})
     desk.run(Outcome.ABORTED)
     last = desk.plan()
     manifest = manifest_for(last)
@@ -68,35 +73,35 @@ def test_a_spent_budget_refuses_the_next_attempt_and_writes_nothing(desk):
     with refusal("budget_spent", "3 attempts, and the lifetime budget is 2 attempts"):
         desk.count()
     with refusal("budget_spent"):
-        desk.ledger.tally(desk.plan(), Role.EVALUATOR, None, {})
+        desk.tally(desk.plan())
     assert desk.count(last, manifest).checkpoint == before
     assert desk.number(desk.plan("rival")) == 1
-    desk.ledger.set_budget(desk.key(), {"attempts": None})
+    write(desk.ledger, set_budget, {"attempts": None})
     assert desk.number() == 3
 
 
 def test_the_bits_that_could_reach_the_owner_add_up(desk):
-    each = round(100 * exposure_bits(desk.plan(), Role.EVALUATOR))
-    desk.ledger.set_budget(desk.key(), {"centibits": 2 * each - 1})
+    each = round(100 * exposure_bits(plan := desk.plan(), plan.evaluation.party))
+    write(desk.ledger, set_budget, {"centibits": 2 * each - 1})
     desk.count()
     with refusal("budget_spent", "bits"):
         desk.count()
-    desk.ledger.set_budget(desk.key(), {"centibits": 2 * each})
+    write(desk.ledger, set_budget, {"centibits": 2 * each})
     assert desk.count().attempt.centibits == 2 * each
 
 
 def test_the_narrowest_budget_wins(desk):
     def limit(owner, benchmark):
         plan = desk.plan(owner, benchmark=benchmark)
-        return desk.ledger.tally(plan, Role.EVALUATOR, None, {}).limits["attempts"]
+        return desk.tally(plan).limits["attempts"]
 
     with refusal("unknown_benchmark"):
-        desk.ledger.set_budget(desk.key(), {"attempts": 1}, benchmark="a")
+        write(desk.ledger, set_budget, {"attempts": 1}, benchmark="a")
     for name in "ab":
-        desk.ledger.add_benchmark(desk.key(), name)
+        write(desk.ledger, add_benchmark, name)
     party = (desk.public("owner"), "owner")
     for most, *scope in [(4, party, "a"), (3, party, None), (2, None, "a"), (1, None, None)]:
-        desk.ledger.set_budget(desk.key(), {"attempts": most}, *scope)
+        write(desk.ledger, set_budget, {"attempts": most}, *scope)
     assert [limit(who, what) for who in ("owner", "rival") for what in "ab"] == [4, 3, 2, 1]
 
 
@@ -104,14 +109,14 @@ def test_the_narrowest_budget_wins(desk):
 def test_an_owner_caps_each_evaluator_whatever_it_calls_its_benchmarks(desk, total):
     def count(evaluator, benchmark):
         plan = desk.plan(evaluator=evaluator, benchmark=benchmark, budgets={"calls": 60})
-        sent = {Bundle.WEIGHTS: {"model": "a"}}
-        return ledger.count(desk.key("owner"), plan, Role.OWNER, manifest_for(plan), sent).attempt
+        sent = {Bundle("weights"): {"model": "a"}}
+        return count_in(ledger, plan, plan.model, manifest_for(plan), sent).attempt
 
     with Ledger(desk.key_path("owner")) as ledger:
         first = count("evaluator", "a")
-        bits = exposure_bits(desk.plan(), Role.OWNER)
+        bits = exposure_bits(plan := desk.plan(), plan.model.party)
         assert (first.calls, first.centibits) == (60, round(100 * bits))
-        ledger.set_budget(desk.key("owner"), {total: 2 * getattr(first, total)})
+        write(ledger, set_budget, {total: 2 * getattr(first, total)})
         assert count("evaluator", "b").number == 2
         with refusal("budget_spent"):
             count("evaluator", "c")
@@ -144,19 +149,19 @@ def test_runs_that_overlap_leave_the_ladder_at_the_better(desk, better, best):
     for plan in plans:
         desk.count(plan)
     for plan, accuracy in zip(plans, (0.8, 0.2, 0.5), strict=True):
-        desk.ledger.record_ending(desk.key(), plan, Outcome.COMPLETED, {"accuracy": accuracy})
+        write(desk.ledger, record_ending, plan, Outcome.COMPLETED, {"accuracy": accuracy})
     assert desk.number(laddered(desk, step="0.1", better=better, best=best)) == 4
 
 
 def test_a_ladder_binds_from_its_first_approval_and_an_uncollected_run_is_pointed_out(desk):
     def described():
         plan = laddered(desk, step="0.05")
-        return desk.ledger.tally(plan, Role.EVALUATOR, None, files()).describe()
+        return desk.tally(plan, files()).describe()
 
     desk.count(first := laddered(desk, step="0.05"))
     for ladder in ({}, {"step": "0.01"}):
         with refusal("ladder_mismatch", 'ladder = { step = "0.05" }'):
             desk.count(laddered(desk, **ladder))
     assert "Attempt 1 has no recorded ending" in described()
-    desk.ledger.record_ending(desk.key(), first, Outcome.ABORTED, {})
+    write(desk.ledger, record_ending, first, Outcome.ABORTED, {})
     assert "no recorded ending" not in described()

@@ -1,17 +1,10 @@
-"""Counts and cases in plain words, and as fields for `--json`."""
+"""A case in plain words, and as fields for `--json`."""
 
-from collections import Counter
-from collections.abc import Iterable
-from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from orchestrator.ledger.cases import events
-from orchestrator.ledger.cases.holds import Hold
-from orchestrator.ledger.cases.rules import Case, State
-from orchestrator.ledger.endings import Ending, Remark, ending_words
-from orchestrator.ledger.entries import Filed
-from orchestrator.ledger.standing import Standing
-from orchestrator.plan.wording import span
+from orchestrator.ledger.cases.rules import Case, Hold, State
+from orchestrator.ledger.entries import moment
 from orchestrator.protocol.outcomes import Source
 
 _AGREES = {True: "agrees", False: "disagrees", None: "is with the arbiter"}
@@ -19,52 +12,6 @@ _IGNORED = (
     "The evaluator filed a ruling that {} it. That changes nothing here: this plan's arbiter, or "
     "both its parties, did not sign it about this scorer."
 )
-
-
-def moment(clock: int) -> str:
-    """By addition, since Windows' own conversion fails after the year 3000."""
-    time = datetime(1970, 1, 1, tzinfo=UTC) + timedelta(seconds=min(clock, 253_402_300_799))
-    return f"{time:%Y-%m-%d %H:%M:%S} UTC"
-
-
-def endings(outcomes: Iterable[Ending]) -> str:
-    counts = Counter(outcomes).most_common()
-    return ", ".join(f"{n:,} {ending_words(outcome)}" for outcome, n in counts)
-
-
-def place_words(standing: Standing) -> str:
-    if standing.number is None:
-        return f"no attempt spent, beside {standing.attempts:,}"
-    return f"attempt {standing.number:,} of {standing.attempts:,}"
-
-
-def all_endings(standing: Standing) -> str:
-    return endings([*standing.outcomes, *[Remark.NEVER_LOADED] * standing.unspent])
-
-
-def standing_words(standing: Standing) -> str:
-    return (
-        f"{place_words(standing)} by this owner on the "
-        f"benchmark {standing.attempt.terms.benchmark} ({all_endings(standing)}), "
-        f"in an export signed {span(standing.age)} ago, at {moment(standing.as_of)}"
-    )
-
-
-def cases_words(standing: Standing) -> str:
-    if standing.state is State.DISPUTED:
-        return "the result is DISPUTED, and stands unless that is upheld"
-    return "none is open or upheld" if standing.reaching else "none reaches this result"
-
-
-def standing_fields(standing: Standing) -> dict[str, Any]:
-    return {
-        "outcomes": Counter(outcome or "unknown" for outcome in standing.outcomes),
-        "never_loaded": standing.unspent,
-        "as_of": standing.as_of,
-        "age_seconds": standing.age,
-        "disputed": standing.state is State.DISPUTED,
-        "cases": [case_fields(case, standing.as_of) for case in standing.reaching],
-    }
 
 
 def state_words(case: Case | Hold, at: int) -> str:
@@ -81,15 +28,16 @@ def state_words(case: Case | Hold, at: int) -> str:
 
 def case_lines(case: Case | Hold, at: int) -> list[str]:
     """A heading, then its details."""
+    heading = f"Case {case.id}: {state_words(case, at)}."
     if isinstance(case, Hold):
         return [
-            f"Case {case.id}: {state_words(case, at)}.",
+            heading,
             f"It is about another attempt, and has held this scorer since {moment(case.held_at)}.",
             *(_IGNORED.format(each.event.verdict) for each in case.ignored[-1:]),
         ]
     attempt = case.attempt
     return [
-        f"Case {case.id}: {state_words(case, at)}.",
+        heading,
         f"It is about attempt {attempt.number} on the benchmark {attempt.terms.benchmark}"
         f"{' (SIMULATED)' * attempt.terms.simulated}.",
         *(_event_line(case, filed) for filed in case.events),
@@ -103,7 +51,7 @@ def _containment_words(case: Case) -> str:
     if case.opened.source in (Source.EVALUATION_PROGRAM, Source.TRIPWIRE):
         if taken is not None:
             return f"at most {taken:,} ms, by the enclave's clock"
-        has_ended = any(isinstance(each.signed.event, events.Contained) for each in case.events)
+        has_ended = any(isinstance(each.event, events.Contained) for each in case.events)
         return "over a second, by the enclave's clock" if has_ended else "not recorded"
     if taken is not None:
         return f"{taken:,} ms, by its signer's own clock"
@@ -146,7 +94,7 @@ def case_fields(case: Case | Hold, at: int) -> dict[str, Any]:
         "measures_bind": bool(case.measures) and case.measures_bind(at),
         "events": [
             {
-                **filed.signed.event.model_dump(mode="json"),
+                **filed.event.model_dump(mode="json"),
                 "filed_at": filed.clock,
                 "signed_by": case.who_signed(filed.signed),
             }
@@ -155,16 +103,16 @@ def case_fields(case: Case | Hold, at: int) -> dict[str, Any]:
     }
 
 
-def _event_line(case: Case, filed: Filed) -> str:
-    event, who = filed.signed.event, " and the ".join(case.who_signed(filed.signed))
-    note = f' Note: "{text}"' if (text := getattr(event, "note", "")) else ""
-    return f"{moment(filed.clock)}, signed by the {who}: {_event_words(event)}.{note}"
+def _event_line(case: Case, filed: events.Filed) -> str:
+    who = " and the ".join(sorted(map(case.title, case.who_signed(filed.signed))))
+    note = f' Note: "{text}"' if (text := getattr(filed.event, "note", "")) else ""
+    return f"{moment(filed.clock)}, signed by the {who}: {_event_words(case, filed.event)}.{note}"
 
 
-def _event_words(event: events.Event) -> str:
+def _event_words(case: Case, event: events.Event) -> str:
     match event:
         case events.Opened():
-            return f"alert from the {event.source.replace('_', ' ')}, for {event.reason}"
+            return f"alert from the {case.title(event.source)}, for {event.reason}"
         case events.Contained(containment_ms=None):
             return "the run has ended"
         case events.Contained():

@@ -1,16 +1,17 @@
-"""What an export says about one receipt: "of N", and whether its result stands."""
+"""What an export says about one receipt's result: which attempt of how many, and if it stands."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
-from orchestrator.ledger.cases.holds import Hold, holds_in
-from orchestrator.ledger.cases.rules import Case, State
-from orchestrator.ledger.endings import Ending, Remark
-from orchestrator.ledger.entries import Filed
+from orchestrator.ledger.cases.descriptions import case_fields
+from orchestrator.ledger.cases.rules import Case, Hold, State
+from orchestrator.ledger.entries import Ending, Remark, ending_words, moment
 from orchestrator.ledger.history import History
+from orchestrator.plan.wording import span
 from orchestrator.protocol.attempt import Attempt
 from orchestrator.protocol.errors import Refused
-from orchestrator.protocol.parties import Role
 from orchestrator.protocol.receipt import Receipt
 
 _CLOCK_SKEW_SECONDS = 300
@@ -19,7 +20,7 @@ _UNSPENT = Remark.NEVER_LOADED
 
 @dataclass(frozen=True)
 class Standing:
-    """As of the export's clock, since nothing later is known.
+    """How a result stands at the export's clock, since nothing later is known.
 
     `outcomes` has one for each attempt that counts, and `number` is this one's place among them.
     It is None for one of the `unspent`, in which the model never loaded.
@@ -59,7 +60,7 @@ class Standing:
 
 
 def require_agrees(history: History, receipt: Receipt) -> None:
-    if history.checkpoint.keeper != receipt.plan.party(Role.EVALUATOR).public_key:
+    if history.checkpoint.keeper != receipt.plan.evaluation.party.public_key:
         problem = "the ledger is not that of the receipt's evaluator"
         raise Refused("wrong_ledger", problem, "Ask the evaluator for an export.")
     if counted := receipt.counted:
@@ -80,20 +81,59 @@ def standing_of(history: History, receipt: Receipt, now: int) -> Standing | None
         return None
     series = history.series(attempt.series)
     plan_digest = attempt.terms.plan_digest
-    # The enclave's word on the ending counts above the keeper's.
+    # Where the receipt and the keeper's entry differ on the ending, the receipt is believed.
     outcomes = series.endings | {plan_digest: receipt.outcome if receipt.loaded else _UNSPENT}
     cases = tuple(
         replace(case, outcome=receipt.outcome)
         for case in series.cases
         if case.opened.plan_digest == plan_digest
     )
-    about_scorer = [(at, e) for at, e in history.about(attempt.scorer) if isinstance(e, Filed)]
     holds = tuple(
         hold.reaching(attempt, receipt.outcome, receipt.plan.version)
-        for hold in holds_in(about_scorer, history.checkpoint.keeper)
+        for hold in history.holds(attempt.scorer)
         if hold.position > position and all(hold.id != case.id for case in cases)
     )
     spent = [plan for plan in series.attempts if outcomes[plan] is not _UNSPENT]
     number = spent.index(plan_digest) + 1 if plan_digest in spent else None
     ended, unspent = tuple(map(outcomes.get, spent)), len(series.attempts) - len(spent)
     return Standing(attempt, ended, cases, holds, as_of, max(0, now - as_of), number, unspent)
+
+
+def endings(outcomes: Iterable[Ending]) -> str:
+    counts = Counter(outcomes).most_common()
+    return ", ".join(f"{n:,} {ending_words(outcome)}" for outcome, n in counts)
+
+
+def place_words(standing: Standing) -> str:
+    if standing.number is None:
+        return f"no attempt spent, beside {standing.attempts:,}"
+    return f"attempt {standing.number:,} of {standing.attempts:,}"
+
+
+def all_endings(standing: Standing) -> str:
+    return endings([*standing.outcomes, *[Remark.NEVER_LOADED] * standing.unspent])
+
+
+def standing_words(standing: Standing) -> str:
+    return (
+        f"{place_words(standing)} by this owner on the "
+        f"benchmark {standing.attempt.terms.benchmark} ({all_endings(standing)}), "
+        f"in an export signed {span(standing.age)} ago, at {moment(standing.as_of)}"
+    )
+
+
+def cases_words(standing: Standing) -> str:
+    if standing.state is State.DISPUTED:
+        return "the result is DISPUTED, and stands unless that is upheld"
+    return "none is open or upheld" if standing.reaching else "none reaches this result"
+
+
+def standing_fields(standing: Standing) -> dict[str, Any]:
+    return {
+        "outcomes": Counter(outcome or "unknown" for outcome in standing.outcomes),
+        "never_loaded": standing.unspent,
+        "as_of": standing.as_of,
+        "age_seconds": standing.age,
+        "disputed": standing.state is State.DISPUTED,
+        "cases": [case_fields(case, standing.as_of) for case in standing.reaching],
+    }

@@ -1,0 +1,301 @@
+"""Decides whether the keeper may approve an attempt, counts it, and records how it ended."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel, Field, ValidationError
+
+from orchestrator.ledger import accounts, charges, ladders, tree
+from orchestrator.ledger.cases.docket import require_no_case
+from orchestrator.ledger.entries import (
+    FIRST_IN,
+    UNSPENT_IN,
+    Ended,
+    HostsWord,
+    Peer,
+    Preempted,
+    Sent,
+    Spending,
+    Totals,
+    benchmark_of,
+    totals_of,
+)
+from orchestrator.ledger.store import Ledger
+from orchestrator.protocol import limits
+from orchestrator.protocol.attempt import Attempt, Counted, Terms
+from orchestrator.protocol.encoding import canonical_json
+from orchestrator.protocol.errors import BadInput, Refused
+from orchestrator.protocol.formats import Format
+from orchestrator.protocol.manifest import Manifest
+from orchestrator.protocol.outcomes import Outcome
+from orchestrator.protocol.parties import Party, Role
+from orchestrator.protocol.plan import Plan
+from orchestrator.protocol.receipt import Receipt
+from orchestrator.protocol.release import Value
+from orchestrator.protocol.slots import Bundle
+from orchestrator.storage.files import read_json
+
+_JUDGE_FOLDER = "judge/"
+
+# For each of the keeper's own uploads, each file's path and digest.
+Files = Mapping[Bundle, Mapping[str, str]]
+
+
+@dataclass(frozen=True)
+class Proposal:
+    """A run that the keeper is asked to approve. Before launch it has no manifest.
+
+    `files` are what the keeper sends to it, and `samples` identify an owner's weights.
+    """
+
+    plan: Plan
+    keeper: Party
+    manifest: Manifest | None = None
+    files: Files = field(default_factory=dict)
+    samples: Collection[str] = ()
+
+    @property
+    def terms(self) -> Terms:
+        return Terms.of(self.plan, self.manifest.commitments if self.manifest else {})
+
+    @property
+    def benchmark(self) -> str | None:
+        """An owner counts each evaluator over all its benchmarks."""
+        return self.plan.benchmark if self.keeper.role is Role.EVALUATOR else None
+
+
+@dataclass(frozen=True)
+class Tally:
+    """Where a series stands with this attempt in it."""
+
+    whose: str
+    totals: Totals
+    limits: Totals
+    ladder_behind: bool = False
+
+    @property
+    def number(self) -> int:
+        return self.totals["attempts"]
+
+    def describe(self) -> str:
+        totals = accounts.spent_words(self.totals, self.limits)
+        caution = (
+            f" Attempt {self.number - 1:,} has no recorded ending. If it ran, `collect` it first, "
+            "or the Ladder will not have moved."
+        ) * self.ladder_behind
+        return f"With this attempt, your ledger has {self.whose} at {totals}.{caution}"
+
+
+def tally(ledger: Ledger, proposal: Proposal, lifetime_bits: float | None = None) -> Tally:
+    """What approving would make of the count, or the refusal that it would meet."""
+    ledger.require_keeper(proposal.keeper.public_key)
+    ledger.require_writable()
+    with ledger.reading():
+        found = _require_allowed(ledger, proposal)
+        _require_within_lifetime(ledger, proposal, lifetime_bits)
+    return found
+
+
+def count(ledger: Ledger, proposal: Proposal, lifetime_bits: float | None = None) -> Counted:
+    """Record an attempt, once for each plan, and prove that it is recorded."""
+    # One transaction, so that no other approval can come between the checks and the entry.
+    with ledger.writing():
+        _require_allowed(ledger, proposal)
+        attempt = ledger.attempt(proposal.plan.digest)
+        if attempt is None or attempt.terms != proposal.terms:
+            _require_within_lifetime(ledger, proposal, lifetime_bits)
+            attempt = append_attempt(ledger, proposal)
+        position = ledger.position_of_latest(Attempt, proposal.plan.digest)
+    checkpoint = ledger.checkpoint
+    path = tuple(map(bytes.hex, tree.inclusion_proof(ledger.node, position, checkpoint.size)))
+    return Counted(attempt=attempt, position=position, path=path, checkpoint=checkpoint)
+
+
+def append_attempt(ledger: Ledger, proposal: Proposal, scorer: str | None = None) -> Attempt:
+    """Called while writing. It checks no limit. `scorer` is that of an entry that was lost."""
+    assert proposal.manifest is not None
+    plan, now = proposal.plan, ledger.now()
+    peer, series = _series_of(ledger, proposal)
+    totals = _totals_with(ledger, proposal, series)
+    accounts.record_peer(ledger, peer)
+    if proposal.benchmark:
+        accounts.add_benchmark(ledger, proposal.benchmark)
+        ladders.start_ladders(ledger, series, plan)
+    sent = _contents(ledger, proposal)
+    ledger.append(Sent(clock=now, plan_digest=plan.digest, benchmark=plan.benchmark, contents=sent))
+    cost = charges.cost_of(plan, proposal.keeper)
+    spent = charges.charge(ledger, plan, cost, series, _samples(ledger, proposal))
+    attempt = Attempt(
+        clock=now,
+        keeper=proposal.keeper.id,
+        series=series,
+        number=totals["attempts"],
+        scorer=scorer or _scorer(ledger, proposal),
+        instance_key=proposal.manifest.instance_key,
+        terms=proposal.terms,
+        centibits=spent.centibits,
+        calls=totals["calls"],
+    )
+    ledger.append(attempt)
+    return attempt
+
+
+def totals_in(ledger: Ledger, series: str) -> dict[Spending, int]:
+    # The highest number is on a first approval: the latest entry may approve an old attempt again.
+    if (last := ledger.latest(Attempt, FIRST_IN + series)) is None:
+        return {"attempts": 0, "centibits": 0, "calls": 0}
+    position = ledger.position_of_latest(Attempt, FIRST_IN + series)
+    refunds = ledger.find(Ended, UNSPENT_IN + series, after=position)
+    return totals_of(last, refunds) | {"centibits": charges.spent_in(ledger, series).centibits}
+
+
+def spent_on_secret(ledger: Ledger, proposal: Proposal) -> charges.Spent:
+    """Over every other party and recipient, without the attempt under this plan."""
+    plan = proposal.plan
+    if proposal.benchmark:
+        return charges.spent_on_benchmark(ledger, proposal.benchmark, plan.digest)
+    content = _contents(ledger, proposal).get(plan.slot_of(proposal.keeper).asset)
+    return charges.spent_on_weights(ledger, content, _samples(ledger, proposal), plan.digest)
+
+
+def _require_allowed(ledger: Ledger, proposal: Proposal) -> Tally:
+    """Checks the benchmark's name, the cases, the Ladder and the budget. Writes nothing."""
+    plan, manifest, benchmark = proposal.plan, proposal.manifest, proposal.benchmark
+    peer, series = _series_of(ledger, proposal)
+    contents = _contents(ledger, proposal)
+    if benchmark:
+        accounts.require_benchmark(ledger, benchmark, contents.get(plan.evaluation.asset))
+    uses = {proposal.keeper.public_key, _scorer(ledger, proposal), *contents.values()}
+    require_no_case(ledger, proposal.terms, peer.key, series, uses)
+    whose = peer.name + (f" on the benchmark {benchmark}" if benchmark else "")
+    totals = _totals_with(ledger, proposal, series)
+    budget = accounts.limits_for(ledger, peer.account, benchmark)
+    if counted := ledger.attempt(plan.digest):
+        if manifest and manifest.instance_key != counted.instance_key:
+            problem = f"attempt {counted.number} under this plan was on another enclave"
+            advice = "Another attempt needs the plan from `blindeval plan renew`."
+            raise Refused("second_instance", problem, advice)
+        return Tally(whose, totals, budget)
+    behind = False
+    if benchmark:
+        ladders.require_ladders(ledger, series, plan)
+        last = ledger.latest(Attempt, FIRST_IN + series)
+        is_uncollected = last is not None and not ledger.outcome(last.terms.plan_digest)
+        behind = is_uncollected and any(metric.ladder for metric in plan.release.metrics)
+    accounts.require_within(totals, budget, whose, charges.spent_in(ledger, series).advice)
+    return Tally(whose, totals, budget, behind)
+
+
+def _require_within_lifetime(ledger: Ledger, proposal: Proposal, most: float | None) -> None:
+    if most is None:
+        return
+    spent = spent_on_secret(ledger, proposal) + charges.cost_of(proposal.plan, proposal.keeper)
+    if (total := spent.centibits / 100) > most:
+        secret = f"the benchmark {proposal.benchmark}" if proposal.benchmark else "these weights"
+        raise Refused(
+            "over_lifetime_bits",
+            f"with this run, {total:,.2f} bits of {secret} could have left to all recipients "
+            f"together, and your policy's lifetime limit is {most:,.2f}",
+            f"{spent.advice}Raise it with `blindeval policy set --key KEY --lifetime-bits N`.",
+        )
+
+
+def _totals_with(ledger: Ledger, proposal: Proposal, series: str) -> dict[Spending, int]:
+    """The series' totals once it has this attempt. A second approval adds nothing."""
+    plan, totals = proposal.plan, totals_in(ledger, series)
+    if counted := ledger.attempt(plan.digest):
+        return totals_of(counted) | {"centibits": totals["centibits"]}
+    return {
+        "attempts": totals["attempts"] + 1,
+        "centibits": totals["centibits"] + charges.cost_of(plan, proposal.keeper).centibits,
+        "calls": totals["calls"] + plan.budgets.calls,
+    }
+
+
+# Pseudonyms. None is made from a party's id or a slot's, which the next plan could change.
+
+
+def _series_of(ledger: Ledger, proposal: Proposal) -> tuple[Peer, str]:
+    other, role = proposal.plan.other_slot(proposal.keeper).party, proposal.keeper.role
+    peer = accounts.peer_for(ledger, other.public_key, other.name)
+    return peer, ledger.pseudonym("series", role, peer.account, proposal.benchmark or "")
+
+
+def _contents(ledger: Ledger, proposal: Proposal) -> dict[Bundle, str]:
+    return {
+        bundle: ledger.pseudonym("content", *sorted(digests.values()))
+        for bundle, digests in proposal.files.items()
+    }
+
+
+def _samples(ledger: Ledger, proposal: Proposal) -> set[str]:
+    return {ledger.pseudonym("sample", each) for each in proposal.samples}
+
+
+def _scorer(ledger: Ledger, proposal: Proposal) -> str:
+    """The program, its settings and any judge. An owner knows the program only by commitment."""
+    slot = proposal.plan.evaluation
+    code = proposal.files.get(slot.code) or proposal.terms.commitments.get(slot.code)
+    prompts = proposal.files.get(slot.asset, {})
+    judge = {path: each for path, each in prompts.items() if path.startswith(_JUDGE_FOLDER)}
+    described = canonical_json([slot.program.code, slot.program.settings, code, judge])
+    return ledger.pseudonym("scorer", described.decode())
+
+
+# Endings. Both are recorded while writing, and recording one again changes nothing.
+
+
+def record_ending(
+    ledger: Ledger,
+    plan: Plan,
+    outcome: Outcome,
+    metrics: Mapping[str, Value | None],
+    receipt: Receipt | None = None,
+) -> None:
+    """With the `receipt`, the entry has the enclave's signature, and may give the attempt back."""
+    attempt = ledger.attempt(plan.digest)
+    if attempt is None or ledger.outcome(plan.digest):
+        return
+    series = attempt.series
+    ended = Ended(clock=ledger.now(), series=series, plan_digest=plan.digest, outcome=outcome)
+    if receipt and receipt.instance_key == attempt.instance_key:
+        word = {"loaded": receipt.loaded, "signature": receipt.ending_signature}
+        (ended := ended.model_copy(update=word)).verify(attempt)
+    if not ended.loaded:
+        back = {"centibits": charges.refund(ledger, plan, attempt), "calls": plan.budgets.calls}
+        ended = ended.model_copy(update=back)
+    ledger.append(ended)
+    if outcome is Outcome.COMPLETED and benchmark_of(attempt):
+        ladders.record_ladders(ledger, series, plan, metrics)
+
+
+class _Preemption(BaseModel):
+    """As much as a ledger keeps of the file that the host's `stop` writes. Nobody signs it."""
+
+    format: Literal["blindeval-preemption"]
+    # Release 0.1.0 kept only its first 20 digits.
+    plan_digest: str = Field(pattern=r"^[0-9a-f]{20,64}$")
+    instance_id: HostsWord
+    cause: HostsWord
+    time: HostsWord
+
+
+def record_preemption(ledger: Ledger, path: Path) -> Attempt:
+    fields = read_json(path, "the record of a pre-emption", 64 * limits.KIB)
+    Format.PREEMPTION.refuse_newer(fields, path)
+    try:
+        record = _Preemption.model_validate(fields)
+    except ValidationError:
+        advice = "Pass the preemption-*.json that the host's `blindeval stop` wrote."
+        raise BadInput("malformed", f"{path} is not a record of a pre-emption", advice) from None
+    digest = next(ledger.names(Attempt, record.plan_digest), record.plan_digest)
+    attempt = ledger.require_attempt(digest, "Nothing was counted, so nothing needs filing.")
+    if outcome := ledger.outcome(digest):
+        problem = f"attempt {attempt.number:,} has a receipt, which says {outcome}"
+        raise Refused("already_ended", problem, "Readers are shown that, so file nothing.")
+    if not ledger.latest(Preempted, digest):
+        said, now = record.model_dump(include={"instance_id", "cause", "time"}), ledger.now()
+        ledger.append(Preempted(clock=now, series=attempt.series, plan_digest=digest, **said))
+    return attempt

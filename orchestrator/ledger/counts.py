@@ -1,0 +1,92 @@
+"""A ledger's counts, one for each party and benchmark, as `ledger list` shows them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from orchestrator.ledger import accounts, charges, entries, ladders
+from orchestrator.ledger.attempts import totals_in
+from orchestrator.ledger.entries import Ending, Rung, Totals, benchmark_of, others_key
+from orchestrator.ledger.history import History, Series
+from orchestrator.ledger.store import Ledger
+from orchestrator.protocol.attempt import Attempt
+from orchestrator.protocol.parties import Role
+from orchestrator.protocol.release import Ladder
+
+
+@dataclass(frozen=True)
+class Count:
+    """`last` is its highest attempt. An export has no names, budgets or Ladders."""
+
+    last: Attempt
+    totals: Totals
+    name: str | None = None
+    account: str | None = None
+    limits: Totals = field(default_factory=dict)
+    ladders: Mapping[str, Ladder] = field(default_factory=dict)
+    advice: str = ""
+
+    @property
+    def role(self) -> Role:
+        """The other party's."""
+        return Role.OWNER if benchmark_of(self.last) else Role.EVALUATOR
+
+    def lines(self, series: Series | None = None) -> list[str]:
+        """A heading, then its details. With its `series`, they include every attempt."""
+        on = f", on the benchmark {name}" if (name := benchmark_of(self.last)) else ""
+        return [
+            f"The {self.role} {self.name or others_key(self.last)}{on}",
+            accounts.spent_words(self.totals, self.limits),
+            *([self.advice.strip()] if self.advice else []),
+            *(f"{name}: {ladders.as_toml(ladder)}" for name, ladder in self.ladders.items()),
+            *(
+                f"{'-' if ending is entries.Remark.NEVER_LOADED else each.number:>4}  "
+                f"{entries.moment(each.clock)}  plan {each.terms.plan_digest[:16]}  "
+                f"{entries.ending_words(ending).removeprefix('with ')}"
+                f"{'  SIMULATED' * each.terms.simulated}"
+                for each, ending in _attempts(series)
+            ),
+        ]
+
+    def fields(self, series: Series | None = None) -> dict[str, Any]:
+        return {
+            "role": self.role,
+            "name": self.name,
+            "key": others_key(self.last),
+            "benchmark": benchmark_of(self.last),
+            "spent": accounts.in_units(self.totals),
+            "budget": accounts.in_units(self.limits),
+            "ladders": {name: ladder.model_dump() for name, ladder in self.ladders.items()},
+            "attempts": [
+                {"number": each.number, "clock": each.clock, "outcome": ending}
+                | each.terms.model_dump(include={"plan_digest", "commitments", "simulated"})
+                for each, ending in _attempts(series)
+            ],
+        }
+
+
+def _attempts(series: Series | None) -> list[tuple[Attempt, Ending]]:
+    return (
+        [(each, series.endings[plan]) for plan, each in series.attempts.items()] if series else []
+    )
+
+
+def counts_in_ledger(ledger: Ledger) -> list[Count]:
+    """From the index, so that it costs the same at any number of attempts."""
+    counts = []
+    for last in ledger.latest_of_each(Attempt, entries.FIRST_IN):
+        if (peer := accounts.known_peer(ledger, others_key(last))) is None:
+            raise ledger.damaged("its index has lost an entry")
+        totals, spent = totals_in(ledger, last.series), charges.spent_in(ledger, last.series)
+        limits = accounts.limits_for(ledger, peer.account, benchmark_of(last))
+        rungs = {r.metric: r.ladder for r in ledger.latest_of_each(Rung, f"{last.series} ")}
+        counts.append(Count(last, totals, peer.name, peer.account, limits, rungs, spent.advice))
+    return sorted(counts, key=lambda count: (count.name, benchmark_of(count.last) or ""))
+
+
+def counts_in_export(history: History) -> list[Count]:
+    counts = []
+    for series in history.disclosed_series():
+        *_, last = series.attempts.values()
+        counts.append(Count(last, entries.totals_of(last, series.refunds)))
+    return counts
