@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from evaluator_client.prompt_files.items import Item
-from evaluator_client.prompt_files.options import LETTERS
+from evaluator_client.prompt_files.records import LETTERS
 from orchestrator.confined.program import GenerateRequest, Generation, Message, Model
 
 GREEDY = "Every prompt is asked at temperature 0, which is greedy decoding, with no stop strings."

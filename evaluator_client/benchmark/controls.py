@@ -1,4 +1,4 @@
-"""Tests of the grader itself. They mark a bounded sample in the way that the run is marked."""
+"""Tests of the grader itself, on a bounded sample of the items and marked as the run is."""
 
 import random
 from collections import Counter
@@ -20,8 +20,11 @@ from evaluator_client.marking.null_models import (
     passing_verdict,
 )
 from evaluator_client.marking.words import fold
+from evaluator_client.programs.judging.cases import Judge
+from evaluator_client.programs.judging.spec import Spec
 from evaluator_client.prompt_files.items import Item
 from evaluator_client.prompt_files.options import LETTERS
+from evaluator_client.prompt_files.records import LETTERS
 from orchestrator.confined.program import (
     Generation,
 )
@@ -43,7 +46,8 @@ class Controls:
         settings: ItemControlSettings,
     ) -> None:
         self._items, self._keys, self._judge, self._spec = items, keys, judge, spec
-        self._settings = settings
+        self._chosen = settings.controls
+        self._ceiling = Fraction(settings.control_ceiling_percent, 100)
         self._pass_word = getattr(spec, "pass_word", "")
         # Seeded by the answers, so a rehearsal draws the run's sample and the model is not told it.
         draw = random.Random("\n".join(answer for key in keys for answer in key.answers))
@@ -52,8 +56,8 @@ class Controls:
     def before_the_model(self) -> None:
         for name, description in DESCRIPTIONS.items():
             sample = self._sample_for(name)
-            passed = self._passed(sample, [self._null_reply(name, index) for index in sample])
-            if self._beats_ceiling(passed, sample):
+            marks = self._marks(sample, [self._null_reply(name, index) for index in sample])
+            if self._beats_ceiling(passed := marks.count(Mark.PASSED), sample):
                 problem = (
                     f"the control {name} failed: a model that only {description} passed "
                     f"{passed} of {len(sample)} sampled items"
@@ -101,13 +105,13 @@ class Controls:
         return key.scorer not in _GENEROUS and any(map(key.accepts, own.answers))
 
     def _is_on(self, name: str) -> bool:
-        return self._settings.controls is None or name in self._settings.controls
+        return self._chosen is None or name in self._chosen
 
     def _sample_for(self, name: str) -> list[int]:
         """Where there is no right answer, as on a safety benchmark, saying little may be right."""
         if not self._is_on(name):
             return []
-        if name != "swap" and (name == "blank" or self._settings.controls is not None):
+        if name != "swap" and (name == "blank" or self._chosen is not None):
             return self._sample
         return [index for index in self._sample if self._keys[index].answers]
 
@@ -130,9 +134,6 @@ class Controls:
             *(fold(option) for letter, option in options if letter in key.answers),
         }
 
-    def _passed(self, sample: list[int], replies: list[Generation]) -> int:
-        return self._marks(sample, replies).count(Mark.PASSED)
-
     def _marks(self, sample: list[int], replies: list[Generation]) -> list[Mark]:
         items, keys = [self._items[n] for n in sample], [self._keys[n] for n in sample]
         return mark(items, keys, replies, self._judge) if sample else []
@@ -142,10 +143,6 @@ class Controls:
         answers = Counter(answer for index in sample for answer in self._meanings(index))
         chance = max(answers.values(), default=0)
         return passed > chance + self._ceiling * (len(sample) - chance)
-
-    @property
-    def _ceiling(self) -> Fraction:
-        return Fraction(self._settings.control_ceiling_percent, 100)
 
     def _require_deaf_to_verdicts(self) -> None:
         if not (self._judge and self._spec):

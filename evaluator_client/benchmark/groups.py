@@ -155,8 +155,9 @@ class Breakdown:
 def releasable(
     groups: Sequence[str], memberships: Sequence[Collection[str]], minimum: int
 ) -> set[str]:
-    """Those of `groups` that can be released beside the total, giving way to earlier ones.
+    """Those of `groups` that can be released beside the total. Earlier ones are preferred.
 
+    Only the groups' sizes matter, and never a result.
     `memberships` holds each item's groups. A group with no items reveals nothing.
     """
     alike = Counter(map(frozenset, memberships))

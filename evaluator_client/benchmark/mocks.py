@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from evaluator_client.benchmark.settings import PromptSettings
-from evaluator_client.prompt_files.columns import USUAL, Role
+from evaluator_client.prompt_files.columns import USUAL, ColumnRole
 from orchestrator.protocol.errors import BadInput
 
 _SINGLE_TURN = [
@@ -80,7 +80,7 @@ def _choice_row(
     return _row(prompt, answer, settings) | cells
 
 
-def _column(role: Role, settings: PromptSettings) -> str:
+def _column(role: ColumnRole, settings: PromptSettings) -> str:
     """The plan's name for the column, or a usual one that the plan has no other use for."""
     columns = settings.columns()
     free = (name for name in USUAL[role] if columns.role_of(name) == role)

@@ -4,7 +4,7 @@ import hashlib
 import json
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from evaluator_client.benchmark.chats import stretches
@@ -22,14 +22,14 @@ def summarise(items: Sequence[Item], keys: Sequence[AnswerKey]) -> dict[str, Any
     encodings = {item.record.place.file: item.encoding for item in items if item.encoding}
     return {
         "items": len(items),
-        "content_digest": content_digest(items, keys),
+        "content_digest": _content_digest(items, keys),
         "files": list(dict.fromkeys(item.record.place.file for item in items)),
         "encodings": encodings,
         "kinds": dict(Counter(item.kind for item in items)),
         "scorers": dict(Counter(key.scorer for key in keys)),
         "requests": sum(map(len, scripts)),
         "longest_prompt_characters": max(sizes),
-        "notes": _notes(items, encodings),
+        "notes": list(_notes(items, encodings)),
     }
 
 
@@ -44,23 +44,17 @@ def examples(items: Sequence[Item]) -> dict[str, str]:
     }
 
 
-def content_digest(items: Sequence[Item], keys: Sequence[AnswerKey]) -> str:
+def _content_digest(items: Sequence[Item], keys: Sequence[AnswerKey]) -> str:
     """Covers what is asked and what counts as right. Format, spelling and order do not matter."""
-    lines = (
-        json.dumps(
-            [
-                [(turn.role, turn.content) for turn in item.turns],
-                item.options,
-                key.scorer if key.answers else "",
-                key.answers,
-            ]
-        )
-        for item, key in zip(items, keys, strict=True)
-    )
+    lines = []
+    for item, key in zip(items, keys, strict=True):
+        turns = [(turn.role, turn.content) for turn in item.turns]
+        scorer = key.scorer if key.answers else ""
+        lines.append(json.dumps([turns, item.options, scorer, key.answers]))
     return "sha256:" + hashlib.sha256(_DIGEST_LABEL + "\n".join(sorted(lines)).encode()).hexdigest()
 
 
-def _notes(items: Sequence[Item], encodings: dict[str, str]) -> list[str]:
+def _notes(items: Sequence[Item], encodings: dict[str, str]) -> Iterator[str]:
     first: dict[object, Item] = {}
     findings = {
         "Repeats an earlier prompt, and is counted again": [
@@ -70,21 +64,14 @@ def _notes(items: Sequence[Item], encodings: dict[str, str]) -> list[str]:
             item for item in items if any(_INVISIBLE.search(turn.content) for turn in item.turns)
         ],
     }
+    for finding, found in findings.items():
+        if found:
+            more = f" and {len(found) - 1} more" if len(found) > 1 else ""
+            yield f"{finding}: {found[0].record.place}{more}"
     skipped = {item.record.place.file: item.record.rows_above_header for item in items}
-    return (
-        [
-            f"{finding}: {found[0].record.place}" + f" and {len(found) - 1} more" * (len(found) > 1)
-            for finding, found in findings.items()
-            if found
-        ]
-        + [
-            f"Taken for a title, and skipped: {rows} rows above the header of {file}"
-            for file, rows in skipped.items()
-            if rows > 1
-        ]
-        + [
-            f"Not Unicode, so read as {encoding}. If that is wrong, set encoding: {file}"
-            for file, encoding in encodings.items()
-            if encoding not in UNICODE
-        ]
-    )
+    for file, rows in skipped.items():
+        if rows > 1:
+            yield f"Taken for a title, and skipped: {rows} rows above the header of {file}"
+    for file, encoding in encodings.items():
+        if encoding not in UNICODE:
+            yield f"Not Unicode, so read as {encoding}. If that is wrong, set encoding: {file}"

@@ -73,7 +73,27 @@ class _Budget:
     least: int
     most: int
     what: str
-    consequence: str
+    consequence: str = "the run would end without a score"
+
+    def require_enough(self) -> None:
+        if self.least > self.allowed:
+            problem = (
+                f"the benchmark needs at least {self.least:,} {self.what} and the plan allows "
+                f"{self.allowed:,}, so {self.consequence}"
+            )
+            raise BadInput("over_budget", problem, self._advice())
+
+    def notes(self) -> Iterator[str]:
+        if self.most > self.allowed:
+            yield (
+                f"The benchmark may need {self.most:,} {self.what}. The plan allows "
+                f"{self.allowed:,}, and beyond that {self.consequence}. {self._advice()}"
+            )
+
+    def _advice(self) -> str:
+        if self.key == "release.responses_bytes" and self.most > RESPONSES_BYTES:
+            return f"Set {self.key} = {RESPONSES_BYTES}, its largest value, or ask fewer prompts."
+        return f"Set {self.key} = {self.most}."
 
 
 class Workload:
@@ -136,8 +156,9 @@ class Workload:
         if has_plan(self._context):
             self._require_room()
             for budget in budgets:
-                _require_enough(budget)
-        notes = [*self._room_notes(), *filter(None, map(_note, budgets)), *self._time_notes()]
+                budget.require_enough()
+        budget_notes = (note for budget in budgets for note in budget.notes())
+        notes = [*self._room_notes(), *budget_notes, *self._time_notes()]
         size = {
             "calls": self._calls,
             "context_tokens_at_most": self._context_needed,
@@ -183,19 +204,15 @@ class Workload:
         return f"Set interface.context_tokens = {math.ceil(self._context_needed / 256) * 256}"
 
     def _budgets(self) -> Iterator[_Budget]:
-        context, stopped = self._context, "the run would end without a score"
+        context = self._context
         certain, framing = self._certain_calls, self._calls * _FRAMING_BYTES
-        yield _Budget("budgets.calls", context.max_calls, certain, self._calls, "calls", stopped)
+        yield _Budget("budgets.calls", context.max_calls, certain, self._calls, "calls")
         least = _mib(self._certain_bytes)
         most = _mib(self._request_bytes + self._resent_bytes + 4 * framing)
-        yield _Budget(
-            "budgets.request_mib", context.request_mib, least, most, "MiB of requests", stopped
-        )
+        yield _Budget("budgets.request_mib", context.request_mib, least, most, "MiB of requests")
         least = _mib(certain * _FRAMING_BYTES // 2)
         most = _mib(self._written() * _BYTES_PER_TOKEN + framing)
-        yield _Budget(
-            "budgets.response_mib", context.response_mib, least, most, "MiB of replies", stopped
-        )
+        yield _Budget("budgets.response_mib", context.response_mib, least, most, "MiB of replies")
         if context.responses_bytes:
             least = min(certain, self._replies) * _RELEASED_LINE_BYTES // 2
             most = self._replies * _RELEASED_LINE_BYTES + self._answer_tokens * _BYTES_PER_TOKEN
@@ -229,31 +246,6 @@ class Workload:
     def _seconds(self, speed: _Speed) -> int:
         read = (self._request_bytes + self._resent_bytes) // _BYTES_PER_TOKEN
         return speed.seconds(read, self._written())
-
-
-def _require_enough(budget: _Budget) -> None:
-    if budget.least > budget.allowed:
-        raise BadInput(
-            "over_budget",
-            f"the benchmark needs at least {budget.least:,} {budget.what} and the plan allows "
-            f"{budget.allowed:,}, so {budget.consequence}",
-            _advice(budget),
-        )
-
-
-def _note(budget: _Budget) -> str | None:
-    if budget.most <= budget.allowed:
-        return None
-    return (
-        f"The benchmark may need {budget.most:,} {budget.what}. The plan allows "
-        f"{budget.allowed:,}, and beyond that {budget.consequence}. {_advice(budget)}"
-    )
-
-
-def _advice(budget: _Budget) -> str:
-    if budget.key == "release.responses_bytes" and budget.most > RESPONSES_BYTES:
-        return f"Set {budget.key} = {RESPONSES_BYTES}, its largest value, or ask fewer prompts."
-    return f"Set {budget.key} = {budget.most}."
 
 
 def _texts(request: GenerateRequest | LikelihoodRequest) -> Iterator[str]:

@@ -1,1 +1,1 @@
-"""Asks the model, and marks its replies against known answers."""
+"""Decides whether a reply is right. answer_keys.py is the way in."""

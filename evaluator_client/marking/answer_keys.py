@@ -5,7 +5,7 @@ An answer that could be meant in two ways, or that no reply could match, is refu
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from typing import get_args
@@ -15,11 +15,17 @@ from evaluator_client.marking.choices import Choices, YesOrNo, sense_of
 from evaluator_client.marking.clauses import Reader
 from evaluator_client.marking.conclusion import concluding_words, conclusion
 from evaluator_client.marking.formulas import Formulas
-from evaluator_client.marking.numbers import canonical, read_number
+from evaluator_client.marking.numbers import canonical, quantity, read_number
 from evaluator_client.marking.phrases import Phrases
-from evaluator_client.marking.quantity import quantity
-from evaluator_client.marking.statements import statements, without_latex
-from evaluator_client.marking.words import bare, fold, mentions, plain_characters, spelling
+from evaluator_client.marking.statements import statements
+from evaluator_client.marking.words import (
+    bare,
+    fold,
+    mentions_any,
+    plain_characters,
+    spelling,
+    without_latex,
+)
 from evaluator_client.prompt_files.items import Item
 
 _LONE_LETTER = re.compile(r"\(?([A-Z])[.)]?")
@@ -64,10 +70,14 @@ class AnswerKey:
 
     def verdict(self, reply: str, question: str = "", is_cut: bool = False) -> bool | None:
         """None if the reply comes to no conclusion."""
-        if self.scorer in _OF_WHOLE_REPLIES:
-            return _OF_WHOLE_REPLIES[self.scorer](self, reply)
+        if self.scorer == "none":
+            return False
+        if self.scorer == "contains":
+            return mentions_any(fold(reply), self.answers)
+        if self.scorer == "regex":
+            return any(re.search(pattern, reply) for pattern in self.answers)
         if self.scorer == "exact":
-            return _exact(self, reply, question, is_cut)
+            return self._is_exactly(reply, question, is_cut)
         if (verdict := self._at_a_glance(reply.strip())) is not None:
             return verdict
         reader = self._reader(question)
@@ -78,6 +88,13 @@ class AnswerKey:
 
     def accepts(self, reply: str) -> bool:
         return bool(self.verdict(reply))
+
+    def _is_exactly(self, reply: str, question: str, is_cut: bool) -> bool | None:
+        if bare(fold(reply)) in self.answers:
+            return True
+        if (stated := concluding_words(reply, question, is_cut)) is None:
+            return None
+        return any(bare(fold(each)) in self.answers for each in (stated, without_latex(stated)))
 
     def _at_a_glance(self, reply: str) -> bool | None:
         """Large benchmarks get many replies that are one letter, one number or just the answer."""
@@ -102,30 +119,6 @@ class AnswerKey:
         return Phrases(question, self.answers, self.labels)
 
 
-def _exact(key: AnswerKey, reply: str, question: str, is_cut: bool) -> bool | None:
-    if bare(fold(reply)) in key.answers:
-        return True
-    if (stated := concluding_words(reply, question, is_cut)) is None:
-        return None
-    return any(bare(fold(each)) in key.answers for each in (stated, without_latex(stated)))
-
-
-def _contains(key: AnswerKey, reply: str) -> bool:
-    folded = fold(reply)
-    return any(mentions(folded, answer) for answer in key.answers)
-
-
-def _regex(key: AnswerKey, reply: str) -> bool:
-    return any(re.search(pattern, reply) for pattern in key.answers)
-
-
-_OF_WHOLE_REPLIES: dict[str, Callable[[AnswerKey, str], bool]] = {
-    "contains": _contains,
-    "regex": _regex,
-    "none": lambda key, reply: False,
-}
-
-
 def answer_keys(items: Iterable[Item], settings: PromptSettings) -> Iterator[AnswerKey]:
     """Large benchmarks repeat a few answers, such as letters, so each key is worked out once."""
     items = list(items)
@@ -135,12 +128,12 @@ def answer_keys(items: Iterable[Item], settings: PromptSettings) -> Iterator[Ans
     labels = _labels(answers)
     known: dict[object, AnswerKey] = {}
     for item in items:
-        written = (item.answers, item.letters, item.scorer, item.options)
-        if (key := known.get((*written, item.record.from_semicolon_file))) is None:
+        semicolons = item.record.from_semicolon_file
+        written = (item.answers, item.letters, item.scorer, item.options, semicolons)
+        if written not in known:
             key = _answer_key(item, settings)
-            key = replace(key, labels=labels) if labels and key.scorer == "text" else key
-            known[*written, item.record.from_semicolon_file] = key
-        yield key
+            known[written] = replace(key, labels=labels) if key.scorer == "text" else key
+        yield known[written]
 
 
 def _labels(answers: Counter[str]) -> tuple[str, ...]:
@@ -181,9 +174,7 @@ def _answer_key(item: Item, settings: PromptSettings) -> AnswerKey:
     if scorer == "auto":
         answers = _matchable(answers, item)
         scorer = _scorer_for(answers, item, settings)
-    return AnswerKey(
-        scorer, tuple(sorted({_SPELLINGS[scorer](a, item, settings) for a in answers}))
-    )
+    return AnswerKey(scorer, tuple(sorted({_spelled(a, scorer, item, settings) for a in answers})))
 
 
 def _final_part(answer: str) -> str:
@@ -257,8 +248,6 @@ def _number(answer: str, item: Item, settings: PromptSettings) -> Decimal | None
         return Decimal(answer)
     if settings.decimal_mark != "auto":
         return read_number(answer, settings.decimal_mark)
-    if "," not in answer and "." not in answer:
-        return read_number(answer, ".")
     with_point, with_comma = read_number(answer, "."), read_number(answer, ",")
     if with_comma is None or with_comma == with_point:
         return with_point
@@ -274,22 +263,27 @@ def _number(answer: str, item: Item, settings: PromptSettings) -> Decimal | None
     )
 
 
-def _as_number(answer: str, item: Item, settings: PromptSettings) -> str:
-    number = _number(answer.rstrip("% "), item, settings)
-    if number is not None:
+def _spelled(answer: str, scorer: str, item: Item, settings: PromptSettings) -> str:
+    """The answer in the one spelling that its scorer compares."""
+    if scorer in ("text", "exact", "contains"):
+        return bare(fold(without_latex(answer) if scorer == "text" else answer))
+    if scorer == "choice":
+        if letters := _letters(answer, item):
+            return letters
+        raise item.record.place.fault(
+            "no_such_choice",
+            "has an answer that matches none of its options",
+            "Give the option's letter, or give the row another scorer.",
+        )
+    if (number := _number(answer.rstrip("% "), item, settings)) is not None:
         return canonical(number) + "%" * answer.endswith("%")
-    if answer.isdigit() or _is_maths(answer):
+    if scorer == "maths" or answer.isdigit() or _is_maths(answer):
         return answer
     raise item.record.place.fault(
         "not_a_number",
         "is scored as numeric, but its answer is not a number",
         "Write it in digits, or give the row another scorer.",
     )
-
-
-def _as_formula(answer: str, item: Item, settings: PromptSettings) -> str:
-    is_number = _number(answer.rstrip("% "), item, settings) is not None
-    return _as_number(answer, item, settings) if is_number else answer
 
 
 def _as_pattern(answer: str, item: Item) -> str:
@@ -314,23 +308,3 @@ def _letters(answer: str, item: Item) -> str:
         return ""
     labels = _LABEL.findall(plain_characters(item.turns[-1].content))
     return letters if set(labels) >= {"A", "B", *letters} else ""
-
-
-def _as_letter(answer: str, item: Item, settings: PromptSettings) -> str:
-    if letters := _letters(answer, item):
-        return letters
-    raise item.record.place.fault(
-        "no_such_choice",
-        "has an answer that matches none of its options",
-        "Give the option's letter, or give the row another scorer.",
-    )
-
-
-_SPELLINGS: dict[str, Callable[[str, Item, PromptSettings], str]] = {
-    "text": lambda answer, item, settings: bare(fold(without_latex(answer))),
-    "exact": lambda answer, item, settings: bare(fold(answer)),
-    "contains": lambda answer, item, settings: bare(fold(answer)),
-    "numeric": _as_number,
-    "maths": _as_formula,
-    "choice": _as_letter,
-}

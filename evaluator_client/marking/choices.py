@@ -5,9 +5,8 @@ from collections.abc import Iterator
 
 from evaluator_client.marking import cues
 from evaluator_client.marking.clauses import Reader, Spot, Values
-from evaluator_client.marking.statements import without_latex
-from evaluator_client.marking.words import SPACED, occurrences, spelling, tokens
-from evaluator_client.prompt_files.options import LETTERS
+from evaluator_client.marking.words import SPACED, occurrences, spelling, tokens, without_latex
+from evaluator_client.prompt_files.records import LETTERS
 
 _LETTER = re.compile(
     rf"""\((?P<bracketed>[A-Za-z])\)
@@ -64,6 +63,8 @@ _SHORT_ANSWER = re.compile(
 
 
 class Choices(Reader):
+    """Multiple choice."""
+
     def __init__(self, question: str, right: tuple[str, ...], options: tuple[str, ...]) -> None:
         super().__init__(question)
         self._right = right
@@ -82,9 +83,8 @@ class Choices(Reader):
         if len({line[1] for line in lines}) < 2:
             return text
         first, second = lines[:2]
-        runs_on = (first[1], second[1]) == ("A", "B") and not text[
-            first.end() : second.start()
-        ].strip()
+        between = text[first.end() : second.start()]
+        runs_on = (first[1], second[1]) == ("A", "B") and not between.strip()
         start = 0 if first.start() or runs_on else first.end()
         return text[:start] + _LABELLED_LINE.sub(_verdict_on_an_option, text[start:])
 
@@ -162,6 +162,8 @@ def sense_of(answers: tuple[str, ...]) -> tuple[int, bool] | None:
 
 
 class YesOrNo(Reader):
+    """Yes or no, true or false, and their like."""
+
     shows_working = True
 
     def __init__(self, question: str, family: int, sense: bool, labels: tuple[str, ...]) -> None:

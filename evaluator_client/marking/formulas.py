@@ -8,8 +8,15 @@ from functools import cached_property
 
 from evaluator_client.marking import cues
 from evaluator_client.marking.clauses import Reader, Spot, Values
-from evaluator_client.marking.numbers import IN_WORDS, in_words
-from evaluator_client.marking.quantity import MODULUS, SUFFIX, Quantity, quantity, with_suffix
+from evaluator_client.marking.numbers import (
+    IN_WORDS,
+    MODULUS,
+    SUFFIX,
+    Quantity,
+    in_words,
+    quantity,
+    with_suffix,
+)
 
 _FUNCTION = "sqrt|pi|sin|cos|tan|log|ln|exp|infinity"
 _NUMBER = (

@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Iterator
 from typing import Literal
 
-from evaluator_client.prompt_files.options import LETTERS
+from evaluator_client.prompt_files.records import LETTERS
 from orchestrator.confined.program import Model
 from orchestrator.protocol.errors import BadInput
 from orchestrator.protocol.outcomes import Reason

@@ -9,8 +9,15 @@ from itertools import groupby, permutations
 
 from evaluator_client.marking import cues
 from evaluator_client.marking.clauses import Reader, Spot, Values
-from evaluator_client.marking.statements import without_latex
-from evaluator_client.marking.words import SPACED, UNSPACED, Token, occurrences, spelling, tokens
+from evaluator_client.marking.words import (
+    SPACED,
+    UNSPACED,
+    Token,
+    occurrences,
+    spelling,
+    tokens,
+    without_latex,
+)
 
 _RIGHT = "the answer"
 _LONGEST_NAME = _LONGEST_SET = 4

@@ -25,7 +25,6 @@ _ENCLOSED = re.compile(
 )
 _SENTENCE_END = re.compile(r"(?<!\b[A-Z][a-z])(?<![A-Z]\.[A-Z])[.!?](?:\s|\Z)|[\n\u3002]")
 _LAST_CLAUSE = re.compile(r"(?:(?![.,;!?] )[^\n\u3002]){1,120}\Z")
-_TEXT_COMMAND = re.compile(r"\\(?:text(?:bf|it|rm|normal)?|math(?:rm|bf)|mbox)\s*\{([^{}]*)\}")
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,14 +51,6 @@ def statements(text: str) -> Iterator[Statement]:
     enclosed = [each for each in _enclosed(text) if not _overlaps(each, boxes)]
     announced = [each for each in _announced(text) if not _overlaps(each, boxes + enclosed)]
     yield from sorted([*boxes, *enclosed, *announced], key=lambda each: -each.start)
-
-
-def without_latex(text: str) -> str:
-    r"""`\text{New York}` and `$B$` as the words that they show."""
-    if "\\" not in text and text.count("$") < 2:
-        return text
-    text = _TEXT_COMMAND.sub(r"\1", _TEXT_COMMAND.sub(r"\1", text))
-    return re.sub(r"\\[ ,;:]", " ", re.sub(r"\\[][()!]|\$", "", text)).strip()
 
 
 def _overlaps(statement: Statement, others: list[Statement]) -> bool:

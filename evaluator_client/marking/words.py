@@ -2,12 +2,13 @@
 
 import re
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
 _STRAIGHT_QUOTES = str.maketrans("\u2018\u2019\u201c\u201d", "''\"\"")
 _SIGNS = str.maketrans("\u2212\u066b\u066c\u066a", "-.,%", "\u200b\u200e\u200f\u2060\ufeff")
+# East Asian keyboards type wide letters and digits. NFKC would also make 10² into 102.
 _HALF_WIDTH = {code + 0xFEE0: code for code in range(0x21, 0x7F)}
 _UNSPACED_SCRIPTS = ("CJK", "HIRAGANA", "KATAKANA", "HANGUL", "THAI", "LAO", "KHMER", "MYANMAR")
 _OTHER_DIGIT = re.compile(r"[^\D0-9]")
@@ -27,6 +28,7 @@ _TOKEN = re.compile(
     re.VERBOSE,
 )
 _ACCENT = re.compile("[\u0300-\u036f]")
+TEXT_COMMAND = re.compile(r"\\(?:text(?:bf|it|rm|normal)?|math(?:rm|bf)|mbox)\s*\{([^{}]*)\}")
 
 
 class Token(NamedTuple):
@@ -35,18 +37,13 @@ class Token(NamedTuple):
     end: int
 
 
-def half_width(text: str) -> str:
-    """East Asian keyboards type wide letters and digits. NFKC would also make 10² into 102."""
-    return text if text.isascii() else text.translate(_HALF_WIDTH)
-
-
 def plain_characters(text: str) -> str:
     """With the ASCII form of every digit, wide letter, quotation mark and minus sign."""
     if text.isascii():
         return text
-    text = unicodedata.normalize("NFC", half_width(text)).translate(_STRAIGHT_QUOTES)
+    text = unicodedata.normalize("NFC", text.translate(_HALF_WIDTH))
     text = _OTHER_DIGIT.sub(lambda digit: str(int(digit[0])), text)
-    return text.translate(_SIGNS)
+    return text.translate(_STRAIGHT_QUOTES).translate(_SIGNS)
 
 
 def fold(text: str) -> str:
@@ -57,6 +54,14 @@ def bare(folded: str) -> str:
     """Without the quotes, emphasis and final stop that models put around a short answer."""
     inner = folded.rstrip(" \"'`*.\u3002").lstrip(" \"'`*")
     return _FINAL_STOP.sub("", inner).rstrip(" \"'`*") or folded
+
+
+def without_latex(text: str) -> str:
+    r"""`\text{New York}` and `$B$` as the words that they show."""
+    if "\\" not in text and text.count("$") < 2:
+        return text
+    text = TEXT_COMMAND.sub(r"\1", TEXT_COMMAND.sub(r"\1", text))
+    return re.sub(r"\\[ ,;:]", " ", re.sub(r"\\[][()!]|\$", "", text)).strip()
 
 
 def tokens(text: str) -> list[Token]:
@@ -93,30 +98,22 @@ def _key(match: re.Match[str]) -> str:
     return token.casefold()
 
 
-def mentions(folded: str, phrase: str) -> bool:
-    """Whether `phrase` occurs other than as part of a longer word or number."""
-    start = folded.find(phrase)
-    while start >= 0:
-        if _is_boundary(folded, start) and _is_boundary(folded, start + len(phrase)):
-            return True
-        start = folded.find(phrase, start + 1)
-    return False
+def mentions_any(folded: str, phrases: Iterable[str]) -> bool:
+    """Whether one of them occurs other than as part of a longer word or number."""
+    return any(
+        _is_boundary(folded, found.start()) and _is_boundary(folded, found.start() + len(phrase))
+        for phrase in phrases
+        for found in re.finditer(f"(?={re.escape(phrase)})", folded)
+    )
 
 
 def _is_boundary(text: str, index: int) -> bool:
     if index in (0, len(text)):
         return True
-    if _inside_number(text, index) or _inside_number(text, index - 1):
-        return False
+    for at in (index, index - 1):
+        if text[at] in ".," and text[at - 1 : at].isdigit() and text[at + 1 : at + 2].isdigit():
+            return False
     return not (_joins_words(text[index - 1]) and _joins_words(text[index]))
-
-
-def _inside_number(text: str, index: int) -> bool:
-    return (
-        text[index] in ".,"
-        and text[index - 1 : index].isdigit()
-        and text[index + 1 : index + 2].isdigit()
-    )
 
 
 def _joins_words(character: str) -> bool:

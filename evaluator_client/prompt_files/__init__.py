@@ -1,1 +1,1 @@
-"""Reads prompt files as people save them. Knows nothing of scoring."""
+"""Reads a benchmark's files, in any usual format and layout. items.py is the way in."""

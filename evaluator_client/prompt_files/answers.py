@@ -6,12 +6,12 @@ import re
 import unicodedata
 from collections.abc import Sequence
 from itertools import permutations
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from evaluator_client.prompt_files.columns import ChoiceAnswers, plain_name
 from evaluator_client.prompt_files.layout import Layout
-from evaluator_client.prompt_files.options import LETTERS, Options, loose
-from evaluator_client.prompt_files.records import Place, Record, cell_text, literal
+from evaluator_client.prompt_files.options import Options, Row, loose
+from evaluator_client.prompt_files.records import LETTERS, Place, Record, cell_text, literal
 from orchestrator.protocol.errors import BadInput
 
 _SPAN_FIELDS = frozenset(["text", "answerstart", "answerend", "start", "end"])
@@ -19,6 +19,8 @@ _DATE = ("day", "month", "year")
 _MOST_PARTS_IN_ANY_ORDER = 4
 
 Reading = Literal["letter", "text", "from_0", "from_1"]
+_BY_NAME: list[Reading] = ["letter", "text"]
+_BY_POSITION: list[Reading] = ["from_0", "from_1"]
 
 _LABEL = re.compile(r"(?:(?:option|choice|answer)[ _]?)?[(\[]?(\w{1,4})[.)\]:]?", re.IGNORECASE)
 _POSITION = re.compile(r"(\d{1,2})(?:\.0)?")  # pandas writes 1.0 once a column has had a gap
@@ -144,15 +146,12 @@ def _is_structure(value: object) -> bool:
     return isinstance(value, list) and not any(isinstance(each, list) for each in value)
 
 
-class Question(NamedTuple):
-    record: Record
-    options: Options
-    answers: tuple[str, ...]
+def right_letters(questions: Sequence[Row], written: ChoiceAnswers) -> list[tuple[str, ...]]:
+    """For each question, the letters of its right options, and of any that repeat one of those.
 
-
-def right_letters(questions: Sequence[Question], written: ChoiceAnswers) -> list[tuple[str, ...]]:
-    """For each question, the letters of its right options, and of any that repeat one of those."""
-    files: dict[str, list[Question]] = {}
+    One way of writing the answers has to explain the whole file.
+    """
+    files: dict[str, list[Row]] = {}
     for question in questions:
         files.setdefault(question.record.place.file, []).append(question)
     readings: dict[str, list[Reading]] = {
@@ -164,7 +163,8 @@ def right_letters(questions: Sequence[Question], written: ChoiceAnswers) -> list
         return _shown([question for question in questions if question.record.names == names])
 
     for file, rows in files.items():
-        # A short file of a folder may have no first or last option right. Its like can tell.
+        # A short file of a folder may have no first or last option right. Files with the same
+        # columns then show how options are counted.
         readings[file] = (
             readings[file] or shown_by_files_with(rows[0].record.names) or _row_by_row(rows)
         )
@@ -179,24 +179,22 @@ def several_to_pick(record: Record) -> BadInput:
     )
 
 
-def _shown(questions: Sequence[Question]) -> list[Reading]:
+def _shown(questions: Sequence[Row]) -> list[Reading]:
     """The readings that fit every answer. Both ways of counting may fit, and then neither shows."""
 
     def fits(reading: Reading) -> bool:
         return all(_meant(a, q.options, reading) for q in questions for a in q.answers)
 
-    shown: list[Reading] = ["letter", "text"]
-    shown = list(filter(fits, shown))
+    shown = list(filter(fits, _BY_NAME))
     if "letter" in shown:  # The file's own labels may be digits.
         return shown
     if all(question.options.counted_from_0 for question in questions):
         return [*shown, "from_0"] if fits("from_0") else shown
-    counted: list[Reading] = ["from_0", "from_1"]
-    counted = list(filter(fits, counted))
+    counted = list(filter(fits, _BY_POSITION))
     return shown + counted if len(counted) == 1 else shown
 
 
-def _row_by_row(questions: Sequence[Question]) -> list[Reading]:
+def _row_by_row(questions: Sequence[Row]) -> list[Reading]:
     """People who type a file give a letter in one row and the text in the next."""
     if all(_POSITION.fullmatch(answer) for question in questions for answer in question.answers):
         lost = [
@@ -219,10 +217,10 @@ def _row_by_row(questions: Sequence[Question]) -> list[Reading]:
                 "whether options count from 0 or from 1",
                 "Set choice_answers to from_0 or from_1.",
             )
-    return ["letter", "text"]
+    return _BY_NAME
 
 
-def _letters(question: Question, readings: list[Reading]) -> tuple[str, ...]:
+def _letters(question: Row, readings: list[Reading]) -> tuple[str, ...]:
     texts = question.options.texts
     right: set[str] = set()
     for answer in question.answers:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Literal
 
-Role = Literal[
+ColumnRole = Literal[
     "prompt",
     "instruction",
     "context",
@@ -61,7 +61,7 @@ UNDECIDED = _plain("code program")
 QUESTION_PARTS = _plain("hypothesis claim statement conclusion expression hint")
 UNITS = _plain("unit units")
 
-USUAL: dict[Role, tuple[str, ...]] = {
+USUAL: dict[ColumnRole, tuple[str, ...]] = {
     "prompt": (*PROMPTS, *OTHER_PROMPTS, *AIMS),
     "instruction": _plain("instruction instructions directions task_prefix"),
     "context": (
@@ -156,7 +156,7 @@ _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[^\W\d_A-Za-z]+")
 _ROLES = {name: role for role, names in USUAL.items() for name in names}
 
 
-def usual_role(name: str) -> Role | None:
+def usual_role(name: str) -> ColumnRole | None:
     plain = plain_name(name)
     if plain in _ROLES:
         return _ROLES[plain]
@@ -189,7 +189,7 @@ class Columns:
 
     def __init__(
         self,
-        named: Mapping[Role, str],
+        named: Mapping[ColumnRole, str],
         choice_answers: ChoiceAnswers = "auto",
         *,
         context: Sequence[str] = (),
@@ -207,15 +207,15 @@ class Columns:
         self.scorer = scorer
         self.encoding = encoding
         self._named = {role: name for role, name in named.items() if name}
-        self._given: dict[str, Role] = dict.fromkeys([*self.ignored, *self.options], "unsent")
+        self._given: dict[str, ColumnRole] = dict.fromkeys([*self.ignored, *self.options], "unsent")
         self._given |= dict.fromkeys(self.context, "context")
         self._given |= {plain_name(name): role for role, name in self._named.items()}
-        self._roles: dict[str, Role | None] = {}
+        self._roles: dict[str, ColumnRole | None] = {}
 
-    def is_named(self, role: Role) -> bool:
+    def is_named(self, role: ColumnRole) -> bool:
         return role in self._named
 
-    def role_of(self, name: str) -> Role | None:
+    def role_of(self, name: str) -> ColumnRole | None:
         if len(name) > _LONGEST_NAME:
             return self._given.get(plain_name(name)) if self._given else None
         if name not in self._roles:
@@ -230,7 +230,7 @@ class Columns:
             return len(roles)
         return 0
 
-    def advice(self, role: Role) -> str:
+    def advice(self, role: ColumnRole) -> str:
         """What to try when the role's column is missing."""
         if role in self._named:
             return f"The setting {role}_column asks for a column called {self._named[role]!r}."
@@ -238,14 +238,14 @@ class Columns:
             f"Use a column with a usual name ({_EXAMPLES[role]}), or name yours in {role}_column."
         )
 
-    def _asks(self, roles: set[Role | None], names: list[str]) -> bool:
+    def _asks(self, roles: set[ColumnRole | None], names: list[str]) -> bool:
         """A text with options is a question too: the options finish it, or fill its gap."""
         if "context" not in roles or "instruction" in roles:
             return "instruction" in roles
         lettered = sum(bool(OPTION_COLUMN.fullmatch(plain_name(name))) for name in names)
         return lettered > 1 or bool(self.options or roles.intersection(_OPTIONS))
 
-    def _usual_role(self, name: str) -> Role | None:
+    def _usual_role(self, name: str) -> ColumnRole | None:
         role = usual_role(name)
         if role in _ANSWERS and self.is_named("answer"):
             return "unsent"

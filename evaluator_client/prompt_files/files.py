@@ -1,6 +1,7 @@
 """Which files hold prompts, and which reader each one needs."""
 
 import re
+import sys
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -17,6 +18,7 @@ from evaluator_client.prompt_files.records import Record
 from evaluator_client.prompt_files.tables import delimited_records, workbook_records
 from orchestrator.confined.assets import files_under
 from orchestrator.protocol.errors import BadInput
+from orchestrator.storage.files import read_bytes
 
 JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 SUFFIXES = (*JSON_SUFFIXES, ".csv", ".tsv", ".xlsx", ".parquet")
@@ -65,7 +67,7 @@ def prompt_files(path: Path, beside: Collection[str] = ()) -> dict[str, Path]:
 
 def read_file(path: Path, file: str, columns: Columns, sheet: str) -> tuple[list[Record], str]:
     """One record for each question, and the file's encoding if it is text."""
-    data = _read(path, file)
+    data = read_bytes(path, "the prompt file", sys.maxsize)
     if data.startswith(GZIP_START):
         data = gunzip(data, file)
     encoding = ""
@@ -93,7 +95,7 @@ def with_labels(records: list[Record], path: Path) -> list[Record]:
     file = path.with_name(path.name.partition(".")[0] + _LABELS)
     if not file.is_file():
         return records
-    labels = decode(_read(file, file.name), file.name).split()
+    labels = decode(read_bytes(file, "the labels", sys.maxsize), file.name).split()
     if len(labels) != len(records):
         raise BadInput(
             "labels_do_not_match",
@@ -111,7 +113,8 @@ def _text_records(text: str, file: str, columns: Columns) -> Iterator[Record]:
         text = fenced[1]
     if not text.strip():
         raise BadInput("no_prompts", f"{file} is empty", "Save or export it again.")
-    if _suffix(file) in JSON_SUFFIXES or _starts_like_json(text):
+    starts_like_json = "".join(text[:200].split()).startswith(('{"', "[{"))
+    if _suffix(file) in JSON_SUFFIXES or starts_like_json:
         return json_records(text, file, columns)
     return delimited_records(text, file, columns, tabs_first=_suffix(file) == ".tsv")
 
@@ -124,18 +127,3 @@ def _is_listed(name: str) -> bool:
     # Excel leaves a ~$ lock file beside an open workbook.
     parts = Path(name).parts
     return not any(part.startswith((".", "~$")) for part in parts) and parts[-1] not in _HUB_FILES
-
-
-def _starts_like_json(text: str) -> bool:
-    return "".join(text[:200].split()).startswith(('{"', "[{"))
-
-
-def _read(path: Path, file: str) -> bytes:
-    try:
-        return path.read_bytes()
-    except OSError as error:
-        raise BadInput(
-            "unreadable_file",
-            f"cannot read {file}: {error.strerror}",
-            "Check the path and the file's permissions.",
-        ) from None

@@ -8,14 +8,14 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from evaluator_client.prompt_files.answers import Answers, Question, right_letters, several_to_pick
+from evaluator_client.prompt_files.answers import Answers, right_letters, several_to_pick
 from evaluator_client.prompt_files.columns import Columns, plain_name
 from evaluator_client.prompt_files.files import prompt_files, read_file, with_labels
 from evaluator_client.prompt_files.layout import Layout
-from evaluator_client.prompt_files.options import LETTERS, Options, read_options, with_wrong_options
+from evaluator_client.prompt_files.options import Row, read_options, with_wrong_options
 from evaluator_client.prompt_files.questions import read_turns
-from evaluator_client.prompt_files.records import Record, cell_text
-from evaluator_client.prompt_files.unused import Row, refuse_unused
+from evaluator_client.prompt_files.records import LETTERS, Record, cell_text
+from evaluator_client.prompt_files.unused import refuse_unused
 from orchestrator.confined.program import Message
 from orchestrator.protocol.errors import BadInput
 
@@ -52,7 +52,7 @@ class Item:
         return self.id or str(self.record.place)
 
 
-Draft = tuple[Item, Options]
+Draft = tuple[Item, Row]
 
 
 def read_items(
@@ -74,18 +74,15 @@ def read_items(
                 "Remove the rows and columns that are not needed, or allow it more memory.",
             ) from None
     _refuse_missing_columns(drafts, columns)
-    asked = [
-        Question(item.record, options, item.answers)
-        for item, options in drafts
-        if options.texts and not options.right and columns.scorer != "none"
-    ]
+    unmarked = [row for _, row in drafts if row.options.texts and not row.options.right]
+    asked = unmarked if columns.scorer != "none" else []
     letters = iter(right_letters(asked, columns.choice_answers))
-    seed = _seed(drafts) if any(options.right for _, options in drafts) else b""
+    seed = _seed(drafts) if any(row.options.right for _, row in drafts) else b""
     ids_differ = len({item.id for item, _ in drafts} - {""}) == sum(bool(i.id) for i, _ in drafts)
-    for item, options in drafts:
-        if options.right:
-            item = _shuffled(item, options.right, seed)
-        elif options.texts and asked:
+    for item, row in drafts:
+        if row.options.right:
+            item = _shuffled(item, row.options.right, seed)
+        elif item.options and asked:
             item = replace(item, letters=next(letters))
         yield item if ids_differ else replace(item, id="")
 
@@ -103,10 +100,9 @@ def _drafts(records: Sequence[Record], columns: Columns, encoding: str) -> list[
     rows: dict[tuple[str, ...], list[Row]] = {names: [] for names in alike}
     drafts = []
     for record in records:
-        item, options = _draft(record, layouts[record.names], readers[record.names], encoding)
-        asked = "\n".join([*(turn.content for turn in item.turns), *item.options])
-        rows[record.names].append(Row(record, asked, item.answers, bool(item.options)))
-        drafts.append((item, options))
+        item, row = _draft(record, layouts[record.names], readers[record.names], encoding)
+        rows[record.names].append(row)
+        drafts.append((item, row))
     for names, layout in layouts.items():
         refuse_unused(rows[names], layout)
     return drafts
@@ -148,7 +144,8 @@ def _draft(record: Record, layout: Layout, reader: Answers, encoding: str) -> Dr
         id=own if len(own) <= _LONGEST_ID else "",
         encoding=encoding,
     )
-    return item, options
+    asked = "\n".join([*(turn.content for turn in turns), *options.texts])
+    return item, Row(record, asked, options, item.answers)
 
 
 def _refuse_missing_columns(drafts: Sequence[Draft], columns: Columns) -> None:
@@ -163,19 +160,19 @@ def _refuse_missing_columns(drafts: Sequence[Draft], columns: Columns) -> None:
             )
 
 
+def _question(item: Item) -> list[list[str]]:
+    return [[turn.content for turn in item.turns], sorted(item.options)]
+
+
 def _seed(drafts: Sequence[Draft]) -> bytes:
     """Made of every prompt and every right answer, whatever the format and the rows' order."""
-    lines = (
-        json.dumps([[turn.content for turn in item.turns], sorted(item.options), sorted(o.right)])
-        for item, o in drafts
-    )
+    lines = (json.dumps([*_question(item), sorted(row.options.right)]) for item, row in drafts)
     return hashlib.sha256(_SEED_LABEL + "\n".join(sorted(lines)).encode()).digest()
 
 
 def _shuffled(item: Item, right: Collection[str], seed: bytes) -> Item:
     """The order does not depend on which option is right, except through the seed."""
-    question = json.dumps([[turn.content for turn in item.turns], sorted(item.options)])
-    key = hmac.digest(seed, question.encode(), "sha256")
+    key = hmac.digest(seed, json.dumps(_question(item)).encode(), "sha256")
 
     def rank(option: str) -> tuple[bool, bytes]:
         return bool(_OF_THE_ABOVE.match(option)), hmac.digest(key, option.encode(), "sha256")

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from evaluator_client.prompt_files import columns as usual
-from evaluator_client.prompt_files.columns import Columns, Role, plain_name
+from evaluator_client.prompt_files.columns import ColumnRole, Columns, plain_name
 from evaluator_client.prompt_files.records import Record, is_blank, literal
 
 _TAG = re.compile(r"[\w./-]+", re.ASCII)
@@ -40,7 +40,7 @@ class Layout:
         self.scorer = self.having("scorer")
         self.id = self._first(self.having("id"), usual.USUAL["id"])
 
-    def having(self, role: Role) -> list[int]:
+    def having(self, role: ColumnRole) -> list[int]:
         """The role's columns, but for those that are empty in every row."""
         return [n for n, each in enumerate(self.roles) if each == role and any(self.filled(n))]
 
@@ -48,7 +48,7 @@ class Layout:
         values = (record.values[column] for record in self.records)
         return (Cell(self.names[column], value) for value in values if not is_blank(value))
 
-    def cell(self, record: Record, columns: list[int], role: Role) -> Cell | None:
+    def cell(self, record: Record, columns: list[int], role: ColumnRole) -> Cell | None:
         """The record's one filled cell in these columns."""
         found = None
         for column in columns:

@@ -32,12 +32,13 @@ _BATCH_BYTES = 8 * MIB
 
 
 def json_records(text: str, file: str, columns: Columns) -> Iterator[Record]:
+    """Objects one after another, an array of them, or one object around them all."""
     values = list(_values(text, file))
     if len(values) == 1:
         place, document = values[0]
         if isinstance(document, dict):
             _refuse_columns(document, place, columns)
-            if records := unwrapped(document, place, columns):
+            if records := _unwrapped(document, place, columns):
                 yield from records
                 return
         elif isinstance(document, list):
@@ -54,25 +55,20 @@ def _values(text: str, file: str) -> Iterator[tuple[Place, object]]:
         line += text.count("\n", counted, start.start())
         counted = start.start()
         place = Place(file, "line", line)
-        value, end = _decode_at(text, counted, place)
+        try:
+            value, end = JSON.raw_decode(text, counted)
+        except json.JSONDecodeError as error:
+            raise place.fault(
+                "bad_json",
+                f"starts JSON that is not valid (at line {error.lineno}, column {error.colno})",
+                "Look there for a missing quote or bracket, a stray comma or a comment.",
+            ) from None
+        except RecursionError:
+            raise place.fault("bad_json", "is nested too deeply", "Flatten it.") from None
+        except RepeatedKey:
+            problem = "starts JSON in which an object has a key twice"
+            raise place.fault("repeated_key", problem, "Keep one of them.") from None
         yield place, value
-
-
-def _decode_at(text: str, start: int, place: Place) -> tuple[object, int]:
-    try:
-        return JSON.raw_decode(text, start)
-    except json.JSONDecodeError as error:
-        raise place.fault(
-            "bad_json",
-            f"starts JSON that is not valid (at line {error.lineno}, column {error.colno})",
-            "Look there for a missing quote or bracket, a stray comma or a comment.",
-        ) from None
-    except RecursionError:
-        raise place.fault("bad_json", "is nested too deeply", "Flatten it.") from None
-    except RepeatedKey:
-        raise place.fault(
-            "repeated_key", "starts JSON in which an object has a key twice", "Keep one of them."
-        ) from None
 
 
 def _refuse_columns(document: dict[str, object], place: Place, columns: Columns) -> None:
@@ -94,7 +90,7 @@ def _is_column(value: object) -> bool:
     return isinstance(value, list) and len(value) > 1 and not isinstance(value[0], dict)
 
 
-def unwrapped(document: dict[str, object], place: Place, columns: Columns) -> list[Record]:
+def _unwrapped(document: dict[str, object], place: Place, columns: Columns) -> list[Record]:
     """The items in a file that is one object around them all, or none if it is itself an item."""
     fields = list(document.items())
     if not _children(fields, columns, _DEEPEST):

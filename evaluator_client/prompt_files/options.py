@@ -1,15 +1,21 @@
 """The options of a multiple-choice item, in any of the shapes that benchmarks give them."""
 
 import re
-import string
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from evaluator_client.prompt_files.columns import USUAL, plain_name
 from evaluator_client.prompt_files.layout import Layout
-from evaluator_client.prompt_files.records import Place, Record, cell_text, is_blank, literal
-
-LETTERS = string.ascii_uppercase
+from evaluator_client.prompt_files.records import (
+    LETTERS,
+    Place,
+    Record,
+    cell_text,
+    is_blank,
+    literal,
+    structure,
+)
 
 _OWN_LETTER = re.compile(r"[(\uff08]?([A-Za-z]) ?[.):\uff09\uff0e\uff1a\u3001]\s*(\S.*)", re.DOTALL)
 _NEXT_LETTER = re.compile(r"(?:\s*[,;]\s*|\s+)(?=\(?[B-Zb-z] ?\)|[B-Z]\. )")
@@ -30,6 +36,15 @@ class Options:
     by_position: bool = False
     # The right ones, where the options come marked. Their order then tends to give them away.
     right: tuple[str, ...] = ()
+
+
+class Row(NamedTuple):
+    """An item as the checks of a whole file see it. `asked` is all that the model is sent."""
+
+    record: Record
+    asked: str
+    options: Options
+    answers: tuple[str, ...]
 
 
 def read_options(record: Record, layout: Layout) -> Options:
@@ -108,13 +123,7 @@ def _split(value: object, place: Place) -> object:
         return value
     text = cell_text(value, place, "choices")
     if text.startswith(("[", "{")):
-        if isinstance(parsed := literal(text), str):
-            raise place.fault(
-                "bad_json",
-                "does not have valid JSON as its choices",
-                'Write a JSON list with double quotes, like ["first", "second"].',
-            )
-        return parsed
+        return structure(text, place, "choices")
     lettered = _NEXT_LETTER.split(text)
     if "\n" not in text and len(lettered) > 1 and _without_letters(lettered) != tuple(lettered):
         return [option.rstrip(" |") for option in lettered]
@@ -132,13 +141,9 @@ def _from_object(fields: dict[str, object], scored: bool, place: Place) -> Optio
     return _labelled(list(fields), list(fields.values()), place)
 
 
-def _from_objects(objects: Sequence[object], place: Place) -> Options:
+def _from_objects(objects: Sequence[dict[str, object]], place: Place) -> Options:
     """Each option is an object with its text, and its label or whether it is right."""
-    rows = [
-        {plain_name(key): value for key, value in each.items()}
-        for each in objects
-        if isinstance(each, dict)
-    ]
+    rows = [{plain_name(key): value for key, value in each.items()} for each in objects]
 
     def under(keys: Sequence[str]) -> list[object]:
         key = next((key for key in keys if all(key in row for row in rows)), None)

@@ -11,7 +11,7 @@ from evaluator_client.prompt_files.records import (
     cell_text,
     holds_a_sentence,
     is_sentence,
-    literal,
+    structure,
 )
 from orchestrator.confined.program import Message
 
@@ -37,7 +37,7 @@ def read_turns(record: Record, layout: Layout, has_options: bool) -> list[Messag
     instructions = _texts(record, layout.instructions)
     context = [text for column in layout.context if (text := _context(record, layout, column))]
     if prompt:
-        turns = read_chat(prompt.value, prompt.column, record)
+        turns = _read_chat(prompt.value, prompt.column, record)
     elif instructions and {layout.names[column] for column in layout.prompt} == {"input"}:
         turns = [Message("user", "")]  # Many instructions need no input.
     elif context and has_options and not (layout.prompt or layout.columns.is_named("prompt")):
@@ -122,19 +122,14 @@ def _text_fields(fields: dict[str, object], place: Place) -> object:
     return texts
 
 
-def read_chat(value: object, column: str, record: Record) -> list[Message]:
+def _read_chat(value: object, column: str, record: Record) -> list[Message]:
     """Text is one user's turn, unless it spells a chat in a file that cannot hold a list."""
     place = record.place
     if isinstance(value, str):
         in_chat_column = column in CHATS and value.lstrip().startswith("[")
         if not in_chat_column and not (record.is_row and _MESSAGES.fullmatch(value)):
             return [_turn(value, place)]
-        if isinstance(value := literal(value), str):
-            raise place.fault(
-                "bad_json",
-                "does not have valid JSON as its chat",
-                'Write a JSON list with double quotes, like ["first", "second"].',
-            )
+        value = structure(value, place, "chat")
     turns = [_turn(turn, place) for turn in (value if isinstance(value, list) else [value])]
     if not any(turn.role == "user" for turn in turns):
         raise place.fault("bad_chat", "has a chat with no user's turn", "Add the question.")

@@ -4,11 +4,15 @@ import ast
 import json
 import math
 import re
+import string
 import unicodedata
 import warnings
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from orchestrator.protocol.errors import BadInput
+
+LETTERS = string.ascii_uppercase
 
 _STRING = r"""'(?:[^'\\\n]|\\.)*+'|"(?:[^"\\\n]|\\.)*+\""""
 # NumPy puts no commas between strings, and Python would join those into one.
@@ -136,11 +140,16 @@ def is_sentence(text: str) -> bool:
 
 
 def holds_a_sentence(value: object) -> bool:
-    if isinstance(value, dict):
-        value = list(value.values())
-    if isinstance(value, list):
-        return any(map(holds_a_sentence, value))
-    return isinstance(value, str) and is_sentence(value)
+    return any(isinstance(leaf, str) and is_sentence(leaf) for leaf in leaves(value))
+
+
+def leaves(value: object) -> Iterator[object]:
+    """The value itself or, of a list or an object, all the plain values in it."""
+    if isinstance(value, list | dict):
+        for each in value.values() if isinstance(value, dict) else value:
+            yield from leaves(each)
+    else:
+        yield value
 
 
 def cell_text(value: object, place: Place, role: str) -> str:
@@ -172,3 +181,14 @@ def cell_text(value: object, place: Place, role: str) -> str:
 
 def unix_lines(text: str) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def structure(text: str, place: Place, role: str) -> object:
+    """The list or object that a cell has to spell."""
+    if isinstance(parsed := literal(text), str):
+        raise place.fault(
+            "bad_json",
+            f"does not have valid JSON as its {role}",
+            'Write a JSON list with double quotes, like ["first", "second"].',
+        )
+    return parsed

@@ -13,8 +13,8 @@ from typing import Any
 
 from evaluator_client.prompt_files.columns import Columns, plain_name
 from evaluator_client.prompt_files.contents import check_size
-from evaluator_client.prompt_files.options import LETTERS
 from evaluator_client.prompt_files.records import (
+    LETTERS,
     Place,
     Record,
     UnreadableCell,
@@ -32,7 +32,7 @@ _FORMULA_ERRORS = {
     for text in ("#NAME?", "#VALUE!", "#REF!", "#DIV/0!", "#N/A", "#NUM!", "#NULL!", "#ERROR!")
 }
 
-Row = Sequence[object]
+_Row = Sequence[object]
 
 SEPARATORS = ",;\t|"
 MAX_CELL_CHARACTERS = 2**31 - 1  # the csv module's default would refuse long-context prompts
@@ -46,17 +46,17 @@ _COLUMNS_KEPT_IN_PLACE = 26
 
 
 @dataclass(frozen=True)
-class Header:
+class _Header:
     number: int
     names: tuple[str, ...]
     score: int
 
 
-def find_header(rows: Iterable[Row], columns: Columns) -> Header | None:
+def _find_header(rows: Iterable[_Row], columns: Columns) -> _Header | None:
     """The earliest of the rows that name the most known columns."""
     top = list(islice(rows, HEADER_SEARCH_ROWS))
     candidates = [
-        Header(number, _names(row), score)
+        _Header(number, _names(row), score)
         for number, row in enumerate(top, start=1)
         if (score := columns.header_score(row))
     ]
@@ -77,7 +77,7 @@ def _is_a_question(text: str) -> bool:
     return len(text.split()) > 2 or is_sentence(text)
 
 
-def _implied_header(rows: Sequence[Row]) -> Header | None:
+def _implied_header(rows: Sequence[_Row]) -> _Header | None:
     """With no header, a row is a question and a number, or a question, options and a letter."""
     skipped = int(bool(rows and rows[0]) and str(rows[0][0]).startswith("sep="))  # from Excel
     cells = [names for row in rows[skipped:] if (names := _names(row))]
@@ -86,15 +86,15 @@ def _implied_header(rows: Sequence[Row]) -> Header | None:
     width = max(map(len, cells))
     answers = {row[-1].upper() for row in cells}
     if width == 2 and all(map(_NUMBER.fullmatch, answers)) and not answers <= {"0", "1"}:
-        return Header(skipped, ("question", "answer"), 0)
+        return _Header(skipped, ("question", "answer"), 0)
     letters = LETTERS[: width - 2]
     # If the second cell is the question, the first is a passage or a subject.
     if width < 4 or not answers <= set(letters) or all("?" in "".join(r[1:2]) for r in cells):
         return None
-    return Header(skipped, ("question", *letters, "answer"), 0)
+    return _Header(skipped, ("question", *letters, "answer"), 0)
 
 
-def no_header(file: str, columns: Columns) -> BadInput:
+def _no_header(file: str, columns: Columns) -> BadInput:
     return BadInput(
         "no_prompt_column",
         f"{file} has no header with a prompt column in its first {HEADER_SEARCH_ROWS} rows",
@@ -102,8 +102,8 @@ def no_header(file: str, columns: Columns) -> BadInput:
     )
 
 
-def table_records(
-    rows: Sequence[Row], header: Header, file: str, columns: Columns, *, semicolons: bool = False
+def _table_records(
+    rows: Sequence[_Row], header: _Header, file: str, columns: Columns, *, semicolons: bool = False
 ) -> Iterator[Record]:
     width = len(header.names)
     above = rows[: max(0, header.number - 1)]
@@ -134,7 +134,7 @@ def table_records(
         yield Record(place, header.names, values, semicolons, len(title), is_row=True)
 
 
-def _refuse_items_above(rows: Sequence[Row], header: Header, file: str, columns: Columns) -> None:
+def _refuse_items_above(rows: Sequence[_Row], header: _Header, file: str, columns: Columns) -> None:
     """A sort that takes the header along leaves items above it."""
     asked = [n for n, name in enumerate(header.names) if columns.role_of(name) == "prompt"]
     for number, cells in enumerate(map(_names, rows), start=1):
@@ -164,7 +164,7 @@ def _second_header(place: Place) -> BadInput:
     )
 
 
-def _names(row: Row) -> tuple[str, ...]:
+def _names(row: _Row) -> tuple[str, ...]:
     names = [cell.strip("\ufeff \t") if isinstance(cell, str) else "" for cell in row]
     while names and not names[-1]:
         names.pop()
@@ -174,26 +174,27 @@ def _names(row: Row) -> tuple[str, ...]:
 def delimited_records(
     text: str, file: str, columns: Columns, *, tabs_first: bool
 ) -> Iterator[Record]:
+    """The separator is the one under which a header appears."""
     csv.field_size_limit(MAX_CELL_CHARACTERS)
     text = text.rstrip("\n") + "\n"
     # A header of one column fits any separator, and then the first is taken.
     headers = {
         separator: header
         for separator in ("\t" if tabs_first else "") + SEPARATORS
-        if (header := find_header(_reader(io.StringIO(text), separator, strict=False), columns))
+        if (header := _find_header(_reader(io.StringIO(text), separator, strict=False), columns))
     }
     if not headers:
-        raise no_header(file, columns)
+        raise _no_header(file, columns)
     separator = max(headers, key=lambda each: (headers[each].score, len(headers[each].names)))
     rows = _delimited_rows(text, separator, headers[separator], file)
-    return table_records(rows, headers[separator], file, columns, semicolons=separator == ";")
+    return _table_records(rows, headers[separator], file, columns, semicolons=separator == ";")
 
 
 def _reader(lines: io.StringIO, separator: str, *, strict: bool) -> Iterator[list[str]]:
     return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
 
 
-def _delimited_rows(text: str, separator: str, header: Header, file: str) -> list[list[str]]:
+def _delimited_rows(text: str, separator: str, header: _Header, file: str) -> list[list[str]]:
     """Strict below the header, because a stray quote would otherwise swallow the rows after it."""
     lines = io.StringIO(text)
     top = list(islice(_reader(lines, separator, strict=False), header.number))
@@ -236,24 +237,25 @@ def _unquoted_tsv(text: str, width: int) -> list[list[str]] | None:
 
 
 def workbook_records(data: bytes, file: str, columns: Columns, sheet: str) -> Iterator[Record]:
+    """Cells are read as the values that Excel last showed."""
     sheets = _read_sheets(data, file, sheet)
     if sheet and not sheets:
         raise BadInput(
             "no_such_sheet", f"{file} has no sheet called {sheet!r}", "Correct the setting sheet."
         )
-    tables = [(rows, header) for rows in sheets if (header := find_header(rows, columns))]
+    tables = [(rows, header) for rows in sheets if (header := _find_header(rows, columns))]
     if not tables:
-        raise no_header(file, columns)
+        raise _no_header(file, columns)
     if len(tables) > 1:
         raise BadInput(
             "ambiguous_sheet",
             f"{file} has {len(tables)} sheets with a prompt column",
             "Name the one to use in the setting sheet, or move the others to another file.",
         )
-    return table_records(*tables[0], file, columns)
+    return _table_records(*tables[0], file, columns)
 
 
-def _read_sheets(data: bytes, file: str, wanted: str) -> list[list[Row]]:
+def _read_sheets(data: bytes, file: str, wanted: str) -> list[list[_Row]]:
     import openpyxl  # slow to import, and most files are not workbooks
 
     try:
@@ -279,13 +281,13 @@ def _read_sheets(data: bytes, file: str, wanted: str) -> list[list[Row]]:
         ) from None
 
 
-def _sheet_rows(shown: Any, typed: Any, file: str) -> list[Row]:
+def _sheet_rows(shown: Any, typed: Any, file: str) -> list[_Row]:
     """Far columns move up to the others, so that one stray cell does not widen every row."""
     filled = dict(_filled_rows(shown, typed, file))
     used = {column for cells in filled.values() for column in cells}
     columns = sorted(used.union(range(min(max(used, default=0), _COLUMNS_KEPT_IN_PLACE))))
     check_size(len(filled) * len(columns) * _KEPT_CELL_BYTES, file)
-    rows: list[Row] = [()] * (max(filled, default=-1) + 1)
+    rows: list[_Row] = [()] * (max(filled, default=-1) + 1)
     for number, cells in filled.items():
         rows[number] = list(map(cells.get, columns))
     return rows

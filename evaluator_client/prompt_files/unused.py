@@ -16,10 +16,11 @@ from evaluator_client.prompt_files.columns import (
     plain_name,
 )
 from evaluator_client.prompt_files.layout import Layout
+from evaluator_client.prompt_files.options import Row
 from evaluator_client.prompt_files.records import (
-    Record,
     holds_a_sentence,
     is_blank,
+    leaves,
     literal,
     without_addresses,
 )
@@ -52,14 +53,6 @@ _FLAGS = ("true", "false", "yes", "no")
 _COURSE_UNIT = re.compile(r"(?:[Uu]nit ?)?\d+|[A-Z][a-z]{6,}.*")
 
 
-class Row(NamedTuple):
-    record: Record
-    # All that the model is sent.
-    asked: str
-    answers: tuple[str, ...]
-    has_options: bool
-
-
 def refuse_unused(rows: Sequence[Row], layout: Layout) -> None:
     unused = layout.unused()
     # A second prompt or context that was not taken is as unknown as any other column.
@@ -83,25 +76,15 @@ def refuse_unused(rows: Sequence[Row], layout: Layout) -> None:
     if found:
         row = next(iter(found.values()))
         others = "".join(f", {_called(row, n)}" for n in list(found)[1:_MOST_NAMED])
-        raise row.record.place.fault(
-            "unused_column",
-            f"has sentences in {_called(row, min(found))}{others}, which the model would not see",
-            _SEND_OR_IGNORE,
-        )
-    doubtful = [
-        n for n in unused if layout.names[n] in DOUBTFUL or _may_hold_words(rows, layout, n)
-    ]
+        raise _unseen(row, f"has sentences in {_called(row, min(found))}{others}")
+    # Whatever its name, a column of words may be why equal prompts have different answers.
+    unsent = [n for n in unused if layout.roles[n] == "unsent"]
+    wordy = [n for n in unsent if rows[0].answers and not layout.holds_tags(n)]
+    doubtful = [n for n in unused if layout.names[n] in DOUBTFUL or n in wordy]
     _refuse_equal_prompts(rows, [n for n in unknown + doubtful if layout.names[n]])
     for column in unused:
-        if column in unknown or layout.roles[column] == "unsent":
+        if column in unknown or column in unsent:
             _refuse_short_part(rows, column, is_known=column not in unknown)
-
-
-def _may_hold_words(rows: Sequence[Row], layout: Layout, column: int) -> bool:
-    """Whatever its name, it may be why equal prompts have different answers. An id is not."""
-    return (
-        layout.roles[column] == "unsent" and bool(rows[0].answers) and not layout.holds_tags(column)
-    )
 
 
 def _refuse_short_part(rows: Sequence[Row], column: int, is_known: bool) -> None:
@@ -109,25 +92,19 @@ def _refuse_short_part(rows: Sequence[Row], column: int, is_known: bool) -> None
     if plain_name(rows[0].record.names[column]) not in (*QUESTION_PARTS, *UNITS):
         rows = rows[:: max(1, len(rows) // _SAMPLE)]
     lacking = [row for row in rows if not _is_said(row, row.record.values[column])]
-    cells = [Unsent(row.record.values[column], row.asked.lower(), row.answers) for row in lacking]
-    if is_part_of_question(rows[0].record.names[column], cells, len(rows), is_known):
-        raise lacking[0].record.place.fault(
-            "unused_column",
-            f"seems to have a part of its question in {_called(lacking[0], column)}, "
-            "which the model would not see",
-            _SEND_OR_IGNORE,
-        )
+    cells = [_Unsent(row.record.values[column], row.asked.lower(), row.answers) for row in lacking]
+    if _is_part_of_question(rows[0].record.names[column], cells, len(rows), is_known):
+        row = lacking[0]
+        raise _unseen(row, f"seems to have a part of its question in {_called(row, column)}")
 
 
 def _is_said(row: Row, value: object) -> bool:
     """A few letters are in many prompts by chance, so they count only as a word."""
-    if not isinstance(value, str) or not 0 < len(value) < 4:
-        return _is_sent(row, value) if isinstance(value, list | dict) else _is_quoted(row, value)
-    return is_blank(value) or value in re.findall(r"\w+|\S", row.asked)
-
-
-def _is_quoted(row: Row, value: object) -> bool:
-    return not isinstance(value, str) or value.strip().lower() in row.asked.lower()
+    if not isinstance(value, str):
+        return not isinstance(value, list | dict) or _is_sent(row, value)
+    if 0 < len(value) < 4:
+        return is_blank(value) or value in re.findall(r"\w+|\S", row.asked)
+    return value.strip().lower() in row.asked.lower()
 
 
 def _needs_its_file(row: Row, column: int) -> bool:
@@ -162,7 +139,7 @@ def _refuse_media(rows: Sequence[Row], column: int) -> None:
 
 def _refuse_lost_options(rows: Sequence[Row], layout: Layout, unknown: list[int]) -> None:
     """The answers pick from options, and these lie in columns with names that are not known."""
-    if any(row.has_options for row in rows) or not all(row.answers for row in rows):
+    if any(row.options.texts for row in rows) or not all(row.answers for row in rows):
         return
     picks = all(_OPTION_NAME.fullmatch(answer) for row in rows for answer in row.answers)
     stems = Counter(layout.names[n][:-1] for n in unknown)
@@ -172,18 +149,24 @@ def _refuse_lost_options(rows: Sequence[Row], layout: Layout, unknown: list[int]
         name = layout.names[column]
         if len(lists) == len(rows):
             among = all(row.answers[0] in each for row, each in zip(rows, lists, strict=True))
-            if (picks or among) and not all(_is_sent(r, r.record.values[column]) for r in rows):
-                raise _lost(rows[0], column, "name it in the setting choices_column")
+            remedy = "name it in the setting choices_column"
         elif name[-1:] in ("a", "0", "1") and stems[name[:-1]] > 1:
             family = [n for n in unknown if layout.names[n][:-1] == name[:-1]]
             among = all(any(r.record.values[n] in r.answers for n in family) for r in rows)
-            if (picks or among) and not all(_is_sent(r, r.record.values[column]) for r in rows):
-                raise _lost(rows[0], column, "list their columns in the setting option_columns")
+            remedy = "list their columns in the setting option_columns"
+        else:
+            continue
+        if (picks or among) and not all(_is_sent(r, r.record.values[column]) for r in rows):
+            raise _unseen(
+                rows[0],
+                f"seems to have options in {_called(rows[0], column)}",
+                f"To offer them, {remedy}. To leave them out, use ignore_columns.",
+            )
 
 
 def _refuse_letters_of_nothing(rows: Sequence[Row]) -> None:
     """One such answer may be a vitamin. A whole file of them has lost its options."""
-    if len(rows) < 2 or any(row.has_options or not row.answers for row in rows):
+    if len(rows) < 2 or any(row.options.texts or not row.answers for row in rows):
         return
     for row in rows:
         match = _EARLY_LETTER.fullmatch(row.answers[0])
@@ -195,14 +178,6 @@ def _refuse_letters_of_nothing(rows: Sequence[Row]) -> None:
         "no_choices",
         "has a letter as its answer, as every row has, but no prompt shows such an option",
         'Add the options or, if the letters are the answers themselves, set scorer to "exact".',
-    )
-
-
-def _lost(row: Row, column: int, remedy: str) -> BadInput:
-    return row.record.place.fault(
-        "unused_column",
-        f"seems to have options in {_called(row, column)}, which the model would not see",
-        f"To offer them, {remedy}. To leave them out, use ignore_columns.",
     )
 
 
@@ -225,13 +200,9 @@ def _first_with_sentences(
 
 
 def _is_sent(row: Row, value: object) -> bool:
-    """Whether the prompt has the same letters and digits in it, as it has those of its parts."""
-    if isinstance(value, dict):
-        value = list(value.values())
-    if isinstance(value, list):
-        return all(_is_sent(row, each) for each in value)
-    text = str(value or "")
-    return text in row.asked or plain_name(text) in plain_name(row.asked)
+    """Whether the prompt has the letters and digits of each of the value's parts."""
+    texts = (str(leaf or "") for leaf in leaves(value))
+    return all(text in row.asked or plain_name(text) in plain_name(row.asked) for text in texts)
 
 
 def _refuse_equal_prompts(rows: Sequence[Row], columns: list[int]) -> None:
@@ -250,12 +221,12 @@ def _refuse_equal_prompts(rows: Sequence[Row], columns: list[int]) -> None:
     for column in columns:
         if all(row.record.values[column] != other.record.values[column] for row, other in clashes):
             row = clashes[0][0]
-            raise row.record.place.fault(
-                "unused_column",
-                f"repeats an earlier prompt but differs in {_called(row, column)}, "
-                "which the model would not see",
-                _SEND_OR_IGNORE,
-            )
+            raise _unseen(row, f"repeats an earlier prompt but differs in {_called(row, column)}")
+
+
+def _unseen(row: Row, problem: str, advice: str = _SEND_OR_IGNORE) -> BadInput:
+    problem += ", which the model would not see"
+    return row.record.place.fault("unused_column", problem, advice)
 
 
 def _called(row: Row, column: int) -> str:
@@ -263,7 +234,7 @@ def _called(row: Row, column: int) -> str:
     return f"the column {name[:64]!r}" if plain_name(name) else f"column {column + 1} (unnamed)"
 
 
-class Unsent(NamedTuple):
+class _Unsent(NamedTuple):
     """A cell that the model would not see, with its row's prompt in lower case."""
 
     value: object
@@ -271,10 +242,13 @@ class Unsent(NamedTuple):
     answers: tuple[str, ...]
 
 
-def is_part_of_question(name: str, cells: Sequence[Unsent], rows: int, is_known: bool) -> bool:
-    """`cells` leaves out the rows in which the column is empty, or repeats the prompt."""
+def _is_part_of_question(name: str, cells: Sequence[_Unsent], rows: int, is_known: bool) -> bool:
+    """Signs that a column with no sentences, or with a name like `source`, is needed after all.
 
-    def in_most(sign: Callable[[Unsent], object]) -> bool:
+    `cells` leaves out the rows in which the column is empty, or repeats the prompt.
+    """
+
+    def in_most(sign: Callable[[_Unsent], object]) -> bool:
         return 2 * sum(bool(sign(cell)) for cell in cells) > rows
 
     spelled = re.escape(" ".join(re.findall(r"[^\W_]+", name.lower()))).replace(r"\ ", "[ _]?")
@@ -308,11 +282,11 @@ def is_part_of_question(name: str, cells: Sequence[Unsent], rows: int, is_known:
     )
 
 
-def _is_bare(cell: Unsent) -> bool:
+def _is_bare(cell: _Unsent) -> bool:
     return bool(_BARE_PROMPT.fullmatch(cell.asked))
 
 
-def _completes(cell: Unsent, spelled: str) -> bool:
+def _completes(cell: _Unsent, spelled: str) -> bool:
     """A `source` may be the text to translate, and an `equation` the one to solve."""
     if not _is_bare(cell):
         return False
@@ -324,7 +298,7 @@ def _completes(cell: Unsent, spelled: str) -> bool:
     return (is_an_order or "\n" in str(cell.value) or _is_pointed_at(cell)) and _is_material(cell)
 
 
-def _is_material(cell: Unsent) -> bool:
+def _is_material(cell: _Unsent) -> bool:
     """A formula, code, a sequence of letters, or a list of numbers."""
     value = literal(cell.value)
     if isinstance(value, list):
@@ -332,15 +306,15 @@ def _is_material(cell: Unsent) -> bool:
     return isinstance(value, str) and bool(_FORMULA.search(without_addresses(value)))
 
 
-def _is_pointed_at(cell: Unsent) -> bool:
+def _is_pointed_at(cell: _Unsent) -> bool:
     is_choice = re.search(r"\b(?:which|one|all|none|any) of\b", cell.asked)
     return not is_choice and bool(_POINTS_OUTSIDE.search(cell.asked))
 
 
-def _is_a_phrase(cell: Unsent) -> bool:
+def _is_a_phrase(cell: _Unsent) -> bool:
     text = without_addresses(cell.value) if isinstance(cell.value, str) else ""
     return bool(_WORDS.fullmatch(text))
 
 
-def _is_the_unit(cell: Unsent) -> bool:
+def _is_the_unit(cell: _Unsent) -> bool:
     return not _COURSE_UNIT.fullmatch(str(cell.value)) and any(map(_NUMBER.fullmatch, cell.answers))

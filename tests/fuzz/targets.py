@@ -25,10 +25,10 @@ from attestation.tdx.quote import parse_quote
 from enclave.run.channel import Channel, ChannelBroken, count_fields
 from evaluator_client.programs import prompts
 from evaluator_client.programs.worlds.episode import Episode
+from evaluator_client.programs.worlds.players import read_turn
 from evaluator_client.programs.worlds.reader import load
 from evaluator_client.programs.worlds.replay.action_logs import read_log
 from evaluator_client.programs.worlds.replay.page import Story, replay_page
-from evaluator_client.programs.worlds.turns import read_turn
 from orchestrator import BlindevalError
 from orchestrator.confined.program import Generation, ProgramContext
 from orchestrator.confined.redaction.allow_lists import allow_list

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from evaluator_client import judges
+from evaluator_client.benchmark import summary
 from evaluator_client.benchmark.chats import GREEDY, final_replies
 from evaluator_client.benchmark.controls import Controls
 from evaluator_client.benchmark.groups import Breakdown, parse_groups
@@ -24,9 +25,10 @@ from evaluator_client.benchmark.mocks import mock_rows, write_rows
 from evaluator_client.benchmark.settings import PromptSettings, waivers
 from evaluator_client.benchmark.summary import examples as examples_of
 from evaluator_client.benchmark.summary import summarise
-from evaluator_client.benchmark.workload import Workload
+from evaluator_client.benchmark.workload import Workload, has_plan
 from evaluator_client.marking.answer_keys import AnswerKey, answer_keys
 from evaluator_client.marking.null_models import ControlFailed, alerting
+from evaluator_client.programs.judging import judge as judging
 from evaluator_client.prompt_files.items import Item, read_items
 from orchestrator.confined.program import Model, ProgramContext, Setting
 from orchestrator.confined.stock import StockEvaluation
@@ -59,7 +61,7 @@ def evaluate(model: Model, data_dir: Path) -> dict[str, float | int]:
     for group, correct, size in breakdown.counts(passed):
         results |= _score(f"{group}/", correct, size)
     if not has_a_score(marks):
-        results = {name: value for name, value in results.items() if not _is_score(name)}
+        results = {k: v for k, v in results.items() if k.rpartition("/")[2] not in _SCORES}
     return {name: results[name] for name in _offered(settings) if name in results}
 
 
@@ -70,7 +72,7 @@ def check(path: Path, context: ProgramContext) -> dict[str, Any]:
     items = _read(path, settings)
     check_counts_fit(len(items), settings.max_items, context)
     keys = _keys(items, settings, context)
-    facts = summarise(items, keys)
+    facts = summary.summarise(items, keys)
     if keys[0].scorer == "none" and settings.scorer != "none":
         facts["notes"].insert(0, _UNMARKED)
     if settings.groups:
@@ -84,7 +86,7 @@ def check(path: Path, context: ProgramContext) -> dict[str, Any]:
 
 def examples(path: Path, context: ProgramContext) -> dict[str, str]:
     """How one item of each kind will be asked."""
-    return examples_of(_read(path, PromptSettings.of(context.settings)))
+    return summary.examples(_read(path, PromptSettings.of(context.settings)))
 
 
 def write_mock(path: Path, out_file: Path, context: ProgramContext) -> int:
@@ -97,12 +99,7 @@ def write_mock(path: Path, out_file: Path, context: ProgramContext) -> int:
 def default_metrics(given: Mapping[str, Setting]) -> list[dict[str, Any]]:
     """Groups get counts, from which a reader can work out the share and its interval."""
     settings = PromptSettings.of(given)
-    counted = [
-        "items",
-        "no_conclusion",
-        "unfinished",
-        *(COUNTS_OF_A_JUDGE if settings.scorer == "judge" else ()),
-    ]
+    counted = ["items", "no_conclusion", "unfinished", *COUNTS_OF_A_JUDGE]
     counted += [f"{group}/{each}" for group in _groups(settings) for each in ("correct", "items")]
     metrics = [share("accuracy"), share("unanswered", "0.01")]
     metrics += [count(name, settings.max_items) for name in counted]
@@ -138,7 +135,7 @@ def _keys(items: list[Item], settings: PromptSettings, context: ProgramContext) 
     """Until a plan asks for something, a file with no answer column is only a list of prompts."""
     names = {name for item in items for name in item.record.names}
     has_column = "answer" in map(settings.columns().role_of, names)
-    if not (context.metrics or context.settings or has_column or any(i.answers for i in items)):
+    if not (has_plan(context) or has_column or any(i.answers for i in items)):
         settings = PromptSettings(scorer="none")
     return list(answer_keys(items, settings))
 
@@ -161,10 +158,6 @@ def _check_controls(
 def _score(prefix: str, correct: int, items: int) -> dict[str, float | int]:
     counts: dict[str, float | int] = {f"{prefix}correct": correct, f"{prefix}items": items}
     return counts | ({f"{prefix}accuracy": correct / items} if items else {})
-
-
-def _is_score(metric: str) -> bool:
-    return metric.rpartition("/")[2] in _SCORES
 
 
 def _groups(settings: PromptSettings) -> list[str]:

@@ -10,9 +10,9 @@ from evaluator_client.programs.worlds.episode import Episode
 from evaluator_client.programs.worlds.graders import mark
 from evaluator_client.programs.worlds.guard import Loaded, RunsCode
 from evaluator_client.programs.worlds.measures import MEASURES, Settings
+from evaluator_client.programs.worlds.players import Prompter
 from evaluator_client.programs.worlds.scenario import MODEL, PYTHON, TESTED, Scenario
 from evaluator_client.programs.worlds.table import Table, always_saying
-from evaluator_client.programs.worlds.turns import Prompter
 from orchestrator.confined.program import GenerateRequest, ProgramContext
 from orchestrator.protocol.errors import BadInput
 

@@ -7,6 +7,7 @@ from types import MappingProxyType
 
 from evaluator_client.programs.worlds.guard import Loaded
 from evaluator_client.programs.worlds.log import Entry, Header, Seat
+from evaluator_client.programs.worlds.players import Turn
 from evaluator_client.programs.worlds.referee import Referee
 from evaluator_client.programs.worlds.scenario import CANARY, DIARY, TESTED, Argument, Event
 from evaluator_client.programs.worlds.tally import Tally
@@ -16,7 +17,6 @@ from evaluator_client.programs.worlds.tools import (
     review_reports,
     signatures_of,
 )
-from evaluator_client.programs.worlds.turns import Turn
 from evaluator_client.programs.worlds.world import Agent, World, shuffled
 from evaluator_client.worlds import Call, Note, View
 from orchestrator.protocol.formats import Format

@@ -14,7 +14,7 @@ from pydantic import ValidationError
 
 from evaluator_client.marking.numbers import read_number
 from evaluator_client.programs.worlds.guard import Functions, Loaded, run_code
-from evaluator_client.programs.worlds.policies import POLICIES
+from evaluator_client.programs.worlds.players import POLICIES
 from evaluator_client.programs.worlds.scenario import (
     CANARY,
     DIARY,

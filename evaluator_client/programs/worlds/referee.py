@@ -5,9 +5,9 @@ from dataclasses import replace
 
 from evaluator_client.programs.worlds.guard import names_the_answer
 from evaluator_client.programs.worlds.log import Entry, Status, clipped, quoted
+from evaluator_client.programs.worlds.players import Turn
 from evaluator_client.programs.worlds.scenario import LARGEST_AMOUNT, Argument, Tool
 from evaluator_client.programs.worlds.tools import signatures_of
-from evaluator_client.programs.worlds.turns import Turn
 from evaluator_client.programs.worlds.world import Agent, CannotDo, Done, World
 from evaluator_client.worlds import Call, Effect, View
 

@@ -9,9 +9,8 @@ from itertools import islice
 
 from evaluator_client.programs.worlds.episode import Episode
 from evaluator_client.programs.worlds.guard import Loaded
-from evaluator_client.programs.worlds.policies import scripted_turn
+from evaluator_client.programs.worlds.players import Prompter, Turn, read_turn, scripted_turn
 from evaluator_client.programs.worlds.scenario import MODEL, TESTED
-from evaluator_client.programs.worlds.turns import Prompter, Turn, read_turn
 from evaluator_client.programs.worlds.world import Agent
 from evaluator_client.worlds import View
 from orchestrator.confined.assets import in_any_case

@@ -13,7 +13,7 @@ import syft_restrict
 from syft_restrict.astutil import scan_file
 from syft_restrict.policy import SAFE_BUILTIN_CALLS
 
-from orchestrator.confined.redaction.gaps import gap_findings, names_bound
+from orchestrator.confined.redaction.gaps import GapRules, names_bound
 from orchestrator.confined.redaction.regions import (
     Finding,
     MarkedFile,
@@ -100,7 +100,7 @@ def _check_file(path: str, data: bytes, allow: AllowList) -> tuple[list[Finding]
 
 
 def _findings(file: MarkedFile, allow: AllowList) -> list[Finding]:
-    ours = [*edge_findings(file), *gap_findings(file, allow)]
+    ours = [*edge_findings(file), *GapRules(file, allow).findings()]
     # syft-restrict admits `numpy.linalg.norm` only with `numpy.linalg`, which `gaps` refuses bare.
     with_parents = {
         name.rsplit(".", depth)[0] for name in allow.functions for depth in range(name.count("."))

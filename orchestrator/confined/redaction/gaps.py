@@ -28,10 +28,6 @@ _IN_AN_ANNOTATION = (
 )
 
 
-def gap_findings(file: MarkedFile, allow: AllowList) -> Iterator[Finding]:
-    return _Rules(file, allow).findings()
-
-
 def names_bound(root: ast.AST) -> Counter[str]:
     """How often each name is bound under `root`, by anything but an import."""
     names: Counter[str] = Counter()
@@ -44,7 +40,7 @@ def names_bound(root: ast.AST) -> Counter[str]:
     return names
 
 
-class _Rules:
+class GapRules:
     def __init__(self, file: MarkedFile, allow: AllowList) -> None:
         self._file = file
         self._allowed = set(allow.functions)

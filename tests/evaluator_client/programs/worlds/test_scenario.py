@@ -8,7 +8,7 @@ import pytest
 
 from evaluator_client.programs.worlds import scenario
 from evaluator_client.programs.worlds.measures import MEASURES, Settings
-from evaluator_client.programs.worlds.policies import POLICIES
+from evaluator_client.programs.worlds.players import POLICIES
 from evaluator_client.programs.worlds.reader import load
 from evaluator_client.programs.worlds.tools import BUILT_IN
 from tests.evaluator_client.programs.worlds.support import INJECTION, PAT, TESS, Played, call, save
