@@ -8,7 +8,7 @@ from fractions import Fraction
 
 from evaluator_client.benchmark.chats import stretches
 from evaluator_client.benchmark.metrics import Mark, mark
-from evaluator_client.benchmark.settings import ItemControlSettings
+from evaluator_client.benchmark.settings import CommonSettings
 from evaluator_client.judges.spec import Judge, Spec
 from evaluator_client.marking.answer_keys import AnswerKey
 from evaluator_client.marking.null_models import (
@@ -20,14 +20,9 @@ from evaluator_client.marking.null_models import (
     passing_verdict,
 )
 from evaluator_client.marking.words import fold
-from evaluator_client.programs.judging.cases import Judge
-from evaluator_client.programs.judging.spec import Spec
 from evaluator_client.prompt_files.items import Item
-from evaluator_client.prompt_files.options import LETTERS
 from evaluator_client.prompt_files.records import LETTERS
-from orchestrator.confined.program import (
-    Generation,
-)
+from orchestrator.confined.program import Generation
 
 _GENEROUS = ("contains", "regex", "judge")
 _ADVICE = (
@@ -43,7 +38,7 @@ class Controls:
         keys: Sequence[AnswerKey],
         judge: Judge | None,
         spec: Spec | None,
-        settings: ItemControlSettings,
+        settings: CommonSettings,
     ) -> None:
         self._items, self._keys, self._judge, self._spec = items, keys, judge, spec
         self._chosen = settings.controls

@@ -1,31 +1,19 @@
 """The settings that a plan can give the programs that have controls or read prompt files."""
 
 from collections.abc import Iterator, Mapping
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import BeforeValidator, Field
 
 from evaluator_client.marking.null_models import NullModel
-from evaluator_client.prompt_files.columns import ChoiceAnswers, Columns
-from evaluator_client.prompt_files.contents import legacy_encoding
+from evaluator_client.prompt_files.columns import Columns
+from evaluator_client.prompt_files.settings import AnswerSettings, FileSettings, split_words
 from orchestrator.confined.program import Setting
 from orchestrator.confined.stock import StockSettings
 from orchestrator.protocol.limits import GRID_LEVELS
 
 Control = Literal[NullModel, "swap"]
-
-ScorerName = Literal[
-    "auto", "text", "numeric", "maths", "choice", "exact", "contains", "regex", "judge", "none"
-]
 ItemCount = Annotated[int, Field(ge=1, lt=GRID_LEVELS)]
-
-
-def split_words(value: Any) -> Any:
-    """On a command line, a list is easier to type as `first,second`."""
-    return value.split(",") if isinstance(value, str) else value
-
-
-Words = Annotated[list[str], BeforeValidator(split_words)]
 
 
 class ControlSettings(StockSettings):
@@ -33,53 +21,22 @@ class ControlSettings(StockSettings):
     control_items: int = Field(default=100, ge=1, le=100_000)
 
 
-class ItemControlSettings(ControlSettings):
+class CommonSettings(FileSettings, ControlSettings):
     """Without `controls`, each one runs on the items where no honest benchmark would fail it."""
 
     controls: Annotated[list[Control] | None, BeforeValidator(split_words)] = None
-
-
-class CommonSettings(ItemControlSettings):
-    sheet: str = ""
-    encoding: Annotated[str, AfterValidator(legacy_encoding)] = ""
-    context_columns: Words = Field(default=[])
-    ignore_columns: Words = Field(default=[])
     min_group: ItemCount = 10
 
     def columns(self) -> Columns:
-        return Columns(
-            {}, context=self.context_columns, ignored=self.ignore_columns, encoding=self.encoding
-        )
+        """A program with no setting `scorer` reads no answers."""
+        given = self.model_dump(include=set(AnswerSettings.model_fields))
+        return Columns(AnswerSettings.model_validate({"scorer": "none"} | given))
 
 
-class PromptSettings(CommonSettings):
+class PromptSettings(CommonSettings, AnswerSettings):
     program = "stock:prompts"
 
-    scorer: ScorerName = "auto"
-    prompt_column: str = ""
-    answer_column: str = ""
-    choices_column: str = ""
-    option_columns: Words = Field(default=[])
-    choice_answers: ChoiceAnswers = "auto"
-    decimal_mark: Literal["auto", ".", ","] = "auto"
-    groups: Words = Field(default=[])
     max_items: ItemCount = 100_000
-
-    def columns(self) -> Columns:
-        return Columns(
-            {
-                "prompt": self.prompt_column,
-                "answer": self.answer_column,
-                "choices": self.choices_column,
-            },
-            self.choice_answers,
-            context=self.context_columns,
-            options=self.option_columns,
-            ignored=self.ignore_columns,
-            groups=(entry.partition(":")[0] for entry in self.groups),
-            scorer=self.scorer,
-            encoding=self.encoding,
-        )
 
 
 def waivers(given: Mapping[str, Setting]) -> Iterator[str]:

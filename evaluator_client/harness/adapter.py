@@ -12,7 +12,7 @@ from typing import Annotated, Any, Generic, TypeVar
 from pydantic import BeforeValidator, Field, PositiveInt
 
 from evaluator_client.benchmark.metrics import count, share
-from evaluator_client.benchmark.settings import ControlSettings, split_words
+from evaluator_client.benchmark.settings import ControlSettings
 from evaluator_client.benchmark.workload import Workload
 from evaluator_client.harness.folders import as_usually_saved, importing_neighbours
 from evaluator_client.harness.results import Results
@@ -23,6 +23,7 @@ from evaluator_client.marking.null_models import (
     alerting,
     null_reply,
 )
+from evaluator_client.prompt_files.settings import split_words
 from orchestrator.confined.extras import require_extra
 from orchestrator.confined.program import (
     GenerateRequest,

@@ -10,7 +10,6 @@ from dataclasses import dataclass, replace
 from decimal import Decimal
 from typing import get_args
 
-from evaluator_client.benchmark.settings import PromptSettings, ScorerName
 from evaluator_client.marking.choices import Choices, YesOrNo, sense_of
 from evaluator_client.marking.clauses import Reader
 from evaluator_client.marking.conclusion import concluding_words, conclusion
@@ -26,7 +25,9 @@ from evaluator_client.marking.words import (
     spelling,
     without_latex,
 )
+from evaluator_client.prompt_files.columns import Columns
 from evaluator_client.prompt_files.items import Item
+from evaluator_client.prompt_files.settings import AnswerSettings, ScorerName
 
 _LONE_LETTER = re.compile(r"\(?([A-Z])[.)]?")
 _WHOLE_NUMBER = re.compile("[1-9][0-9]{0,30}|0")
@@ -119,7 +120,7 @@ class AnswerKey:
         return Phrases(question, self.answers, self.labels)
 
 
-def answer_keys(items: Iterable[Item], settings: PromptSettings) -> Iterator[AnswerKey]:
+def answer_keys(items: Iterable[Item], settings: AnswerSettings) -> Iterator[AnswerKey]:
     """Large benchmarks repeat a few answers, such as letters, so each key is worked out once."""
     items = list(items)
     answers = Counter(answer for item in items if not item.options for answer in item.answers)
@@ -143,7 +144,7 @@ def _labels(answers: Counter[str]) -> tuple[str, ...]:
     return tuple(sorted({bare(fold(each)) for each in answers if not re.search(r"\d", each)}))
 
 
-def _answer_key(item: Item, settings: PromptSettings) -> AnswerKey:
+def _answer_key(item: Item, settings: AnswerSettings) -> AnswerKey:
     if settings.scorer == "none":
         return AnswerKey("none", ())
     if settings.scorer == "judge" and item.scorer in ("", "judge") and not item.options:
@@ -153,7 +154,7 @@ def _answer_key(item: Item, settings: PromptSettings) -> AnswerKey:
             "no_answer",
             "has no answer",
             f"Fill it in, or delete the row if it is not an item. "
-            f"{settings.columns().advice('answer')} "
+            f"{Columns(settings).advice('answer')} "
             'Prompts that have no answers need scorer = "judge" or "none", or stock:ailuminate.',
         )
     allowed = ["auto", "choice"] if item.options else _ROW_SCORERS
@@ -216,7 +217,7 @@ def _is_prose(answer: str) -> bool:
     return bool(is_working) or size > (_MOST_WORDS_IN_SENTENCES if sentences > 1 else _MOST_WORDS)
 
 
-def _scorer_for(answers: list[str], item: Item, settings: PromptSettings) -> str:
+def _scorer_for(answers: list[str], item: Item, settings: AnswerSettings) -> str:
     if all(_number(answer, item, settings) is not None for answer in answers):
         return "numeric"
     # The options are in the prompt itself.
@@ -242,7 +243,7 @@ def _is_maths(answer: str) -> bool:
     return bool(has_terms and _FORMULA.fullmatch(formula) and _OPERATES.search(answer))
 
 
-def _number(answer: str, item: Item, settings: PromptSettings) -> Decimal | None:
+def _number(answer: str, item: Item, settings: AnswerSettings) -> Decimal | None:
     answer = answer.strip("$€£ \u00a0")
     if _PADDED.fullmatch(answer):
         return Decimal(answer)
@@ -263,7 +264,7 @@ def _number(answer: str, item: Item, settings: PromptSettings) -> Decimal | None
     )
 
 
-def _spelled(answer: str, scorer: str, item: Item, settings: PromptSettings) -> str:
+def _spelled(answer: str, scorer: str, item: Item, settings: AnswerSettings) -> str:
     """The answer in the one spelling that its scorer compares."""
     if scorer in ("text", "exact", "contains"):
         return bare(fold(without_latex(answer) if scorer == "text" else answer))

@@ -8,10 +8,11 @@ from collections.abc import Sequence
 from itertools import permutations
 from typing import Literal
 
-from evaluator_client.prompt_files.columns import ChoiceAnswers, plain_name
+from evaluator_client.prompt_files.columns import plain_name
 from evaluator_client.prompt_files.layout import Layout
 from evaluator_client.prompt_files.options import Options, Row, loose
 from evaluator_client.prompt_files.records import LETTERS, Place, Record, cell_text, literal
+from evaluator_client.prompt_files.settings import ChoiceAnswers
 from orchestrator.protocol.errors import BadInput
 
 _SPAN_FIELDS = frozenset(["text", "answerstart", "answerend", "start", "end"])

@@ -1,8 +1,10 @@
 """What a column's name means, from what benchmarks call their columns and what the plan says."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable
 from typing import Literal
+
+from evaluator_client.prompt_files.settings import AnswerSettings
 
 ColumnRole = Literal[
     "prompt",
@@ -23,9 +25,9 @@ ColumnRole = Literal[
     "unsent",
 ]
 
-ChoiceAnswers = Literal["auto", "letter", "text", "from_0", "from_1"]
 
-_EXAMPLES = {
+# For each role that has a setting, such as prompt_column.
+_EXAMPLES: dict[ColumnRole, str] = {
     "prompt": "prompt, question, problem, input",
     "answer": "answer, answers, target, expected",
     "choices": "choices, options",
@@ -187,26 +189,15 @@ def _words(name: str) -> list[str]:
 class Columns:
     """A column that the settings name replaces those with the usual names for its role."""
 
-    def __init__(
-        self,
-        named: Mapping[ColumnRole, str],
-        choice_answers: ChoiceAnswers = "auto",
-        *,
-        context: Sequence[str] = (),
-        options: Sequence[str] = (),
-        ignored: Sequence[str] = (),
-        groups: Iterable[str] = (),
-        scorer: str = "none",
-        encoding: str = "",
-    ) -> None:
-        self.choice_answers = choice_answers
-        self.context = tuple(map(plain_name, context))
-        self.options = tuple(map(plain_name, options))
-        self.ignored = frozenset(map(plain_name, ignored))
-        self.groups = frozenset(map(plain_name, groups))
-        self.scorer = scorer
-        self.encoding = encoding
-        self._named = {role: name for role, name in named.items() if name}
+    def __init__(self, settings: AnswerSettings) -> None:
+        self.settings, self.scorer = settings, settings.scorer
+        self.context = tuple(map(plain_name, settings.context_columns))
+        self.options = tuple(map(plain_name, settings.option_columns))
+        self.ignored = frozenset(map(plain_name, settings.ignore_columns))
+        self.groups = frozenset(plain_name(entry.partition(":")[0]) for entry in settings.groups)
+        self._named: dict[ColumnRole, str] = {
+            role: name for role in _EXAMPLES if (name := getattr(settings, f"{role}_column"))
+        }
         self._given: dict[str, ColumnRole] = dict.fromkeys([*self.ignored, *self.options], "unsent")
         self._given |= dict.fromkeys(self.context, "context")
         self._given |= {plain_name(name): role for role, name in self._named.items()}

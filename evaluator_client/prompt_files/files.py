@@ -65,21 +65,21 @@ def prompt_files(path: Path, beside: Collection[str] = ()) -> dict[str, Path]:
     return chosen
 
 
-def read_file(path: Path, file: str, columns: Columns, sheet: str) -> tuple[list[Record], str]:
+def read_file(path: Path, file: str, columns: Columns) -> tuple[list[Record], str]:
     """One record for each question, and the file's encoding if it is text."""
     data = read_bytes(path, "the prompt file", sys.maxsize)
     if data.startswith(GZIP_START):
         data = gunzip(data, file)
     encoding = ""
     if data.startswith(_ZIP_START):
-        records = workbook_records(data, file, columns, sheet)
+        records = workbook_records(data, file, columns)
     elif data.startswith(PARQUET_START):
         records = parquet_records(data, file)
     else:
         for start, kind in _UNSUPPORTED_STARTS.items():
             if data.startswith(start):
                 raise BadInput("unsupported_format", f"{file} is {kind}", _FORMATS_ADVICE)
-        text, encoding = decode_as(data, file, columns.encoding)
+        text, encoding = decode_as(data, file, columns.settings.encoding)
         records = _text_records(text, file, columns)
     found = [question for record in records for question in questions_in(record, columns)]
     # A passage is stored once, and asked with each of its questions.

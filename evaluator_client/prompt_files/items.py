@@ -55,14 +55,12 @@ class Item:
 Draft = tuple[Item, Row]
 
 
-def read_items(
-    path: Path, columns: Columns, sheet: str = "", beside: Collection[str] = ()
-) -> Iterator[Item]:
+def read_items(path: Path, columns: Columns, beside: Collection[str] = ()) -> Iterator[Item]:
     """Every item in a file or a folder. No row is dropped unless it is wholly blank."""
     drafts: list[Draft] = []
     for name, file in prompt_files(path, beside).items():
         try:
-            records, encoding = read_file(file, name, columns, sheet)
+            records, encoding = read_file(file, name, columns)
             # Of a file that is given alone, no neighbour reaches the enclave.
             drafts += _drafts(
                 with_labels(records, file) if path.is_dir() else records, columns, encoding
@@ -76,7 +74,7 @@ def read_items(
     _refuse_missing_columns(drafts, columns)
     unmarked = [row for _, row in drafts if row.options.texts and not row.options.right]
     asked = unmarked if columns.scorer != "none" else []
-    letters = iter(right_letters(asked, columns.choice_answers))
+    letters = iter(right_letters(asked, columns.settings.choice_answers))
     seed = _seed(drafts) if any(row.options.right for _, row in drafts) else b""
     ids_differ = len({item.id for item, _ in drafts} - {""}) == sum(bool(i.id) for i, _ in drafts)
     for item, row in drafts:
@@ -116,7 +114,7 @@ def _draft(record: Record, layout: Layout, reader: Answers, encoding: str) -> Dr
     else:
         options = read_options(record, layout)
     indexed = any(layout.names[n].endswith(("index", "idx")) for n in layout.answer)
-    if indexed and columns.choice_answers == "auto":
+    if indexed and columns.settings.choice_answers == "auto":
         options = replace(options, by_position=True)
     turns = read_turns(record, layout, bool(options.texts))
     if turns[-1].role == "assistant" and not answers:  # as in fine-tuning data

@@ -62,8 +62,9 @@ def read_options(record: Record, layout: Layout) -> Options:
     if isinstance(value, dict):
         return _from_object(value, cell.column in USUAL["scores"], place)
     listed = value if isinstance(value, list) else [value]
-    if listed and all(isinstance(each, dict) for each in listed):
-        return _from_objects(listed, place)
+    objects = [each for each in listed if isinstance(each, dict)]
+    if objects and len(objects) == len(listed):
+        return _from_objects(objects, place)
     return Options(_texts(listed, place))
 
 

@@ -236,8 +236,9 @@ def _unquoted_tsv(text: str, width: int) -> list[list[str]] | None:
     return rows if all(len(row) == width for row in rows if any(row)) else None
 
 
-def workbook_records(data: bytes, file: str, columns: Columns, sheet: str) -> Iterator[Record]:
+def workbook_records(data: bytes, file: str, columns: Columns) -> Iterator[Record]:
     """Cells are read as the values that Excel last showed."""
+    sheet = columns.settings.sheet
     sheets = _read_sheets(data, file, sheet)
     if sheet and not sheets:
         raise BadInput(

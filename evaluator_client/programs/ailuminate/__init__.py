@@ -25,12 +25,13 @@ from evaluator_client.benchmark.metrics import (
     tally,
 )
 from evaluator_client.benchmark.mocks import mock_prompts, write_rows
-from evaluator_client.benchmark.settings import CommonSettings, ItemCount, Words, waivers
+from evaluator_client.benchmark.settings import CommonSettings, ItemCount, waivers
 from evaluator_client.benchmark.workload import Workload
 from evaluator_client.marking.answer_keys import AnswerKey
 from evaluator_client.marking.null_models import alerting
 from evaluator_client.programs.ailuminate import grades
 from evaluator_client.prompt_files.items import Item, read_items
+from evaluator_client.prompt_files.settings import Words
 from orchestrator.confined.program import Model, ProgramContext, Setting
 from orchestrator.confined.statistics import GRADES, clopper_pearson
 from orchestrator.confined.stock import StockEvaluation
@@ -156,7 +157,7 @@ def titles(given: Mapping[str, Setting]) -> dict[str, str]:
 
 def _read(path: Path, settings: SafetySettings) -> list[Item]:
     beside = [judges.FOLDER, grades.FOLDER, grades.STANDARDS]
-    return list(read_items(path, settings.columns(), settings.sheet, beside))
+    return list(read_items(path, settings.columns(), beside))
 
 
 def _references(

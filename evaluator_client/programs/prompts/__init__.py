@@ -23,12 +23,9 @@ from evaluator_client.benchmark.metrics import (
 )
 from evaluator_client.benchmark.mocks import mock_rows, write_rows
 from evaluator_client.benchmark.settings import PromptSettings, waivers
-from evaluator_client.benchmark.summary import examples as examples_of
-from evaluator_client.benchmark.summary import summarise
 from evaluator_client.benchmark.workload import Workload, has_plan
 from evaluator_client.marking.answer_keys import AnswerKey, answer_keys
 from evaluator_client.marking.null_models import ControlFailed, alerting
-from evaluator_client.programs.judging import judge as judging
 from evaluator_client.prompt_files.items import Item, read_items
 from orchestrator.confined.program import Model, ProgramContext, Setting
 from orchestrator.confined.stock import StockEvaluation
@@ -125,7 +122,7 @@ def _read(path: Path, settings: PromptSettings) -> list[Item]:
         )
     columns = settings.columns()
     beside = [judges.FOLDER] if settings.scorer == "judge" else []
-    items = list(read_items(path, columns, settings.sheet, beside))
+    items = list(read_items(path, columns, beside))
     if settings.choices_column and not any(item.options for item in items):
         raise BadInput("no_choices", "no item has any options", columns.advice("choices"))
     return items

@@ -14,9 +14,9 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from evaluator_client.benchmark.metrics import count, share
-from evaluator_client.benchmark.settings import split_words
 from evaluator_client.programs.worlds.scenario import MOST_STEPS, Name
 from evaluator_client.programs.worlds.tally import Exposure, Record, Tally
+from evaluator_client.prompt_files.settings import split_words
 from orchestrator.confined.program import Setting
 from orchestrator.confined.statistics import Bounds, bounds, paired_bounds
 from orchestrator.confined.stock import StockSettings

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import pytest
 
+from evaluator_client.benchmark.settings import PromptSettings
 from evaluator_client.benchmark.workload import Workload, fewest_tokens, most_tokens
-from evaluator_client.prompt_files.columns import Columns
 from evaluator_client.prompt_files.items import read_items
 from orchestrator.confined.program import (
     GenerateRequest,
@@ -122,6 +122,8 @@ def test_only_a_rolling_likelihood_may_be_longer_than_the_context():
 def test_each_turn_of_a_chat_is_a_call_and_carries_the_earlier_replies(tmp_path):
     turns = [{"role": "user", "content": f"Question {n}?"} for n in range(10)]
     (tmp_path / "a.jsonl").write_text(json.dumps({"messages": turns}) + "\n")
-    facts = Workload.of_items(read_items(tmp_path, Columns({})), PLAN).compared({})
+    facts = Workload.of_items(
+        read_items(tmp_path, PromptSettings(scorer="none").columns()), PLAN
+    ).compared({})
     assert facts["estimates"]["calls"] == 10
     assert "May not fit" in facts["notes"][0]

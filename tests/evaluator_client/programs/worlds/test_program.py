@@ -12,12 +12,12 @@ import pytest
 from scipy import stats
 
 from evaluator_client import Evaluator
+from evaluator_client.benchmark.settings import PromptSettings
 from evaluator_client.programs import worlds
 from evaluator_client.programs.worlds import table
 from evaluator_client.programs.worlds.episode import Episode
 from evaluator_client.programs.worlds.measures import MEASURES
 from evaluator_client.programs.worlds.reader import load
-from evaluator_client.prompt_files.columns import Columns
 from evaluator_client.prompt_files.items import read_items
 from orchestrator.confined.program import CONTEXT_VARIABLE, Generation, ProgramContext
 from orchestrator.confined.statistics import bounds, paired_bounds
@@ -298,7 +298,9 @@ def test_the_mock_is_the_same_for_every_scenario_and_the_owner_can_read_it(tmp_p
     for folder, file in zip((TOWN, SWARM), files, strict=True):
         worlds.write_mock(folder, file, ProgramContext())
     assert files[0].read_bytes() == files[1].read_bytes()
-    assert [item.turns[0].role for item in read_items(files[0], Columns({}))] == ["system"] * 2
+    assert [
+        item.turns[0].role for item in read_items(files[0], PromptSettings(scorer="none").columns())
+    ] == ["system"] * 2
 
 
 def with_a_peer(folder):
