@@ -21,7 +21,6 @@ from enclave.sandbox.launcher import Sandbox
 from enclave.sandbox.vault import Vault
 from enclave.server.front import Front
 from enclave.server.instance import Instance
-from enclave.server.service import Service
 from enclave.server.sessions import Sessions
 from enclave.server.state import State, now
 from orchestrator.protocol import limits, rpc
@@ -66,8 +65,7 @@ async def _serve(workload: Workload, supervisor: Supervisor) -> bool:
     state = State(workload.on_phase)
     sessions = Sessions(workload.plan_digest, state, workload.collector, workload.sandbox)
     instance = Instance(state, sessions, workload.vault, workload.sandbox, supervisor)
-    answer = Service(instance).answer
-    front = workload.front(workload.address, sessions.identity, answer, supervisor.front_core)
+    front = workload.front(workload.address, instance, supervisor.front_core)
     signals: set[signal.Signals] = set()
 
     def stop(number: signal.Signals) -> None:
@@ -85,7 +83,7 @@ async def _serve(workload: Workload, supervisor: Supervisor) -> bool:
         await state.until(lambda: state.adopted or signals, now() + limits.UNUSED_SECONDS)
         if not state.adopted:
             return True
-        if not await instance.conclude(front):
+        if not await instance.conclude(front.leave_to_the_pacer, front.return_to_grpcio):
             return False
         front.pacer.programs_are_gone = True
         delivery = asyncio.create_task(instance.delivery.wait_and_close())

@@ -1,21 +1,31 @@
-"""The enclave's one port. grpcio serves it at full speed until the run, and the pacer from then."""
+"""The enclave's one port and its calls.
+
+grpcio serves the port at full speed until the run, and the pacer from then.
+"""
 
 import asyncio
-import contextlib
 import gc
 import os
 import socket
 import ssl
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Any
 
 import grpc
+from google.protobuf.message import Message
 
-from enclave.server.pacer import Answer, Pacer
-from enclave.server.sessions import Identity
+from enclave.server.instance import Instance
+from enclave.server.pacer import Pacer
+from enclave.server.sessions import Identity, Session
 from orchestrator.protocol import limits, rpc
-from orchestrator.protocol.errors import Refused
+from orchestrator.protocol.errors import BlindevalError, Refused
+from orchestrator.protocol.generated import enclave_pb2 as pb
+from orchestrator.protocol.lifecycle import Phase
 
+_METHODS = {
+    f"/{rpc.SERVICE}/{method.name}": method.name
+    for method in pb.DESCRIPTOR.services_by_name["Enclave"].methods
+}
 _SERVER_OPTIONS = [
     ("grpc.max_receive_message_length", limits.REQUEST_BYTES),
     ("grpc.max_concurrent_streams", limits.STREAMS_PER_CONNECTION),
@@ -34,6 +44,74 @@ _SERVER_OPTIONS = [
 ]
 _HANDOVER_SECONDS = 3
 _LAST_REPLY_SECONDS = 1
+
+
+class Service:
+    """The table of calls, which both servers use. Each call is authenticated here."""
+
+    def __init__(self, instance: Instance) -> None:
+        self._instance = instance
+        # The calls that take one signed request and give one reply. `_replies` has the others.
+        self._plain_calls: dict[str, Callable[[Session, bytes], Awaitable[Message]]] = {
+            "Status": instance.status,
+            "BeginUpload": instance.uploads.begin,
+            "FinishUpload": instance.uploads.finish,
+            "Approve": instance.approve,
+            "Abort": instance.abort,
+            "ReadLog": instance.read_log,
+            "Collect": instance.delivery.collect,
+            "Acknowledge": instance.delivery.acknowledge,
+        }
+
+    async def answer(
+        self, path: str, plan_digest: str, messages: AsyncIterator[bytes]
+    ) -> AsyncIterator[bytes]:
+        """Raises only `Refused`. A caller who names another plan is refused before it is read."""
+        try:
+            # The version comes first, since another would also give the same plan another digest.
+            if not (method := _METHODS.get(path)):
+                raise rpc.wrong_version()
+            self._instance.sessions.require_launched_for(plan_digest)
+            async for reply in self._replies(method, await self._first(method, messages), messages):
+                yield reply.SerializeToString()
+        except BlindevalError as error:
+            raise Refused(*error.parts) from None
+        except Exception as error:  # Left to the server, its text would be logged and sent.
+            raise Refused("enclave_error", f"the enclave raised {type(error).__name__}") from None
+
+    async def _first(self, method: str, messages: AsyncIterator[bytes]) -> bytes:
+        # During a run, no answer may depend on a clock.
+        is_timed = method == "SendSegments" and self._instance.state.phase is not Phase.RUNNING
+        try:
+            async with asyncio.timeout(limits.FIRST_FRAME_SECONDS if is_timed else None):
+                return await anext(messages, b"")
+        except TimeoutError:
+            raise Refused("too_slow", "the stream's signed first frame never came") from None
+
+    async def _replies(
+        self, method: str, first: bytes, rest: AsyncIterator[bytes]
+    ) -> AsyncIterator[Message]:
+        instance, sessions = self._instance, self._instance.sessions
+        match method:
+            case "Attest":
+                yield await sessions.attest(rpc.parse(pb.AttestRequest, first))
+            case "Alert":
+                alert = sessions.authenticate_alert(rpc.parse(pb.SignedRequest, first))
+                yield await instance.hold(alert)
+            case "ReadSealed":  # The one unsigned call. It gives only ciphertext.
+                yield instance.delivery.read_sealed(rpc.parse(pb.SealedQuery, first))
+            case "SendSegments":
+                request = rpc.parse(pb.SegmentFrame, first).request
+                session = sessions.authenticate(method, request)
+                yield await instance.uploads.receive(session, request.body, rest)
+            case "ReadProgram":
+                session = sessions.authenticate(method, rpc.parse(pb.SignedRequest, first))
+                for chunk in instance.uploads.read_program(session):
+                    yield chunk
+            case _:
+                request = rpc.parse(pb.SignedRequest, first)
+                session = sessions.authenticate(method, request)
+                yield await self._plain_calls[method](session, request.body)
 
 
 def _bind(address: str, shared: bool) -> socket.socket:
@@ -64,10 +142,9 @@ def tls_context(identity: Identity) -> ssl.SSLContext:
 
 
 class Front(grpc.GenericRpcHandler):
-    def __init__(self, address: str, identity: Identity, answer: Answer, core: set[int]) -> None:
-        self._identity, self._answer = identity, answer
+    def __init__(self, address: str, instance: Instance, core: set[int]) -> None:
+        self._identity, self._answer = instance.sessions.identity, Service(instance).answer
         self._core, self._all_cores = core, os.sched_getaffinity(0)
-        self._pacing: asyncio.Task[None] | None = None
         self._address = address
 
     def service(self, handler_call_details: Any) -> "grpc.RpcMethodHandler[Any, Any]":
@@ -90,22 +167,21 @@ class Front(grpc.GenericRpcHandler):
         server = grpc.aio.server(handlers=[self], options=_SERVER_OPTIONS)
         keys = grpc.ssl_server_credentials([(identity.tls_key_pem, identity.certificate_pem)])
         try:
-            self._listener = _bind(address, shared)
-            host, port, *_ = self._listener.getsockname()
+            listener = _bind(address, shared)
+            host, port, *_ = listener.getsockname()
             self._address = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
             server.add_secure_port(self._address, keys)
         except (OSError, OverflowError, RuntimeError, ValueError):
             problem, advice = f"cannot listen on {address}", "Choose a free port on this machine."
             raise Refused("cannot_listen", problem, advice) from None
         self._server = server
-        self.pacer = Pacer(self._listener, tls_context(identity), self._answer)
+        self.pacer = Pacer(listener, tls_context(identity), self._answer)
         await server.start()
         return int(port)
 
     async def leave_to_the_pacer(self) -> None:
         """Returns once grpcio has no connection left. Callers reconnect by themselves."""
-        self._listener.listen(socket.SOMAXCONN)
-        self._pacing = asyncio.create_task(self.pacer.serve())
+        self.pacer.start()
         await self._server.stop(_HANDOVER_SECONDS)
         # A sweep of the whole heap could outlast a turn.
         gc.freeze()
@@ -115,21 +191,11 @@ class Front(grpc.GenericRpcHandler):
     async def return_to_grpcio(self) -> None:
         """After a failed load, when no program is left. The next load gets a new pacer."""
         os.sched_setaffinity(0, self._all_cores)
-        pacer, listener = self.pacer, self._listener
+        pacer = self.pacer
         await self.start(shared=True)
         pacer.programs_are_gone = True
-        await self._close(pacer, listener)
+        await pacer.close(_LAST_REPLY_SECONDS)
 
     async def stop(self) -> None:
         await self._server.stop(_LAST_REPLY_SECONDS)
-        await self._close(self.pacer, self._listener)
-
-    async def _close(self, pacer: Pacer, listener: socket.socket) -> None:
-        if self._pacing:
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(_LAST_REPLY_SECONDS):
-                    while not pacer.is_idle:
-                        await asyncio.sleep(0.01)
-            self._pacing.cancel()
-            await asyncio.wait([self._pacing])
-        listener.close()
+        await self.pacer.close(_LAST_REPLY_SECONDS)

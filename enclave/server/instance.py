@@ -22,7 +22,6 @@ from enclave.sandbox.launcher import Sandbox
 from enclave.sandbox.spec import Cell
 from enclave.sandbox.vault import Vault
 from enclave.server.delivery import Delivery
-from enclave.server.front import Front
 from enclave.server.sessions import Session, Sessions
 from enclave.server.state import State, now
 from enclave.server.uploads import Uploads
@@ -42,6 +41,7 @@ from orchestrator.protocol.slots import SlotId
 # Seconds after the signal. A pre-empted VM has 30.
 STOP_MOMENTS = (1, 3, 6, 10, 15, 20, 60, limits.WIPE_SECONDS)
 _BEFORE_THE_RUN = (Phase.UPLOADING, Phase.APPROVING, Phase.LOAD_FAILED)
+_Handover = Callable[[], Awaitable[None]]
 
 
 @dataclass(frozen=True)
@@ -140,7 +140,7 @@ class Instance:
         self._end(Outcome.INTERRUPTED)
         self.state.notify()
 
-    async def conclude(self, front: Front) -> bool:
+    async def conclude(self, to_the_pacer: _Handover, to_grpcio: _Handover) -> bool:
         """Run if all approve, wipe, and only then sign. False if there can be no receipt."""
         state, budgets = self.state, self.state.plan.budgets
         self._loads_left = 1 + budgets.reloads
@@ -149,11 +149,11 @@ class Instance:
         while True:
             if not await state.until(lambda: state.phase not in _BEFORE_THE_RUN, deadline):
                 self._end(Outcome.TIMED_OUT)
-            ended = await self._run_or_wipe(front)
+            ended = await self._run_or_wipe(to_the_pacer)
             if ended is None or not ended.report.load_failure:
                 break
             if self._loads_left and not self._is_ending and now() < deadline:
-                await self._reopen(front)
+                await self._reopen(to_grpcio)
             self._failed = ended
             state.manifest, state.approvals = None, {}
             state.take(Step.FAIL_TO_LOAD)
@@ -173,13 +173,13 @@ class Instance:
         self._is_ending = True
         self._supervisor.end(outcome)
 
-    async def _run_or_wipe(self, front: Front) -> _Ended | None:
+    async def _run_or_wipe(self, to_the_pacer: _Handover) -> _Ended | None:
         await self.uploads.settle()
         approved = self.state.phase is Phase.RUNNING
         if approved:
             self._failed = None
             self._loads_left -= 1
-            await self._change_server(front.leave_to_the_pacer)
+            await self._change_server(to_the_pacer)
         if not await asyncio.to_thread(self._start_supervisor, approved):
             return None
         tick = await self._first_tick_after_the_wipe() if approved else None
@@ -207,20 +207,20 @@ class Instance:
         self.sessions.forget_exchange_keys()
         self.uploads.discard()
 
-    async def _reopen(self, front: Front) -> None:
+    async def _reopen(self, to_grpcio: _Handover) -> None:
         try:
             for slot in self.state.plan.slots:
                 self.uploads.out_of_cell(slot, self._cells[slot.id])
-            await self._change_server(front.return_to_grpcio)
+            await self._change_server(to_grpcio)
         except (OSError, Refused):
             self._end(Outcome.INTERRUPTED)
 
-    async def _change_server(self, change: Callable[[], Awaitable[None]]) -> None:
+    async def _change_server(self, handover: _Handover) -> None:
         """Meanwhile each status call is answered at once, so that none is cut off."""
         self._is_changing_server = True
         self.state.notify()
         try:
-            await change()
+            await handover()
         finally:
             self._is_changing_server = False
 

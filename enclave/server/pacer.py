@@ -97,8 +97,8 @@ class Peer:
         return not self.is_closed and len(self._plain) >= self._frame_size()
 
     @property
-    def has_calls(self) -> bool:
-        return bool(self._calls)
+    def is_busy(self) -> bool:
+        return bool(self._calls or self.output)
 
     def receive(self, data: bytes) -> float:
         """Returns the seconds to allow for the work, which depend on the input alone."""
@@ -259,12 +259,23 @@ class Pacer:
         self._connections: dict[int, _Connection] = {}
         self._turn = 0
         self._last_turn_of: dict[str, int] = {}
+        self._serving: asyncio.Task[None] | None = None
         self.programs_are_gone = False
 
-    @property
-    def is_idle(self) -> bool:
-        peers = (each.peer for each in self._connections.values())
-        return not any(peer.output or peer.has_calls for peer in peers)
+    def start(self) -> None:
+        self._listener.listen(socket.SOMAXCONN)
+        self._serving = asyncio.create_task(self.serve())
+
+    async def close(self, seconds: float) -> None:
+        """Gives the calls under way that long to end."""
+        if self._serving:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(seconds):
+                    while any(each.peer.is_busy for each in self._connections.values()):
+                        await asyncio.sleep(0.01)
+            self._serving.cancel()
+            await asyncio.wait([self._serving])
+        self._listener.close()
 
     async def serve(self) -> None:
         schedule = Schedule()

@@ -316,9 +316,7 @@ class Observatory:
             for step in (Step.MEND, Step.LAST_UPLOAD, Step.LAST_APPROVAL):
                 state.take(step)
 
-        signed = await instance.conclude(
-            SimpleNamespace(leave_to_the_pacer=before_the_run, return_to_grpcio=after_a_failed_load)
-        )
+        signed = await instance.conclude(before_the_run, after_a_failed_load)
         look()
         for task in waiting:
             task.cancel()

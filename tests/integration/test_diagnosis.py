@@ -54,7 +54,7 @@ def test_the_cause_goes_to_the_programs_own_party_alone(new_world, role, source,
     with world.owner._link.connect() as connection, refusal("no_log"):
         connection.call("ReadLog", b"", pb.LoadLog)
     results = dict(zip(Role, world.collect(), strict=True))
-    own, other = results[role], results[Role(role).other]
+    own, (other,) = results.pop(role), results.values()
     assert (own.cause, other.cause, own.log) == (cause, None, None)
     assert own.advice and not other.advice
     assert world.verify(own).receipt.loaded
@@ -91,8 +91,9 @@ def test_the_owner_mends_its_model_while_the_evaluator_waits(new_world):
     assert [spent(world, role)["attempts"] for role in Role] == [1, 1]
 
 
-def test_an_owner_who_lost_its_workspace_can_still_mend_its_model(new_world):
-    world = fail_to_load(new_world(**RELOAD))
+@pytest.mark.parametrize("ids", [False, True])
+def test_an_owner_who_lost_its_workspace_can_still_mend_its_model(new_world, ids):
+    world = fail_to_load(new_world(ids=ids, **RELOAD))
     shutil.rmtree(world.folder / "owner.workspace")
     world.use_programs(model=(TINY / "model.py").read_text())
     owner = world.owner = world.party("owner")

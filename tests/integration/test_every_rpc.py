@@ -94,14 +94,17 @@ def invoke(world, connection, method, version=1):
 def connect(world, role, caller):
     """Strangers get everything of the party's but its key, its exchange's name included."""
     party = getattr(world, role)
+    other = world.evaluator if party is world.owner else world.owner
     keys = {
         "party": party._inputs.key,
-        "other party in disguise": getattr(world, role.other)._inputs.key,
+        "other party in disguise": other._inputs.key,
     }
     digest = "0" * 64 if caller == "stranger" else world.plan.digest
     attested = party._link.attested()
     key = keys.get(caller) or Ed25519PrivateKey.generate()
-    connection = Connection(world.launched.address, attested.certificate, digest, role, key)
+    connection = Connection(
+        world.launched.address, attested.certificate, digest, party.party.id, key
+    )
     connection.exchange = attested.exchange.transcript.digest
     return contextlib.closing(connection)
 
@@ -157,7 +160,7 @@ def answers(tmp_path_factory):
 
 def test_before_anyone_attests_only_attest_gets_through(world):
     address, key = world.launch().launched.address, world.owner._inputs.key
-    connection = Connection(address, fetch_certificate(address), world.plan.digest, Role.OWNER, key)
+    connection = Connection(address, fetch_certificate(address), world.plan.digest, "owner", key)
     with contextlib.closing(connection):
         found = {m: reason_of(lambda m=m: invoke(world, connection, m)) for m in METHODS[::-1]}
     assert found == {**dict.fromkeys(METHODS, "unknown_exchange"), "Attest": "ok"}

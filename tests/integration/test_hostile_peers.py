@@ -13,7 +13,6 @@ from orchestrator.protocol.generated import enclave_pb2 as pb
 from orchestrator.protocol.manifest import Manifest
 from orchestrator.protocol.parties import Role
 from orchestrator.protocol.sealing import RecipientKey, view_context
-from orchestrator.protocol.slots import Bundle
 from tests.peers import HandMadeUpload, Wire, impostor, send_approval
 from tests.support import TINY, refusal
 
@@ -29,7 +28,7 @@ def twin(world):
 def unattested(world, address=None):
     address = address or world.launched.address
     key = world.owner._inputs.key
-    connection = Connection(address, fetch_certificate(address), world.plan.digest, Role.OWNER, key)
+    connection = Connection(address, fetch_certificate(address), world.plan.digest, "owner", key)
     return contextlib.closing(connection)
 
 
@@ -70,6 +69,19 @@ def test_a_party_cannot_use_the_others_exchange(world):
         connection.exchange = world.evaluator._link.attested().exchange.transcript.digest
         with refusal("unknown_exchange"):
             connection.call("Status", b"", pb.State)
+
+
+def test_a_party_with_an_id_of_its_own_is_known_by_that_alone(new_world):
+    world = new_world(ids=True).launch()
+    world.owner.attest()
+    with world.owner._link.connect() as connection:
+        with refusal("not_yours"):
+            HandMadeUpload(world.owner, connection, {"a": b"x"}, "weights").begin()
+        upload = HandMadeUpload(world.owner, connection, {"a": b"x"}, world.plan.model.asset)
+        assert upload.complete().uploaded == ["llama.weights"]
+    with unattested(world) as as_its_role, refusal("unknown_role"):
+        attest = pb.AttestRequest(plan=world.plan.encode(), request=as_its_role.sign("Attest"))
+        as_its_role.send("Attest", attest, pb.AttestReply)
 
 
 def test_nothing_signed_for_one_instance_works_on_another(world, twin, monkeypatch):
@@ -172,7 +184,10 @@ def test_nothing_can_be_uploaded_after_both_approve(world):
 def test_parties_shown_different_manifests_start_nothing(world):
     genuine = world.through("review").owner.review().manifest
     forged = Manifest(
-        **{**dict(genuine), "commitments": {**genuine.commitments, Bundle.PROMPTS: "0" * 64}}
+        **{
+            **dict(genuine),
+            "commitments": {**genuine.commitments, world.plan.evaluation.asset: "0" * 64},
+        }
     )
     send_approval(world.evaluator, genuine)
     with refusal("wrong_manifest"):
@@ -240,8 +255,8 @@ def test_a_view_opens_only_for_its_recipient(world):
     world.through("approve").evaluator.collect()
     with world.evaluator._link.connect() as connection:
         sealed = connection.call("Collect", b"", pb.Delivery).sealed_view
-    context = view_context(connection.exchange, Role.EVALUATOR)
+    context = view_context(connection.exchange, "evaluator")
     keys = {role: bytes.fromhex(getattr(world, role)._link.attested().result_key) for role in Role}
-    assert RecipientKey(keys[Role.EVALUATOR]).open(sealed, context)
+    assert RecipientKey(keys["evaluator"]).open(sealed, context)
     with refusal("bad_seal"):
-        RecipientKey(keys[Role.OWNER]).open(sealed, context)
+        RecipientKey(keys["owner"]).open(sealed, context)

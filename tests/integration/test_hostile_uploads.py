@@ -8,7 +8,6 @@ import pytest
 
 from orchestrator.protocol import limits
 from orchestrator.protocol.generated import enclave_pb2 as pb
-from orchestrator.protocol.slots import Bundle
 from tests.peers import HandMadeUpload
 from tests.support import World, refusal
 
@@ -148,14 +147,14 @@ def test_an_index_cannot_name_a_link_or_a_mode(enclave, upload, extra):
 
 def test_a_party_cannot_upload_the_others_bundle(new_upload):
     with refusal("not_yours"):
-        new_upload(bundle=Bundle.PROMPTS).begin()
-    assert not new_upload(bundle=Bundle.WEIGHTS).begin().finished
+        new_upload(bundle="prompts").begin()
+    assert not new_upload(bundle="weights").begin().finished
 
 
 def test_a_program_needs_its_entry_file(new_upload):
     with refusal("no_entry_file"):
-        new_upload({"other.py": b"x"}, bundle=Bundle.MODEL_PROGRAM).complete()
-    program = new_upload({"model.py": b"x"}, bundle=Bundle.MODEL_PROGRAM)
+        new_upload({"other.py": b"x"}, bundle="model_program").complete()
+    program = new_upload({"model.py": b"x"}, bundle="model_program")
     assert "model_program" in program.complete().uploaded
 
 

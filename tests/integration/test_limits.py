@@ -17,9 +17,8 @@ from orchestrator.party.connection import Connection, fetch_certificate, split_a
 from orchestrator.plan.file import read_plan
 from orchestrator.protocol import limits, rpc
 from orchestrator.protocol.generated import enclave_pb2 as pb
-from orchestrator.protocol.parties import Role
 from tests.peers import impostor, reason_of
-from tests.support import ROOT, enclave_changed_by, refusal
+from tests.support import ROOT, enclave_changed_by, eventually, refusal
 
 
 def test_the_manual_gives_every_limit_its_value():
@@ -46,7 +45,7 @@ def test_an_oversized_request_is_refused(world):
 def test_an_oversized_reply_is_refused(spare, reason):
     with impostor(lambda _: pb.AttestReply(exchange=bytes(limits.REPLY_BYTES - spare))) as address:
         key = Ed25519PrivateKey.generate()
-        connection = Connection(address, fetch_certificate(address), "", Role.OWNER, key)
+        connection = Connection(address, fetch_certificate(address), "", "owner", key)
         with contextlib.closing(connection):
             attest = pb.AttestRequest()
             assert reason_of(lambda: connection.send("Attest", attest, pb.AttestReply)) == reason
@@ -87,12 +86,12 @@ def test_the_request_rate_is_limited_for_each_party_apart(monkeypatch):
     monkeypatch.setattr(sessions.time, "monotonic", lambda: now)
     limit = sessions.Sessions("", None, None, None)._limit_rate
     for _ in range(limits.REQUESTS_PER_SECOND):
-        limit(Role.OWNER)
+        limit("owner")
     with refusal("too_many_requests"):
-        limit(Role.OWNER)
-    assert reason_of(lambda: limit(Role.EVALUATOR)) == "ok"
+        limit("owner")
+    assert reason_of(lambda: limit("evaluator")) == "ok"
     now = 1.0
-    assert reason_of(lambda: limit(Role.OWNER)) == "ok"
+    assert reason_of(lambda: limit("owner")) == "ok"
 
 
 def test_strangers_starve_nobody_and_spend_no_quota(new_world):
@@ -105,9 +104,7 @@ def test_strangers_starve_nobody_and_spend_no_quota(new_world):
         yield from ()
 
     def stranger(stack):
-        connection = Connection(
-            address, certificate, digest, Role.OWNER, Ed25519PrivateKey.generate()
-        )
+        connection = Connection(address, certificate, digest, "owner", Ed25519PrivateKey.generate())
         return stack.enter_context(contextlib.closing(connection))
 
     with contextlib.ExitStack() as stack:
@@ -130,7 +127,7 @@ def test_strangers_starve_nobody_and_spend_no_quota(new_world):
 def test_a_stranger_is_refused_before_its_body_is_read(world):
     address, done = world.launch().launched.address, threading.Event()
     key = Ed25519PrivateKey.generate()
-    connection = Connection(address, fetch_certificate(address), "", Role.OWNER, key)
+    connection = Connection(address, fetch_certificate(address), "", "owner", key)
 
     def body_that_never_comes():
         done.wait()
@@ -219,6 +216,14 @@ def test_a_stopped_enclave_does_not_wait_for_ever_to_be_collected_from(world):
     world.through("upload").signal()
     assert world.exit_code() == 0
     assert world.vault_files() == []
+
+
+def test_a_repeated_signal_does_not_keep_a_stopped_enclave_alive(world):
+    with shortened("SHUTDOWN_SECONDS", 2):
+        world.launch()
+    world.through("attest")
+    exited = os.WEXITED | os.WNOHANG | os.WNOWAIT
+    eventually(lambda: world.signal() or os.waitid(os.P_PID, world.launched.pid, exited))
 
 
 def test_a_stream_without_a_signed_first_frame_is_dropped(world):

@@ -39,7 +39,7 @@ def until_signed(world):
 def fetch(world, role, digest=None):
     address, digest = world.launched.address, digest or world.plan.digest
     with contextlib.closing(Line(address, fetch_certificate(address), digest)) as line:
-        return SealedResult.fetch(line, digest, role)
+        return SealedResult.fetch(line, digest, world.party(role).party.id)
 
 
 def key_of(world, role):
@@ -89,25 +89,26 @@ def test_a_party_without_its_ledger_is_told_where_its_result_is(world):
         assert book.outcome(world.plan.digest) == "completed"
 
 
-def test_before_its_turn_a_host_gets_only_what_the_other_party_can_open(new_world):
-    world = new_world(**HOSTED).through("review")
+@pytest.mark.parametrize("ids", [False, True])
+def test_before_its_turn_a_host_gets_only_what_the_other_party_can_open(new_world, ids):
+    world = new_world(ids=ids, **HOSTED).through("review")
     with refusal("out_of_order"):
-        fetch(world, Role.EVALUATOR)
+        fetch(world, "evaluator")
     world.owner.approve(), world.evaluator.approve()
     until_signed(world)
     with refusal("not_your_turn"):
-        fetch(world, Role.OWNER)
+        fetch(world, "owner")
     with refusal("wrong_plan"):
-        fetch(world, Role.EVALUATOR, "0" * 64)
+        fetch(world, "evaluator", "0" * 64)
     with refusal("uncollected", "the evaluator collects first"):
         stop(world.state)
     stop(world.state, force=True)
     (file,) = world.state.rglob("result-for-*")
     with refusal("wrong_recipient"):
         world.owner.collect(file=file)
-    for role in Role:
+    for party in world.plan.parties:
         with refusal("bad_seal"):
-            context = result_context(world.plan.digest, role)
+            context = result_context(world.plan.digest, party.id)
             key_of(world, "owner").open(SealedResult.read(file).sealed, context)
     first = world.evaluator.collect(file=file)
     assert first.metrics == SCORES
@@ -115,8 +116,10 @@ def test_before_its_turn_a_host_gets_only_what_the_other_party_can_open(new_worl
 
 
 def test_a_sealed_receipt_is_padded_to_a_length_fixed_before_the_run(world):
-    sealed = fetch(until_signed(world.through("approve")), Role.EVALUATOR)
-    padded = sealed.open(key_of(world, "evaluator"), world.plan.digest, Role.EVALUATOR).receipt
+    sealed = fetch(until_signed(world.through("approve")), "evaluator")
+    padded = sealed.open(
+        key_of(world, "evaluator"), world.plan.digest, world.evaluator.party
+    ).receipt
     receipt = world.verify(world.evaluator.collect()).receipt
     known = [receipt.plan, receipt.manifest, *receipt.exchanges.values()]
     known += receipt.approvals.values()
@@ -158,9 +161,9 @@ def test_stop_spares_an_enclave_that_waits_for_a_mended_model(new_world):
 def test_a_changed_or_forged_file_is_refused_and_stores_nothing(world):
     file = world.through("approve").evaluator.collect().others_result
     fields, key, digest = json.loads(file.read_text()), key_of(world, "owner"), world.plan.digest
-    contents = SealedResult.read(file).open(key, digest, Role.OWNER)
+    contents = SealedResult.read(file).open(key, digest, world.owner.party)
     contents.view = bytes(len(contents.view))
-    forged = seal_to(key.public, contents.SerializeToString(), result_context(digest, Role.OWNER))
+    forged = seal_to(key.public, contents.SerializeToString(), result_context(digest, "owner"))
     for reason, changes in [
         ("view_mismatch", {"sealed": base64.b64encode(forged).decode()}),
         ("bad_seal", {"sealed": fields["sealed"][:-400]}),

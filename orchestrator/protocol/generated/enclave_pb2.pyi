@@ -35,7 +35,7 @@ class SignedRequest(_message.Message):
     BODY_FIELD_NUMBER: _builtins.int
     SIGNATURE_FIELD_NUMBER: _builtins.int
     role: _builtins.str
-    """owner or evaluator; in Alert, also arbiter."""
+    """A party's id, by default its role. In Alert, also arbiter."""
     exchange: _builtins.bytes
     """The transcript's digest. Empty in Attest and Alert."""
     number: _builtins.int
@@ -197,11 +197,11 @@ class State(_message.Message):
 
     @_builtins.property
     def approved(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """The roles that have approved that manifest."""
+        """The ids of the parties that have approved that manifest."""
 
     @_builtins.property
     def may_collect(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """The roles whose turn has come."""
+        """The ids of the parties whose turn has come."""
 
     def __init__(
         self,
@@ -230,7 +230,7 @@ class UploadName(_message.Message):
     BUNDLE_FIELD_NUMBER: _builtins.int
     ID_FIELD_NUMBER: _builtins.int
     bundle: _builtins.str
-    """weights, model_program, prompts or evaluation_program."""
+    """One of the caller's slot's bundles, such as weights or llama.weights."""
     id: _builtins.bytes
     """16 random bytes."""
     def __init__(
@@ -498,7 +498,7 @@ class SealedQuery(_message.Message):
     RECIPIENT_FIELD_NUMBER: _builtins.int
     OFFSET_FIELD_NUMBER: _builtins.int
     recipient: _builtins.str
-    """owner or evaluator."""
+    """A party's id."""
     offset: _builtins.int
     """In bytes."""
     def __init__(
