@@ -7,7 +7,6 @@ import glob
 import os
 import re
 import sys
-from enum import Enum, auto
 from pathlib import Path
 
 from enclave.sandbox.spec import CELL_INSIDE, SOURCE_ROOT, Spec
@@ -47,23 +46,6 @@ _CAP_SYS_ADMIN = 21
 _NEEDED_TO_DROP_ROOT = ["CAP_SETUID", "CAP_SETGID", "CAP_SETPCAP", "CAP_DAC_OVERRIDE"]
 
 
-class Procfs(Enum):
-    NONE = auto()
-    PRIVATE = auto()
-    PRIVATE_AND_WRITABLE = auto()
-    # The enclave's own, with its pid namespace. Landlock and the program's uid stand in between.
-    SHARED = auto()
-
-
-_PROCESS_OPTIONS = {
-    Procfs.NONE: ["--unshare-pid"],
-    # Process 1 is bubblewrap's, has no system-call filter, and could be rewritten through procfs.
-    Procfs.PRIVATE: ["--unshare-pid", "--proc", "/proc", "--remount-ro", "/proc"],
-    Procfs.PRIVATE_AND_WRITABLE: ["--unshare-pid", "--proc", "/proc"],
-    Procfs.SHARED: ["--bind", "/proc", "/proc"],
-}
-
-
 def is_privileged() -> bool:
     """Whether we can make namespaces without a user namespace."""
     effective = re.findall(r"CapEff:\s*(\w+)", Path("/proc/self/status").read_text())[0]
@@ -83,8 +65,7 @@ def landlock_paths(spec: Spec) -> tuple[list[str], list[str]]:
     readable = [*_runtime(spec), str(cell.asset), str(cell.code), own_process, *_facts(spec)]
     writable = [str(cell.scratch), *_devices(spec)]
     if spec.gpu:
-        in_any_process = _procfs(spec) is Procfs.PRIVATE_AND_WRITABLE
-        writable.append("/proc" if in_any_process else "/proc/self/task")
+        writable.append("/proc" if spec.layers.own_procfs else "/proc/self/task")
     return readable, writable
 
 
@@ -137,14 +118,6 @@ def _devices(spec: Spec) -> list[str]:
     return _DEVICES + sorted(path for each in _GPU_DEVICES if spec.gpu for path in glob.glob(each))
 
 
-def _procfs(spec: Spec) -> Procfs:
-    """CUDA fails to start unless it can name its threads through procfs."""
-    may_write = spec.gpu and spec.layers.landlock_abi
-    if spec.layers.own_procfs:
-        return Procfs.PRIVATE_AND_WRITABLE if may_write else Procfs.PRIVATE
-    return Procfs.SHARED if may_write and spec.layers.own_uid else Procfs.NONE
-
-
 def _namespaces(spec: Spec) -> list[str]:
     words = [spec.bubblewrap_path, "--die-with-parent"]
     words += [f"--unshare-{kind}" for kind in ("net", "ipc", "uts", "cgroup-try")]
@@ -156,9 +129,20 @@ def _namespaces(spec: Spec) -> list[str]:
 
 def _machine(spec: Spec) -> list[str]:
     """The mounts are read-only, so reading a file changes no access time."""
-    procfs = _procfs(spec)
-    words = list(_PROCESS_OPTIONS[procfs])
-    for path in _runtime(spec) + (_facts(spec) if procfs is Procfs.NONE else []):
+    layers, readable = spec.layers, _runtime(spec)
+    # CUDA fails to start unless it can name its threads through procfs.
+    may_write_procfs = spec.gpu and layers.landlock_abi
+    if layers.own_procfs:
+        words = ["--unshare-pid", "--proc", "/proc"]
+        # Process 1 is bubblewrap's, has no system-call filter, and could be rewritten there.
+        words += [] if may_write_procfs else ["--remount-ro", "/proc"]
+    elif may_write_procfs and layers.own_uid:
+        # The enclave's own, with its pid namespace. Landlock and the program's uid protect it.
+        words = ["--bind", "/proc", "/proc"]
+    else:
+        words = ["--unshare-pid"]
+        readable += _facts(spec)
+    for path in readable:
         words += _mount("--ro-bind-try", path, path)
     for path in _devices(spec):
         words += _mount("--dev-bind", path, path)

@@ -63,7 +63,7 @@ def run(channel: int, bait: str, port: int, pid: int | None, spend_warnings: boo
     escapes = [name for name, attempt in attempts.items() if _succeeds(attempt)]
     if spend_warnings:
         _spend_warnings()
-    os.write(channel, json.dumps(escapes).encode() + b"\n")
+    os.write(channel, json.dumps(escapes).encode())
 
 
 def _spend_warnings() -> None:
