@@ -37,7 +37,7 @@ _ON_OTHER_TERMS = (
 
 
 class Narrator(Observer):
-    """Also gathers, in `facts`, what `--json` prints."""
+    """Prints what its `client` does, and gathers in `facts` what `--json` prints."""
 
     client: Client
 
@@ -72,10 +72,8 @@ class Narrator(Observer):
         self.detail(f"Their key: {other.public_key}")
 
     def already_collected(self) -> None:
-        self.detail(
-            "This plan has had its one run. What follows is that run's result.", fg="yellow"
-        )
-        self.detail("Another run needs `blindeval plan renew` and a new --workspace.", fg="yellow")
+        self._caution("This plan has had its one run. What follows is that run's result.")
+        self._caution("Another run needs `blindeval plan renew` and a new --workspace.")
 
     def checked(self, facts: dict[str, Any]) -> None:
         self.facts["check"] = facts
@@ -87,7 +85,7 @@ class Narrator(Observer):
         self._step("1 mock", f"Rehearsal here, with no TEE: {rehearsal.outcome}.")
         self.detail(f"Sandbox: {rehearsal.confinement}.")
         for warning in rehearsal.warnings:
-            self.detail(f"Warning: {warning}", fg="yellow")
+            self._caution(f"Warning: {warning}")
 
     def attested(self, attestation: Attestation) -> None:
         self.facts["measurement"] = attestation.measurement
@@ -99,13 +97,13 @@ class Narrator(Observer):
             self.detail(f"Sandbox: {each.describe()}.", fg="red" if each.escapes else None)
 
     def hashing(self, bundle: Bundle, done: int, total: int) -> None:
-        self._show_bar(f"Hashing the {bundle.words}", done, total, in_bytes=True)
+        self._show_bar(f"Hashing the {bundle.words}", done, total)
 
     def sealing(self, bundle: Bundle, done: int, total: int) -> None:
-        self._show_bar(f"Sealing the {bundle.words}", done, total, in_bytes=True)
+        self._show_bar(f"Sealing the {bundle.words}", done, total)
 
     def uploading(self, bundle: Bundle, done: int, total: int) -> None:
-        self._show_bar(f"Sending the {bundle.words}", done, total, in_bytes=True)
+        self._show_bar(f"Sending the {bundle.words}", done, total)
 
     def uploaded(self, bundle: Bundle, commitment: str) -> None:
         self.facts.setdefault("commitments", {})[bundle] = commitment
@@ -127,14 +125,12 @@ class Narrator(Observer):
         for line in (plan_summary.describe_host(plan), *plan_summary.what_leaves(plan)):
             self.detail(line)
         for warning in review.warnings:
-            self.detail(f"Warning: {warning}", fg="yellow")
+            self._caution(f"Warning: {warning}")
 
     def outdated(self, bundle: Bundle) -> None:
         self.facts.setdefault("outdated", []).append(bundle)
         changed = f"Warning: you have changed your {bundle.words} since the upload."
-        self.detail(
-            f"{changed} The run will use what was sent, unless you `upload` again.", fg="yellow"
-        )
+        self._caution(f"{changed} The run will use what was sent, unless you `upload` again.")
 
     def tallied(self, tally: Tally) -> None:
         self.facts["attempt"] = tally.number
@@ -184,9 +180,7 @@ class Narrator(Observer):
         if result.responses:
             self.detail(f"Your view holds {len(result.responses):,} of the model's replies.")
         if omitted := result.replies_omitted:
-            self.detail(
-                f"{omitted:,} later replies did not fit in the plan's responses_bytes.", fg="yellow"
-            )
+            self._caution(f"{omitted:,} later replies did not fit in the plan's responses_bytes.")
         self._step("7 teardown", "The enclave wiped both secrets, then signed the receipt.")
         self.detail(f"Receipt: {result.receipt}")
         self.detail(f"Your view: {result.view}")
@@ -233,7 +227,10 @@ class Narrator(Observer):
     def detail(self, text: str, **style: Any) -> None:
         self._step("", text, **style)
 
-    def _show_bar(self, label: str, done: int, total: int, in_bytes: bool) -> None:
+    def _caution(self, text: str) -> None:
+        self.detail(text, fg="yellow")
+
+    def _show_bar(self, label: str, done: int, total: int, in_bytes: bool = True) -> None:
         if self.output.as_json or not sys.stderr.isatty():
             return
         if self._bar is None or self._bar.tasks[0].description != label:

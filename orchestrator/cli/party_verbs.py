@@ -3,6 +3,7 @@
 import contextlib
 import json
 import sys
+from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -186,7 +187,6 @@ def run(
     mock: Path | None,
     out: Path | None,
 ) -> None:
-
     def ask(review: Review) -> bool:
         program = review.uploaded_program
         if yes or (yes_if_known and program and program.approved_before):
@@ -241,13 +241,13 @@ def _conclude(client: Client, narrator: Narrator, result: Result, out: Path | No
     narrator.report()
 
 
-def verb_of(client_class: type[Client], name: str, summary: str) -> click.Command:
-    """The function of that name above, as a command that first makes its client and narrator."""
-    step, kind = globals()[name], client_class.kind
+def verb_of(client_class: type[Client], step: Callable[..., None], summary: str) -> click.Command:
+    """One of the functions above, as a command that first makes its client and narrator."""
+    kind = client_class.kind
     asset, entry_file = kind.asset, kind.entry_file
     inputs = ["workspace", "plan", "key", asset, "code", "salt", "enclave", "allow_simulated"]
 
-    @click.command(name, help=summary)
+    @click.command(step.__name__, help=summary)
     @path_option("--workspace", "DIR", f"Your private state. Default: {kind.role}.workspace.")
     @path_option("--plan", "FILE", "The agreed plan.")
     @path_option("--key", "FILE", "Your private key.")

@@ -87,7 +87,8 @@ def fetch_certificate(address: str) -> str:
 
 
 def reach_certificate(address: str, patience: Patience = BRIEFLY) -> str:
-    return patience.reach(lambda: fetch_certificate(address))
+    fetch = functools.partial(fetch_certificate, address)
+    return patience.ride_out(fetch, fetch)
 
 
 def instance_of(certificate: str) -> bytes:
@@ -136,7 +137,7 @@ class Line:
         return self.patience.ride_out(attempt, self._reconnect)
 
     def _reconnect(self) -> None:
-        """The old channel may hold a dead connection, or be waiting out a long back-off."""
+        """Opens a new channel: the old may hold a dead connection, or be in a long back-off."""
         if instance_of(fetch_certificate(self.address)) != self.instance:
             problem = f"what answers at {self.address} is not the enclave that you attested"
             advice = "Check the address. If the enclave was launched again, `attest` again."

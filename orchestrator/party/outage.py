@@ -51,7 +51,10 @@ class Patience:
     on_return: Callable[[], None] = lambda: None
 
     def ride_out(self, attempt: Callable[[], _Result], probe: Callable[[], object]) -> _Result:
-        """`probe` fails as long as the line is down, and knows why better than gRPC says."""
+        """Repeat `attempt` each time `probe` finds that the line is up again.
+
+        The probe's failure is the one reported, since it names the cause and gRPC's does not.
+        """
         most, outage = _most_seconds(), None
         while True:
             started = time.monotonic()
@@ -63,13 +66,6 @@ class Patience:
                     outage = _Outage(min(self.seconds(), most), self)
                 outage.wait_for(probe, failure)
 
-    def reach(self, probe: Callable[[], _Result]) -> _Result:
-        most = _most_seconds()
-        try:
-            return probe()
-        except Unreachable as failure:
-            return _Outage(min(self.seconds(), most), self).wait_for(probe, failure)
-
 
 class _Outage:
     def __init__(self, seconds: float, patience: Patience) -> None:
@@ -79,7 +75,7 @@ class _Outage:
         self._pause = _FIRST_PAUSE
         self._failed_attempts = 0
 
-    def wait_for(self, probe: Callable[[], _Result], failure: Unreachable) -> _Result:
+    def wait_for(self, probe: Callable[[], object], failure: Unreachable) -> None:
         """Returns once the probe gets through, and raises if time is up first."""
         was_said = has_probed = False
         self._failed_attempts += 1
@@ -98,13 +94,13 @@ class _Outage:
             time.sleep(min(self._pause, left) if left > 0 else self._pause)
             self._pause = min(2 * self._pause, _LONGEST_PAUSE)
             try:
-                answer = probe()
+                probe()
             except Unreachable as again:
                 failure, has_probed = again, True
                 continue
             if was_said:
                 self._patience.on_return()
-            return answer
+            return
 
 
 def _most_seconds() -> float:

@@ -194,6 +194,7 @@ class Collector:
 
     def _take_delivery(self, wait: bool, on_kept: Callable[[Path], None]) -> Result:
         inputs, link, attested = self._inputs, self._link, self._link.attested()
+        other = inputs.other.party
 
         def is_patient(status: Status) -> bool:
             under_way = status.phase in (Phase.RUNNING, Phase.WIPING)
@@ -203,9 +204,7 @@ class Collector:
             state = link.wait(connection, lambda s: s.phase != Phase.RELEASING and is_patient(s))
             if state.phase == Phase.RELEASING and inputs.party.id not in state.may_collect:
                 # The first party's result holds ours too, so both outlive an enclave that dies now.
-                if first := SealedResult.fetch(
-                    connection, inputs.plan.digest, inputs.other.party.id
-                ):
+                if first := SealedResult.fetch(connection, inputs.plan.digest, other.id):
                     on_kept(first.write(self._workspace.folder))
                 state = link.wait(connection, is_patient)
             if state.phase == Phase.LOAD_FAILED and inputs.slot.kind is Kind.MODEL:
@@ -247,7 +246,7 @@ class Collector:
         inputs, plan, party = self._inputs, self._inputs.plan, self._inputs.party
         require_accepted(plan, inputs.setup.allow_simulated)
         attested = self._workspace.load(Attested)
-        contents = sealed.open(self._result_key(attested), plan.digest, party)
+        contents = sealed.open(self._result_key(attested), plan, party)
         receipt, stored = _receipt_in(contents), self.stored()
         known = {attested.exchange.transcript.instance_key} if attested else set()
         known |= {read_receipt(stored.receipt).instance_key} if stored else set()

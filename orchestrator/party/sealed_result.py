@@ -2,7 +2,6 @@
 
 import base64
 import contextlib
-import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
@@ -12,7 +11,8 @@ from orchestrator.protocol import limits, rpc
 from orchestrator.protocol.errors import BadInput, Refused
 from orchestrator.protocol.formats import Format
 from orchestrator.protocol.generated import enclave_pb2 as pb
-from orchestrator.protocol.parties import ID_PATTERN, Party
+from orchestrator.protocol.parties import Party, PartyId
+from orchestrator.protocol.plan import Plan
 from orchestrator.protocol.sealing import RecipientKey, result_context
 from orchestrator.storage.files import json_bytes, read_json, write_file
 
@@ -21,7 +21,7 @@ _FILE_BYTES = 2 * limits.REPLY_BYTES
 
 @dataclass(frozen=True)
 class SealedResult:
-    """Anyone can seal to a party. Only the receipt inside shows who wrote this."""
+    """Anyone can seal to a party, so only the receipt inside shows who wrote this."""
 
     plan_digest: str
     recipient: str
@@ -39,7 +39,7 @@ class SealedResult:
                     "plan_digest": str(digest),
                     "recipient": str(recipient),
                     "sealed": str(sealed),
-                } if re.fullmatch(ID_PATTERN, recipient):
+                }:
                     return cls(digest, recipient, base64.b64decode(sealed, validate=True))
         advice = "Pass the result-for-ROLE.json that the other party's `collect`, or `stop`, wrote."
         raise BadInput("bad_sealed_result", f"{path} is not a sealed result", advice)
@@ -68,15 +68,19 @@ class SealedResult:
         write_file(path := path_in(folder, self.recipient), json_bytes(fields))
         return path
 
-    def open(self, key: RecipientKey, plan_digest: str, party: Party) -> pb.ResultContents:
-        if self.plan_digest != plan_digest:
+    def open(self, key: RecipientKey, plan: Plan, party: Party) -> pb.ResultContents:
+        if self.plan_digest != plan.digest:
             problem = "this sealed result is from a run of another plan"
             raise BadInput("wrong_plan", problem, "Pass that --plan, with a new --workspace.")
+        roles = {each.id: each.role for each in plan.parties}
+        if (role := roles.get(PartyId(self.recipient))) is None:
+            problem = "this result is sealed to no party of the plan"
+            raise BadInput("bad_sealed_result", problem, "Ask its sender for the file again.")
         if self.recipient != party.id:
-            problem = f"this result is sealed to the {self.recipient}, and you are the {party.id}"
-            raise BadInput("wrong_recipient", problem, f"Send it to the {self.recipient}.")
+            problem = f"this result is sealed to the {role}, and you are the {party.role}"
+            raise BadInput("wrong_recipient", problem, f"Send it to the {role}.")
         try:
-            contents = key.open(self.sealed, result_context(plan_digest, party.id))
+            contents = key.open(self.sealed, result_context(plan.digest, party.id))
         except Refused as refusal:
             advice = "Ask its sender for the file again."
             raise Refused(refusal.reason, refusal.message, advice) from None

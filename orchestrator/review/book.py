@@ -108,11 +108,11 @@ class ProgramBook:
             if (old := before.pop(file.entry.path, None)) is None:
                 yield _change(file, [], "added")
             elif old != file.entry:
-                yield _change(file, self._lines_of(old), "changed")
+                yield _change(file, self.lines_of(old), "changed")
         for path in before:
             yield Change(visible(path), "removed")
 
-    def _lines_of(self, entry: IndexedFile) -> list[str] | None:
+    def lines_of(self, entry: IndexedFile) -> list[str] | None:
         """None if that text was not kept."""
         try:
             return ReviewedFile(entry, self._text(entry)).raw_lines

@@ -13,7 +13,6 @@ from orchestrator.protocol.errors import Refused
 from orchestrator.protocol.index import Index
 from orchestrator.protocol.parties import Role
 from orchestrator.protocol.sealing import UploadCipher
-from orchestrator.protocol.slots import Bundle
 from orchestrator.storage.keys import read_private_key
 from orchestrator.storage.workspace import Attested, DataKey, Sealed, Workspace
 from tests.support import cli
@@ -21,10 +20,10 @@ from tests.support import cli
 
 def opened_with(text, workspace, source):
     """What someone who has the sealed copy reads with any 32 bytes that `text` holds."""
-    upload_id = workspace.load(Sealed, Bundle.WEIGHTS).upload_id
+    upload_id = workspace.load(Sealed, source.bundle).upload_id
     segment = next(SealedCopy(workspace, source, upload_id).segments([0] * 99, lambda *_: None))
     for key in re.findall("[0-9a-f]{64}", text):
-        cipher = UploadCipher(Bundle.WEIGHTS, bytes.fromhex(upload_id), bytes.fromhex(key))
+        cipher = UploadCipher(source.bundle, bytes.fromhex(upload_id), bytes.fromhex(key))
         try:
             return cipher.open_segment(*segment)
         except Refused:
@@ -38,12 +37,12 @@ def secrets_in(world):
 
 
 def test_the_proof_of_an_upload_does_not_open_its_sealed_copy(world):
-    commitment = world.party("owner").seal()[Bundle.WEIGHTS]
+    commitment = world.party("owner").seal()[world.plan.model.asset]
     workspace = Workspace(world.folder / "owner.workspace")
-    source = find_source(world.plan, Bundle.WEIGHTS, world.weights)
+    source = find_source(world.plan, world.plan.model.asset, world.weights)
     proof = (workspace.folder / "sealed-weights.json").read_text()
     index = Index.model_validate_json(json.dumps(json.loads(proof)["index"]))
-    assert index.commitment(Bundle.WEIGHTS) == commitment
+    assert index.commitment(world.plan.model.asset) == commitment
     assert opened_with(proof, workspace, source) is None
     with_the_key = proof + (workspace.folder / "datakey-weights.json").read_text()
     assert opened_with(with_the_key, workspace, source) == source.files[0].path.read_bytes()
@@ -83,7 +82,8 @@ def test_no_file_that_a_party_may_share_holds_a_key(new_world):
     for role, workspace in workspaces.items():
         world.party(role).mock()
         world.party(role).seal()
-        secrets += [bytes.fromhex(workspace.load(DataKey, b).key) for b in world.plan.bundles(role)]
+        bundles = world.party(role).slot.bundles
+        secrets += [bytes.fromhex(workspace.load(DataKey, each).key) for each in bundles]
     world.evaluate()
     cli("blindeval", "ledger", "export", "--key", world.keys["evaluator"], cwd=world.folder)
     shared = [*world.folder.glob("*.pub"), world.plan_file, world.folder / "ledger.jsonl"]

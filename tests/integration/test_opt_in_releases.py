@@ -107,9 +107,10 @@ def test_no_response_leaves_by_default_or_from_a_failed_run(new_world, cap, endi
 
 
 def test_each_release_is_counted_for_its_recipient_alone(new_world):
+    releases = ({}, {"progress_steps": 4}, {"responses_bytes": 100})
     usual, progress, responses = (
-        {role: capacity_bits(new_world(release=release).plan, role) for role in Role}
-        for release in ({}, {"progress_steps": 4}, {"responses_bytes": 100})
+        {party.role: capacity_bits(plan, party) for party in plan.parties}
+        for plan in (new_world(release=release).plan for release in releases)
     )
     assert usual[Role.OWNER] == progress[Role.OWNER] == responses[Role.OWNER]
     assert progress[Role.EVALUATOR] > usual[Role.EVALUATOR]

@@ -7,7 +7,7 @@ from unittest import mock
 import pytest
 
 from benchmarks import plain_process
-from orchestrator.protocol.parties import Role
+from orchestrator import ProgramContext
 from tests.support import ROOT, shared_data
 
 QUESTIONS = ROOT / "examples" / "general-knowledge" / "prompts.csv"
@@ -38,7 +38,9 @@ def test_the_enclave_changes_no_answer(
     world.prompts = prompts
     result = world.evaluate()
 
-    contexts = [world.plan.program_context(role).to_json() for role in Role]
+    contexts = [
+        ProgramContext(**world.plan.context_of(slot)).to_json() for slot in world.plan.slots
+    ]
     with mock.patch.dict(os.environ):
         plain_process.main(*contexts, world.weights, prompts)
     plain = json.loads(capsys.readouterr().out.splitlines()[-1])

@@ -11,7 +11,6 @@ import pytest
 
 from orchestrator.party.connection import Connection
 from orchestrator.protocol import limits
-from orchestrator.protocol.slots import Bundle
 from orchestrator.receipt.verification import verify_receipt
 from orchestrator.storage.workspace import Sealed
 from tests.support import World, cli, enclave_changed_by, eventually, refusal
@@ -81,7 +80,7 @@ def test_no_hidden_name_constant_or_testable_digest_reaches_the_other_party(eval
     seen += [
         path.read_bytes() for path in evaluated.folder.glob("evaluator*/**/*") if path.is_file()
     ]
-    salt = evaluated.owner._workspace.load(Sealed, Bundle.MODEL_PROGRAM).salt
+    salt = evaluated.owner._workspace.load(Sealed, evaluated.plan.model.code).salt
     for secret in ("zebra", "918273645", hashlib.sha256(MODEL.encode()).hexdigest(), salt):
         assert not any(secret.encode() in each for each in seen), secret
     assert b'"size":%d}' % len(MODEL) not in evaluated.served
@@ -89,7 +88,7 @@ def test_no_hidden_name_constant_or_testable_digest_reaches_the_other_party(eval
 
 def test_both_approvals_cover_the_verdict_and_the_copy(evaluated):
     manifest = evaluated.review.manifest
-    assert manifest.redactions[Bundle.MODEL_PROGRAM].checker == "syft-restrict 0.1.0"
+    assert manifest.redactions[evaluated.plan.model.code].checker == "syft-restrict 0.1.0"
     path, plan = evaluated.result.receipt, evaluated.plan_file
     approvals = verify_receipt(path, plan=plan, allow_simulated=True).receipt.approvals
     assert [each.manifest_digest for each in approvals.values()] == [manifest.digest] * 2

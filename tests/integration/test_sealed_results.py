@@ -117,9 +117,7 @@ def test_before_its_turn_a_host_gets_only_what_the_other_party_can_open(new_worl
 
 def test_a_sealed_receipt_is_padded_to_a_length_fixed_before_the_run(world):
     sealed = fetch(until_signed(world.through("approve")), "evaluator")
-    padded = sealed.open(
-        key_of(world, "evaluator"), world.plan.digest, world.evaluator.party
-    ).receipt
+    padded = sealed.open(key_of(world, "evaluator"), world.plan, world.evaluator.party).receipt
     receipt = world.verify(world.evaluator.collect()).receipt
     known = [receipt.plan, receipt.manifest, *receipt.exchanges.values()]
     known += receipt.approvals.values()
@@ -161,7 +159,7 @@ def test_stop_spares_an_enclave_that_waits_for_a_mended_model(new_world):
 def test_a_changed_or_forged_file_is_refused_and_stores_nothing(world):
     file = world.through("approve").evaluator.collect().others_result
     fields, key, digest = json.loads(file.read_text()), key_of(world, "owner"), world.plan.digest
-    contents = SealedResult.read(file).open(key, digest, world.owner.party)
+    contents = SealedResult.read(file).open(key, world.plan, world.owner.party)
     contents.view = bytes(len(contents.view))
     forged = seal_to(key.public, contents.SerializeToString(), result_context(digest, "owner"))
     for reason, changes in [

@@ -28,6 +28,7 @@ EFFECTS = [
     *("writing receipt.json", "Acknowledge"),
 ]
 # In order. A party that has not attested is no part of the run, and has no result.
+OTHER = {Role.OWNER: Role.EVALUATOR, Role.EVALUATOR: Role.OWNER}
 POINTS = [f"{when} {what}" for what in EFFECTS for when in ("before", "after")][1:]
 APPROVED = POINTS.index("after Approve")
 CUT_SECONDS = 0.3
@@ -100,7 +101,7 @@ def take_away(new_world, absent, point, seed, share):
     faults = {"seed": seed, "kill": share, "cut": share}
     with (
         client(world, absent, **faults, away=point) as leaving,
-        client(world, absent.other, **faults, away=None) as staying,
+        client(world, OTHER[absent], **faults, away=None) as staying,
     ):
         # If the other party collected first, the enclave may exit before that point comes.
         eventually(lambda: leaving.poll() is not None or has_exited(world), 300)
@@ -108,7 +109,7 @@ def take_away(new_world, absent, point, seed, share):
         if runs:
             eventually(lambda: has_exited(world), 300)
         else:
-            eventually((workspaces[absent.other] / "attested.json").exists, 300)
+            eventually((workspaces[OTHER[absent]] / "attested.json").exists, 300)
             world.signal()
             assert staying.wait(300) == 1
             assert stop(world.state)
@@ -117,14 +118,14 @@ def take_away(new_world, absent, point, seed, share):
         assert "Error" not in errors.replace("Error [interrupted]", ""), errors
     sent = {}
     for role in Role:
-        files = (workspaces[role.other] if runs else world.state).rglob(f"result-for-{role}.json")
+        files = (workspaces[OTHER[role]] if runs else world.state).rglob(f"result-for-{role}.json")
         if file := next(files, None):
             sent[role] = shutil.copy(file, world.folder)
     if absent in sent and random.Random(seed).random() < 0.5:
         shutil.rmtree(workspaces[absent])
     results = {}
     for role in (Role.EVALUATOR, Role.OWNER):
-        passed_on = results[role.other].others_result if results else None
+        passed_on = results[OTHER[role]].others_result if results else None
         results[role] = world.party(role).collect(file=sent.get(role, passed_on))
     require_results(world, results, "completed" if runs else "interrupted")
 

@@ -10,7 +10,6 @@ import pytest
 from orchestrator.party.client import Observer
 from orchestrator.protocol.limits import MIB
 from orchestrator.protocol.sealing import UploadCipher
-from orchestrator.protocol.slots import Bundle
 from orchestrator.storage.workspace import Sealed, Workspace
 from tests.integration.test_large_uploads import spy, stored_padding
 from tests.support import TINY, refusal
@@ -65,7 +64,8 @@ def sealed(world):
 
 
 def upload_id(world):
-    return Workspace(world.folder / "owner.workspace").load(Sealed, Bundle.WEIGHTS).upload_id
+    workspace = Workspace(world.folder / "owner.workspace")
+    return workspace.load(Sealed, world.plan.model.asset).upload_id
 
 
 def sealed_by_an_upload(world):

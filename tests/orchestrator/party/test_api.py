@@ -64,6 +64,19 @@ def test_a_review_and_a_verified_receipt_say_what_was_agreed(new_world):
     assert refused.value.reason == "simulated_evidence"
 
 
+def test_type_checkers_are_given_the_names_that_load():
+    stub = {}
+    exec((ROOT / "orchestrator" / "__init__.pyi").read_text(), {}, stub)
+    assert stub == {name: getattr(orchestrator, name) for name in orchestrator.__all__}
+
+
+def test_a_mistyped_argument_is_not_ignored(world):
+    with pytest.raises(TypeError, match="allow_simulate"):
+        Owner(**world.options("owner"), allow_simulate=True)
+    with pytest.raises(TypeError, match="weights"):
+        Evaluator(**world.options("evaluator"), weights=world.weights)
+
+
 def test_the_pages_example_runs_inside_an_event_loop_as_in_a_notebook(tmp_path):
     page = (ROOT / "docs" / "python.md").read_text()
     cell = re.search(r"```python\n(.*?)```", page, re.DOTALL)[1]
