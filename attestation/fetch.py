@@ -1,4 +1,4 @@
-"""HTTP for collateral, RIMs, OCSP, key sets and tokens: bounded, retried and cached."""
+"""HTTP for collateral, RIMs, OCSP, key sets and tokens: bounded and retried."""
 
 import ssl
 import time
@@ -13,8 +13,6 @@ from attestation.evidence import EvidenceRefused
 TIMEOUT_SECONDS = 15
 RETRY_DELAYS = (0.5, 2.0, 4.0)
 MAX_RESPONSE = 1024 * 1024
-# Well inside the shortest life of anything fetched, which is a day for OCSP.
-CACHE_SECONDS = 3600
 
 
 @dataclass(frozen=True)
@@ -35,6 +33,7 @@ class Response:
 
 # Sends one request. Raises OSError when no answer came.
 Transport = Callable[[Request], Response]
+Sleep = Callable[[float], None]
 
 
 def send(
@@ -42,9 +41,8 @@ def send(
 ) -> Response:
     """Verifies TLS, honours HTTPS_PROXY and follows no redirect. `plain` handles http://."""
     opener = http.OpenerDirector()
-    proxies = {
-        scheme: url for scheme, url in http.getproxies_environment().items() if scheme == "https"
-    }
+    proxy = http.getproxies_environment().get("https")
+    proxies = {"https": proxy} if proxy else {}
     for handler in (http.ProxyHandler(proxies), http.HTTPSHandler(), plain or http.HTTPHandler()):
         opener.add_handler(handler)
     if not request.url.lower().startswith(("http://", "https://")):
@@ -54,11 +52,9 @@ def send(
         with opener.open(http.Request(request.url, request.body, headers), None, timeout) as answer:
             body = answer.read(MAX_RESPONSE + 1)
     except URLError as error:
-        if isinstance(cause := error.reason, ssl.SSLCertVerificationError):
-            raise unusable(
-                request, f"has an untrusted certificate ({cause.verify_message})"
-            ) from None
-        raise OSError(cause) from None
+        if not isinstance(cause := error.reason, ssl.SSLCertVerificationError):
+            raise OSError(cause) from None
+        raise unusable(request, f"has an untrusted certificate ({cause.verify_message})") from None
     except (ValueError, InvalidURL):  # Their text could hold the proxy's password.
         raise unusable(request, "is malformed, or else HTTPS_PROXY is") from None
     except HTTPException as error:
@@ -70,54 +66,24 @@ def send(
     return Response(answer.status, body, {key.lower(): value for key, value in answer.getheaders()})
 
 
-class Fetcher:
-    """Retries what may be an outage, and keeps good answers in memory for `keep_seconds`."""
-
-    def __init__(
-        self,
-        transport: Transport = send,
-        *,
-        keep_seconds: float = CACHE_SECONDS,
-        sleep: Callable[[float], None] = time.sleep,
-        clock: Callable[[], float] = time.monotonic,
-    ) -> None:
-        self._transport = transport
-        self._keep_seconds = keep_seconds
-        self._sleep = sleep
-        self._clock = clock
-        self._cache: dict[Request, tuple[float, Response]] = {}
-
-    def fetch(self, request: Request) -> Response:
-        now = self._clock()
-        self._cache = {key: kept for key, kept in self._cache.items() if now < kept[0]}
-        if request not in self._cache:
-            self._cache[request] = (now + self._keep_seconds, self._fetch_with_retries(request))
-        return self._cache[request][1]
-
-    def forget(self) -> None:
-        """Drop the cache, because something in it proved unusable."""
-        self._cache = {}
-
-    def _fetch_with_retries(self, request: Request) -> Response:
-        for delay in (0, *RETRY_DELAYS):
-            if delay:
-                self._sleep(delay)
-            try:
-                response = self._transport(request)
-            except OSError as error:
-                problem = f"did not answer ({error})"
-                continue
-            if response.status == 200:
-                return response
-            problem = f"answered {response.status} {_excerpt(response.body)}".rstrip()
-            if response.status < 500 and response.status != 429:
-                break
-        raise unusable(request, problem)
+def fetch(request: Request, transport: Transport = send, sleep: Sleep = time.sleep) -> Response:
+    """A good answer. Only what may be an outage is retried."""
+    for delay in (0, *RETRY_DELAYS):
+        if delay:
+            sleep(delay)
+        try:
+            response = transport(request)
+        except OSError as error:
+            problem = f"did not answer ({error})"
+            continue
+        if response.status == 200:
+            return response
+        excerpt = response.body[:120].decode(errors="replace").strip()
+        problem = f"answered {response.status} {ascii(excerpt) if excerpt else ''}".rstrip()
+        if response.status < 500 and response.status != 429:
+            break
+    raise unusable(request, problem)
 
 
 def unusable(request: Request, problem: str) -> EvidenceRefused:
     return EvidenceRefused("service_unavailable", f"{request.url} {problem}")
-
-
-def _excerpt(body: bytes) -> str:
-    return ascii(body[:120].decode(errors="replace").strip()) if body else ""

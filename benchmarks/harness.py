@@ -9,7 +9,6 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import KW_ONLY, dataclass
-from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -108,10 +107,12 @@ def seconds(work: Callable[[], object]) -> float:
 def run_module(name: str, *words: object, **variables: str) -> tuple[float, str]:
     """The seconds and the output of one of these modules, in a process of its own."""
     command = [sys.executable, "-m", f"benchmarks.{name}", *map(str, words)]
-    run = partial(subprocess.run, cwd=ROOT, env=os.environ | variables, capture_output=True)
-    elapsed, done = timed(lambda: run(command))
-    require(done.returncode == 0, f"{name} to succeed:\n{done.stderr.decode()}")
-    return elapsed, done.stdout.decode()
+    environment = os.environ | variables
+    elapsed, done = timed(
+        lambda: subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
+    )
+    require(done.returncode == 0, f"{name} to succeed:\n{done.stderr}")
+    return elapsed, done.stdout
 
 
 def wait_for(condition: Callable[[], bool], expectation: str) -> None:

@@ -8,6 +8,7 @@ import socket
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import partial
 from http.client import HTTPConnection, HTTPResponse
@@ -28,7 +29,7 @@ from attestation.evidence import (
     labelled,
     require_within,
 )
-from attestation.fetch import Fetcher, Request, send, unusable
+from attestation.fetch import Request, Sleep, Transport, fetch, send, unusable
 from attestation.platforms import ON_HARDWARE
 from attestation.policy import Issuer, Policy
 
@@ -69,6 +70,7 @@ class _LauncherHandler(HTTPHandler):
             return self.do_open(lambda *_, **__: connection, request)
 
 
+@dataclass
 class TokenCollector:
     """The audience is fixed and the nonce is a hash: no caller's text reaches the token.
 
@@ -76,23 +78,13 @@ class TokenCollector:
     hands out say the same of the VM. So once a party has accepted one, only time can fail another.
     """
 
-    def __init__(
-        self,
-        launcher: Path,
-        key_fetcher: Fetcher,
-        key_set_urls: Mapping[Issuer, str],
-        sleep: Callable[[float], None] = time.sleep,
-        clock: Callable[[], float] = time.monotonic,
-    ) -> None:
-        transport = partial(send, plain=_LauncherHandler(launcher))
-        self._launcher = Fetcher(transport, keep_seconds=0, sleep=sleep)
-        self._key_fetcher = key_fetcher
-        self._key_set_urls = key_set_urls
-        self._sleep = sleep
-        self._clock = clock
-        self._next_request = clock()
-        self._first_claims: object = None
-        self._one_at_a_time = threading.Lock()
+    launcher: Path
+    key_service: Transport = send
+    sleep: Sleep = time.sleep
+    clock: Callable[[], float] = time.monotonic
+    _next_request: float = 0
+    _first_claims: object = None
+    _one_at_a_time: threading.Lock = field(default_factory=threading.Lock)
 
     def collect(self, policy: Policy, binding: bytes) -> Evidence:
         if policy.kind != "confidential-space":
@@ -100,18 +92,20 @@ class TokenCollector:
             raise EvidenceRefused("wrong_evidence_kind", problem)
         # A simulated plan would fetch a real issuer's keys. With PKI there are none to fetch, so
         # the image can be tried against a simulated launcher with no switch of its own.
-        has_key_set = policy.issuer != "google-pki"
-        if policy.simulated and has_key_set and self._key_set_urls == KEY_SET_URLS:
+        key_set_url = KEY_SET_URLS.get(policy.issuer)
+        if policy.simulated and key_set_url and self.key_service is send:
             raise EvidenceRefused("wrong_evidence_kind", ON_HARDWARE)
         with self._one_at_a_time:
             token = self._request_token(policy.issuer, token_nonce(binding))
-            keys = (self._signing_key(policy.issuer, token),) if has_key_set else ()
             claims = _read_claims(token, _judged)
             self._first_claims = self._first_claims or claims
             if claims != self._first_claims:
                 problem = "the issuer now says something else of this VM than in its first token"
                 raise EvidenceRefused("collection_failed", f"{problem}, so launch again")
-        return TokenEvidence(token=token, keys=keys)
+        if key_set_url is None:
+            return TokenEvidence(token=token, keys=())
+        key = choose_key(fetch_key_set(key_set_url, self.key_service), read_header(token))
+        return TokenEvidence(token=token, keys=(key,))
 
     def require_valid(
         self, evidence: Evidence, policy: Policy, binding: bytes, at: datetime
@@ -132,25 +126,18 @@ class TokenCollector:
         token_type = "PKI" if issuer == "google-pki" else "OIDC"
         body = json.dumps({"audience": TOKEN_AUDIENCE, "token_type": token_type, "nonces": [nonce]})
         request = Request(f"http://launcher{path}", body.encode(), "application/json")
-        if (wait := self._next_request - self._clock()) > 0:
-            self._sleep(wait)
-        self._next_request = self._clock() + MIN_INTERVAL_SECONDS
-        answer = self._launcher.fetch(request).body.strip()
+        if (wait := self._next_request - self.clock()) > 0:
+            self.sleep(wait)
+        self._next_request = self.clock() + MIN_INTERVAL_SECONDS
+        transport = partial(send, plain=_LauncherHandler(self.launcher))
+        answer = fetch(request, transport, self.sleep).body.strip()
         if not answer or len(answer) > MAX_TOKEN or not answer.isascii():
             raise unusable(request, "sent no token")
         return answer.decode()
 
-    def _signing_key(self, issuer: Issuer, token: str) -> TokenKey:
-        header, url = read_header(token), self._key_set_urls[issuer]
-        keys = fetch_key_set(self._key_fetcher, url)
-        if all(key.kid != header.get("kid") for key in keys):  # rotated since it was cached
-            self._key_fetcher.forget()
-            keys = fetch_key_set(self._key_fetcher, url)
-        return choose_key(keys, header)
-
 
 def on_hardware(launcher: Path, environment: Mapping[str, str]) -> TokenCollector:
-    return TokenCollector(launcher, Fetcher(), KEY_SET_URLS)
+    return TokenCollector(launcher)
 
 
 def token_nonce(binding: bytes) -> str:
@@ -180,13 +167,7 @@ def parse_key_set(text: str | bytes) -> list[TokenKey]:
     """The RSA keys of a JWKS. Raises ValueError for anything that is not one."""
     try:
         return [
-            TokenKey(
-                kid=entry["kid"],
-                alg=entry.get("alg", "RS256"),
-                n=entry["n"],
-                e=entry["e"],
-                x5c=entry.get("x5c", ()),
-            )
+            TokenKey.model_validate({"alg": "RS256", **entry}, extra="ignore")
             for entry in json.loads(text)["keys"]
             if entry["kty"] == "RSA"
         ]
@@ -204,9 +185,8 @@ def choose_key(keys: Sequence[TokenKey], header: dict[str, Any]) -> TokenKey:
     raise EvidenceRefused("token_key_missing", problem)
 
 
-def fetch_key_set(fetcher: Fetcher, url: str) -> list[TokenKey]:
+def fetch_key_set(url: str, transport: Transport = send) -> list[TokenKey]:
     try:
-        return parse_key_set(fetcher.fetch(Request(url)).body)
+        return parse_key_set(fetch(Request(url), transport).body)
     except ValueError:
-        fetcher.forget()
         raise unusable(Request(url), "sent no key set") from None

@@ -10,17 +10,16 @@ from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
 
 import jwt
 from cryptography.hazmat.primitives.asymmetric import rsa
 from cryptography.hazmat.primitives.serialization import Encoding
 from jwt.algorithms import RSAAlgorithm
 
-from attestation.confidential_space.collector import TokenCollector
+from attestation.confidential_space.collector import KEY_SET_URLS, TokenCollector
 from attestation.confidential_space.verifier import GOOGLE, INTEL, key_fingerprint
 from attestation.evidence import LAUNCH_VARIABLE
-from attestation.fetch import Fetcher, Request, Response
+from attestation.fetch import Request, Response
 from attestation.policy import (
     OLDEST_SAFE_OS,
     ConfidentialSpacePolicy,
@@ -33,10 +32,6 @@ from attestation.simulator.server import listening
 
 PROJECT, ZONE = "simulated-project", "simulated-zone"
 
-KEY_SET_URLS: dict[Issuer, str] = {
-    "google-oidc": "simulated://issuer/google-oidc",
-    "intel": "simulated://issuer/intel",
-}
 # How far above each key's two seeded numbers its primes lie. Searching would take seconds.
 _PRIME_OFFSETS = {
     "google-pki root": (511, 139),
@@ -91,8 +86,9 @@ def key_set(issuer: Issuer) -> dict[str, Any]:
 
 
 def key_set_service(request: Request) -> Response:
-    for issuer in KEY_SET_URLS:
-        if urlsplit(request.url).path == f"/{issuer}":
+    """Answers in this process for an issuer's address, or behind a server at /ISSUER."""
+    for issuer, url in KEY_SET_URLS.items():
+        if request.url in (url, f"/{issuer}"):
             return Response(200, json.dumps(key_set(issuer)).encode())
     return Response(404, b"")
 
@@ -230,7 +226,7 @@ def simulate(
     )
     _plant(fault, launcher)
     with listening(state_dir / "launcher.sock", launcher) as socket:
-        yield TokenCollector(socket, Fetcher(key_set_service), KEY_SET_URLS)
+        yield TokenCollector(socket, key_set_service)
 
 
 def _plant(fault: str | None, launcher: Launcher) -> None:

@@ -36,7 +36,6 @@ from attestation.evidence import (
     TokenKey,
     require_within,
 )
-from attestation.fetch import Fetcher
 from attestation.policy import OLDEST_SAFE_OS, ConfidentialSpacePolicy, Issuer
 
 GOOGLE = "https://confidentialcomputing.googleapis.com"
@@ -146,7 +145,7 @@ def confirm_issuer(
     """
     if policy.issuer == "google-pki" or policy.simulated:
         return
-    published = fetch_key_set(Fetcher(), key_set_url or KEY_SET_URLS[policy.issuer])
+    published = fetch_key_set(key_set_url or KEY_SET_URLS[policy.issuer])
     archived = evidence.keys if isinstance(evidence, TokenEvidence) else ()
     # Whole entries: a name can be copied, and so can numbers beside another chain.
     if not archived or any(key not in published for key in archived):

@@ -27,9 +27,10 @@ from attestation.evidence import (
     TdxEvidence,
     is_plan_digest,
 )
-from attestation.fetch import Fetcher, Request, Response, unusable
+from attestation.fetch import Request, Response, unusable
 from attestation.platforms import ON_HARDWARE
 from attestation.policy import GpuPolicy, Policy
+from attestation.tdx.cache import Fetcher
 from attestation.tdx.eventlog import without_padding
 from attestation.tdx.quote import PlatformIds, gpu_nonce, parse_quote, read_platform, report_data
 from attestation.tdx.verifier import verify

@@ -131,29 +131,25 @@ def launch(deployment: Deployment, choices: Choices, state: Path, minutes: int, 
 
 def stop(state: Path, force: bool, say: Say) -> Removal:
     with _exclusive_use(state):
-        return _stop(state, force, say)
-
-
-def _stop(state: Path, force: bool, say: Say) -> Removal:
-    record = _read_record(state)
-    place, instance_id = record.place, record.instance_id
-    vm = describe(place, "instances")
-    running = vm is not None and is_ours(place, vm) and vm.get("status") in _ALIVE
-    kept = {}
-    if vm and running and vm.get("status") != "PENDING":
-        kept = _keep_results(public_address(vm), record, state, force)
-    report = file = unanswered = None
-    if instance_id and not running:
-        try:
-            report = find_preemption(place, instance_id)
-        except Refused as refusal:
-            unanswered = None if force else refusal.message
-    if report:
-        file = report.write(record.plan_digest, state)
-    say(f"Deleting {place.name} from {place.project}.")
-    removed, spared = remove_all(place)
-    if not unanswered:
-        _forget(state)
+        record = _read_record(state)
+        place, instance_id = record.place, record.instance_id
+        vm = describe(place, "instances")
+        running = vm is not None and is_ours(place, vm) and vm.get("status") in _ALIVE
+        kept = {}
+        if vm and running and vm.get("status") != "PENDING":
+            kept = _keep_results(public_address(vm), record, state, force)
+        report = file = unanswered = None
+        if instance_id and not running:
+            try:
+                report = find_preemption(place, instance_id)
+            except Refused as refusal:
+                unanswered = None if force else refusal.message
+        if report:
+            file = report.write(record.plan_digest, state)
+        say(f"Deleting {place.name} from {place.project}.")
+        removed, spared = remove_all(place)
+        if not unanswered:
+            _forget(state)
     return Removal(place, removed, spared, running, report, file, unanswered, kept)
 
 

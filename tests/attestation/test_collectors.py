@@ -29,19 +29,12 @@ from attestation.confidential_space.collector import (
 from attestation.confidential_space.simulator import Launcher, h100_claim
 from attestation.confidential_space.verifier import Claims
 from attestation.evidence import LAUNCH_VARIABLE, MAX_EVENT_LOG, EvidenceRefused
-from attestation.fetch import (
-    CACHE_SECONDS,
-    MAX_RESPONSE,
-    RETRY_DELAYS,
-    Fetcher,
-    Request,
-    Response,
-    send,
-)
+from attestation.fetch import MAX_RESPONSE, RETRY_DELAYS, Request, Response, send
 from attestation.platforms import PLATFORMS, hardware_collector
 from attestation.simulator.machine import simulate
 from attestation.simulator.pki import certify, ec_key
 from attestation.simulator.server import listening
+from attestation.tdx.cache import CACHE_SECONDS, Fetcher
 from attestation.tdx.collector import Pcs, Sysfs, TdxCollector, request_quote
 from attestation.tdx.eventlog import NO_ACTION
 from attestation.tdx.gpu.collector import GpuCollector, NvidiaServices
@@ -314,7 +307,7 @@ def test_a_host_cannot_spoil_the_quote_of_one_exchange():
 def test_no_party_gets_a_failing_token_beside_anothers_passing_one(tmp_path, change):
     path, wanted, vm = tmp_path / "launcher.sock", policy("confidential-space-h100"), launcher()
     vm.nvidia_gpu = h100_claim()
-    first, fresh = (TokenCollector(path, None, {}, lambda seconds: None) for _ in range(2))
+    first, fresh = (TokenCollector(path, always(404), lambda seconds: None) for _ in range(2))
     with listening(path, vm):
         assert judge(first.collect(wanted, BINDING), wanted)
         vars(vm).update(change)
@@ -327,7 +320,7 @@ def test_a_newer_os_image_does_not_stop_an_enclave_but_the_end_of_support_does(t
     path, wanted, vm = tmp_path / "launcher.sock", policy("confidential-space"), launcher()
     submodules = vm._submodules()
     vm._submodules, support = lambda: submodules, submodules["confidential_space"]
-    collector = TokenCollector(path, None, {}, lambda seconds: None)
+    collector = TokenCollector(path, always(404), lambda seconds: None)
     with listening(path, vm):
         collector.collect(wanted, BINDING)
         support["support_attributes"].remove("LATEST")
@@ -360,10 +353,10 @@ def test_hardware_collector_finds_the_launcher_and_asks_it_only_for_what_it_can_
     assert json.loads(request.body) == asked
 
 
-def test_launcher_outage_is_retried_requests_are_spaced_and_rotated_keys_refetched(tmp_path):
+def test_launcher_outage_is_retried_requests_are_spaced_and_keys_are_never_stale(tmp_path):
     path, waits, wanted = tmp_path / "launcher.sock", [], policy("confidential-space-oidc")
-    keys = Flaky(simulator.key_set_service, Response(200, b'{"keys": []}'))
-    collector = TokenCollector(path, Fetcher(keys), simulator.KEY_SET_URLS, waits.append, lambda: 0)
+    keys = Flaky(simulator.key_set_service)
+    collector = TokenCollector(path, keys, waits.append, lambda: 0)
     with listening(path, Flaky(launcher(), Response(500, b"quota"))):
         for binding in (BINDING, bytes(32)):
             assert judge(collector.collect(wanted, binding), wanted, binding=binding)
@@ -380,7 +373,7 @@ def test_launcher_outage_is_retried_requests_are_spaced_and_rotated_keys_refetch
 )
 def test_launcher_that_gives_no_token(tmp_path, service, words):
     path = tmp_path / "launcher.sock"
-    collector = TokenCollector(path, Fetcher(always(404)), {}, lambda seconds: None)
+    collector = TokenCollector(path, always(404), lambda seconds: None)
     with listening(path, service), refused("service_unavailable", words):
         collector.collect(policy("confidential-space"), BINDING)
 

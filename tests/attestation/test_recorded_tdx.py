@@ -7,7 +7,8 @@ import pytest
 from attestation.certificates import TEST_ROOTS, VENDOR_ROOTS, load_chain
 from attestation.checks import Checklist
 from attestation.evidence import Collateral
-from attestation.fetch import Fetcher, Response
+from attestation.fetch import Response
+from attestation.tdx.cache import Fetcher
 from attestation.tdx.collector import Pcs
 from attestation.tdx.eventlog import check_event_log, replay, without_padding
 from attestation.tdx.quote import parse_quote, read_platform

@@ -7,7 +7,7 @@ import pytest
 
 from attestation.certificates import VENDOR_ROOTS
 from attestation.evidence import EvidenceRefused
-from attestation.fetch import Fetcher
+from attestation.tdx.cache import Fetcher
 from attestation.tdx.gpu.collector import GpuCollector, NvidiaServices
 from attestation.tdx.gpu.drivers import Nvml
 from orchestrator.confined.program import GenerateRequest, Message

@@ -5,13 +5,13 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from attestation.certificates import TEST_ROOTS
-from attestation.fetch import Fetcher
 from attestation.policy import (
     CURRENT_TCB_EVALUATION,
     GpuPolicy,
     TdxPolicy,
 )
 from attestation.simulator.catalog import TDX_KINDS
+from attestation.tdx.cache import Fetcher
 from attestation.tdx.collector import CollectGpu, Pcs, TdxCollector
 from attestation.tdx.eventlog import replay
 from attestation.tdx.simulator.guest import DEBUG, MRTD, XFAM, Guest, KernelStandIn, boot_log
