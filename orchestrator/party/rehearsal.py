@@ -75,7 +75,7 @@ def _warnings(plan: Plan, slot: Slot, scores: Mapping[str, Value | None]) -> lis
 
 
 def _needs_of_the_image(plan: Plan, slot: Slot, sources: Sequence[Source]) -> list[str]:
-    """A plan names its image by digest, which does not say which variant that is."""
+    """Only a warning, since the plan's digest of its image does not tell us the variant."""
     if plan.attestation.simulated or plan.attestation.requires_gpu:
         return []
     files = [file for each in sources if each.bundle == slot.code for file in each.files]
@@ -87,7 +87,7 @@ def _needs_of_the_image(plan: Plan, slot: Slot, sources: Sequence[Source]) -> li
 
 
 def _lack_of(missing: Collection[str], log: Path) -> str:
-    """Python's own words would puzzle someone who has the package installed."""
+    """Explains a failed import, which would puzzle a user who has that package installed."""
     with log.open("rb") as file:
         file.seek(max(0, log.stat().st_size - _LOG_END_BYTES))
         names = re.findall(r"No module named '(\w+)", file.read().decode(errors="replace"))

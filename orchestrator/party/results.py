@@ -287,7 +287,7 @@ class Collector:
         return result
 
     def _acknowledge(self, result: Result, patience: Patience) -> None:
-        """The result is safe on disk, and the enclave may have exited since."""
+        """A failure is ignored: the result is safe on disk, and the enclave may have exited."""
         with contextlib.suppress(BlindevalError), self._link.connect(patience) as connection:
             body = hashlib.sha256(result.receipt.read_bytes()).digest()
             connection.call("Acknowledge", body, pb.State)

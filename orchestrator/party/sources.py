@@ -86,9 +86,9 @@ class Source:
         return digest("fingerprint", canonical_json(facts)).hex()
 
     def samples(self) -> tuple[str, ...]:
-        """The digest of the middle of each large file, which takes no time to read.
+        """The digest of the middle of each large file, which is quick to read.
 
-        Weights keep them when a file is renamed or a small one, such as a configuration, changes.
+        They stay the same when a file is renamed, or a small one such as a configuration changes.
         """
         largest = max(file.size for file in self.files)
         return tuple(_middle_of(file) for file in self.files if 2 * file.size >= largest)
@@ -261,7 +261,7 @@ def _hash_all(source: Source, files: Sequence[SourceFile], progress: Progress) -
         try:
             return dict(ChainMap(*pool.map(hash_share, range(_THREADS))))
         finally:
-            is_over.set()  # Or Ctrl-C would wait for the files under way.
+            is_over.set()  # Otherwise Ctrl-C would wait for the files under way.
 
 
 def _hash(reader: BinaryIO, file: SourceFile, advance: Callable[[int], None]) -> tuple[str, Stamp]:

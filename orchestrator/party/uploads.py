@@ -53,7 +53,7 @@ class DamagedCopy(Exception):
 
 
 def discard_copies(workspace: Workspace) -> None:
-    """Every sealed copy and every data key, once nothing can have to be sent again."""
+    """Removes every sealed copy and data key. Call it once no upload can be needed again."""
     for bundle in workspace.bundles(Sealed) | workspace.bundles(DataKey):
         discard_copy(workspace, bundle)
         workspace.remove(DataKey, bundle)
@@ -113,7 +113,7 @@ class SealedCopy:
             draft.unlink(missing_ok=True)
 
     def segments(self, received: Sequence[int], progress: Progress) -> Iterator[Segment]:
-        """Those that the enclave lacks. It is the enclave that finds a changed byte."""
+        """Those that the enclave lacks. They are not opened here: the enclave finds any damage."""
         done, total = 0, self._source.size
         try:
             with self._path.open("rb", buffering=0) as copy:

@@ -24,7 +24,7 @@ _LONGEST_MATCHED = 10_000
 
 
 def program_digest(files: Sequence[IndexedFile]) -> str:
-    """Of text that is shown, so it needs no salt. Never take it of a secret."""
+    """It has no salt, so it is only for text that is shown, and never for a secret."""
     return digest("shown-program", canonical_json([file.model_dump() for file in files])).hex()
 
 
@@ -34,7 +34,7 @@ def book_name(kind: Kind) -> Bundle:
 
 
 class Version(Document):
-    """`allow` is what its hidden lines could use, and None if it hid nothing."""
+    """One approved program. `allow` is what its hidden lines could use, or None if it hid none."""
 
     version: Annotated[int, Format.KEY_RECORD] = Format.KEY_RECORD.version
     bundle: Bundle
@@ -48,7 +48,7 @@ class Version(Document):
         return program_digest(self.files)
 
     def vouches_for(self, author: str, allow: AllowList | None) -> bool:
-        """For the same text. To approve hidden lines is to trust one author with one allow-list."""
+        """Whether this approval covers the same text from this author with this allow-list."""
         if allow is None or self.allow is None:
             return allow is self.allow
         return (

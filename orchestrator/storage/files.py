@@ -144,7 +144,7 @@ def write_new_file(path: Path, data: bytes, *, private: bool) -> None:
 
 
 def require_free_or_earlier(out: Path, preamble: bytes, what: str) -> None:
-    """A slip in a file's name must cost nobody a file. Only one that starts so is replaced."""
+    """A mistyped name must not destroy a file, so only one that begins with `preamble` may go."""
     if out.is_file():
         with out.open("rb") as file:
             if file.read(len(preamble)) == preamble:

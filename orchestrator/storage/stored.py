@@ -15,7 +15,7 @@ _Stored = TypeVar("_Stored", bound=Document)
 
 
 class Damaged(Exception):
-    """What that costs, and what to do about it, is for the caller to say."""
+    """A stored file is not valid. The caller tells the user what that costs, and what to do."""
 
 
 def load(path: Path, kind: type[_Stored]) -> _Stored | None:

@@ -62,7 +62,7 @@ class Attested(Record):
 
 
 class Sealed(Record):
-    """One upload. `index` opens its commitment. An earlier release left it out until the end.
+    """One upload. `index` opens its commitment, and version 1 lacks it until the upload ends.
 
     A party may show this file as proof. Version 1 held the data key, which is never written again.
     """
@@ -84,7 +84,7 @@ class DataKey(Record):
 
 
 class Sampled(Record):
-    """What the ledger knows the sent weights by, since they may be gone when it counts them."""
+    """Digests by which the ledger recognises the sent weights, even once they are deleted."""
 
     FILE = "sampled"
     samples: tuple[Hex32, ...] = Field(repr=False)
@@ -133,7 +133,7 @@ class Workspace:
         return self.folder / name
 
     def _take_key_out(self, bundle: Bundle) -> None:
-        """From a version 1 record. The key is saved first, so a crash between loses nothing."""
+        """Moves the data key out of a version 1 record. It is saved first, in case of a crash."""
         if (sealed := self.load(Sealed, bundle)) and sealed.data_key:
             if not (self.folder / RECEIPT).exists():
                 self.save(DataKey(upload_id=sealed.upload_id, key=sealed.data_key), bundle)
