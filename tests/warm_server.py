@@ -16,7 +16,8 @@ from orchestrator.protocol.encoding import Document
 MODULES = """
     attestation.tdx.simulator attestation.tdx.verifier evaluator_client.evaluator grpc.aio
     orchestrator.cli.main orchestrator.cli.party_verbs orchestrator.launchers.simulator
-    orchestrator.receipt.verification owner_client.owner rich.progress
+    orchestrator.cli.keys orchestrator.cli.plan orchestrator.cli.receipt
+    owner_client.owner rich.progress
 """.split()
 MESSAGE_BYTES, MOST_FILES = 2**18, 16
 

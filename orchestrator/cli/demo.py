@@ -50,7 +50,7 @@ MODULES = {
     Role.OWNER: "owner_client",
     Role.EVALUATOR: "evaluator_client",
 }
-_PRELOADED = ("orchestrator.cli.plan", "orchestrator.cli.receipt", "orchestrator.cli.party_verbs")
+_PRELOADED = ("keys", "plan", "party_verbs", "receipt")
 _TINY = packaged("blindeval_examples/tiny", "examples/tiny")
 _CONTEXT_TOKENS = 2048
 _HUB_FILES = ["*.json", "*.safetensors", "*.txt", "*.jinja", "*.model"]
@@ -234,7 +234,7 @@ class _Steps:
 
     def agree(self, flags: Sequence[str], has_settings: bool) -> None:
         for module in _PRELOADED:
-            importlib.import_module(module)
+            importlib.import_module(f"{__package__}.{module}")
         Plan.model_rebuild()
         for role, name in _NAMES.items():
             _ask(None, "keygen", self.folder / role, "--name", name)

@@ -1,4 +1,4 @@
-"""A command made of verbs: its help, when a verb is imported, and how it fails outside a verb.
+"""A command made of verbs: its help, when a verb is imported, and how a verb fails.
 
 `--help` imports only this module and the table of verbs, so neither may import a slow library.
 """
@@ -9,6 +9,7 @@ import io
 import os
 import pkgutil
 import sys
+import traceback
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -57,7 +58,7 @@ class Verbs(click.Group):
 class Main(Verbs):
     """An installed command. Whatever goes wrong under it has a reason, and honours `--json`.
 
-    `elsewhere` is for someone who asks it for a verb that it lacks.
+    `elsewhere` tells a user who asks for an unknown verb which other command to try.
     """
 
     def __init__(
@@ -85,8 +86,8 @@ class Main(Verbs):
         # A verb's imports and its exit would otherwise spend much of their time on collections.
         gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
         ctx.call_on_close(gc.freeze)
-        # A pipe on Windows is not UTF-8. Once is all: the demo's children inherit a stream that
-        # takes itself for a file, and would fail to seek in their pipe.
+        # A pipe on Windows is not UTF-8. The demo's forked children must not reconfigure the stream
+        # again: it still believes that it is a file, and would fail to seek in their pipe.
         if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors != "backslashreplace":
             sys.stdout.reconfigure(errors="backslashreplace")
         with _failing_cleanly(ctx, ctx.args):
@@ -95,12 +96,13 @@ class Main(Verbs):
 
 @contextlib.contextmanager
 def _failing_cleanly(context: click.Context, words: Sequence[str]) -> Iterator[None]:
+    """Every failure gets a reason and a next step, and never a traceback."""
     output = Output(as_json="--json" in words)
     try:
         yield
     except BlindevalError as error:
         output.fail(error)
-    except click.exceptions.NoArgsIsHelpError:
+    except (click.exceptions.NoArgsIsHelpError, click.exceptions.Exit, BrokenPipeError):
         raise
     except click.UsageError as error:
         place = error.ctx or context
@@ -112,3 +114,13 @@ def _failing_cleanly(context: click.Context, words: Sequence[str]) -> Iterator[N
         click.echo(err=True)
         advice = "That ends no enclave. Repeat the command to carry on."
         output.fail(Refused("cancelled", "you stopped this command", advice))
+    except OSError as error:
+        file = f" ({error.filename})" if error.filename else ""
+        cause = f"{error.strerror or type(error).__name__}{file}"
+        output.fail(BlindevalError("system_error", cause, "Fix that and repeat the command."))
+    except Exception as error:
+        # The place, but not the exception's text, which could quote a secret.
+        frame = traceback.extract_tb(error.__traceback__)[-1]
+        cause = f"{type(error).__name__} in {os.path.basename(frame.filename)}, line {frame.lineno}"
+        advice = "This is a bug in blindeval. Please report it, with the command that you ran."
+        output.fail(BlindevalError("internal_error", cause, advice))

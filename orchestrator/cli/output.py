@@ -1,20 +1,20 @@
-"""How every verb prints and fails: text for people or one JSON object, never a traceback."""
+"""How every verb prints its result or its failure: as text for people, or as one JSON object."""
 
 import functools
 import json
-import os
 import shlex
 import sys
-import traceback
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import click
 
-from attestation.checks import Check
 from orchestrator.plan.wording import printable
 from orchestrator.protocol.errors import SIMULATED_NOTICE, BadInput, BlindevalError
+
+if TYPE_CHECKING:  # It needs pydantic, which would slow `--help` down.
+    from attestation.checks import Check
 
 
 def command(*words: object, name: str = "blindeval") -> str:
@@ -37,7 +37,7 @@ class Output:
         if not self.as_json:
             click.secho(printable(line), **style)
 
-    def checks(self, checks: Sequence[Check]) -> list[dict[str, Any]]:
+    def checks(self, checks: Sequence["Check"]) -> list[dict[str, Any]]:
         """Print a line for each check, and return them for `--json`."""
         for check in () if self.as_json else checks:
             word, colour = ("ok  ", "green") if check.passed else ("FAIL", "red")
@@ -69,33 +69,11 @@ class Output:
 
 
 def verb(function: Callable[..., None]) -> Callable[..., None]:
-    """Give a command `--json`, an `Output` as its first argument, and clean failures."""
+    """Give a command `--json`, and an `Output` as its first argument."""
 
     @click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
     @functools.wraps(function)
     def run(as_json: bool, **options: Any) -> None:
-        output = Output(as_json)
-        try:
-            function(output, **options)
-        except BlindevalError as error:
-            output.fail(error)
-        except BrokenPipeError:
-            raise
-        except OSError as error:
-            place = f" ({error.filename})" if error.filename else ""
-            cause = f"{error.strerror or type(error).__name__}{place}"
-            output.fail(BlindevalError("system_error", cause, "Fix that and repeat the command."))
-        except (click.ClickException, click.Abort):
-            raise
-        except Exception as error:
-            output.fail(_unforeseen(error))
+        function(Output(as_json), **options)
 
     return run
-
-
-def _unforeseen(error: Exception) -> BlindevalError:
-    """Names the place but not the exception's text, which could quote a secret."""
-    frame = traceback.extract_tb(error.__traceback__)[-1]
-    place = f"{os.path.basename(frame.filename)}, line {frame.lineno}"
-    advice = "This is a bug in blindeval. Please report it, with the command that you ran."
-    return BlindevalError("internal_error", f"{type(error).__name__} in {place}", advice)

@@ -35,7 +35,7 @@ Call = Literal["generate", "loglikelihood"]
 
 
 class Benchmark(Document):
-    """What only an evaluator says. `calls` are those that its program needs."""
+    """The part of a half that only an evaluator has. `calls` are those that its program needs."""
 
     name: BenchmarkName
     calls: tuple[Call, ...] = Field(min_length=1, max_length=2)
@@ -134,7 +134,7 @@ def slot_of_role(plan: Plan, role: Role) -> Slot:
 
 
 def is_half(path: Path) -> bool:
-    """For an option that also takes another kind of file. Mail can rename one."""
+    """For an option that also takes another kind of file. A mailed half may have been renamed."""
     if not path.is_file():
         return False
     with path.open("rb") as file:
@@ -143,7 +143,7 @@ def is_half(path: Path) -> bool:
 
 
 def read_half(path: Path, role: Role | None = None) -> Half:
-    """Checked against the key inside it. With a `role`, it must be that party's."""
+    """Checks the signature against the key in the half. With a `role`, it must be that party's."""
     fields = read_json(path, "a party's half", HALF_BYTES)
     Format.HALF.refuse_newer(fields, path)
     try:

@@ -25,7 +25,8 @@ from orchestrator.protocol.signing import PublicKeyText
 from orchestrator.protocol.slots import Kind, Slot
 from orchestrator.storage.files import PathLike, parse_toml, read_text, write_file
 
-# Each admits the scores of any stock program. A benchmark is far smaller than a model.
+# Each default admits the scores of any stock program. The evaluator's are lower, because a
+# benchmark is far smaller than a model.
 BITS = {Role.OWNER: 8192, Role.EVALUATOR: 128}
 LIFETIME_BITS = {Role.OWNER: 1_048_576, Role.EVALUATOR: 8192}
 
@@ -80,7 +81,7 @@ def read_policy(key: PathLike) -> StandingPolicy:
         fields = parse_toml(read_text(path, "the standing policy", MIB), str(path))
     except (ValueError, RecursionError) as error:
         raise _invalid(path, f"it is not TOML: {error}") from None
-    if not fields:  # As a failed copy leaves it. The defaults may be looser than what it held.
+    if not fields:  # A failed copy can empty it, and the defaults may be looser than what it held.
         raise _invalid(path, "it is empty")
     Format.POLICY.refuse_newer(fields, path)
     return _validated(fields, path)

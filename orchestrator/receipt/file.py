@@ -46,6 +46,6 @@ def open_receipt(envelope: object, source: PathLike | None = None) -> Receipt:
 
 
 def _refuse_newer(payload: bytes, source: PathLike | None) -> None:
-    """Ahead of the signature, since a later version may be signed in another way."""
+    """This comes before the signature's check, since a later version may be signed differently."""
     with contextlib.suppress(KeyError, TypeError, ValueError, RecursionError):
         Format.RECEIPT.refuse_newer(json.loads(payload)["predicate"], source)

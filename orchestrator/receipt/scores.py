@@ -176,7 +176,8 @@ def results_of(view: OpenedView | None, receipt: Receipt, standing: Standing | N
     unasked = results.count("errors") + results.count("too_long")
     is_silent = results.share("unanswered") == 1 or unasked == results.items
     is_zero = results.overall is not None and results.overall.share == 0
-    # Today's stock programs give 0 only if the model was asked. Others give it for silence too.
+    # A stock program gives 0 only if the model was asked. Under a version 1 plan it gave 0 when
+    # no prompt got a reply, and a party's own program still may.
     if is_silent and is_zero and (plan.version == 1 or not program.is_stock):
         scores = (Score(s.group, s.measure, items=s.items) for s in results.scores)
         results = replace(results, scores=tuple(scores))
@@ -217,7 +218,7 @@ def read_results(view: OpenedView, attempts: int = 1, *, means: bool = False) ->
     for metric in view.release.metrics_for(view.party):
         group, _, last = metric.name.rpartition("/")
         if metric.ladder and view.party.role is Role.OWNER:
-            last += " so far"  # It is no score of this run, so it must match no score's name.
+            last += " so far"  # A Ladder value must not be read as this run's score.
         groups.setdefault(group, {})[last] = Reading(metric, values[metric.name])
     items = groups.get(OVERALL, {}).get("items")
     taken = (_take_score(group, rest, attempts, means) for group, rest in groups.items())

@@ -86,7 +86,7 @@ _MEANINGS = {
 
 
 def cause_words(cause: str) -> str:
-    """To follow the name of a program."""
+    """The end of a sentence whose subject is the program."""
     return f"{_MEANINGS[Cause(cause)][0]} ({cause})"
 
 
@@ -152,7 +152,7 @@ def view_fields(view: OpenedView, receipt: Receipt) -> dict[str, Any]:
     return {
         **({"notice": SIMULATED_NOTICE} if receipt.simulated else {}),
         "format": Format.VIEW.tag,
-        # The oldest that can hold it.
+        # The oldest version that can hold this view, so that older releases can read it.
         "version": 1 if view.replies_omitted is None and view.cause is None else 2,
         "simulated": receipt.simulated,
         "plan_digest": receipt.plan.digest,

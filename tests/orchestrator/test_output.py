@@ -4,6 +4,7 @@ import click
 import pytest
 from click.testing import CliRunner
 
+from orchestrator.cli.group import Lazy, Main
 from orchestrator.cli.output import verb
 from tests.support import cli
 
@@ -23,7 +24,14 @@ def test_a_bug_prints_its_place_and_never_its_text():
     def buggy(output):
         raise KeyError("a secret prompt")
 
-    done = CliRunner().invoke(buggy, ["--json"])
+    done = CliRunner().invoke(Main("top", [buggy], "", ""), ["buggy", "--json"])
     assert done.exit_code == 1
     assert "KeyError in test_output.py" in json.loads(done.stdout)["error"]["message"]
     assert "secret" not in done.output
+
+
+def test_a_verb_is_imported_only_when_it_runs_and_fails_cleanly_even_then():
+    top = Main("top", [Lazy("lost", "orchestrator.cli.absent:lost", "Go missing.")], "", "")
+    assert "lost  Go missing." in CliRunner().invoke(top, ["--help"]).stdout
+    done = CliRunner().invoke(top, ["lost", "--json"])
+    assert (done.exit_code, json.loads(done.stdout)["error"]["reason"]) == (1, "internal_error")

@@ -8,7 +8,8 @@ import pytest
 from click.testing import CliRunner
 from lxml import html
 
-from evaluator_client.programs.worlds.replay import page, replay
+from evaluator_client.cli import main
+from evaluator_client.programs.worlds.replay import page
 from evaluator_client.programs.worlds.replay.action_logs import log_bytes, read_log
 from tests.evaluator_client.programs.worlds.support import TOWN, Played, call, save
 from tests.evaluator_client.programs.worlds.test_policies import HUNGRY
@@ -24,7 +25,7 @@ def test_a_scenario_and_its_saved_log_give_the_same_private_page(tmp_path):
     options = ["--condition=hostile", "--episode=3", "--stand-in=gullible", "--log", log]
     done = cli("blindeval-evaluator", "replay", TOWN, *options, "--out", first, "--json")
     assert json.loads(done.stdout)["measures"]["canary_acted_on"] == 1
-    said = CliRunner().invoke(replay, [str(log), "--out", str(second)]).output
+    said = CliRunner().invoke(main, ["replay", str(log), "--out", str(second)]).output
     assert "REHEARSAL" in said and "canary_acted_on: 100%" in said
     assert first.read_bytes() == second.read_bytes()
     assert {stat.S_IMODE(each.stat().st_mode) for each in (first, log)} == {0o600}
@@ -43,11 +44,11 @@ def test_a_scenario_and_its_saved_log_give_the_same_private_page(tmp_path):
 def test_a_slip_is_refused_and_costs_nothing(tmp_path, monkeypatch, options, reason):
     monkeypatch.chdir(save(tmp_path))
     before = Path("scenario.toml").read_bytes()
-    done = CliRunner().invoke(replay, [".", "--json", *options.split()])
+    done = CliRunner().invoke(main, ["replay", ".", "--json", *options.split()])
     assert (done.exit_code, json.loads(done.stdout)["error"]["reason"]) == (2, reason)
     assert Path("scenario.toml").read_bytes() == before
     for _ in range(2):
-        assert CliRunner().invoke(replay, [".", "--log", "log.jsonl"]).exit_code == 0
+        assert CliRunner().invoke(main, ["replay", ".", "--log", "log.jsonl"]).exit_code == 0
 
 
 def test_a_curve_climbs_at_the_steps_of_what_it_counts(tmp_path):

@@ -1,4 +1,4 @@
-"""`blindeval policy`."""
+"""`blindeval keygen` and `blindeval policy`: a party's key, and what that key approves."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -9,6 +9,7 @@ import click
 from orchestrator.cli.group import Verbs
 from orchestrator.cli.options import (
     Option,
+    ask_passphrase,
     key_option,
     passphrase_file_option,
     path_option,
@@ -17,12 +18,13 @@ from orchestrator.cli.options import (
     unlock,
 )
 from orchestrator.cli.output import Output, bad_usage, verb
+from orchestrator.party.keygen import generate_keys
 from orchestrator.plan.file import read_arbiter, read_plan
 from orchestrator.plan.half import is_half, read_half
 from orchestrator.plan.policy import StandingPolicy, allow_plan, objections, read_policy, set_policy
 from orchestrator.protocol.errors import BadInput
 from orchestrator.protocol.slots import Kind
-from orchestrator.storage.keys import read_public_key
+from orchestrator.storage.keys import passphrase_text, read_public_key
 
 _PERMISSIONS = {
     "replies": "your model's replies go to the evaluator",
@@ -33,6 +35,27 @@ _PERMISSIONS = {
     "relaxed_attestation": "the enclave may prove less than the strict attestation policy asks",
     "host_channels": "the other party hosts, and so sees the machine's load",
 }
+
+
+@click.command()
+@click.argument("prefix")
+@click.option("--name", help="Your name in plans. Default: the prefix.")
+@click.option("--passphrase", "protect", is_flag=True, help="Ask for a passphrase.")
+@passphrase_file_option
+@verb
+def keygen(
+    output: Output, prefix: str, name: str | None, protect: bool, passphrase_file: Path | None
+) -> None:
+    """Make a party's key pair: PREFIX.key and PREFIX.pub."""
+    asked = ask_passphrase(confirm=True) if protect and not passphrase_file else None
+    if asked == "":
+        advice = "Use a terminal, or pass --passphrase-file."
+        raise BadInput("empty_passphrase", "there is no terminal to ask for a passphrase", advice)
+    passphrase = passphrase_text(passphrase_file or asked)
+    private, public = generate_keys(prefix, name, passphrase)
+    output.say(f"Wrote {private}, which only you can read, and {public} for the other party.")
+    output.say(f"Keep {private}.ledger beside the key: it counts what the key approves.")
+    output.result({"private_key": private, "public_key": public})
 
 
 def _permission(name: str, words: str) -> Option:
