@@ -1,9 +1,7 @@
 """`blindeval case`."""
 
 import functools
-import hashlib
 import itertools
-import secrets
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
@@ -22,7 +20,7 @@ from orchestrator.cli.options import (
     together,
     unlock,
 )
-from orchestrator.cli.output import Output, bad_usage, printable, verb
+from orchestrator.cli.output import Output, bad_usage, verb
 from orchestrator.ledger.cases import arbiter, events, notices
 from orchestrator.ledger.cases.descriptions import case_fields, case_lines
 from orchestrator.ledger.cases.docket import cases_of
@@ -36,15 +34,15 @@ from orchestrator.party.link import require_accepted
 from orchestrator.party.results import TRANSCRIPT
 from orchestrator.plan.file import read_plan, write_arbiter
 from orchestrator.plan.template import typed_settings
+from orchestrator.plan.wording import printable
 from orchestrator.protocol.errors import BadInput, BlindevalError, Refused
-from orchestrator.protocol.formats import Format
 from orchestrator.protocol.outcomes import CHOSEN_REASONS, Reason
 from orchestrator.protocol.parties import Arbiter, Role
 from orchestrator.protocol.receipt import Receipt
 from orchestrator.protocol.slots import Kind
 from orchestrator.receipt.file import read_receipt
 from orchestrator.receipt.verification import verify_opened
-from orchestrator.storage.files import json_bytes, write_new_file
+from orchestrator.storage.files import write_new_file
 from orchestrator.storage.keys import read_public_key
 
 _WATCH_SECONDS = 5
@@ -274,12 +272,13 @@ def _not_stopped(refusal: Refused) -> Refused:
 @verb
 def list_cases(output: Output, key: Path | None, export: Path | None) -> None:
     """List the cases in your ledger, or in an export."""
-    listed = [_fields_of(each, key) for each in cases_in(key, export)]
-    for fields in listed:
+    listed = []
+    for each in cases_in(key, export):
+        listed.append(fields := _fields_of(each, key))
         failed = fields.get("notifications", {}).get("failures")
         output.say(
-            f"{fields['id'][:12]}  {fields['state']:<9}  {fields['benchmark']} attempt "
-            f"{fields['attempt']}: {fields['reason']}, from the {fields['source']}"
+            f"{each.id[:12]}  {fields['state']:<9}  {fields['benchmark']} attempt "
+            f"{fields['attempt']}: {fields['reason']}, from the {each.title(fields['source'])}"
             f"{' (SIMULATED)' * fields['simulated']}{'  NOT DELIVERED' * bool(failed)}"
         )
     if not listed:
@@ -295,10 +294,13 @@ def show(output: Output, case_id: str, key: Path | None, export: Path | None) ->
     """Show one case: who said what, when, and about which artefacts. ID may be cut short."""
     found = find_case(case_id, key, export)
     fields = _describe(output, found, key)
-    digests = {"plan": fields["plan_digest"], **fields["commitments"]}
+    digests = {
+        "plan": fields["plan_digest"],
+        **{b.words: c for b, c in fields["commitments"].items()},
+    }
     for name, value in (digests | {"receipt": found.receipt, "transcript": found.evidence}).items():
         if value:
-            output.say(f"  {name.replace('_', ' ').capitalize()}: {value}")
+            output.say(f"  {name.capitalize()}: {value}")
     output.result({"case": fields})
 
 
@@ -524,11 +526,8 @@ def rescore(
     case, receipt, opened, fields = _evidence(output, signer, **options)
     found = arbiter.rescore(receipt.plan, opened, prompts, code, typed_settings(settings))
     fields |= asdict(found)
-    # The salt stops a reader of the ledger from testing guesses at the scores.
-    salt = secrets.token_hex(32)
-    record = json_bytes({**Format.FINDINGS.heading, "case": case.id, **fields, "salt": salt})
     findings = findings or _unused_name(case.id, "findings")
-    write_new_file(findings, record, private=True)
+    digest = arbiter.write_findings(findings, case.id, fields)
     for name, value in found.found.items():
         claimed = f", where the run gave {found.claimed[name]}" if found.claimed else ""
         output.say(f"  {name}: {'no value' if value is None else value}{claimed}")
@@ -541,7 +540,7 @@ def rescore(
         clock=int(time.time()),
         scorer=found.scorer,
         evidence=str(receipt.transcript),
-        findings=hashlib.sha256(record).hexdigest(),
+        findings=digest,
         agrees=found.agrees,
         note=note,
     )

@@ -137,11 +137,6 @@ def kind_name(kind: type[Entry]) -> str:
     return name
 
 
-def usual_name(bundle: str) -> str:
-    """A bundle's name without its slot's id: `weights` for `llama.weights`."""
-    return bundle.rpartition(".")[2]
-
-
 def plain_name(name: str) -> str:
     return "".join(filter(str.isalnum, unicodedata.normalize("NFKC", name).casefold())) or name
 
@@ -162,7 +157,7 @@ def names_of(entry: Entry) -> list[str]:
         case Benchmark():
             return [entry.name]
         case Sent():
-            contents = (f"{usual_name(bundle)} {each}" for bundle, each in entry.contents.items())
+            contents = (f"{bundle.content} {each}" for bundle, each in entry.contents.items())
             return [entry.plan_digest, *contents]
         case Charged():
             samples = (f"sample {each}" for each in entry.samples)

@@ -150,7 +150,7 @@ class History:
             raise Refused("wrong_ledger", "the two checkpoints are from different keys")
         if earlier.ledger != ours.ledger:
             raise Refused("ledger_forked", "this key has kept more than one ledger", _DISTRUST)
-        if tree.extends(self.nodes, ours.size, earlier.size, bytes.fromhex(earlier.root)):
+        if tree.starts_with(self.nodes, ours.size, earlier):
             return
         if known and known[1] in self._hashes:
             moved = self._hashes.index(known[1]) != known[0]
@@ -235,8 +235,8 @@ def history_of(ledger: Ledger) -> History:
 def audit(ledger: Ledger) -> History:
     """Also checks the stored tree and index, which are derived from the entries."""
     history = history_of(ledger)
-    for position, (topics, data) in enumerate(ledger.rows(history.checkpoint.size)):
-        leaf = hash_leaf(entry_digest(data), topics)
+    for position, (_, data) in enumerate(ledger.rows(history.checkpoint.size)):
+        leaf = history.nodes(0, position)
         for level, offset, found in tree.new_nodes(history.nodes, position, leaf):
             if ledger.node(level, offset) != found:
                 raise ledger.damaged(f"its tree does not match entry {position:,}")

@@ -110,14 +110,11 @@ def place_words(standing: Standing) -> str:
     return f"attempt {standing.number:,} of {standing.attempts:,}"
 
 
-def all_endings(standing: Standing) -> str:
-    return endings([*standing.outcomes, *[Remark.NEVER_LOADED] * standing.unspent])
-
-
 def standing_words(standing: Standing) -> str:
+    all_endings = endings([*standing.outcomes, *[_UNSPENT] * standing.unspent])
     return (
         f"{place_words(standing)} by this owner on the "
-        f"benchmark {standing.attempt.terms.benchmark} ({all_endings(standing)}), "
+        f"benchmark {standing.attempt.terms.benchmark} ({all_endings}), "
         f"in an export signed {span(standing.age)} ago, at {moment(standing.as_of)}"
     )
 

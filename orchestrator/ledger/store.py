@@ -203,11 +203,9 @@ class Ledger(contextlib.AbstractContextManager["Ledger"]):
             for topics, entry in self._query(query, start, min(size, start + _ROWS_AT_ONCE)):
                 yield topics.split(), entry
 
-    @contextlib.contextmanager
-    def reading(self) -> Iterator[None]:
+    def reading(self) -> contextlib.AbstractContextManager[None]:
         """No writer can change what is read inside."""
-        with self._transaction("BEGIN"):
-            yield
+        return self._transaction("BEGIN")
 
     # Writing.
 
@@ -220,23 +218,23 @@ class Ledger(contextlib.AbstractContextManager["Ledger"]):
             self._require_whole()
             yield
             if (size := self._size) > self.checkpoint.size:
-                # An earlier release could not read the new entries, and must say so.
+                # An earlier release may not know the new entries, so it must refuse the file.
                 self._query(f"PRAGMA user_version = {Format.LEDGER.version}")
                 signed = self.sign_checkpoint(key, size).encode()
                 self._query("INSERT INTO checkpoints VALUES (?, ?)", size, signed)
         self.witness()
 
     def witness(self) -> None:
-        # Under the lock again, so that a slow writer cannot put back an older one.
+        """Updates the checkpoint beside the key, and the mirror."""
+        # Under the lock again, so that a slow writer cannot put back an older checkpoint.
         with self._transaction("BEGIN IMMEDIATE"):
             if self._witnessed() != (latest := self.checkpoint):
                 stored.save(self._witness, _Witness(checkpoint=latest))
             self.mirror.follow(self)
 
     def continues(self, seen: Checkpoint) -> bool:
-        if seen.ledger != self.checkpoint.ledger:
-            return False
-        return tree.extends(self.node, self._size, seen.size, bytes.fromhex(seen.root))
+        is_ours = seen.ledger == self.checkpoint.ledger
+        return is_ours and tree.starts_with(self.node, self._size, seen)
 
     def histories_left(self) -> list[Checkpoint]:
         """The checkpoints beside the key and in the mirror that this does not continue."""

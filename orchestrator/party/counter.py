@@ -28,7 +28,7 @@ from orchestrator.protocol.parties import Role
 from orchestrator.protocol.plan import Plan
 from orchestrator.receipt.file import read_receipt
 from orchestrator.storage import stored
-from orchestrator.storage.workspace import RECEIPT, Record, Reviewed, Sampled, Sealed, Workspace
+from orchestrator.storage.workspace import RECEIPT, Record, Sampled, Sealed, Workspace
 
 
 class Tallied(Record):
@@ -43,17 +43,6 @@ class Tallied(Record):
 class Counter:
     def __init__(self, inputs: Inputs) -> None:
         self._inputs, self._workspace = inputs, inputs.workspace
-
-    def bits_spent(self) -> float:
-        """All bits of this party's secret that are charged so far, without this plan's attempt.
-
-        An evaluator's secret is the plan's benchmark. An owner's is the weights that it has sent
-        or, before it has reviewed a manifest, those on its disk.
-        """
-        reviewed = self._workspace.load(Reviewed)
-        run = self._sent(reviewed.manifest) if reviewed else self._at_home(self._inputs.sources())
-        with self._ledger() as ledger, ledger.reading():
-            return attempts.spent_on_secret(ledger, run).centibits / 100
 
     def before_launch(self, sources: list[Source], lifetime_bits: float | None = None) -> Tally:
         proposal = self._at_home(sources)

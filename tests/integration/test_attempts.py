@@ -9,6 +9,7 @@ import pytest
 import tomli_w
 
 from orchestrator import Refused
+from orchestrator.ledger.attempts import spent_on_secret
 from orchestrator.ledger.cases import events as ev
 from orchestrator.ledger.cases.docket import file_events
 from orchestrator.ledger.store import Ledger
@@ -17,7 +18,6 @@ from orchestrator.plan.capacity import exposure_bits
 from orchestrator.plan.file import read_plan
 from orchestrator.protocol.generated import enclave_pb2 as pb
 from orchestrator.protocol.manifest import Approval
-from orchestrator.protocol.parties import Role
 from orchestrator.storage.keys import read_private_key
 from tests.orchestrator.ledger.support import count_in, files, manifest_for, random_hex
 from tests.support import World, cli, merged, refusal
@@ -154,12 +154,19 @@ def test_the_ladder_tells_the_owner_only_of_a_clear_improvement(new_world):
     assert ("not this attempt's score" in page, "60%" in page) == (True, False)
 
 
+def bits_spent(owner):
+    """On the weights that are on its disk, in other attempts than this plan's."""
+    proposal = owner._counter._at_home(owner._inputs.sources())
+    with Ledger(owner._inputs.key_path) as ledger:
+        return spent_on_secret(ledger, proposal).centibits / 100
+
+
 def test_weights_keep_their_sum_with_a_new_evaluator_workspace_and_small_file(world, new_world):
     world.weights = shutil.copytree(world.weights, world.folder / "weights")
     (world.weights / "model.bin").write_bytes(b"worthless weights" * 999)
     world.through("approve")
-    each = exposure_bits(world.plan, Role.OWNER)
-    assert world.owner._counter.bits_spent() == 0
+    each = exposure_bits(world.plan, world.plan.model.party)
+    assert bits_spent(world.owner) == 0
 
     later = new_world()
     later.keys["owner"], later.weights = world.keys["owner"], world.weights
@@ -168,13 +175,13 @@ def test_weights_keep_their_sum_with_a_new_evaluator_workspace_and_small_file(wo
     later.plan_file.write_text(tomli_w.dumps(later.table))
     (world.weights / "model.bin").rename(world.weights / "renamed.bin")
     (world.weights / "notes.txt").write_text("One more small file.")
-    assert later.party("owner")._counter.bits_spent() == each
+    assert bits_spent(later.party("owner")) == each
     manifest = later.through("upload").owner.review().manifest
     (world.weights / "renamed.bin").write_bytes(b"another model" * 999)
     with refusal("over_lifetime_bits"):
         later.owner._counter.count(manifest, 1.5 * each)
     later.owner._counter.count(manifest, 2 * each)
-    assert later.party("owner", workspace=later.folder / "new")._counter.bits_spent() == 0
+    assert bits_spent(later.party("owner", workspace=later.folder / "new")) == 0
 
 
 def test_verify_and_report_show_a_dispute_and_then_fail_on_the_struck_result(new_world):

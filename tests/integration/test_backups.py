@@ -11,7 +11,7 @@ from orchestrator.ledger.history import audit
 from orchestrator.ledger.recovery import catch_up
 from orchestrator.ledger.store import Ledger, create_ledger
 from orchestrator.protocol.parties import Role
-from tests.orchestrator.ledger.support import Desk, standing, write
+from tests.orchestrator.ledger.support import Keeper, standing, write
 from tests.support import cli, refusal
 
 
@@ -38,22 +38,22 @@ def ledger(key, *words, code=0):
 
 
 @pytest.fixture
-def desk(tmp_path):
-    return Desk(tmp_path)
+def keeper(tmp_path):
+    return Keeper(tmp_path)
 
 
-def test_the_mirror_shows_it_and_puts_back_every_entry(desk):
-    desk.run()
-    restore = back_up(desk.folder)
-    run = desk.run()
-    desk.say(desk.open_case(run), events.Suspended, role=Role.OWNER)
-    write(desk.ledger, set_budget, {"attempts": 2})
-    latest, key = desk.ledger.checkpoint, desk.key_path("evaluator")
+def test_the_mirror_shows_it_and_puts_back_every_entry(keeper):
+    keeper.run()
+    restore = back_up(keeper.folder)
+    run = keeper.run()
+    keeper.say(keeper.open_case(run), events.Suspended, role=Role.OWNER)
+    write(keeper.ledger, set_budget, {"attempts": 2})
+    latest, key = keeper.ledger.checkpoint, keeper.key_path("evaluator")
     restore()
     with refusal("ledger_shortened", "catch-up"):
         Ledger(key)
     assert ledger(key, "catch-up")["forked"] is False
-    again = Desk(desk.folder)
+    again = Keeper(keeper.folder)
     assert audit(again.ledger).checkpoint.root == latest.root and standing(again, run).cases
     with refusal("identity_suspended"):
         again.count()
@@ -61,31 +61,31 @@ def test_the_mirror_shows_it_and_puts_back_every_entry(desk):
     assert again.ledger.mirror.path.stat().st_mode & 0o077 == 0
 
 
-def test_a_key_alone_in_another_folder_starts_no_second_ledger(desk, tmp_path_factory):
-    desk.count()
-    copy = shutil.copy(desk.key_path("evaluator"), tmp_path_factory.mktemp("copy"))
+def test_a_key_alone_in_another_folder_starts_no_second_ledger(keeper, tmp_path_factory):
+    keeper.count()
+    copy = shutil.copy(keeper.key_path("evaluator"), tmp_path_factory.mktemp("copy"))
     with refusal("ledger_missing", "has had a ledger"):
-        create_ledger(tmp_path_factory.getbasetemp() / copy, desk.key())
+        create_ledger(tmp_path_factory.getbasetemp() / copy, keeper.key())
 
 
-def test_a_fork_that_has_happened_needs_consent_and_loses_no_mirror(desk):
-    restore, mirror = back_up(desk.folder), desk.ledger.mirror.path
-    desk.count(), desk.count()
+def test_a_fork_that_has_happened_needs_consent_and_loses_no_mirror(keeper):
+    restore, mirror = back_up(keeper.folder), keeper.ledger.mirror.path
+    keeper.count(), keeper.count()
     restore()
     aside = mirror.rename(mirror.with_suffix(".aside"))
-    Desk(desk.folder).count()
+    Keeper(keeper.folder).count()
     aside.replace(mirror)
-    behind = Ledger(desk.key_path("evaluator"), is_behind=True)
+    behind = Ledger(keeper.key_path("evaluator"), is_behind=True)
     with refusal("ledger_forked", "--accept-fork"):
         catch_up(behind, [], accept_fork=False)
     assert catch_up(behind, [], accept_fork=True).forked
-    assert Desk(desk.folder).number() == 2 and len(list(mirror.parent.glob("*.forked-*"))) == 1
+    assert Keeper(keeper.folder).number() == 2 and len(list(mirror.parent.glob("*.forked-*"))) == 1
 
 
 def test_an_account_without_a_state_folder_keeps_its_ledger(tmp_path, monkeypatch):
     (tmp_path / "file").touch()
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "file"))
-    assert [Desk(tmp_path).number() for _ in range(2)] == [1, 2]
+    assert [Keeper(tmp_path).number() for _ in range(2)] == [1, 2]
 
 
 def test_on_another_machine_workspaces_and_receipts_show_it(world, tmp_path, monkeypatch):

@@ -194,3 +194,20 @@ def test_quarantined_weights_stay_out_under_a_new_salt_byte_and_workspace(new_wo
         case(world, "arbiter", "resolve", raised["id"], *lifted)["events"],
     )
     assert later.evaluator.approve().next_verb == "collect"
+
+
+def test_a_case_runs_its_course_under_a_plan_with_ids_of_its_own(new_world):
+    world = new_world(ids=True, with_arbiter=True).use_programs(model=SLEEPING_MODEL)
+    world.through("approve")
+    raised = raise_alert(world, "owner", "--enclave", world.launched.address)
+    owners, evaluators = world.collect()
+    assert owners.case == evaluators.case == raised["id"]
+    assert raised["case"]["source"] == world.plan.model.party.id != "owner"
+    case(world, "evaluator", "act", raised["id"], "--quarantine", "weights", "--suspend", "owner")
+    shown = cli("blindeval", "case", "show", raised["id"], "--ledger", export(world)).stdout
+    for words in ("alert from the owner", "quarantined the weights", "suspended the owner"):
+        assert words in shown
+    assert verify(world, evaluators.receipt, code=1)["error"]["reason"] == "result_suspended"
+    words = [raised["id"], "--revoke", "--ledger", export(world)]
+    case(world, "evaluator", "file", case(world, "arbiter", "resolve", *words)["events"])
+    assert verify(world, evaluators.receipt)["verified"]

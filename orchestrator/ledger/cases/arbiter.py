@@ -5,10 +5,11 @@ import hashlib
 import json
 import os
 import runpy
+import secrets
 import traceback
 from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NoReturn, Self, cast
 
@@ -22,15 +23,17 @@ from orchestrator.confined.stock import stock_evaluation
 from orchestrator.confined.thinking import split_thinking
 from orchestrator.protocol import limits, rpc
 from orchestrator.protocol.errors import BadInput, BlindevalError, Refused
+from orchestrator.protocol.formats import Format
 from orchestrator.protocol.generated import broker_pb2 as pb
 from orchestrator.protocol.outcomes import Outcome
 from orchestrator.protocol.parties import seal_key_of
 from orchestrator.protocol.plan import Plan
+from orchestrator.protocol.programs import CONTEXT_VARIABLE, StopReason
 from orchestrator.protocol.receipt import Receipt
 from orchestrator.protocol.release import Value
 from orchestrator.protocol.slots import OWN_CODE, Kind, Program
 from orchestrator.protocol.transcript import LENGTH_BYTES, Summary, transcript_context
-from orchestrator.storage.files import read_bytes
+from orchestrator.storage.files import json_bytes, read_bytes, write_new_file
 
 _Evaluate = Callable[[Model, Path], Mapping[str, Any]]
 
@@ -165,7 +168,7 @@ def _generation(reply: pb.Generation, version: int) -> Generation:
         split_thinking(reply.text)[:2] if version == 1 else (reply.thinking, reply.text)
     )
     tools = tuple(api.ToolCall(call.id, call.name, call.arguments) for call in reply.tool_calls)
-    return Generation(text, cast(api.StopReason, reply.stop_reason), tools, thinking)
+    return Generation(text, cast(StopReason, reply.stop_reason), tools, thinking)
 
 
 def _as_request(prompt: api.Prompt) -> api.GenerateRequest:
@@ -204,9 +207,9 @@ def rescore(
     in_force = {**(planned.settings if code == planned.code else {}), **settings}
     if code in Kind.EVALUATION.stock:
         in_force["controls"] = settings.get("controls", [])
-    given = plan.context_of(plan.evaluation) | {"settings": in_force, "gpu": False}
+    context = api.ProgramContext(**plan.context_of(plan.evaluation))
     replay = Replay(transcript)
-    with _running_a_scorer(api.ProgramContext(**given)):
+    with _running_a_scorer(replace(context, settings=in_force, gpu=False)):
         scores = dict(evaluate(replay, prompts))
     metrics, summary = plan.release.metrics, transcript.summary
     claimed = {
@@ -225,6 +228,14 @@ def rescore(
         missing=replay.missing,
         agrees=all(claimed[name] == found[name] for name in compared) if is_comparable else None,
     )
+
+
+def write_findings(path: Path, case_id: str, fields: Mapping[str, Any]) -> str:
+    """Returns the file's digest, for the ledger. A salt stops readers from guessing its scores."""
+    salt = secrets.token_hex(32)
+    record = json_bytes({**Format.FINDINGS.heading, "case": case_id, **fields, "salt": salt})
+    write_new_file(path, record, private=True)
+    return hashlib.sha256(record).hexdigest()
 
 
 def _value(score: Any) -> Value | None:
@@ -254,7 +265,7 @@ def _scorer(code: str) -> tuple[str, _Evaluate]:
 
 @contextlib.contextmanager
 def _running_a_scorer(context: api.ProgramContext) -> Iterator[None]:
-    os.environ[api.CONTEXT_VARIABLE] = context.to_json()
+    os.environ[CONTEXT_VARIABLE] = context.to_json()
     try:
         yield
     except BlindevalError:
@@ -266,4 +277,4 @@ def _running_a_scorer(context: api.ProgramContext) -> Iterator[None]:
         problem = f"the scorer raised {type(error).__name__} in {place}"
         raise BadInput("scorer_failed", problem, advice) from None
     finally:
-        del os.environ[api.CONTEXT_VARIABLE]
+        del os.environ[CONTEXT_VARIABLE]

@@ -18,7 +18,7 @@ from orchestrator.ledger.cases.events import (
     ScorerHeld,
     SignedEvent,
 )
-from orchestrator.ledger.entries import keepers_role, usual_name
+from orchestrator.ledger.entries import keepers_role
 from orchestrator.protocol.alerts import SignedAlert
 from orchestrator.protocol.attempt import Attempt, Terms
 from orchestrator.protocol.errors import Refused
@@ -146,11 +146,11 @@ class Case:
         """What people are shown for a signer or for the source of an alert: a party's role."""
         return str(self.attempt.terms.roles.get(PartyId(source), source)).replace("_", " ")
 
-    def upload(self, name: str) -> Bundle:
+    def upload(self, name: Bundle) -> Bundle:
         for bundle in self.attempt.terms.commitments:
-            if name in (bundle, usual_name(bundle)):
+            if name in (bundle, bundle.content):
                 return bundle
-        problem = f"the {Bundle(name).words} is a stock one, so it has no commitment"
+        problem = f"the {name.words} is a stock one, so it has no commitment"
         raise Refused("unknown_artefact", problem, "Hold the scorer, or name an upload.")
 
     def who_signed(self, signed: SignedEvent) -> list[PartyId]:

@@ -1,10 +1,10 @@
 import pytest
 
-from tests.orchestrator.ledger.support import Desk
+from tests.orchestrator.ledger.support import Keeper
 
 
 @pytest.fixture
-def desk(tmp_path):
-    desk = Desk(tmp_path)
-    with desk.ledger:
-        yield desk
+def keeper(tmp_path):
+    keeper = Keeper(tmp_path)
+    with keeper.ledger:
+        yield keeper

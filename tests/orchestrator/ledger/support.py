@@ -9,7 +9,6 @@ from orchestrator.ledger.attempts import Proposal, count, record_ending, tally
 from orchestrator.ledger.cases import events
 from orchestrator.ledger.cases.docket import file_events
 from orchestrator.ledger.cases.signer import Signer
-from orchestrator.ledger.entries import usual_name
 from orchestrator.ledger.history import export_bytes, parse_export
 from orchestrator.ledger.results import standing_of
 from orchestrator.ledger.store import Ledger
@@ -29,7 +28,7 @@ def random_hex():
 
 def manifest_for(plan, instance_key=None, **commitments):
     bundles = [bundle for slot in plan.slots for bundle in (slot.asset, slot.code)]
-    every = {bundle: commitments.get(usual_name(bundle), random_hex()) for bundle in bundles}
+    every = {bundle: commitments.get(bundle.content, random_hex()) for bundle in bundles}
     instance_key = instance_key or random_hex()
     return Manifest(
         version=1, plan_digest=plan.digest, instance_key=instance_key, commitments=every
@@ -50,13 +49,11 @@ def write(ledger, change, *arguments, **options):
 
 def count_in(ledger, plan, slot, manifest, sent, bits=None, samples=()):
     """`sent` goes by the bundles' usual names, whatever the slot's id."""
-    named = {
-        bundle: sent[usual_name(bundle)] for bundle in slot.bundles if usual_name(bundle) in sent
-    }
+    named = {bundle: sent[bundle.content] for bundle in slot.bundles if bundle.content in sent}
     return count(ledger, Proposal(plan, slot.party, manifest, named, samples), bits)
 
 
-class Desk:
+class Keeper:
     """The evaluator's ledger, with the keys of everyone who deals with it."""
 
     def __init__(self, folder):
@@ -149,15 +146,15 @@ class Run:
         self.plan, self.counted, self.outcome = plan, counted, outcome
 
 
-def standing(desk, run):
-    return standing_of(desk.history(run), run, desk.now)
+def standing(keeper, run):
+    return standing_of(keeper.history(run), run, keeper.now)
 
 
-def revoke(desk, case, **fields):
-    return desk.say(case, events.Resolved, "arbiter", verdict="revoked", **fields)
+def revoke(keeper, case, **fields):
+    return keeper.say(case, events.Resolved, "arbiter", verdict="revoked", **fields)
 
 
-def laddered(desk, **ladder):
+def laddered(keeper, **ladder):
     grid = {"min": "0", "max": "1", "step": "0.01"}
     metric = {"name": "accuracy", "range": grid, "to": ["owner", "evaluator"]}
-    return desk.plan(release={"metrics": [metric | ({"ladder": ladder} if ladder else {})]})
+    return keeper.plan(release={"metrics": [metric | ({"ladder": ladder} if ladder else {})]})

@@ -12,109 +12,109 @@ from tests.orchestrator.ledger.support import count_in, files, laddered, manifes
 from tests.support import refusal
 
 
-def test_new_weights_salts_rows_scorers_and_names_all_go_on_counting(desk):
-    assert desk.number() == 1
-    assert desk.number(sent=files(prompts="one row edited")) == 2
-    assert desk.number(sent=files(program="another scorer")) == 3
-    assert desk.number(desk.plan(name="Renamed Lab")) == 4
-    assert desk.number(desk.plan("rival")) == 1
+def test_new_weights_salts_rows_scorers_and_names_all_go_on_counting(keeper):
+    assert keeper.number() == 1
+    assert keeper.number(sent=files(prompts="one row edited")) == 2
+    assert keeper.number(sent=files(program="another scorer")) == 3
+    assert keeper.number(keeper.plan(name="Renamed Lab")) == 4
+    assert keeper.number(keeper.plan("rival")) == 1
 
 
-def test_one_enclave_is_one_attempt_however_often_it_is_approved(desk):
-    plan = desk.plan()
+def test_one_enclave_is_one_attempt_however_often_it_is_approved(keeper):
+    plan = keeper.plan()
     manifest = manifest_for(plan)
-    first = desk.count(plan, manifest)
-    assert desk.count(plan, manifest) == first
-    assert desk.number() == 2
-    after_upload = desk.count(plan, manifest_for(plan, manifest.instance_key))
+    first = keeper.count(plan, manifest)
+    assert keeper.count(plan, manifest) == first
+    assert keeper.number() == 2
+    after_upload = keeper.count(plan, manifest_for(plan, manifest.instance_key))
     assert (after_upload.attempt.number, after_upload.position > first.position) == (1, True)
-    assert desk.number() == 3
+    assert keeper.number() == 3
     with refusal("second_instance"):
-        desk.count(plan, manifest_for(plan))
+        keeper.count(plan, manifest_for(plan))
 
 
-def test_a_new_benchmark_name_starts_a_count_only_when_the_evaluator_asks(desk):
-    desk.count(desk.plan(benchmark="maths"))
+def test_a_new_benchmark_name_starts_a_count_only_when_the_evaluator_asks(keeper):
+    keeper.count(keeper.plan(benchmark="maths"))
     for name in ("maths-2", "default"):
         with refusal("unknown_benchmark", "the ledger knows maths"):
-            desk.count(desk.plan(benchmark=name), sent=files(prompts="edited"))
-    write(desk.ledger, add_benchmark, "maths-2")
+            keeper.count(keeper.plan(benchmark=name), sent=files(prompts="edited"))
+    write(keeper.ledger, add_benchmark, "maths-2")
     with refusal("benchmark_renamed"):
-        desk.count(desk.plan(benchmark="maths-2"))
-    assert desk.number(desk.plan(benchmark="maths-2"), sent=files(prompts="other")) == 1
-    assert desk.number(desk.plan(benchmark="maths")) == 2
+        keeper.count(keeper.plan(benchmark="maths-2"))
+    assert keeper.number(keeper.plan(benchmark="maths-2"), sent=files(prompts="other")) == 1
+    assert keeper.number(keeper.plan(benchmark="maths")) == 2
 
 
 @pytest.mark.parametrize(("same_as", "number"), [("owner", 2), (None, 1)])
-def test_a_known_name_with_a_new_key_needs_the_evaluators_word(desk, same_as, number):
-    desk.count(desk.plan(name="Example Lab"))
-    plan = desk.plan("new", name="example-lab")
+def test_a_known_name_with_a_new_key_needs_the_evaluators_word(keeper, same_as, number):
+    keeper.count(keeper.plan(name="Example Lab"))
+    plan = keeper.plan("new", name="example-lab")
     with refusal("key_changed"):
-        desk.count(plan)
-    earlier = same_as and desk.public(same_as)
-    write(desk.ledger, add_peer, desk.public("new"), "example-lab", earlier)
-    assert desk.number(plan) == number
+        keeper.count(plan)
+    earlier = same_as and keeper.public(same_as)
+    write(keeper.ledger, add_peer, keeper.public("new"), "example-lab", earlier)
+    assert keeper.number(plan) == number
     with refusal("party_known"):
         write(
-            desk.ledger,
+            keeper.ledger,
             add_peer,
-            desk.public("new"),
+            keeper.public("new"),
             "x",
-            None if same_as else desk.public("owner"),
+            None if same_as else keeper.public("owner"),
         )
 
 
-def test_a_spent_budget_refuses_the_next_attempt_and_writes_nothing(desk):
-    write(desk.ledger, set_budget, {"attempts": 2})
-    desk.run(Outcome.ABORTED)
-    last = desk.plan()
+def test_a_spent_budget_refuses_the_next_attempt_and_writes_nothing(keeper):
+    write(keeper.ledger, set_budget, {"attempts": 2})
+    keeper.run(Outcome.ABORTED)
+    last = keeper.plan()
     manifest = manifest_for(last)
-    before = desk.count(last, manifest).checkpoint
+    before = keeper.count(last, manifest).checkpoint
     with refusal("budget_spent", "3 attempts, and the lifetime budget is 2 attempts"):
-        desk.count()
+        keeper.count()
     with refusal("budget_spent"):
-        desk.tally(desk.plan())
-    assert desk.count(last, manifest).checkpoint == before
-    assert desk.number(desk.plan("rival")) == 1
-    write(desk.ledger, set_budget, {"attempts": None})
-    assert desk.number() == 3
+        keeper.tally(keeper.plan())
+    assert keeper.count(last, manifest).checkpoint == before
+    assert keeper.number(keeper.plan("rival")) == 1
+    write(keeper.ledger, set_budget, {"attempts": None})
+    assert keeper.number() == 3
 
 
-def test_the_bits_that_could_reach_the_owner_add_up(desk):
-    each = round(100 * exposure_bits(plan := desk.plan(), plan.evaluation.party))
-    write(desk.ledger, set_budget, {"centibits": 2 * each - 1})
-    desk.count()
+def test_the_bits_that_could_reach_the_owner_add_up(keeper):
+    each = round(100 * exposure_bits(plan := keeper.plan(), plan.evaluation.party))
+    write(keeper.ledger, set_budget, {"centibits": 2 * each - 1})
+    keeper.count()
     with refusal("budget_spent", "bits"):
-        desk.count()
-    write(desk.ledger, set_budget, {"centibits": 2 * each})
-    assert desk.count().attempt.centibits == 2 * each
+        keeper.count()
+    write(keeper.ledger, set_budget, {"centibits": 2 * each})
+    assert keeper.count().attempt.centibits == 2 * each
 
 
-def test_the_narrowest_budget_wins(desk):
+def test_the_narrowest_budget_wins(keeper):
     def limit(owner, benchmark):
-        plan = desk.plan(owner, benchmark=benchmark)
-        return desk.tally(plan).limits["attempts"]
+        plan = keeper.plan(owner, benchmark=benchmark)
+        return keeper.tally(plan).limits["attempts"]
 
     with refusal("unknown_benchmark"):
-        write(desk.ledger, set_budget, {"attempts": 1}, benchmark="a")
+        write(keeper.ledger, set_budget, {"attempts": 1}, benchmark="a")
     for name in "ab":
-        write(desk.ledger, add_benchmark, name)
-    party = (desk.public("owner"), "owner")
+        write(keeper.ledger, add_benchmark, name)
+    party = (keeper.public("owner"), "owner")
     for most, *scope in [(4, party, "a"), (3, party, None), (2, None, "a"), (1, None, None)]:
-        write(desk.ledger, set_budget, {"attempts": most}, *scope)
+        write(keeper.ledger, set_budget, {"attempts": most}, *scope)
     assert [limit(who, what) for who in ("owner", "rival") for what in "ab"] == [4, 3, 2, 1]
 
 
 @pytest.mark.parametrize("total", ["calls", "centibits"])
-def test_an_owner_caps_each_evaluator_whatever_it_calls_its_benchmarks(desk, total):
+def test_an_owner_caps_each_evaluator_whatever_it_calls_its_benchmarks(keeper, total):
     def count(evaluator, benchmark):
-        plan = desk.plan(evaluator=evaluator, benchmark=benchmark, budgets={"calls": 60})
+        plan = keeper.plan(evaluator=evaluator, benchmark=benchmark, budgets={"calls": 60})
         sent = {Bundle("weights"): {"model": "a"}}
         return count_in(ledger, plan, plan.model, manifest_for(plan), sent).attempt
 
-    with Ledger(desk.key_path("owner")) as ledger:
+    with Ledger(keeper.key_path("owner")) as ledger:
         first = count("evaluator", "a")
-        bits = exposure_bits(plan := desk.plan(), plan.model.party)
+        bits = exposure_bits(plan := keeper.plan(), plan.model.party)
         assert (first.calls, first.centibits) == (60, round(100 * bits))
         write(ledger, set_budget, {total: 2 * getattr(first, total)})
         assert count("evaluator", "b").number == 2
@@ -123,10 +123,10 @@ def test_an_owner_caps_each_evaluator_whatever_it_calls_its_benchmarks(desk, tot
         assert count("another", "c").number == 1
 
 
-def test_a_plans_ladder_must_stand_where_the_ledger_has_it(desk):
+def test_a_plans_ladder_must_stand_where_the_ledger_has_it(keeper):
     with refusal("ladder_mismatch"):
-        desk.count(laddered(desk, step="0.05", best="0.5"))
-    desk.run(plan=laddered(desk, step="0.05"), metrics={"accuracy": 0.61})
+        keeper.count(laddered(keeper, step="0.05", best="0.5"))
+    keeper.run(plan=laddered(keeper, step="0.05"), metrics={"accuracy": 0.61})
     wrong = [
         {},
         {"step": "0.05"},
@@ -134,34 +134,34 @@ def test_a_plans_ladder_must_stand_where_the_ledger_has_it(desk):
         {"step": "0.01", "best": "0.6"},
     ]
     for ladder in wrong:
-        with refusal("ladder_mismatch", 'ladder = { step = "0.05", best = "0.6" }'):
-            desk.count(laddered(desk, **ladder))
+        with refusal("ladder_mismatch", 'ladder = {step = "0.05", best = "0.6"}'):
+            keeper.count(laddered(keeper, **ladder))
     for outcome, accuracy in [(Outcome.COMPLETED, 0.64), (Outcome.ABORTED, None)]:
-        desk.run(outcome, laddered(desk, step="0.05", best="0.6"), {"accuracy": accuracy})
-    desk.run(plan=laddered(desk, step="0.05", best="0.6"), metrics={"accuracy": 0.68})
-    assert desk.number(laddered(desk, step="0.05", best="0.7")) == 5
-    assert desk.number(desk.plan()) == 6  # The owner is not sent the metric at all.
+        keeper.run(outcome, laddered(keeper, step="0.05", best="0.6"), {"accuracy": accuracy})
+    keeper.run(plan=laddered(keeper, step="0.05", best="0.6"), metrics={"accuracy": 0.68})
+    assert keeper.number(laddered(keeper, step="0.05", best="0.7")) == 5
+    assert keeper.number(keeper.plan()) == 6  # The owner is not sent the metric at all.
 
 
 @pytest.mark.parametrize(("better", "best"), [("higher", "0.8"), ("lower", "0.2")])
-def test_runs_that_overlap_leave_the_ladder_at_the_better(desk, better, best):
-    plans = [laddered(desk, step="0.1", better=better) for _ in range(3)]
+def test_runs_that_overlap_leave_the_ladder_at_the_better(keeper, better, best):
+    plans = [laddered(keeper, step="0.1", better=better) for _ in range(3)]
     for plan in plans:
-        desk.count(plan)
+        keeper.count(plan)
     for plan, accuracy in zip(plans, (0.8, 0.2, 0.5), strict=True):
-        write(desk.ledger, record_ending, plan, Outcome.COMPLETED, {"accuracy": accuracy})
-    assert desk.number(laddered(desk, step="0.1", better=better, best=best)) == 4
+        write(keeper.ledger, record_ending, plan, Outcome.COMPLETED, {"accuracy": accuracy})
+    assert keeper.number(laddered(keeper, step="0.1", better=better, best=best)) == 4
 
 
-def test_a_ladder_binds_from_its_first_approval_and_an_uncollected_run_is_pointed_out(desk):
+def test_a_ladder_binds_from_its_first_approval_and_an_uncollected_run_is_pointed_out(keeper):
     def described():
-        plan = laddered(desk, step="0.05")
-        return desk.tally(plan, files()).describe()
+        plan = laddered(keeper, step="0.05")
+        return keeper.tally(plan, files()).describe()
 
-    desk.count(first := laddered(desk, step="0.05"))
+    keeper.count(first := laddered(keeper, step="0.05"))
     for ladder in ({}, {"step": "0.01"}):
-        with refusal("ladder_mismatch", 'ladder = { step = "0.05" }'):
-            desk.count(laddered(desk, **ladder))
+        with refusal("ladder_mismatch", 'ladder = {step = "0.05"}'):
+            keeper.count(laddered(keeper, **ladder))
     assert "Attempt 1 has no recorded ending" in described()
-    write(desk.ledger, record_ending, first, Outcome.ABORTED, {})
+    write(keeper.ledger, record_ending, first, Outcome.ABORTED, {})
     assert "no recorded ending" not in described()

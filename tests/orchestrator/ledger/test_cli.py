@@ -9,15 +9,15 @@ from orchestrator.cli.main import main
 from orchestrator.plan.file import read_plan
 from orchestrator.protocol.outcomes import Outcome
 from orchestrator.protocol.release import Ladder
-from tests.orchestrator.ledger.support import Desk, files, laddered
+from tests.orchestrator.ledger.support import Keeper, files, laddered
 from tests.support import cli, refusal
 
 KEY = ("--key", "evaluator.key")
 
 
 @pytest.fixture(autouse=True)
-def in_the_desks_folder(desk, monkeypatch):
-    monkeypatch.chdir(desk.folder)
+def in_the_keepers_folder(keeper, monkeypatch):
+    monkeypatch.chdir(keeper.folder)
 
 
 def ask(*words):
@@ -27,10 +27,10 @@ def ask(*words):
     return fields["error"]["reason"] if done.exit_code else fields
 
 
-def test_list_shows_each_count_with_its_budget_and_ladder(desk):
+def test_list_shows_each_count_with_its_budget_and_ladder(keeper):
     assert ask("list", *KEY) == {"counts": []}
-    desk.run(plan=laddered(desk, step="0.1"), metrics={"accuracy": 0.5})
-    desk.run(Outcome.ABORTED, desk.plan(name="Lab \x1b[2J"))
+    keeper.run(plan=laddered(keeper, step="0.1"), metrics={"accuracy": 0.5})
+    keeper.run(Outcome.ABORTED, keeper.plan(name="Lab \x1b[2J"))
     ask("budget", *KEY, "--party", "owner.pub", "--attempts", "3", "--bits", "99.5")
     (count,) = ask("list", *KEY, "--attempts")["counts"]
     assert (count["spent"]["attempts"], count["budget"]) == (2, {"attempts": 3, "bits": 99.5})
@@ -43,25 +43,25 @@ def test_list_shows_each_count_with_its_budget_and_ladder(desk):
     assert public == count | {"name": None, "budget": {}, "ladders": {}}
 
 
-def test_an_export_about_several_parties_must_be_asked_for(desk):
-    desk.run(), desk.run(plan=desk.plan("rival"))
+def test_an_export_about_several_parties_must_be_asked_for(keeper):
+    keeper.run(), keeper.run(plan=keeper.plan("rival"))
     assert ask("export", *KEY) == "whose_export"
     for choice, owners in [(["--party", "rival.pub"], ["rival"]), (["--all"], ["owner", "rival"])]:
         ask("export", *KEY, *choice)
         counts = ask("list", "ledger.jsonl")["counts"]
-        assert [count["key"] for count in counts] == [*map(desk.public, owners)]
+        assert [count["key"] for count in counts] == [*map(keeper.public, owners)]
 
 
-def test_an_export_replaces_only_an_export(desk):
+def test_an_export_replaces_only_an_export(keeper):
     for name in ("evaluator.key", "evaluator.key.ledger", "."):
         assert ask("export", *KEY, "--out", name) == "file_exists"
-    assert desk.number() == 1
+    assert keeper.number() == 1
 
 
-def test_verify_needs_something_that_the_reader_trusts(desk):
-    desk.run()
+def test_verify_needs_something_that_the_reader_trusts(keeper):
+    keeper.run()
     ask("export", *KEY, "--out", "old.jsonl")
-    desk.run()
+    keeper.run()
     ask("export", *KEY)
     assert ask("verify", "ledger.jsonl") == "no_anchor"
     assert ask("verify", "ledger.jsonl", "--keeper", "owner.pub") == "wrong_ledger"
@@ -70,21 +70,21 @@ def test_verify_needs_something_that_the_reader_trusts(desk):
         assert ask("verify", *words)["attempts"] == 2
 
 
-def test_the_keeper_adds_benchmarks_and_keys(desk):
-    desk.run()
-    plan = desk.plan("new", name="owner", benchmark="other")
+def test_the_keeper_adds_benchmarks_and_keys(keeper):
+    keeper.run()
+    plan = keeper.plan("new", name="owner", benchmark="other")
     ask("add-party", "new.pub", *KEY, "--same-as", "owner.pub")
-    assert desk.number(desk.plan("new", name="owner")) == 2
+    assert keeper.number(keeper.plan("new", name="owner")) == 2
     ask("add-benchmark", "other", *KEY)
-    assert desk.number(plan, sent=files(prompts="other")) == 1
+    assert keeper.number(plan, sent=files(prompts="other")) == 1
 
 
-def test_init_gives_a_key_from_elsewhere_a_ledger_once(desk, tmp_path_factory):
+def test_init_gives_a_key_from_elsewhere_a_ledger_once(keeper, tmp_path_factory):
     key = tmp_path_factory.mktemp("elsewhere") / "evaluator.key"
     key.touch(0o600)
-    key.write_bytes(desk.key_path("evaluator").read_bytes())
+    key.write_bytes(keeper.key_path("evaluator").read_bytes())
     with refusal("ledger_missing"):
-        Desk(key.parent)
+        Keeper(key.parent)
     assert ask("init", "--key", str(key)) == {"ledger": f"{key}.ledger"}
     assert ask("init", "--key", str(key)) == "file_exists"
     assert ask("verify", "--key", str(key))["verified"]
@@ -110,8 +110,8 @@ def test_bad_input_is_named(words, reason):
     assert ask(*words) == reason
 
 
-def test_plan_init_names_the_benchmark_and_writes_a_ladder(desk):
-    desk.plan()
+def test_plan_init_names_the_benchmark_and_writes_a_ladder(keeper):
+    keeper.plan()
     words = ["plan", "init", "--owner=owner.pub", "--evaluator=evaluator.pub", "--benchmark=maths"]
     assert "[bad_metric]" in cli("blindeval", *words, "--ladder=other:0.02", code=2).stderr
     cli("blindeval", *words, "--ladder=accuracy:0.02:0.64")

@@ -19,10 +19,10 @@ from tests.support import cli, refusal
 
 
 class Enclave:
-    def __init__(self, desk):
-        self._desk, self._key, self.plan = desk, Ed25519PrivateKey.generate(), desk.plan()
+    def __init__(self, keeper):
+        self._keeper, self._key, self.plan = keeper, Ed25519PrivateKey.generate(), keeper.plan()
         self._instance = self._key.public_key().public_bytes_raw().hex()
-        self.counted = desk.count(self.plan, manifest_for(self.plan, self._instance))
+        self.counted = keeper.count(self.plan, manifest_for(self.plan, self._instance))
 
     def word(self, outcome, loaded):
         return self._key.sign(ending_bytes(self.plan.digest, outcome, loaded)).hex()
@@ -30,74 +30,76 @@ class Enclave:
     def end(self, outcome, loaded=True):
         word = self.word(outcome, loaded)
         receipt = SimpleNamespace(instance_key=self._instance, loaded=loaded, ending_signature=word)
-        write(self._desk.ledger, record_ending, self.plan, outcome, {}, receipt)
+        write(self._keeper.ledger, record_ending, self.plan, outcome, {}, receipt)
         return Run(self.plan, self.counted, outcome)
 
 
-def test_a_model_that_never_loaded_leaves_the_budget_whole(desk):
-    write(desk.ledger, set_budget, {"attempts": 1})
-    first = Enclave(desk)
+def test_a_model_that_never_loaded_leaves_the_budget_whole(keeper):
+    write(keeper.ledger, set_budget, {"attempts": 1})
+    first = Enclave(keeper)
     with refusal("budget_spent"):
-        desk.count()
+        keeper.count()
     first.end(Outcome.MODEL_FAILED, loaded=False)
-    second = Enclave(desk).end(Outcome.COMPLETED)
+    second = Enclave(keeper).end(Outcome.COMPLETED)
     totals = [
         (each.attempt.number, each.attempt.calls, each.attempt.centibits)
         for each in (first.counted, second.counted)
     ]
     assert totals[0] == totals[1]
-    found = standing(desk, second)
+    found = standing(keeper, second)
     assert (found.number, found.attempts, found.unspent) == (1, 1, 1)
     assert "1 not counted because the model never loaded" in standing_words(found)
 
 
-def test_an_attempt_can_be_given_back_after_later_ones(desk):
-    first, second = Enclave(desk), Enclave(desk).end(Outcome.COMPLETED)
+def test_an_attempt_can_be_given_back_after_later_ones(keeper):
+    first, second = Enclave(keeper), Enclave(keeper).end(Outcome.COMPLETED)
     first.end(Outcome.MODEL_FAILED, loaded=False)
-    found = standing(desk, second)
+    found = standing(keeper, second)
     assert (found.number, found.attempts) == (1, 1)
-    (own,), (exported,) = counts_in_ledger(desk.ledger), counts_in_export(desk.history(second))
+    (own,), (exported,) = counts_in_ledger(keeper.ledger), counts_in_export(keeper.history(second))
     assert own.totals == exported.totals and own.totals["attempts"] == 1
-    assert desk.number() == 2
-    audit(desk.ledger).disclosed_series()
+    assert keeper.number() == 2
+    audit(keeper.ledger).disclosed_series()
 
 
 @pytest.mark.parametrize("signed", [None, True, False], ids=["none", "a run's", "genuine"])
-def test_a_keeper_cannot_give_back_a_run_that_started(desk, signed):
-    hidden, shown = Enclave(desk), Enclave(desk).end(Outcome.COMPLETED)
-    ledger, outcome = desk.ledger, Outcome.MODEL_FAILED
+def test_a_keeper_cannot_give_back_a_run_that_started(keeper, signed):
+    hidden, shown = Enclave(keeper), Enclave(keeper).end(Outcome.COMPLETED)
+    ledger, outcome = keeper.ledger, Outcome.MODEL_FAILED
     about = {"series": hidden.counted.attempt.series, "plan_digest": hidden.plan.digest}
     word = None if signed is None else hidden.word(outcome, loaded=signed)
     with ledger.writing():
-        ledger.append(Ended(clock=desk.now, outcome=outcome, loaded=False, signature=word, **about))
+        ledger.append(
+            Ended(clock=keeper.now, outcome=outcome, loaded=False, signature=word, **about)
+        )
     if signed is False:
-        assert standing(desk, shown).attempts == 1
+        assert standing(keeper, shown).attempts == 1
     else:
         with refusal("bad_signature"):
-            standing(desk, shown)
+            standing(keeper, shown)
 
 
-def file_preemption(desk, digest, code=0):
+def file_preemption(keeper, digest, code=0):
     record = {"format": "blindeval-preemption", "version": 1, "plan_digest": digest}
     record |= {"instance_id": "42", "cause": "preempted", "time": "2026-01-02T03:04:05.678-08:00"}
-    (path := desk.folder / "record.json").write_text(json.dumps(record))
+    (path := keeper.folder / "record.json").write_text(json.dumps(record))
     return cli(
-        "blindeval", "ledger", "preempted", path, "--key", desk.key_path("evaluator"), code=code
+        "blindeval", "ledger", "preempted", path, "--key", keeper.key_path("evaluator"), code=code
     )
 
 
-def test_readers_tell_an_interruption_from_the_hosts_word_and_from_silence(desk):
-    interrupted = Enclave(desk).end(Outcome.INTERRUPTED)
-    desk.run(Outcome.INTERRUPTED)
-    file_preemption(desk, Enclave(desk).plan.digest[:20])
-    Enclave(desk)
-    found = standing(desk, desk.run())
+def test_readers_tell_an_interruption_from_the_hosts_word_and_from_silence(keeper):
+    interrupted = Enclave(keeper).end(Outcome.INTERRUPTED)
+    keeper.run(Outcome.INTERRUPTED)
+    file_preemption(keeper, Enclave(keeper).plan.digest[:20])
+    Enclave(keeper)
+    found = standing(keeper, keeper.run())
     endings = ("interrupted", "interrupted_unsigned", "preempted_says_host", None, "completed")
     assert found.outcomes == endings
     assert "pre-empted on the host's word alone" in standing_words(found)
-    (count,) = counts_in_ledger(desk.ledger)
-    series = history_of(desk.ledger).series(count.last.series)
+    (count,) = counts_in_ledger(keeper.ledger)
+    series = history_of(keeper.ledger).series(count.last.series)
     assert tuple(each["outcome"] for each in count.fields(series)["attempts"]) == endings
-    assert "already_ended" in file_preemption(desk, interrupted.plan.digest, code=1).stderr
-    assert "unknown_attempt" in file_preemption(desk, "0" * 64, code=1).stderr
-    assert "not a record" in file_preemption(desk, "0", code=2).stderr
+    assert "already_ended" in file_preemption(keeper, interrupted.plan.digest, code=1).stderr
+    assert "unknown_attempt" in file_preemption(keeper, "0" * 64, code=1).stderr
+    assert "not a record" in file_preemption(keeper, "0", code=2).stderr

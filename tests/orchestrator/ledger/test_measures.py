@@ -37,119 +37,119 @@ AGAINST_THE_EVALUATOR = [
 ]
 
 
-def upheld(desk, kind, signer="evaluator", run=None, **fields):
-    case = desk.open_case(run or desk.run())
-    desk.say(case, kind, signer, **fields)
-    desk.say(case, ev.Resolved, "arbiter", verdict="upheld")
+def upheld(keeper, kind, signer="evaluator", run=None, **fields):
+    case = keeper.open_case(run or keeper.run())
+    keeper.say(case, kind, signer, **fields)
+    keeper.say(case, ev.Resolved, "arbiter", verdict="upheld")
     return case
 
 
-def lift(desk, case):
-    desk.say(case, ev.Resolved, "arbiter", verdict="upheld", lift=True, round=2)
+def lift(keeper, case):
+    keeper.say(case, ev.Resolved, "arbiter", verdict="upheld", lift=True, round=2)
 
 
 @pytest.mark.parametrize(("kind", "fields", "reason"), MEASURES)
-def test_a_measure_binds_its_party_whatever_it_uploads_next(desk, kind, fields, reason):
-    case = upheld(desk, kind, **fields)
-    desk.now += 999 * DAY
-    write(desk.ledger, add_benchmark, "other")
-    write(desk.ledger, add_peer, desk.public("second"), "Second", desk.public("owner"))
+def test_a_measure_binds_its_party_whatever_it_uploads_next(keeper, kind, fields, reason):
+    case = upheld(keeper, kind, **fields)
+    keeper.now += 999 * DAY
+    write(keeper.ledger, add_benchmark, "other")
+    write(keeper.ledger, add_peer, keeper.public("second"), "Second", keeper.public("owner"))
     changed = files(prompts="one byte changed", program="one byte changed")
     # Each manifest has new commitments, as a new salt or a changed byte would give.
     for plan in (
-        desk.plan(),
-        desk.plan(name="A new name"),
-        desk.plan("second", arbiter="a friend"),
-        desk.plan(arbiter=None),
+        keeper.plan(),
+        keeper.plan(name="A new name"),
+        keeper.plan("second", arbiter="a friend"),
+        keeper.plan(arbiter=None),
     ):
         with refusal(reason, case):
-            desk.count(plan, sent=changed)
+            keeper.count(plan, sent=changed)
     with refusal(reason, case):
-        desk.count(desk.plan(benchmark="other"), sent=files(prompts="other", program="other"))
+        keeper.count(keeper.plan(benchmark="other"), sent=files(prompts="other", program="other"))
     with refusal(reason, case):
-        desk.tally(desk.plan())  # before launch
+        keeper.tally(keeper.plan())  # before launch
     with mock.patch("orchestrator.ledger.cases.docket._is_with", return_value=False):
-        assert desk.number(sent=changed) == 2
-    lift(desk, case)
-    assert desk.number() == 3
+        assert keeper.number(sent=changed) == 2
+    lift(keeper, case)
+    assert keeper.number() == 3
 
 
 @pytest.mark.parametrize(("kind", "fields", "reason"), AGAINST_THE_OWNER)
-def test_a_held_party_cannot_return_under_a_new_key(desk, kind, fields, reason):
-    desk.count(desk.plan("known"))
-    case = upheld(desk, kind, **fields)
+def test_a_held_party_cannot_return_under_a_new_key(keeper, kind, fields, reason):
+    keeper.count(keeper.plan("known"))
+    case = upheld(keeper, kind, **fields)
     with refusal("key_changed"):
-        desk.count(desk.plan("new", name="Owner"))
+        keeper.count(keeper.plan("new", name="Owner"))
     with refusal("unknown_party", case):
-        desk.count(desk.plan("new", name="Another name"))
+        keeper.count(keeper.plan("new", name="Another name"))
     with mock.patch("orchestrator.ledger.cases.docket._require_nobody_barred"):
-        assert desk.number(desk.plan("unasked")) == 1
-    write(desk.ledger, add_peer, desk.public("new"), "Another name", desk.public("owner"))
+        assert keeper.number(keeper.plan("unasked")) == 1
+    write(keeper.ledger, add_peer, keeper.public("new"), "Another name", keeper.public("owner"))
     with refusal(reason, case):
-        desk.count(desk.plan("new", name="Another name"))
+        keeper.count(keeper.plan("new", name="Another name"))
     # The keeper alone lets a newcomer in, and those it knows go on as before.
-    write(desk.ledger, add_peer, desk.public("newcomer"), "newcomer")
-    assert [desk.number(desk.plan(who)) for who in ("newcomer", "known")] == [1, 2]
+    write(keeper.ledger, add_peer, keeper.public("newcomer"), "newcomer")
+    assert [keeper.number(keeper.plan(who)) for who in ("newcomer", "known")] == [1, 2]
 
 
-def test_quarantined_weights_are_refused_from_anyone_until_the_measure_is_lifted(desk):
-    desk.count(desk.plan("rival"))
-    run, plan = desk.run(), desk.plan("rival", arbiter=None)
-    case = upheld(desk, ev.Quarantined, "arbiter", run, bundle=Bundle("weights"))
+def test_quarantined_weights_are_refused_from_anyone_until_the_measure_is_lifted(keeper):
+    keeper.count(keeper.plan("rival"))
+    run, plan = keeper.run(), keeper.plan("rival", arbiter=None)
+    case = upheld(keeper, ev.Quarantined, "arbiter", run, bundle=Bundle("weights"))
     same = manifest_for(plan, weights=run.counted.attempt.terms.commitments[Bundle("weights")])
     with refusal("artefact_quarantined", case):
-        desk.count(plan, same)
-    lift(desk, case)
-    assert (desk.number(plan, same), standing(desk, run).state) == (2, State.UPHELD)
+        keeper.count(plan, same)
+    lift(keeper, case)
+    assert (keeper.number(plan, same), standing(keeper, run).state) == (2, State.UPHELD)
 
 
-def test_what_the_keeper_quarantined_of_its_own_is_sent_to_nobody_under_a_new_salt(desk):
-    case = desk.open_case(desk.run())
-    desk.say(case, ev.Quarantined, bundle=Bundle("prompts"))
+def test_what_the_keeper_quarantined_of_its_own_is_sent_to_nobody_under_a_new_salt(keeper):
+    case = keeper.open_case(keeper.run())
+    keeper.say(case, ev.Quarantined, bundle=Bundle("prompts"))
     with refusal("artefact_quarantined"):
-        desk.count(desk.plan("rival", arbiter=None))
-    assert desk.number(desk.plan("rival"), sent=files(prompts="repaired")) == 1
-    revoke(desk, case)
-    assert desk.number() == 2
+        keeper.count(keeper.plan("rival", arbiter=None))
+    assert keeper.number(keeper.plan("rival"), sent=files(prompts="repaired")) == 1
+    revoke(keeper, case)
+    assert keeper.number() == 2
 
 
 @pytest.mark.parametrize(("kind", "fields", "reason"), AGAINST_THE_EVALUATOR)
-def test_an_owners_own_arbiter_cannot_stop_the_evaluators_other_work(desk, kind, fields, reason):
-    run = desk.run(Outcome.HELD)
-    case = upheld(desk, kind, "arbiter", run, **fields)
-    for plan in (desk.plan(arbiter=None), desk.plan("one who names that arbiter")):
+def test_an_owners_own_arbiter_cannot_stop_the_evaluators_other_work(keeper, kind, fields, reason):
+    run = keeper.run(Outcome.HELD)
+    case = upheld(keeper, kind, "arbiter", run, **fields)
+    for plan in (keeper.plan(arbiter=None), keeper.plan("one who names that arbiter")):
         with refusal(reason, case):
-            desk.count(plan)
-    assert desk.number(desk.plan("rival", arbiter=None)) == 1
-    assert desk.number(desk.plan("rival", arbiter="an honest arbiter")) == 2
+            keeper.count(plan)
+    assert keeper.number(keeper.plan("rival", arbiter=None)) == 1
+    assert keeper.number(keeper.plan("rival", arbiter="an honest arbiter")) == 2
 
 
 @pytest.mark.parametrize(("kind", "fields", "reason"), [*AGAINST_THE_OWNER, MEASURES[-1]])
-def test_an_evaluators_own_arbiter_cannot_stop_the_owners_other_work(desk, kind, fields, reason):
+def test_an_evaluators_own_arbiter_cannot_stop_the_owners_other_work(keeper, kind, fields, reason):
     def approve(plan):
         manifest = manifest_for(plan, weights="11" * 32, evaluation_program="22" * 32)
         sent = {Bundle("weights"): {"model": "a"}}
         return count_in(ledger, plan, plan.model, manifest, sent).attempt.number
 
-    with Ledger(desk.key_path("owner")) as ledger:
-        approve(plan := desk.plan())
+    with Ledger(keeper.key_path("owner")) as ledger:
+        approve(plan := keeper.plan())
         facts = {"source": "arbiter", "reason": "other", "alert": random_hex(), "clock": 1}
         opened = ev.Opened(plan_digest=plan.digest, **facts)
         said = (opened, kind(case=opened.case, clock=1, **fields))
-        file_events(ledger, *(ev.sign(each, desk.key("arbiter")) for each in said))
+        file_events(ledger, *(ev.sign(each, keeper.key("arbiter")) for each in said))
         with refusal(reason):
-            approve(desk.plan(arbiter=None, benchmark="renamed"))
+            approve(keeper.plan(arbiter=None, benchmark="renamed"))
         with refusal(reason):
-            approve(desk.plan(evaluator="another"))
-        assert approve(desk.plan(evaluator="another", arbiter=None)) == 1
+            approve(keeper.plan(evaluator="another"))
+        assert approve(keeper.plan(evaluator="another", arbiter=None)) == 1
 
 
-def test_a_suspension_covers_every_benchmark_and_key_and_ends_with_its_case(desk):
-    desk.say(desk.open_case(desk.run()), ev.Suspended, role=Role.OWNER)
-    write(desk.ledger, add_benchmark, "other")
-    write(desk.ledger, add_peer, desk.public("new"), "new", desk.public("owner"))
-    plan, sent = desk.plan("new", benchmark="other"), files(prompts="other")
+def test_a_suspension_covers_every_benchmark_and_key_and_ends_with_its_case(keeper):
+    keeper.say(keeper.open_case(keeper.run()), ev.Suspended, role=Role.OWNER)
+    write(keeper.ledger, add_benchmark, "other")
+    write(keeper.ledger, add_peer, keeper.public("new"), "new", keeper.public("owner"))
+    plan, sent = keeper.plan("new", benchmark="other"), files(prompts="other")
     with refusal("identity_suspended"):
-        desk.count(plan, sent=sent)
-    desk.now += 14 * DAY
-    assert desk.number(plan, sent=sent) == 1
+        keeper.count(plan, sent=sent)
+    keeper.now += 14 * DAY
+    assert keeper.number(plan, sent=sent) == 1

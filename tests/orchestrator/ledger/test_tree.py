@@ -1,6 +1,7 @@
 """The tree against Certificate Transparency's reference values and RFC 9162's own example."""
 
 import hashlib
+from types import SimpleNamespace
 
 import pytest
 
@@ -40,11 +41,6 @@ def test_proofs_are_the_reference_ones():
         "5f083f0a1a33ca076a95279832580db3e0ef4584bdff1f54c8a360f50de3031e",
         "6b47aaf29ee3c2af9af889bc1fb9254dabd31177f16232dd6aab035ca39bf6e4",
     ]
-    assert [each.hex() for each in tree.consistency_proof(NODES, 6, 8)] == [
-        "0ebc5d3437fbe2db158b9f126a1d118e308181031d0a949f8dededebc558ef6a",
-        "ca854ea128ed050b41b35ffc1b87b8eb2bde461e9e3b5596ece6b9d5975a0ae0",
-        ROOTS[4],
-    ]
 
 
 def test_proofs_are_those_of_the_rfcs_tree_of_seven():
@@ -53,8 +49,6 @@ def test_proofs_are_those_of_the_rfcs_tree_of_seven():
     k, el = node_hash(g, h), node_hash(i, j)
     paths = {0: [b, h, el], 3: [c, g, el], 4: [f, j, k], 6: [i, k]}
     assert {m: tree.inclusion_proof(NODES, m, 7) for m in paths} == paths
-    proofs = {3: [c, d, g, el], 4: [el], 6: [i, j, k]}
-    assert {m: tree.consistency_proof(NODES, m, 7) for m in proofs} == proofs
 
 
 def spoiled(proof):
@@ -76,10 +70,11 @@ def test_every_true_proof_holds_and_no_altered_one_does(size):
         ]
         assert not is_included(WRONG, position, size, path, root)
         assert not any(is_included(leaf, position, size, each, root) for each in spoiled(path))
+    forked = tree.nodes_over([WRONG, *leaves[1:]])
     for old in range(size + 1):
-        proof, old_root = tree.consistency_proof(nodes, old, size), tree.root(nodes, old)
-        assert tree.is_consistent(old, old_root, size, root, proof)
-        assert not tree.is_consistent(old, WRONG, size, root, proof)
-        assert not old or not tree.is_consistent(old, old_root, size, WRONG, proof)
-        assert not any(tree.is_consistent(old, old_root, size, root, p) for p in spoiled(proof))
-    assert not tree.is_consistent(size + 1, root, size, root, [])
+        old_root = tree.root(tree.nodes_over(leaves[:old]), old)
+        earlier = SimpleNamespace(size=old, root=old_root.hex())
+        assert tree.starts_with(nodes, size, earlier)
+        assert tree.starts_with(forked, size, earlier) == (old == 0)
+        assert not tree.starts_with(nodes, size, SimpleNamespace(size=old, root=WRONG.hex()))
+    assert not tree.starts_with(nodes, size, SimpleNamespace(size=size + 1, root=root.hex()))

@@ -10,12 +10,12 @@ import signal
 import sys
 
 from orchestrator import Refused
-from tests.orchestrator.ledger.support import Desk, manifest_for
+from tests.orchestrator.ledger.support import Keeper, manifest_for
 
 
-def die_at(desk, statement):
+def die_at(keeper, statement):
     seen = itertools.count()
-    database = desk.ledger._database
+    database = keeper.ledger._database
     # With no cache, uncommitted pages reach the file, and only the journal can undo them.
     database.execute("PRAGMA cache_size = 0")
     database.set_trace_callback(
@@ -25,18 +25,18 @@ def die_at(desk, statement):
 
 def until_one_survives(folder):
     """Each statement gets a new plan, which is counted again after the crash."""
-    desk = Desk(folder)
+    keeper = Keeper(folder)
     for statement in itertools.count():
-        plan = desk.plan()
+        plan = keeper.plan()
         manifest = manifest_for(plan)
         if (child := os.fork()) == 0:
-            doomed = Desk(folder)
+            doomed = Keeper(folder)
             die_at(doomed, statement)
             doomed.count(plan, manifest)
             os._exit(0)
         killed = os.waitpid(child, 0)[1] != 0
-        was_counted = desk.ledger.attempt(plan.digest) is not None
-        print(desk.number(plan, manifest), was_counted, flush=True)
+        was_counted = keeper.ledger.attempt(plan.digest) is not None
+        print(keeper.number(plan, manifest), was_counted, flush=True)
         if not killed:
             return
 
@@ -45,14 +45,14 @@ def main(folder, attempts):
     if attempts == "crashing":
         until_one_survives(folder)
         return
-    desk = Desk(folder)
-    plan = desk.plan()
+    keeper = Keeper(folder)
+    plan = keeper.plan()
     print("ready", flush=True)
     sys.stdin.read()
     for _ in range(int(attempts)):
         plan = plan.model_copy(update={"run_id": os.urandom(16).hex()})
         try:
-            print(desk.number(plan), plan.digest, flush=True)
+            print(keeper.number(plan), plan.digest, flush=True)
         except Refused as refusal:
             print(refusal.reason, flush=True)
 
