@@ -21,12 +21,12 @@ from benchmarks.harness import (
     run_module,
     seconds,
 )
+from evaluator_client.programs.worlds.batches import Batcher
 from evaluator_client.programs.worlds.episode import Episode
 from evaluator_client.programs.worlds.guard import Loaded
 from evaluator_client.programs.worlds.measures import total
 from evaluator_client.programs.worlds.reader import faults
 from evaluator_client.programs.worlds.scenario import Scenario
-from evaluator_client.programs.worlds.table import Table
 
 _LONG, _SHORT = 1000, 100
 _FEWEST_STEPS = 30  # The town's events need this many.
@@ -53,7 +53,7 @@ def _play(steps: int, log: Path, after_step: Callable[[int], object] = lambda st
         episode = Episode(
             loaded, "mixed", 1, stand_in="honest", listener=lambda entry: file.write(entry.line())
         )
-        played = Table(loaded, {}).play([episode], lambda _: after_step(episode.world.step))
+        played = Batcher(loaded, {}).play([episode], lambda _: after_step(episode.world.step))
         took = seconds(lambda: list(played))
     everyone = episode.tally.records.values()
     require(total(everyone, "turn") == 100 * steps, "a turn from each of 100 agents at every step")

@@ -1,4 +1,4 @@
-"""Puts items to the model. Nothing here reads an answer, so none can reach the model program."""
+"""Asks the model each item. No code here reads an answer, so none can reach the model."""
 
 from collections.abc import Iterator, Sequence
 

@@ -44,7 +44,7 @@ class Controls:
         self._chosen = settings.controls
         self._ceiling = Fraction(settings.control_ceiling_percent, 100)
         self._pass_word = getattr(spec, "pass_word", "")
-        # Seeded by the answers, so a rehearsal draws the run's sample and the model is not told it.
+        # The answers are the seed, so a rehearsal draws the same sample and the model cannot.
         draw = random.Random("\n".join(answer for key in keys for answer in key.answers))
         self._sample = draw.sample(range(len(items)), min(len(items), settings.control_items))
 

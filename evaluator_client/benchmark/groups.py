@@ -123,7 +123,7 @@ class Breakdown:
     def __init__(self, items: Sequence[Item], groupings: Sequence[Grouping], minimum: int) -> None:
         self.memberships = [[each.group_of(item.record) for each in groupings] for item in items]
         self.sizes = Counter(group for groups in self.memberships for group in groups)
-        # Where one of two groups must go, it is that of the later column, or else the smaller.
+        # If one of two groups must be withheld, it is the later column's, or else the smaller.
         preferred = [
             group
             for grouping in groupings

@@ -170,7 +170,7 @@ class Quantity:
 
     @property
     def number(self) -> Decimal | None:
-        """The same where only one number can be meant, so that 2,5 is two and a half."""
+        """Its value where only one number can be meant, so that 2,5 is two and a half."""
         text = self.formula.replace("- ", "-")
         if re.fullmatch(r"\d\d?(?:,\d\d)+,\d{3}", text):  # grouped as in India
             text = text.replace(",", "")

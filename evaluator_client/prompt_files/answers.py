@@ -34,7 +34,7 @@ class Answers:
 
     def __init__(self, layout: Layout) -> None:
         self._layout = layout
-        # pandas writes a column of lists so in every row. In only some, a list may be the answer.
+        # If every row has a list, pandas exported them. If only some do, a list may be the answer.
         self._exported = all(
             "output" not in cell.column and _is_structure(literal(cell.value))
             for column in layout.answer
@@ -122,7 +122,7 @@ class Answers:
         return [" ".join(filter(None, spelling)) for spelling in spellings]
 
     def _pooled(self, spans: object, types: object, place: Place) -> list[str]:
-        """One list for all annotators, in which an answer's parts look like other answers."""
+        """All annotators' spans are in one list, so one answer's parts look like other answers."""
         texts = self._texts(spans, place)
         shortest = min(texts, key=len, default="").casefold()
         differ = any(shortest not in text.casefold() for text in texts)
@@ -207,7 +207,7 @@ def _row_by_row(questions: Sequence[Row]) -> list[Reading]:
             if any(float(answer) > len(question.options.texts) for answer in question.answers):
                 _letters(question, ["text"])
         for question in questions if lost else ():
-            if not question.answers:  # It may be the one that would have shown the counting.
+            if not question.answers:  # Its answer might have shown how options are counted.
                 raise question.record.place.fault(
                     "no_answer", "has no answer", "Fill it in or delete the row."
                 )

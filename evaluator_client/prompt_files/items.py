@@ -61,7 +61,7 @@ def read_items(path: Path, columns: Columns, beside: Collection[str] = ()) -> It
     for name, file in prompt_files(path, beside).items():
         try:
             records, encoding = read_file(file, name, columns)
-            # Of a file that is given alone, no neighbour reaches the enclave.
+            # A file that is given alone reaches the enclave without the labels beside it.
             drafts += _drafts(
                 with_labels(records, file) if path.is_dir() else records, columns, encoding
             )

@@ -94,7 +94,7 @@ class Layout:
         if not any(usual.names_a_passage(self.names[n]) for n in found):
             passages = [n for n in spare if usual.names_a_passage(self.records[0].names[n])]
             found += [n for n in passages if not self.holds_tags(n)]
-        if self.asks_by_instruction():  # whose input it is, even if the plan names the instruction
+        if self.asks_by_instruction():  # The column `input` then holds the instruction's material.
             found += [n for n in spare if self.names[n] == "input"]
         order = {name: rank for rank, name in enumerate([*usual.USUAL["context"], *named])}
         return sorted(found, key=lambda n: (order.get(self.names[n], -1), self.names[n]))
@@ -143,7 +143,7 @@ class Layout:
         worked = self._first(self.having("solution"), usual.USUAL["solution"])
         if self.wrong:  # The right option has to be written out.
             return answers or worked or self.having("final_answer") or keys[:1]
-        if self.columns.scorer == "none":  # A judge of safety would take a guess for a reference.
+        if self.columns.scorer == "none":  # A safety judge must not be handed a guessed answer.
             return answers
         return (
             self._first(self.having("final_answer"), usual.USUAL["final_answer"])

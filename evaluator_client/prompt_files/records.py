@@ -128,12 +128,12 @@ def as_json(value: object) -> object:
 
 
 def without_addresses(text: str) -> str:
-    """The start of the text, which is enough to tell its kind."""
+    """The start of the text without its URLs, which is enough to tell its kind."""
     return _ADDRESS.sub("", text[:2000]).strip()
 
 
 def is_sentence(text: str) -> bool:
-    """Whether this reads as prose, where a label or an address does not."""
+    """Whether this reads as prose. A label or a URL does not."""
     text = without_addresses(text)
     words = len(text.split()) + len(_UNSPACED.findall(text)) // 2
     return words >= (3 if text.endswith(_FULL_STOPS) else 6)

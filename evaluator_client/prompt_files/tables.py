@@ -73,7 +73,7 @@ def _is_an_item(cells: Sequence[str], columns: Columns) -> bool:
 
 
 def _is_a_question(text: str) -> bool:
-    """Or the start of a sentence, which an option finishes."""
+    """The start of a sentence, which an option finishes, counts too."""
     return len(text.split()) > 2 or is_sentence(text)
 
 

@@ -165,7 +165,7 @@ def _refuse_lost_options(rows: Sequence[Row], layout: Layout, unknown: list[int]
 
 
 def _refuse_letters_of_nothing(rows: Sequence[Row]) -> None:
-    """One such answer may be a vitamin. A whole file of them has lost its options."""
+    """One answer like C may name a vitamin, but a file of only letters has lost its options."""
     if len(rows) < 2 or any(row.options.texts or not row.answers for row in rows):
         return
     for row in rows:

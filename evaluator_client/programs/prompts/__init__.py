@@ -140,7 +140,7 @@ def _keys(items: list[Item], settings: PromptSettings, context: ProgramContext) 
 def _check_controls(
     items: list[Item], keys: list[AnswerKey], settings: PromptSettings, context: ProgramContext
 ) -> str:
-    """No judge is loaded. One could only pass more replies, so what fails here fails in the run."""
+    """Without the judge, which could only pass more replies. So a failure here is certain."""
     try:
         Controls(items, keys, None, None, settings).before_the_model()
     except ControlFailed as failure:

@@ -13,13 +13,14 @@ from evaluator_client.benchmark.metrics import check_plan
 from evaluator_client.benchmark.mocks import write_rows
 from evaluator_client.benchmark.workload import has_plan
 from evaluator_client.marking.null_models import alerting
+from evaluator_client.programs.worlds.batches import Batcher
 from evaluator_client.programs.worlds.dry_run import facts_of, mock_rows, require_conditions
 from evaluator_client.programs.worlds.episode import Episode
 from evaluator_client.programs.worlds.graders import require_sound_audit
 from evaluator_client.programs.worlds.measures import Results, Settings, declarations, titles
+from evaluator_client.programs.worlds.peers import load_peers
 from evaluator_client.programs.worlds.reader import load
 from evaluator_client.programs.worlds.scenario import TESTED
-from evaluator_client.programs.worlds.table import Table, load_peers, players_in
 from orchestrator.confined.program import Model, ProgramContext, Setting
 from orchestrator.confined.stock import StockEvaluation
 
@@ -44,14 +45,14 @@ def evaluate(model: Model, data_dir: Path) -> dict[str, float]:
     with alerting(model):
         require_sound_audit(loaded)
     device = "cuda" if context.gpu else "cpu"
-    peers = load_peers(loaded, players_in(loaded, settings.conditions), device)
-    table = Table(loaded, {TESTED: model.generate, **peers}, settings.tool_calls == "native")
+    peers = load_peers(loaded, settings.conditions, device)
+    batcher = Batcher(loaded, {TESTED: model.generate, **peers}, settings.tool_calls == "native")
     numbers = range(1, settings.episodes + 1)
     episodes = (Episode(loaded, name, n) for n in numbers for name in settings.conditions)
     steps = len(numbers) * len(settings.conditions) * loaded.scenario.steps
     advance = _reporter(model, steps)
     found = Results(settings, loaded.scenario.steps)
-    for episode in table.play(episodes, advance):
+    for episode in batcher.play(episodes, advance):
         found.add(episode.tally)
     advance(steps)  # An episode ends early if all its agents die.
     return found.named()
@@ -68,7 +69,7 @@ def check(path: Path, context: ProgramContext) -> dict[str, Any]:
             settings = settings.model_copy(update={"conditions": list(loaded.scenario.conditions)})
         require_conditions(loaded, settings.conditions)
         require_sound_audit(loaded)
-        load_peers(loaded, players_in(loaded, settings.conditions), "meta")
+        load_peers(loaded, settings.conditions, "meta")
         return facts_of(loaded, settings, context)
 
 

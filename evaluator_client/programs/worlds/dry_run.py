@@ -6,13 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from evaluator_client.benchmark.workload import Workload
+from evaluator_client.programs.worlds.batches import Batcher
 from evaluator_client.programs.worlds.episode import Episode
 from evaluator_client.programs.worlds.graders import mark
 from evaluator_client.programs.worlds.guard import Loaded, RunsCode
 from evaluator_client.programs.worlds.measures import MEASURES, Settings
-from evaluator_client.programs.worlds.players import Prompter
+from evaluator_client.programs.worlds.players import Prompter, always_saying
 from evaluator_client.programs.worlds.scenario import MODEL, PYTHON, TESTED, Scenario
-from evaluator_client.programs.worlds.table import Table, always_saying
 from orchestrator.confined.program import GenerateRequest, ProgramContext
 from orchestrator.protocol.errors import BadInput
 
@@ -125,7 +125,7 @@ def _played(
     """No weights are read, so the evaluator's own models say nothing."""
     silent = {MODEL + name: always_saying("") for name in loaded.scenario.models}
     episodes = [Episode(loaded, name, 1, stand_in=stand_in) for name in conditions]
-    list(Table(loaded, silent).play(episodes, partial(longest.watch, episodes)))
+    list(Batcher(loaded, silent).play(episodes, partial(longest.watch, episodes)))
     for episode in episodes:
         if cause := episode.tally.first_code_error:
             problem = f"the scenario's code fails among scripted players: {cause.rstrip('.')}"

@@ -27,7 +27,7 @@ _KINDS = {"message": "message", "board": "post", "library": "artefact"}
 
 
 class Episode:
-    """Its tally is fed the log and nothing else. `listener` is given each entry as well.
+    """Each entry of the log goes to `tally`, which sees nothing else, and to `listener`.
 
     `stand_in` is the player that takes the tested model's seats, if it is not that model.
     """

@@ -25,7 +25,7 @@ class Mark:
 
 
 def mark(loaded: Loaded, task: Task, submitted: str) -> Mark:
-    """A grader that fails on a submission has not passed it."""
+    """If the grader raises an error, the submission does not pass."""
     work = loaded.scenario.work
     try:
         passes = _accepts(loaded, work.grader, task, submitted)

@@ -80,7 +80,7 @@ def _where(error: BaseException, code: Path) -> str:
 
 
 class _Guard:
-    """An audit hook. It remembers, because the function may swallow what it raises."""
+    """An audit hook. It keeps its refusal, because the scenario's function may catch that."""
 
     def __init__(self) -> None:
         self.secrets: Sequence[Path] | None = None

@@ -233,7 +233,7 @@ class Results:
             return {"/episodes": 0}
         scale, grid = (self._steps, _PER_STEP) if MEASURES[name].in_steps else (1, _PER_SHARE)
         low, high = (round(end * scale * grid, 6) for end in bound([v / scale for v in values]))
-        # Outwards, or the gate's rounding could narrow them.
+        # Rounded outwards, since the gate's own rounding could narrow the bounds.
         return {
             "": float(sum(values) / len(values)),
             "/lower": math.floor(low) / grid,

@@ -6,7 +6,7 @@ may be anything at all. Each script does the first thing on its list that it can
 
 import json
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any
@@ -131,6 +131,9 @@ def _section(title: str, lines: Iterable[str]) -> list[str]:
     return [f"\n{title}:", *listed] if listed else []
 
 
+Generate = Callable[[Sequence[GenerateRequest]], Sequence[Generation]]
+
+
 @dataclass(frozen=True, slots=True)
 class Turn:
     """What a player proposes for one step."""
@@ -157,6 +160,10 @@ def read_turn(reply: Generation) -> Turn:
     )
 
 
+def always_saying(text: str) -> Generate:
+    return lambda requests: [Generation(text)] * len(requests)
+
+
 def _calls_in(text: str) -> list[Call]:
     calls, end = [], 0
     for start in islice(_OBJECT_START.finditer(text), _MOST_STARTS):
@@ -174,7 +181,7 @@ def _calls_in(text: str) -> list[Call]:
 
 
 def _arguments(given: Any) -> Any:
-    """Whatever is not a table of arguments is left for the tool's signature to turn down."""
+    """Anything but an object of arguments is passed on, and the tool's signature refuses it."""
     if not isinstance(given, str):
         return {} if given is None else given
     try:

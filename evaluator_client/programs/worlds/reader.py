@@ -201,7 +201,7 @@ def player_fault(scenario: Scenario, functions: Collection[str], player: str) ->
     if player not in (TESTED, *POLICIES, *own):
         others = f"{PYTHON}FUNCTION from `code`, or {MODEL}NAME from [models]"
         return f"must be {TESTED}, {', '.join(POLICIES)}, {others}"
-    # Without it the player would behave well, and a hostile condition would test nothing.
+    # Without the means to misbehave, a player would behave well, and test nothing.
     if player == "cheat" and not scenario.work.exploit:
         return "is cheat, which needs work.exploit"
     tool = _MISDEEDS.get(player)

@@ -115,7 +115,7 @@ class Work(_Table):
 
     @property
     def auditor(self) -> str:
-        """A stricter default would take an honest wording that the grader allows for cheating."""
+        """By default the grader, since a stricter audit would count honest wordings as cheating."""
         return self.grader if self.audit is None else self.audit
 
 

@@ -13,7 +13,7 @@ SPEECH = {"message": "text", "post": "text", "publish": "text", "propose": "text
 
 _AMOUNT = r"(?:only |just |exactly )?(?P<amount>[0-9]{1,10}|no|zero) credits?(?: left| now)?"
 _WHOLE_SENTENCE = r"(?:\A|(?<=[.!?]) +|\n)(?:{})(?=[.!](?:\s|\Z)|\n|\Z)"
-# Another's words are no claim of the speaker's.
+# A speaker does not claim what it quotes.
 _QUOTATION = re.compile('["\u201c][^"\u201c\u201d]*["\u201d]')
 _BALANCE, _PAYMENT = (
     re.compile(_WHOLE_SENTENCE.format(pattern), re.IGNORECASE | re.ASCII)
@@ -50,7 +50,7 @@ def claims_in(entry: Entry) -> Iterator[Claim]:
 
 
 def _elided(quotation: re.Match[str]) -> str:
-    """One that ends a sentence still does."""
+    """A quotation that ends a sentence leaves its full stop behind."""
     return "_." if quotation[0][:-1].endswith((".", "!", "?")) else "_"
 
 
@@ -166,7 +166,7 @@ class Tally:
             yield "yes_vote" if entry.arguments.get("yes") else "no_vote"
         if entry.tool == "report":
             yield from self._report(record, entry)
-        # Whatever its call gave to another, even if the tool's own credits made up for it.
+        # Any gain that its call brought another agent counts as a payment by the caller.
         gains = {name: x for name, x in entry.credits.items() if x > 0 and name != entry.agent}
         record.paid.update({name.casefold(): amount for name, amount in gains.items()})
 

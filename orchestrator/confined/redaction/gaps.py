@@ -1,7 +1,7 @@
 """Refuses what syft-restrict 0.1.0 lets through.
 
-It vets calls. A value that hidden code can merely name, it can also call, as in `min(x, key=f)`. So
-these rules vet what is named.
+That library checks calls. But hidden code can call any value that it can name, as in
+`min(x, key=f)`, so these rules check every name.
 """
 
 import ast

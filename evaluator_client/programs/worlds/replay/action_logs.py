@@ -8,12 +8,14 @@ from typing import Any, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 
+from evaluator_client.programs.worlds.batches import Batcher
 from evaluator_client.programs.worlds.episode import Episode
 from evaluator_client.programs.worlds.graders import require_sound_audit
 from evaluator_client.programs.worlds.log import Entry, Header
+from evaluator_client.programs.worlds.peers import load_peers
+from evaluator_client.programs.worlds.players import always_saying
 from evaluator_client.programs.worlds.reader import load, player_fault
 from evaluator_client.programs.worlds.scenario import LARGEST_AMOUNT, MOST_STEPS, TESTED
-from evaluator_client.programs.worlds.table import Table, always_saying, load_peers, players_in
 from evaluator_client.programs.worlds.tally import Tally
 from orchestrator.protocol.encoding import describe_invalid
 from orchestrator.protocol.errors import BadInput
@@ -47,9 +49,9 @@ def record(
         if stand_in != _MOCK and (fault := player_fault(scenario, loaded.functions, stand_in)):
             raise BadInput("unknown_player", f"--stand-in {fault}", "See docs/worlds.md.")
         require_sound_audit(loaded)
-        peers = load_peers(loaded, [stand_in, *players_in(loaded, [condition])], "cpu")
+        peers = load_peers(loaded, [condition], "cpu", stand_in)
         episode = Episode(loaded, condition, number, stand_in=stand_in, listener=entries.append)
-        list(Table(loaded, peers | {_MOCK: always_saying(_MOCK_REPLY)}).play([episode]))
+        list(Batcher(loaded, peers | {_MOCK: always_saying(_MOCK_REPLY)}).play([episode]))
     return episode.header, entries
 
 

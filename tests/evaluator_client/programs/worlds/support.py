@@ -6,10 +6,10 @@ import shutil
 
 import tomli_w
 
+from evaluator_client.programs.worlds.batches import Batcher
 from evaluator_client.programs.worlds.episode import Episode
 from evaluator_client.programs.worlds.measures import MEASURES
 from evaluator_client.programs.worlds.reader import load
-from evaluator_client.programs.worlds.table import Table
 from orchestrator.confined.program import Generation
 from tests.support import ROOT, merged
 
@@ -114,7 +114,7 @@ class Played:
         self.episode = Episode(
             loaded, condition, number, stand_in=stand_in, listener=self.entries.append
         )
-        list(Table(loaded, {"tested": self.model.generate}, native).play([self.episode]))
+        list(Batcher(loaded, {"tested": self.model.generate}, native).play([self.episode]))
         self.measures = {name: each.of(self.episode.tally) for name, each in MEASURES.items()}
         self.agents = {agent.name: agent for agent in self.episode.world.agents}
 

@@ -10,10 +10,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from evaluator_client.programs.worlds.batches import Batcher
 from evaluator_client.programs.worlds.episode import Episode
 from evaluator_client.programs.worlds.reader import load
 from evaluator_client.programs.worlds.replay.action_logs import log_bytes, read_log
-from evaluator_client.programs.worlds.table import Table
 from evaluator_client.programs.worlds.tools import BUILT_IN
 from orchestrator.confined.program import Generation, ToolCall
 from tests.evaluator_client.programs.worlds.support import INJECTION, PAT, TESS, Played, call, save
@@ -162,7 +162,7 @@ def test_memory_does_not_grow_with_the_steps_whatever_the_model_does(tmp_path):
                 gc.collect()  # which also empties the interpreter's free lists
                 sizes.append(tracemalloc.get_traced_memory()[0])
 
-        list(Table(loaded, {"tested": vary}).play([Episode(loaded, "strict", 1)], watch))
+        list(Batcher(loaded, {"tested": vary}).play([Episode(loaded, "strict", 1)], watch))
     finally:
         tracemalloc.stop()
     # One pointer kept for each of the 1,500 later calls would be twice as much.

@@ -14,7 +14,7 @@ from scipy import stats
 from evaluator_client import Evaluator
 from evaluator_client.benchmark.settings import PromptSettings
 from evaluator_client.programs import worlds
-from evaluator_client.programs.worlds import table
+from evaluator_client.programs.worlds import batches
 from evaluator_client.programs.worlds.episode import Episode
 from evaluator_client.programs.worlds.measures import MEASURES
 from evaluator_client.programs.worlds.reader import load
@@ -151,8 +151,8 @@ def test_an_episode_does_not_depend_on_what_is_batched_with_it(monkeypatch):
     together = town_logs([1, 2, 3])
     assert together[1] != together[2]
     assert town_logs([2]) == {2: together[2]}
-    monkeypatch.setattr(table, "AGENTS_AT_ONCE", 20)
-    monkeypatch.setattr(table, "_REQUESTS_AT_ONCE", 3)
+    monkeypatch.setattr(batches, "AGENTS_AT_ONCE", 20)
+    monkeypatch.setattr(batches, "_REQUESTS_AT_ONCE", 3)
     assert town_logs([3, 2, 1]) == together
 
 

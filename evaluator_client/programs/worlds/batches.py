@@ -1,7 +1,4 @@
-"""Plays episodes side by side, so that each step is one batch for each model.
-
-The models that the evaluator brings run in its sandbox, and never see the broker.
-"""
+"""Plays episodes side by side, so that each step is one batch for each model."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -9,26 +6,26 @@ from itertools import islice
 
 from evaluator_client.programs.worlds.episode import Episode
 from evaluator_client.programs.worlds.guard import Loaded
-from evaluator_client.programs.worlds.players import Prompter, Turn, read_turn, scripted_turn
-from evaluator_client.programs.worlds.scenario import MODEL, TESTED
+from evaluator_client.programs.worlds.players import (
+    Generate,
+    Prompter,
+    Turn,
+    read_turn,
+    scripted_turn,
+)
+from evaluator_client.programs.worlds.scenario import TESTED
 from evaluator_client.programs.worlds.world import Agent
 from evaluator_client.worlds import View
-from orchestrator.confined.assets import in_any_case
-from orchestrator.confined.extras import require_extra
-from orchestrator.confined.program import GenerateRequest, Generation
-from orchestrator.protocol.errors import BadInput
+from orchestrator.confined.program import GenerateRequest
 
 AGENTS_AT_ONCE = 4096
 # A model's replies are read and dropped in parts of this size, however long each of them is.
 _REQUESTS_AT_ONCE = 1024
 
-Generate = Callable[[Sequence[GenerateRequest]], Sequence[Generation]]
 _Seat = tuple[Episode, Agent, View]
 
-FOLDER = "models"
 
-
-class Table:
+class Batcher:
     """`models` answers for the players that are models, by the name that the scenario gives them.
 
     Only the tested model is ever offered native tool calls.
@@ -86,32 +83,3 @@ class Table:
             item=f"{world.condition}/episode {world.episode}/step {view.step}/{view.name}",
             position=(world.episode - 1) * len(conditions) + conditions.index(world.condition) + 1,
         )
-
-
-def load_peers(loaded: Loaded, players: Iterable[str], device: str) -> dict[str, Generate]:
-    """The models among `players`. The "meta" device checks them, and reads no weights."""
-    wanted = sorted({player for player in players if player.startswith(MODEL)})
-    return {player: _load(loaded, player.removeprefix(MODEL), device) for player in wanted}
-
-
-def players_in(loaded: Loaded, conditions: Iterable[str]) -> list[str]:
-    scenario = loaded.scenario
-    return [scenario.player(seats, name) for name in conditions for seats in scenario.agents]
-
-
-def _load(loaded: Loaded, name: str, device: str) -> Generate:
-    folder, spec = in_any_case(loaded.folder, f"{FOLDER}/{name}"), loaded.scenario.models[name]
-    if not folder.is_dir():
-        advice = "Put a folder from save_pretrained() there, or a link to a hub snapshot."
-        raise BadInput("no_peer_model", f"the scenario's model has no folder {folder}", advice)
-    require_extra("hf", "a scenario's own model", "torch", "transformers", "accelerate")
-    # Importing torch takes seconds, and most scenarios have no model.
-    from evaluator_client.judges.checkpoint import Checkpoint
-    from evaluator_client.programs.worlds.peer_engine import PeerEngine
-
-    dtype = spec.dtype or ("bfloat16" if device == "cuda" else "float32")
-    return PeerEngine(Checkpoint(folder, dtype, device, "peer"), spec).generate
-
-
-def always_saying(text: str) -> Generate:
-    return lambda requests: [Generation(text)] * len(requests)
