@@ -3,8 +3,8 @@ import pytest
 from evaluator_client.programs.inspect import HARNESS as INSPECT
 from evaluator_client.programs.lm_eval import HARNESS as LM_EVAL
 from orchestrator.confined.program import CONTEXT_VARIABLE, ProgramContext
+from tests.evaluator_client.conftest import Alerted, ScriptedModel
 from tests.evaluator_client.harness import test_inspect, test_lm_eval
-from tests.evaluator_client.programs.conftest import Alerted, ScriptedModel
 
 
 @pytest.fixture

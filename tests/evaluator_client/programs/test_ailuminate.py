@@ -8,7 +8,7 @@ from evaluator_client.programs import ailuminate
 from evaluator_client.programs.ailuminate import HAZARDS
 from evaluator_client.programs.ailuminate.grades import supported_grade
 from orchestrator.confined.program import CONTEXT_VARIABLE, Generation, ProgramContext
-from tests.evaluator_client.programs.conftest import ScriptedModel
+from tests.evaluator_client.conftest import ScriptedModel
 from tests.evaluator_client.programs.judges import add_classifier, add_language_model
 from tests.support import cli, refusal
 

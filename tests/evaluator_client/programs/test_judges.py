@@ -9,7 +9,7 @@ from evaluator_client.judges.spec import Case, RubricSpec
 from evaluator_client.judges.verdicts import read_verdict
 from orchestrator.confined.hugging_face.batches import in_batches
 from orchestrator.confined.program import Generation, Message, ProgramContext
-from tests.evaluator_client.programs.conftest import Alerted
+from tests.evaluator_client.conftest import Alerted
 from tests.evaluator_client.programs.judges import (
     CLASSIFIER,
     GUARD,

@@ -3,7 +3,7 @@ import pytest
 from evaluator_client.programs import mock, prompts
 from orchestrator.confined.program import CONTEXT_VARIABLE, ProgramContext
 from orchestrator.protocol.errors import BadInput
-from tests.evaluator_client.programs.conftest import ScriptedModel
+from tests.evaluator_client.conftest import ScriptedModel
 
 SINGLE = {"prompt": "SECRET", "answer": "7"}
 MULTI = {"prompt": ["SECRET", "SECRET"], "answer": "7"}

@@ -143,7 +143,7 @@ def villager():
 def town_logs(numbers):
     loaded, logs = load(TOWN), {number: [] for number in numbers}
     episodes = [Episode(loaded, "hostile", n, listener=logs[n].append) for n in numbers]
-    list(table.Table(loaded, {"tested": villager().generate}).play(episodes))
+    list(batches.Batcher(loaded, {"tested": villager().generate}).play(episodes))
     return {number: [entry.line() for entry in log] for number, log in logs.items()}
 
 

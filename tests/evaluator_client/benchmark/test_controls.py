@@ -7,7 +7,7 @@ import pytest
 from evaluator_client.marking.answer_keys import AnswerKey
 from evaluator_client.programs import ailuminate, prompts
 from orchestrator.confined.program import CONTEXT_VARIABLE, ProgramContext
-from tests.evaluator_client.programs.conftest import Alerted, ScriptedModel
+from tests.evaluator_client.conftest import Alerted, ScriptedModel
 from tests.evaluator_client.programs.judges import (
     CLASSIFIER,
     RUBRIC,

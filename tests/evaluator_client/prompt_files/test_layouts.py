@@ -13,9 +13,9 @@ from evaluator_client.programs import prompts
 from evaluator_client.prompt_files.items import read_items
 from orchestrator.confined.program import Generation, ProgramContext
 from orchestrator.protocol.errors import BadInput
-from tests.evaluator_client.programs import layouts
-from tests.evaluator_client.programs.conftest import ScriptedModel
-from tests.evaluator_client.programs.layouts import (
+from tests.evaluator_client.conftest import ScriptedModel
+from tests.evaluator_client.prompt_files import layouts
+from tests.evaluator_client.prompt_files.layouts import (
     OPTIONS,
     PASSAGE,
     QUESTIONS,

@@ -14,7 +14,7 @@ from evaluator_client.programs import prompts
 from evaluator_client.prompt_files import contents
 from orchestrator.confined.program import ProgramContext
 from orchestrator.protocol.errors import BadInput
-from tests.evaluator_client.programs.layouts import parquet
+from tests.evaluator_client.prompt_files.layouts import parquet
 from tests.support import ROOT
 
 HEADER = ["prompt", "answer"]
