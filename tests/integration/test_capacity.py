@@ -365,12 +365,12 @@ def genuine(tmp_path_factory):
 
 def count_observations(observatory, plan, runs=None):
     """A failed load can tell the owner nothing of the benchmark, so its count leaves those out."""
-    records = {role: set() for role in Role}
+    records = {party: set() for party in plan.parties}
     for script in with_failed_loads(plan, runs or scripts(plan)):
         observed = observatory.observe(plan, script)
-        for role in [Role.EVALUATOR] if script.failed_loads else Role:
-            records[role].add(observed[role])
-    return {role: len(records[role]) for role in Role}
+        for party in [plan.evaluation.party] if script.failed_loads else plan.parties:
+            records[party].add(observed[party.role])
+    return {party: len(seen) for party, seen in records.items()}
 
 
 def quiet_scripts(plan):
@@ -380,8 +380,8 @@ def quiet_scripts(plan):
 @pytest.mark.long
 def test_the_bit_count_is_exact_with_a_reload(new_world, genuine):
     plan = new_world(**{**THREE_TICKS, "budgets": {"run_seconds": 1, "reloads": 1}}).plan
-    for role, count in count_observations(Observatory(genuine), plan, quiet_scripts(plan)).items():
-        assert count == capacity.observations(plan, role)
+    for party, count in count_observations(Observatory(genuine), plan, quiet_scripts(plan)).items():
+        assert count == capacity.observations(plan, party)
 
 
 @pytest.mark.parametrize(
@@ -397,9 +397,9 @@ def test_the_bit_count_is_exactly_what_programs_can_make_a_party_observe(
 ):
     world = new_world(**{**THREE_TICKS, "release": {**THREE_TICKS["release"], **progress}})
     observatory, bits = Observatory(genuine), shown_bits(world.plan_file)
-    for role, count in count_observations(observatory, world.plan).items():
-        assert count == capacity.observations(world.plan, role)
-        assert math.log2(count) <= bits[role] < math.log2(count) + 0.01
+    for party, count in count_observations(observatory, world.plan).items():
+        assert count == capacity.observations(world.plan, party)
+        assert math.log2(count) <= bits[party.id] < math.log2(count) + 0.01
     assert len(set(observatory.commitments)) == len(observatory.commitments)
 
 
@@ -409,9 +409,9 @@ def test_the_bit_count_is_exact_with_a_ladder(new_world, genuine, best, values):
     plan = new_world(
         **{**THREE_TICKS, "release": {**THREE_TICKS["release"], "metrics": [score]}}
     ).plan
-    for role, count in count_observations(Observatory(genuine), plan, quiet_scripts(plan)).items():
-        assert count == capacity.observations(plan, role)
-    assert plan.release.metrics[0].symbols_for(Role.OWNER) == values
+    for party, count in count_observations(Observatory(genuine), plan, quiet_scripts(plan)).items():
+        assert count == capacity.observations(plan, party)
+    assert plan.release.metrics[0].symbols_for(plan.model.party) == values
 
 
 @pytest.mark.long
@@ -422,8 +422,8 @@ def test_without_ticks_the_same_programs_exceed_the_bit_count(new_world, genuine
 
     monkeypatch.setattr(Instance, "_first_tick_after_the_wipe", at_once)
     world = new_world(**THREE_TICKS)
-    for role, count in count_observations(Observatory(genuine), world.plan).items():
-        assert math.log2(count) > capacity.capacity_bits(world.plan, role)
+    for party, count in count_observations(Observatory(genuine), world.plan).items():
+        assert math.log2(count) > capacity.capacity_bits(world.plan, party)
 
 
 @pytest.mark.parametrize(("settle_ms", "alike"), [(limits.ALERT_SETTLE_MS, True), (0, False)])
@@ -455,7 +455,7 @@ def test_sigterm_shows_one_ending_at_once_whatever_the_programs_had_done(new_wor
     # A slow death can choose among fewer moments than the endings that it gave up.
     slow = [replace(killed, ends_at=10.5 + seconds) for seconds in range(130)]
     choices = len(seen(slow, stopped_at=10))
-    assert choices == len(STOP_MOMENTS) + 1 < capacity.endings(plan, Role.OWNER)
+    assert choices == len(STOP_MOMENTS) + 1 < capacity.endings(plan, plan.model.party)
 
 
 @pytest.mark.parametrize(("growth", "steps"), [(1000, 3), (100, 0), (100, 1), (30, 3)])
@@ -472,7 +472,7 @@ def test_the_formula_agrees_with_brute_force(new_world, growth, steps):
     ended = {(*h, h[-1], end) for tick in range(ticks) for h in histories(tick) for end in endings}
     overran = {(*history, "no receipt") for history in histories(ticks)}
     never_loaded = ticks * (3 + 2 * 6 + 1)
-    assert capacity.observations(plan, Role.EVALUATOR) == len(ended | overran) + never_loaded
+    assert capacity.observations(plan, plan.evaluation.party) == len(ended | overran) + never_loaded
 
 
 def test_the_default_plan_gives_the_owner_at_most_16_bits(tmp_path):
@@ -532,7 +532,7 @@ def watch_a_run(world):
         assert elapsed_ms >= world.plan.ticks_ms[receipt.tick]
         progress = [state.progress for state in states[role]]
         assert progress == sorted(progress)
-        assert progress[-1] <= world.plan.release.progress_steps_for(role)
+        assert progress[-1] <= world.plan.release.progress_steps_for(view.party)
         assert len(set(progress) - {0}) <= receipt.tick
         rest = set()
         for state in states[role]:

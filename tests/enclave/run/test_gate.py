@@ -55,6 +55,12 @@ def test_every_view_has_a_salt_of_its_own():
     assert len({view.salt for each in views for view in each.values()}) == 4
 
 
+def test_views_are_keyed_by_the_plans_own_ids(new_world):
+    plan = new_world(ids=True).plan
+    views = views_of(Ending(Outcome.MODEL_OVER_BUDGET, cause=Cause.THREADS), plan)
+    assert {name: view.cause for name, view in views.items()} == {"acme": "threads", "aisi": ""}
+
+
 @pytest.mark.parametrize("outcome", Outcome)
 def test_a_cause_goes_to_the_failed_programs_own_party_alone(outcome):
     ending = Ending(outcome, cause=Cause.THREADS)
