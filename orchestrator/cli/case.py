@@ -40,8 +40,7 @@ from orchestrator.protocol.outcomes import CHOSEN_REASONS, Reason
 from orchestrator.protocol.parties import Arbiter, Role
 from orchestrator.protocol.receipt import Receipt
 from orchestrator.protocol.slots import Kind
-from orchestrator.receipt.file import read_receipt
-from orchestrator.receipt.verification import verify_opened
+from orchestrator.receipt.verification import read_receipt, verify_opened
 from orchestrator.storage.files import write_new_file
 from orchestrator.storage.keys import read_public_key
 

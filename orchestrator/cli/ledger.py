@@ -38,7 +38,7 @@ from orchestrator.party.counter import lost_attempts
 from orchestrator.plan.file import read_plan
 from orchestrator.protocol.errors import BadInput, Refused
 from orchestrator.protocol.receipt import Receipt
-from orchestrator.receipt.file import read_receipt
+from orchestrator.receipt.verification import read_receipt
 from orchestrator.storage.files import write_file
 from orchestrator.storage.keys import read_public_key
 

@@ -13,7 +13,6 @@ from orchestrator.ledger.cases.descriptions import case_fields, case_lines
 from orchestrator.ledger.results import Standing
 from orchestrator.protocol.outcomes import Outcome
 from orchestrator.protocol.receipt import Receipt
-from orchestrator.receipt.file import read_receipt
 from orchestrator.receipt.report.findings import (
     Findings,
     fact_fields,
@@ -23,7 +22,13 @@ from orchestrator.receipt.report.findings import (
 from orchestrator.receipt.report.markup import PREAMBLE
 from orchestrator.receipt.report.page import failure_page, verified_page
 from orchestrator.receipt.scores import level_words, results_of
-from orchestrator.receipt.verification import NoAnchor, VerificationFailed, Verified, verify_receipt
+from orchestrator.receipt.verification import (
+    NoAnchor,
+    VerificationFailed,
+    Verified,
+    read_receipt,
+    verify_receipt,
+)
 from orchestrator.receipt.view import cause_words
 from orchestrator.storage.files import require_free_or_earlier, write_file
 

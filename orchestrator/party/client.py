@@ -38,7 +38,7 @@ from orchestrator.protocol.manifest import Approval
 from orchestrator.protocol.parties import Party
 from orchestrator.protocol.plan import Plan
 from orchestrator.protocol.slots import Bundle, Kind, Slot
-from orchestrator.receipt.file import read_receipt
+from orchestrator.receipt.verification import read_receipt
 from orchestrator.review.program import Review, ReviewedProgram
 from orchestrator.storage.files import PathLike, write_new_file
 from orchestrator.storage.keys import salt_in

@@ -26,7 +26,7 @@ from orchestrator.protocol.manifest import Manifest
 from orchestrator.protocol.outcomes import Outcome
 from orchestrator.protocol.parties import Role
 from orchestrator.protocol.plan import Plan
-from orchestrator.receipt.file import read_receipt
+from orchestrator.receipt.verification import read_receipt
 from orchestrator.storage import stored
 from orchestrator.storage.workspace import RECEIPT, Record, Sampled, Sealed, Workspace
 

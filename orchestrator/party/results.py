@@ -25,8 +25,7 @@ from orchestrator.protocol.release import Value
 from orchestrator.protocol.sealing import RecipientKey, result_key_of, view_context
 from orchestrator.protocol.slots import Kind
 from orchestrator.protocol.view import Reply
-from orchestrator.receipt.file import open_receipt, read_receipt
-from orchestrator.receipt.verification import verify_opened
+from orchestrator.receipt.verification import open_receipt, read_receipt, verify_opened
 from orchestrator.receipt.view import OpenedView, advice_for, cause_words, replies_in, view_fields
 from orchestrator.storage.files import PathLike, json_bytes, write_file
 from orchestrator.storage.workspace import RECEIPT, Attested, Workspace

@@ -1,10 +1,15 @@
-"""Checks a receipt offline, against something that the reader already trusts."""
+"""Opens a receipt, and checks it offline against something that the reader already trusts."""
 
+import base64
+import contextlib
+import json
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NoReturn, TypeVarTuple
+
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
 from attestation.checks import Check, Platform
 from orchestrator.confined.redaction.allow_lists import beyond_ready_made
@@ -19,19 +24,27 @@ from orchestrator.ledger.results import (
 from orchestrator.plan.appraisal import verify_exchange
 from orchestrator.plan.file import read_plan
 from orchestrator.plan.summary import role_of
+from orchestrator.protocol import limits
 from orchestrator.protocol.alerts import RUN_ALERTS, SignedAlert
 from orchestrator.protocol.errors import BadInput, Refused
 from orchestrator.protocol.exchange import sandbox_held
+from orchestrator.protocol.formats import Format
 from orchestrator.protocol.manifest import Manifest
 from orchestrator.protocol.outcomes import LOAD_FAILURES, POSSIBLE_WITHOUT_A_RUN, Outcome
 from orchestrator.protocol.parties import Party
 from orchestrator.protocol.plan import Plan
-from orchestrator.protocol.receipt import Receipt, require_signed_ending
+from orchestrator.protocol.receipt import (
+    Receipt,
+    Statement,
+    envelope_of,
+    require_signed_ending,
+    signed_bytes,
+)
 from orchestrator.protocol.release import Value
+from orchestrator.protocol.signing import require_signature
 from orchestrator.receipt.cautions import cautions_of
-from orchestrator.receipt.file import read_receipt
 from orchestrator.receipt.view import OpenedView, open_view, read_view
-from orchestrator.storage.files import PathLike
+from orchestrator.storage.files import PathLike, read_json
 from orchestrator.storage.keys import read_public_key
 
 _Arguments = TypeVarTuple("_Arguments")
@@ -172,6 +185,42 @@ def verify_receipt(
     except Refused as refusal:
         _fail("signature", refusal)
     return verify_opened(opened, anchors, view_fields, allow_simulated, ledger=ledger)
+
+
+def read_receipt(path: PathLike) -> Receipt:
+    return open_receipt(read_json(Path(path), "the receipt", limits.RECEIPT_BYTES), path)
+
+
+def open_receipt(envelope: object, source: PathLike | None = None) -> Receipt:
+    """Check a parsed envelope against the key that it names. That key is not yet trusted."""
+    try:
+        if not isinstance(envelope, dict):
+            raise TypeError
+        payload = base64.b64decode(envelope["payload"], validate=True)
+        _refuse_newer(payload, source)
+        (signer,) = envelope["signatures"]
+        signature = base64.b64decode(signer["sig"], validate=True)
+        key = Ed25519PublicKey.from_public_bytes(bytes.fromhex(signer["keyid"]))
+    except (KeyError, TypeError, ValueError):
+        problem = "this is not a DSSE envelope with one signature"
+        raise Refused("malformed", problem, "Pass the receipt.json that `collect` wrote.") from None
+    require_signature(key, signature, signed_bytes(payload), "the receipt")
+    statement = Statement.decode(payload, source)
+    receipt = statement.predicate
+    as_written = Statement.about(receipt), envelope_of(receipt, payload, signature)
+    if (statement, envelope) != as_written:
+        raise Refused("malformed", "the envelope or its subjects do not match the receipt inside")
+    # Verification goes through the plan's parties, so it would pass over a stranger's entry.
+    ids = {party.id for party in receipt.plan.parties}
+    if set(receipt.views) != ids or not {*receipt.exchanges, *receipt.approvals} <= ids:
+        raise Refused("malformed", "the receipt's parties are not those of its plan")
+    return receipt
+
+
+def _refuse_newer(payload: bytes, source: PathLike | None) -> None:
+    """This comes before the signature's check, since a later version may be signed differently."""
+    with contextlib.suppress(KeyError, TypeError, ValueError, RecursionError):
+        Format.RECEIPT.refuse_newer(json.loads(payload)["predicate"], source)
 
 
 def verify_opened(

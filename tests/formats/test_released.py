@@ -34,7 +34,7 @@ from orchestrator.protocol.plan import STOCK
 from orchestrator.protocol.sealing import RecipientKey, UploadCipher
 from orchestrator.protocol.signing import public_key_text
 from orchestrator.protocol.slots import Bundle, Kind
-from orchestrator.receipt.file import read_receipt
+from orchestrator.receipt.verification import read_receipt
 from orchestrator.review.book import ProgramBook
 from orchestrator.storage.keys import read_private_key, read_public_key
 from orchestrator.storage.workspace import (

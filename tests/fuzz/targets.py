@@ -56,7 +56,7 @@ from orchestrator.protocol.receipt import Statement
 from orchestrator.protocol.redaction import RedactedIndex, Verdict, redacted_copy
 from orchestrator.protocol.slots import Bundle
 from orchestrator.protocol.transcript import Recorder, Summary
-from orchestrator.receipt.file import open_receipt
+from orchestrator.receipt.verification import open_receipt
 from orchestrator.receipt.view import OpenedView, open_view
 from orchestrator.review.files import ReviewedFile, indexed
 from orchestrator.storage.files import read_json

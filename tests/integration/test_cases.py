@@ -11,7 +11,7 @@ from orchestrator.ledger.cases.docket import file_events
 from orchestrator.ledger.cases.signer import opened_by
 from orchestrator.ledger.store import Ledger
 from orchestrator.protocol.outcomes import Reason
-from orchestrator.receipt.file import open_receipt
+from orchestrator.receipt.verification import open_receipt
 from orchestrator.storage.keys import read_private_key
 from tests.peers import SLEEPING_MODEL
 from tests.support import TINY, cli, refusal

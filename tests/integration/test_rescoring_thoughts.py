@@ -14,7 +14,7 @@ from orchestrator.ledger.cases.arbiter import (
 from orchestrator.protocol.generated import broker_pb2 as pb
 from orchestrator.protocol.outcomes import Outcome
 from orchestrator.protocol.transcript import WITHHELD_THOUGHT, Summary
-from orchestrator.receipt.file import read_receipt
+from orchestrator.receipt.verification import read_receipt
 from orchestrator.storage.keys import read_private_key
 
 THINKER = """

@@ -6,7 +6,7 @@ from enclave.runner.model import Thoughts
 from orchestrator.confined.program import Generation
 from orchestrator.protocol.parties import seal_key_of
 from orchestrator.protocol.transcript import transcript_context
-from orchestrator.receipt.file import read_receipt
+from orchestrator.receipt.verification import read_receipt
 from orchestrator.storage.keys import read_private_key
 
 THINKER = """

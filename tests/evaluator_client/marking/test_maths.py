@@ -9,7 +9,7 @@ import pytest
 from evaluator_client.marking import maths
 from evaluator_client.programs import prompts
 from orchestrator.ledger.cases.arbiter import open_transcript, rescore
-from orchestrator.receipt.file import read_receipt
+from orchestrator.receipt.verification import read_receipt
 from orchestrator.storage.keys import read_private_key
 
 ECHO = """

@@ -10,8 +10,12 @@ from orchestrator.protocol.encoding import canonical_json
 from orchestrator.protocol.outcomes import Outcome
 from orchestrator.protocol.parties import Role
 from orchestrator.protocol.receipt import sign_receipt
-from orchestrator.receipt.file import open_receipt
-from orchestrator.receipt.verification import VerificationFailed, verify_opened, verify_receipt
+from orchestrator.receipt.verification import (
+    VerificationFailed,
+    open_receipt,
+    verify_opened,
+    verify_receipt,
+)
 from tests.support import World, cli, refusal
 
 
