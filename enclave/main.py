@@ -36,7 +36,6 @@ class Workload:
     plan_digest: str
     address: str
     collector: Collector
-    vault: Vault
     sandbox: Sandbox
     on_listening: Callable[[int], None] = lambda port: print(
         f"listening on port {port}", flush=True
@@ -55,16 +54,16 @@ def serve(workload: Workload) -> bool:
         libc.share_one_heap()
         rpc.keep_freed_memory()
         workload.sandbox.test("strict")
-        with contextlib.closing(workload.supervisor(workload.vault)) as supervisor:
+        with contextlib.closing(workload.supervisor(workload.sandbox.vault)) as supervisor:
             return asyncio.run(_serve(workload, supervisor))
     finally:
-        workload.vault.wipe()
+        workload.sandbox.vault.wipe()
 
 
 async def _serve(workload: Workload, supervisor: Supervisor) -> bool:
     state = State(workload.on_phase)
     sessions = Sessions(workload.plan_digest, state, workload.collector, workload.sandbox)
-    instance = Instance(state, sessions, workload.vault, workload.sandbox, supervisor)
+    instance = Instance(state, sessions, workload.sandbox, supervisor)
     front = workload.front(workload.address, instance, supervisor.front_core)
     signals: set[signal.Signals] = set()
 
@@ -111,8 +110,7 @@ def _production_workload(address: str) -> Workload:
         collector = hardware_collector()
     except EvidenceRefused as refusal:
         raise evidence_refusal(refusal) from None
-    vault = Vault()
-    return Workload(plan_digest, address, collector, vault, Sandbox(vault))
+    return Workload(plan_digest, address, collector, Sandbox(Vault()))
 
 
 def main() -> None:

@@ -82,7 +82,6 @@ def _simulate(orders: dict[str, Any]) -> bool:
                 orders["plan_digest"],
                 orders["address"],
                 collector,
-                vault,
                 LenientSandbox(vault, without=without, tolerate_escapes=tolerate),
                 on_listening=lambda port: _answer(port=port),
                 on_phase=lambda phase: _note_phase(state, phase),

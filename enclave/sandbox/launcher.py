@@ -37,7 +37,7 @@ class Sandbox:
     also_readable: Sequence[str] = ()
 
     def __init__(self, vault: Vault) -> None:
-        self._vault = vault
+        self.vault = vault
         self._tested: dict[Profile, tuple[Layers, Confinement]] = {}
 
     def layers(self, profile: Profile) -> Layers:
@@ -151,7 +151,7 @@ class Sandbox:
 
     def _probe(self, profile: Profile, layers: Layers) -> tuple[str, ...] | None:
         """What a probe got through to, or None if it could not run in these layers."""
-        program, vault = Program(code=OWN_CODE, shown="open", sandbox=profile), self._vault
+        program, vault = Program(code=OWN_CODE, shown="open", sandbox=profile), self.vault
         with vault.temporary_cell() as cell, vault.temporary_cell() as bait, _bait(bait) as port:
             targets = {
                 "bait": str(bait.root),

@@ -20,7 +20,6 @@ from enclave.run.gate import Ending, views_of
 from enclave.run.supervisor import Orders, Report, Supervisor
 from enclave.sandbox.launcher import Sandbox
 from enclave.sandbox.spec import Cell
-from enclave.sandbox.vault import Vault
 from enclave.server.delivery import Delivery
 from enclave.server.sessions import Session, Sessions
 from enclave.server.state import State, now
@@ -55,16 +54,11 @@ class _Ended:
 
 class Instance:
     def __init__(
-        self,
-        state: State,
-        sessions: Sessions,
-        vault: Vault,
-        sandbox: Sandbox,
-        supervisor: Supervisor,
+        self, state: State, sessions: Sessions, sandbox: Sandbox, supervisor: Supervisor
     ) -> None:
         self.state = state
         self.sessions = sessions
-        self.uploads = Uploads(state, vault, sandbox, sessions.identity.instance_key)
+        self.uploads = Uploads(state, sandbox, sessions.identity.instance_key)
         self.delivery = Delivery(state, sessions)
         self._sandbox = sandbox
         self._supervisor = supervisor

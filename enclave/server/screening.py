@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from enclave.sandbox.launcher import Sandbox
 from enclave.sandbox.process import Overrun
 from enclave.sandbox.spec import Job
-from enclave.sandbox.vault import Vault
 from orchestrator.protocol import limits
 from orchestrator.protocol.errors import Refused
 from orchestrator.protocol.redaction import Redaction, Verdict, redacted_copy
@@ -27,11 +26,7 @@ class RedactedCopy:
 
 
 def screen(
-    slot: Slot,
-    sources: dict[str, bytes],
-    vault: Vault,
-    sandbox: Sandbox,
-    require_wanted: Callable[[], object],
+    slot: Slot, sources: dict[str, bytes], sandbox: Sandbox, require_wanted: Callable[[], object]
 ) -> RedactedCopy:
     """Blocks until the checker is gone. It is killed as soon as `require_wanted` raises."""
     budget = Program(
@@ -41,7 +36,7 @@ def screen(
         scratch_mib=1,
         threads=16,
     )
-    with vault.temporary_cell() as cell:
+    with sandbox.vault.temporary_cell() as cell:
         # Under numbers, as data: nothing in the checker could import one of them.
         for number, (path, data) in enumerate(sources.items()):
             (cell.asset / str(number)).write_bytes(path.encode() + b"\n" + data)

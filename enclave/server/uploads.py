@@ -19,7 +19,7 @@ from pathlib import Path
 
 from enclave.sandbox.launcher import Sandbox
 from enclave.sandbox.spec import Cell
-from enclave.sandbox.vault import Vault, wipe_folder
+from enclave.sandbox.vault import wipe_folder
 from enclave.server.screening import RedactedCopy, screen
 from enclave.server.sessions import Session
 from enclave.server.state import State
@@ -165,9 +165,8 @@ class Upload:
 
 
 class Uploads:
-    def __init__(self, state: State, vault: Vault, sandbox: Sandbox, instance_key: str) -> None:
+    def __init__(self, state: State, sandbox: Sandbox, instance_key: str) -> None:
         self._state = state
-        self._vault = vault
         self._sandbox = sandbox
         self._instance_key = instance_key
         self._held: dict[Bundle, Upload] = {}
@@ -189,7 +188,7 @@ class Uploads:
         if (held := self._held.get(bundle)) and held.cipher == cipher:
             return held.progress()
         with _storing():
-            upload = Upload(slot, cipher, opening.sizes, self._vault.new_folder())
+            upload = Upload(slot, cipher, opening.sizes, self._sandbox.vault.new_folder())
         self._held[bundle] = upload
         state.uploaded.discard(bundle)
         state.manifest, state.approvals = None, {}
@@ -239,7 +238,7 @@ class Uploads:
             await asyncio.wait(self._disk_work)
 
     def into_cell(self, slot: Slot) -> Cell:
-        cell = self._vault.new_cell()
+        cell = self._sandbox.vault.new_cell()
         for bundle, place in zip(slot.bundles, (cell.asset, cell.code), strict=False):
             self._held[bundle].tree.rename(place)
         return cell
@@ -303,7 +302,7 @@ class Uploads:
             self._checks[slot.id] += 1
             try:
                 sources = {file.path: (upload.tree / file.path).read_bytes() for file in files}
-                upload.copy = screen(slot, sources, self._vault, self._sandbox, require_wanted)
+                upload.copy = screen(slot, sources, self._sandbox, require_wanted)
             except OSError:
                 require_wanted()  # The files are gone if another upload has replaced this one.
                 raise

@@ -334,7 +334,7 @@ class Observatory:
         )
         state = State(lambda phase: None)
         state.adopted, state.phase, state.approvals = plan, Phase.RUNNING, self._genuine.approvals
-        instance = Instance(state, sessions, None, None, ScriptedSupervisor(plan, script))
+        instance = Instance(state, sessions, None, ScriptedSupervisor(plan, script))
         instance.uploads.into_cell = lambda slot: Cell(Path())
         instance.uploads.out_of_cell = lambda slot, cell: None
         instance._agreed = lambda: SimpleNamespace(
