@@ -28,7 +28,7 @@ def test_the_readme_lists_every_page():
 
 
 def test_each_threat_names_a_module_and_a_test_that_exist():
-    lines = (ROOT / "docs" / "threat-model.md").read_text().splitlines()
+    lines = (ROOT / "docs/design/threat-model.md").read_text().splitlines()
     rows = [line.split(" | ") for line in lines if line.count(" | ") == 3][1:]
     rows = [row for row in rows if row[0] != "| Threat"]
     assert len(rows) > 30

@@ -38,7 +38,7 @@ def rows_of(section):
 
 def test_every_key_and_default():
     documented = {}
-    for section in (ROOT / "docs/plan.md").read_text().split("\n## ")[1:]:
+    for section in (ROOT / "docs/reference/plan.md").read_text().split("\n## ")[1:]:
         title = section.partition("\n")[0]
         tables = [""] if title == "Top level" else re.findall(r"\[([\w.]+)\]", title)
         for table in tables:
@@ -49,6 +49,6 @@ def test_every_key_and_default():
 
 @pytest.mark.parametrize("kind", [policy.TdxPolicy, policy.ConfidentialSpacePolicy])
 def test_every_key_of_the_policy(kind):
-    page = (ROOT / "docs/attestation.md").read_text()
+    page = (ROOT / "docs/design/attestation.md").read_text()
     documented = dict(rows_of(page.split("\n## Policy\n")[1].split("\n## ")[0]))
     assert {key.removeprefix("gpu.") for key, _ in defaults_of(kind)} <= documented.keys()

@@ -119,7 +119,7 @@ def test_a_register_pinned_to_another_value_is_shown_and_relaxes_nothing():
 
 
 def test_manual_lists_every_refusal_fault_and_key():
-    quoted = set(re.findall("`([^`\n]+)`", (ROOT / "docs/attestation.md").read_text()))
+    quoted = set(re.findall("`([^`\n]+)`", (ROOT / "docs/design/attestation.md").read_text()))
     board, space = policy("tdx-8xh100"), policy("confidential-space")
     keys = {*board.model_dump(), *board.gpu.model_dump(), *space.model_dump()}
     assert not {*ADVICE, *FAULTS, *KINDS, *keys} - quoted

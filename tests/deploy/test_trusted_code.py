@@ -145,7 +145,7 @@ def lines_of(part):
 
 @pytest.mark.parametrize("part", PARTS)
 def test_the_threat_model_states_the_size(part):
-    page = (ROOT / "docs" / "threat-model.md").read_text().replace("**", "")
+    page = (ROOT / "docs/design/threat-model.md").read_text().replace("**", "")
     (stated,) = re.findall(rf"^\| {part} \| .* \| ([\d,]+) \|$", page, re.MULTILINE)
     share = 0.1 if PARTS[part] <= CONFINED else 0.03
     assert int(stated.replace(",", "")) == pytest.approx(lines_of(part), rel=share, abs=25)

@@ -1,4 +1,4 @@
-"""The types and the plan's rules in docs/receipt.md. Nothing here may import blindeval.
+"""The types and the plan's rules in docs/reference/receipt.md. Nothing here may import blindeval.
 
 A type is a function. It returns a value as a receipt must spell it, or raises ValueError.
 """

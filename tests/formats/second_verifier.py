@@ -1,4 +1,4 @@
-"""A verifier that follows docs/receipt.md and docs/protocol.md, and imports nothing of blindeval.
+"""A verifier that follows docs/reference/receipt.md and docs/reference/protocol.md, and imports nothing of blindeval.
 
 It shows that those pages suffice. It appraises no evidence and judges no case: do not rely on it.
 """

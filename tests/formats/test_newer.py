@@ -206,6 +206,6 @@ def test_every_format_is_tried_and_is_in_the_manual():
     apart = {Format.TRANSCRIPT, Format.POLICY, Format.HALF, Format.FINDINGS, Format.PREEMPTION}
     apart |= {Format.SEALED_RESULT}
     assert {each[0] for each in READERS} | apart == set(Format)
-    page = (ROOT / "docs" / "formats.md").read_text().lower()
+    page = (ROOT / "docs/reference/formats.md").read_text().lower()
     for form in Format:
         assert re.search(rf"^\| {form.words} \| {form.version} \|", page, re.MULTILINE), form

@@ -162,7 +162,7 @@ def test_each_refusal_in_the_specification_has_a_vector():
 
 
 def test_the_specification_gives_every_root():
-    page = (ROOT / "docs" / "attestation.md").read_text()
+    page = (ROOT / "docs/design/attestation.md").read_text()
     for vendors, test in zip(astuple(VENDOR_ROOTS), astuple(TEST_ROOTS), strict=True):
         assert f"| `{vendors}` | `{test}` |" in page
     assert TEST_OIDC_KEY in page

@@ -80,7 +80,7 @@ def test_an_owner_an_evaluator_and_a_reader_on_separate_accounts(person):
     )
     assert max(len(first), len(second)) <= MOST_COMMANDS
     assert not re.search(r"[;&|]|\$\(", "".join(first + second))
-    assert commands_in("docs/owner.md") == first
+    assert commands_in("docs/start/owner.md") == first
 
     owner.types(first[0])
     owner.sends(evaluator, "owner.pub")
@@ -102,11 +102,11 @@ def test_an_owner_an_evaluator_and_a_reader_on_separate_accounts(person):
         assert "NOT CHECKED" in alone and "evaluator: Example Institute" in alone
         assert not re.search("VERIFIED|completed|ssh-ed25519|tdx:", alone)
 
-    evaluator.types("\n".join(commands_in("docs/evaluator.md")[len(second) :]))
+    evaluator.types("\n".join(commands_in("docs/start/evaluator.md")[len(second) :]))
     evaluator.sends(reader, "plan.toml", "evaluator.pub", "results/evaluator.json", "ledger.jsonl")
     shown = json.loads(evaluator.types("blindeval plan show --json"))
     reader.environment["MEASUREMENT"] = shown["measurement"]
-    printed = reader.types("\n".join(commands_in("docs/reader.md")))
+    printed = reader.types("\n".join(commands_in("docs/start/reader.md")))
     assert printed.count("\nVERIFIED (SIMULATED)") == 2
     assert "evaluator's accuracy: 0.75 (attempt 1 of 1)" in printed
     assert (reader.home / "report.html").exists()
@@ -114,7 +114,7 @@ def test_an_owner_an_evaluator_and_a_reader_on_separate_accounts(person):
 
 @pytest.mark.long
 def test_the_steps_one_by_one(person):
-    printed = person().types("\n".join(commands_in("docs/commands.md")))
+    printed = person().types("\n".join(commands_in("docs/reference/commands.md")))
     assert printed.count("Outcome: completed.") == 2
     assert printed.count("verify results/receipt.json --plan plan.toml") == 2
     assert "accuracy: 0.75" in printed

@@ -22,7 +22,7 @@ from tests.support import ROOT, enclave_changed_by, eventually, refusal
 
 
 def test_the_manual_gives_every_limit_its_value():
-    manual = (ROOT / "docs" / "limits.md").read_text()
+    manual = (ROOT / "docs/reference/formats.md").read_text()
     listed = dict(re.findall(r"^\| `([A-Z_]+)` \| ([\d,]+(?: [KM]iB)?)", manual, re.MULTILINE))
 
     def value(text):

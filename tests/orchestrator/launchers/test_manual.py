@@ -1,4 +1,4 @@
-"""The commands of docs/deploy.md that need no enclave work as they are printed."""
+"""The commands of docs/how-to/deploy.md that need no enclave work as they are printed."""
 
 import re
 import shlex
@@ -10,7 +10,7 @@ VALUES = {"DIGEST": "sha256:" + "ab" * 32, "REGISTRY": "registry.invalid"}
 
 
 def test_from_keys_to_a_vm_and_back(cloud):
-    page = (ROOT / "docs" / "deploy.md").read_text().replace("\\\n", "")
+    page = (ROOT / "docs/how-to/deploy.md").read_text().replace("\\\n", "")
     lines = re.findall(r"^blindeval ((?:keygen|plan|policy|launch|stop).*)", page, re.MULTILINE)
     (cloud.folder / "plan.toml").unlink()
     cloud.enclave_listens()

@@ -78,7 +78,7 @@ def test_a_mistyped_argument_is_not_ignored(world):
 
 
 def test_the_pages_example_runs_inside_an_event_loop_as_in_a_notebook(tmp_path):
-    page = (ROOT / "docs" / "python.md").read_text()
+    page = (ROOT / "docs/reference/python.md").read_text()
     cell = re.search(r"```python\n(.*?)```", page, re.DOTALL)[1]
     (tmp_path / "examples").symlink_to(TINY.parent)
     for command in re.search(r"```sh\n(.*?)```", page, re.DOTALL)[1].splitlines():

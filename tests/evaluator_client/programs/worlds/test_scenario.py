@@ -122,7 +122,7 @@ def test_a_scenario_is_the_same_however_it_was_saved(tmp_path, saved):
 
 
 def test_the_manuals_scenario_and_python_play(tmp_path):
-    manual = (ROOT / "docs" / "scenarios.md").read_text()
+    manual = (ROOT / "docs/how-to/worlds.md").read_text()
     toml, code = (re.search(f"```{kind}\n(.*?)```", manual, re.S)[1] for kind in ("toml", "python"))
     (tmp_path / "scenario.toml").write_text(toml)
     assert Played(tmp_path, "honest").measures["success"] == 1
