@@ -1,8 +1,10 @@
 """Keeps what this release writes, for every later one to open: `python -m tests.formats.make`.
 
-It makes the fixtures of the version in pyproject.toml, and any folder of vectors that is missing.
+It makes the fixtures of the version in pyproject.toml, keeps the manual's snippets, and makes any
+folder of vectors that is missing.
 """
 
+import json
 import shutil
 import sys
 import tempfile
@@ -11,6 +13,7 @@ from functools import partial
 from pathlib import Path
 
 from tests.formats.kept import FOLDER, ROOT, VECTORS
+from tests.manual.snippets import KEPT, todays
 
 
 def _whole_or_not_at_all(make, target):
@@ -34,6 +37,7 @@ def main():
         if not (folder := VECTORS.with_name(f"v{number}")).exists():
             _whole_or_not_at_all(partial(make_vectors, version=number), folder)
     _whole_or_not_at_all(make_fixtures, fixtures)
+    (KEPT / f"{version}.json").write_text(json.dumps(todays(), indent=1) + "\n")
 
 
 if __name__ == "__main__":

@@ -38,7 +38,7 @@ CASES = [
 ]
 PLANS = [plan | {"folder": folder} for folder, index in INDEXES.items() for plan in index["plans"]]
 SPECIFICATION = "".join(
-    (ROOT / "docs" / name).read_text() for name in ("receipt.md", "protocol.md")
+    (ROOT / "docs/reference" / name).read_text() for name in ("receipt.md", "protocol.md")
 )
 RECEIPTS = [path for release in RELEASES for path in sorted(release.glob("*/result/receipt.json"))]
 

@@ -63,7 +63,7 @@ def test_a_slip_in_any_verb_has_a_reason_and_says_where_to_look(top):
 
 
 def test_the_manual_names_every_verb_and_flag(top):
-    manual = "".join(page.read_text() for page in (ROOT / "docs").glob("*.md"))
+    manual = "".join(page.read_text() for page in (ROOT / "docs").rglob("*.md"))
     names = {name for _, each in under(top) for param in each.params for name in param.opts}
     names = {name for name in names if name.startswith("--")}
     names |= {words[-1] for words, _ in under(top) if words}

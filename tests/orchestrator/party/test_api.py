@@ -1,8 +1,5 @@
 """The public Python API, used by its public names alone."""
 
-import re
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -10,7 +7,7 @@ import pytest
 import orchestrator
 from evaluator_client import Evaluator
 from owner_client import Owner
-from tests.support import ROOT, TINY, cli
+from tests.support import ROOT, cli
 
 OPEN_EVALUATION = {"evaluation": {"shown": "open"}}
 
@@ -75,17 +72,3 @@ def test_a_mistyped_argument_is_not_ignored(world):
         Owner(**world.options("owner"), allow_simulate=True)
     with pytest.raises(TypeError, match="weights"):
         Evaluator(**world.options("evaluator"), weights=world.weights)
-
-
-def test_the_pages_example_runs_inside_an_event_loop_as_in_a_notebook(tmp_path):
-    page = (ROOT / "docs/reference/python.md").read_text()
-    cell = re.search(r"```python\n(.*?)```", page, re.DOTALL)[1]
-    (tmp_path / "examples").symlink_to(TINY.parent)
-    for command in re.search(r"```sh\n(.*?)```", page, re.DOTALL)[1].splitlines():
-        cli(*command.split(), cwd=tmp_path)
-    source = f"import asyncio\nasync def cell(): exec({cell!r})\nasyncio.run(cell())"
-    try:
-        printed = subprocess.check_output([sys.executable, "-c", source], cwd=tmp_path, text=True)
-    finally:
-        orchestrator.stop(tmp_path / "enclave.workspace", force=True)
-    assert printed.startswith("completed {'accuracy': 0.75")

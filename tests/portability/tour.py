@@ -1,40 +1,21 @@
-"""Uses the commands as a script would, and describes the JSON and the exit codes that it gets.
+"""Uses the commands as a script would, and checks the JSON and the exit codes that it gets.
 
 The parties and the reader are on one system. The simulator and the rehearsal are on Linux.
 """
 
 import contextlib
-import functools
 import json
-import re
 import tempfile
 from pathlib import Path
 
-from tests.surface.machine import Machine
+from tests.portability.machine import Machine
 
 PROGRAMS = Path(__file__).parent / "programs"
-# A field is private unless it is here, so a promised name has one type in every verb.
-_PROMISED = {
-    "boolean": """
-        attempt.disputed checks[].passed sandbox_held simulated stopped verified was_running
-    """,
-    "number": "attempt.number attempt.of attempts",
-    "object": "attempt capacity_bits commitments error metrics scores views",
-    "array": "cautions checks progress undelivered warnings",
-    "string": """
-        address attempt.benchmark case checks[].detail checks[].name error.advice error.message
-        error.reason events export id log manifest_digest measurement mock next_verb outcome phase
-        plan plan_digest private_key program_digest public_key receipt report transcript view
-        waiting_for
-    """,
-}
-_PROMISED_KIND = {path: kind for kind, paths in _PROMISED.items() for path in paths.split()}
-_KINDS = {bool: "boolean", int: "number", float: "number", str: "string", list: "array"}
 _PLAN = (
     "--owner owner.pub --evaluator evaluator.pub --model-code own --eval-code own "
     "--eval-shown open --call generate --call loglikelihood --metric accuracy:0:1:0.01"
 )
-_BRINGS = {
+_INPUTS = {
     "owner": "--key owner.key --weights weights --code model.py",
     "evaluator": "--key evaluator.key --prompts prompts --code evaluate.py",
 }
@@ -44,16 +25,13 @@ _ANCHORS = "--plan plan.toml --allow-simulated"
 class Tour:
     def __init__(self, home, linux):
         self.home, self.linux = home, linux
-        self.surface, self.printed = {}, ""
+        self.printed = ""
 
     def ask(self, verb, options="", *, on=None, code=0):
         found, out, errors = (on or self.home).run(*verb.split(), *options.split(), "--json")
         assert found == code, (verb, found, out, errors)
         fields = json.loads(out)
-        if code:
-            self.surface[f"exit {fields['error']['reason']}"] = f"code {code}"
-            self._note("json any failure", {"error": fields.pop("error")})
-        self._note(f"json {re.sub('-(owner|evaluator)', '-PARTY', verb)}", fields)
+        assert not code or fields["error"].keys() >= {"reason", "message", "advice"}
         return fields
 
     def read(self, verb, options=""):
@@ -66,7 +44,7 @@ class Tour:
         for role in ("evaluator", "owner"):
             self.ask(
                 f"blindeval-{role} {verb}",
-                options.format(role=role, brings=_BRINGS[role]),
+                options.format(role=role, inputs=_INPUTS[role]),
                 code=code,
             )
 
@@ -78,17 +56,6 @@ class Tour:
         finally:
             self.ask("blindeval stop", "--force", on=self.linux)
 
-    def _note(self, scope, fields, parent=""):
-        for name, value in fields.items():
-            path, kind = parent + name, _KINDS.get(type(value), "object")
-            if value is None and path in _PROMISED_KIND:
-                self.surface.setdefault(f"{scope} .{path}", "present")
-            elif kind == _PROMISED_KIND.get(path):
-                self.surface[f"{scope} .{path}"] = kind
-                inner = value[0] if kind == "array" and value else value
-                if isinstance(inner, dict):
-                    self._note(scope, inner, f"{path}{'[]' * (kind == 'array')}.")
-
 
 def _before_launch(tour):
     for role in ("owner", "evaluator"):
@@ -96,10 +63,10 @@ def _before_launch(tour):
     tour.ask("blindeval plan init", _PLAN)
     tour.ask("blindeval plan show", "plan.toml")
     tour.read("blindeval plan show", "plan.toml")
-    tour.ask("blindeval-evaluator check", f"--plan plan.toml {_BRINGS['evaluator']}", code=1)
+    tour.ask("blindeval-evaluator check", f"--plan plan.toml {_INPUTS['evaluator']}", code=1)
     tour.ask("blindeval policy set", "--key evaluator.key --open-code")
     tour.ask("blindeval policy allow", "plan.toml --key evaluator.key")
-    tour.both("check", "--plan plan.toml {brings}")
+    tour.both("check", "--plan plan.toml {inputs}")
     tour.both("mock")
     tour.ask("blindeval-evaluator rehearse", on=tour.linux)
     tour.both("seal")
@@ -123,10 +90,10 @@ def _aborted_evaluation(tour):
     tour.ask("blindeval plan init", f"{_PLAN} --simulate confidential-space --out second.toml")
     with tour.enclave("second.toml") as address:
         given = f"--plan second.toml --enclave {address} --allow-simulated"
-        first = f"--workspace owner-2 {given} {_BRINGS['owner']}"
+        first = f"--workspace owner-2 {given} {_INPUTS['owner']}"
         for verb in ("attest", "upload"):
             tour.ask(f"blindeval-owner {verb}", first)
-        nobody_answers = f"--workspace evaluator-2 {given} {_BRINGS['evaluator']}"
+        nobody_answers = f"--workspace evaluator-2 {given} {_INPUTS['evaluator']}"
         tour.ask("blindeval-evaluator run", nobody_answers, code=2)
         tour.ask("blindeval-owner abort", "--workspace owner-2")
         tour.both("collect", "--workspace {role}-2 --wait", code=1)
@@ -142,7 +109,6 @@ def _afterwards(tour):
     tour.ask("blindeval case show", f"{case} {key}")
     tour.ask("blindeval case act", f"{case} {key} --note seen")
     tour.ask("blindeval case resolve", f"{case} {key} --revoke")
-    del tour.surface["json blindeval case resolve .case"]  # Here it is a whole case, not an id.
     tour.ask("blindeval ledger add-benchmark", f"other {key}")
     tour.ask("blindeval ledger budget", f"{key} --attempts 5")
     tour.ask("blindeval ledger list", key)
@@ -155,7 +121,6 @@ def _afterwards(tour):
     tour.ask("blindeval report", everything)
 
 
-@functools.cache
 def take(platform):
     with (
         tempfile.TemporaryDirectory() as folder,
@@ -174,7 +139,3 @@ def take(platform):
         _aborted_evaluation(tour)
         _afterwards(tour)
     return tour
-
-
-def describe():
-    return {"exit done": "code 0"} | take("win32").surface

@@ -13,17 +13,10 @@ from pathlib import Path
 import pytest
 
 from orchestrator import stop
+from tests.manual.snippets import MANUALS, commands
 from tests.support import ROOT
 
-MOST_COMMANDS = 5
 UIDS = {"owner": 61_001, "evaluator": 61_002, "reader": 61_003}
-
-
-def commands_in(page, section=""):
-    text = (ROOT / page).read_text()
-    text = text.split(f"\n## {section}\n")[1].split("\n## ")[0] if section else text
-    blocks = re.findall(r"```sh\n(.*?)```", text, re.DOTALL)
-    return "".join(blocks).replace("\\\n", "").splitlines()
 
 
 class Person:
@@ -72,15 +65,11 @@ def verdict(printed):
     return printed.splitlines()[-1]
 
 
-def test_an_owner_an_evaluator_and_a_reader_on_separate_accounts(person):
+def test_an_owner_an_evaluator_and_a_reader_on_separate_accounts(manual, person):
     owner, evaluator, reader = map(person, UIDS)
-    first, second = (
-        commands_in(f"docs/{role}.md", "From keys to a verified receipt")
-        for role in ("owner", "evaluator")
-    )
-    assert max(len(first), len(second)) <= MOST_COMMANDS
+    first, second = commands(manual, "owner"), commands(manual, "evaluator")
+    assert len(first) == 4
     assert not re.search(r"[;&|]|\$\(", "".join(first + second))
-    assert commands_in("docs/start/owner.md") == first
 
     owner.types(first[0])
     owner.sends(evaluator, "owner.pub")
@@ -102,26 +91,26 @@ def test_an_owner_an_evaluator_and_a_reader_on_separate_accounts(person):
         assert "NOT CHECKED" in alone and "evaluator: Example Institute" in alone
         assert not re.search("VERIFIED|completed|ssh-ed25519|tdx:", alone)
 
-    evaluator.types("\n".join(commands_in("docs/start/evaluator.md")[len(second) :]))
+    evaluator.types(second[5])
     evaluator.sends(reader, "plan.toml", "evaluator.pub", "results/evaluator.json", "ledger.jsonl")
     shown = json.loads(evaluator.types("blindeval plan show --json"))
     reader.environment["MEASUREMENT"] = shown["measurement"]
-    printed = reader.types("\n".join(commands_in("docs/start/reader.md")))
+    printed = reader.types("\n".join(commands(manual, "reader")))
     assert printed.count("\nVERIFIED (SIMULATED)") == 2
     assert "evaluator's accuracy: 0.75 (attempt 1 of 1)" in printed
     assert (reader.home / "report.html").exists()
 
 
 @pytest.mark.long
-def test_the_steps_one_by_one(person):
-    printed = person().types("\n".join(commands_in("docs/reference/commands.md")))
+def test_the_steps_one_by_one(manual, person):
+    printed = person().types("\n".join(commands(manual, "commands")))
     assert printed.count("Outcome: completed.") == 2
     assert printed.count("verify results/receipt.json --plan plan.toml") == 2
     assert "accuracy: 0.75" in printed
 
 
 def first_screen():
-    lines = commands_in("README.md")
+    lines = commands(MANUALS["today"], "README")
     return lines[: next(n for n, line in enumerate(lines) if line.startswith("make "))]
 
 

@@ -4,9 +4,8 @@ import re
 
 import pytest
 
+from tests.manual.snippets import PAGES
 from tests.support import ROOT, SMOLLM2, SMOLLM2_REVISION
-
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def anchors(page):
@@ -14,7 +13,9 @@ def anchors(page):
     return {re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles}
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", [*PAGES[1:], *sorted(ROOT.glob("*.md"))], ids=lambda page: page.name
+)
 def test_every_link_leads_somewhere(page):
     for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
         linked = page.parent / (target or page.name)
@@ -23,8 +24,8 @@ def test_every_link_leads_somewhere(page):
 
 
 def test_the_readme_lists_every_page():
-    listed = set(re.findall(r"^\| \[.*?\]\(docs/(.*?)\)", PAGES[0].read_text(), re.MULTILINE))
-    assert listed == {page.name for page in PAGES[1:]}
+    listed = set(re.findall(r"\]\((docs/.*?\.md)\)", PAGES[0].read_text().split("## Manual")[1]))
+    assert {ROOT / page for page in listed} == set(PAGES[1:])
 
 
 def test_each_threat_names_a_module_and_a_test_that_exist():
@@ -34,7 +35,7 @@ def test_each_threat_names_a_module_and_a_test_that_exist():
     assert len(rows) > 30
     for _, _, modules, tests in rows:
         assert all((ROOT / path.strip("`")).is_file() for path in modules.split(", ")), modules
-        named = re.findall(r"\[`(\w+)`\]\(\.\./(.*?)\)", tests)
+        named = re.findall(r"\[`(\w+)`\]\(\.\./\.\./(.*?)\)", tests)
         assert named
         for name, path in named:
             assert re.search(rf"^(def )?{name}\b", (ROOT / path).read_text(), re.MULTILINE), name

@@ -4,9 +4,9 @@ import json
 
 import pytest
 
+from tests.portability import tour
+from tests.portability.machine import Machine
 from tests.support import ROOT, TINY
-from tests.surface import tour
-from tests.surface.machine import Machine
 
 # Generated code, scripts, and what imports torch or a harness.
 NOT_IMPORTED = (

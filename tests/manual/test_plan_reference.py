@@ -21,6 +21,7 @@ def models_in(annotation):
 def defaults_of(model, prefix=""):
     """Each key's dotted path, and its default as the reference spells it."""
     for name, field in model.model_fields.items():
+        name = field.alias or name
         if inner := models_in(field.annotation):
             for each in inner:
                 yield from defaults_of(each, f"{prefix}{name}.")
@@ -40,7 +41,7 @@ def test_every_key_and_default():
     documented = {}
     for section in (ROOT / "docs/reference/plan.md").read_text().split("\n## ")[1:]:
         title = section.partition("\n")[0]
-        tables = [""] if title == "Top level" else re.findall(r"\[([\w.]+)\]", title)
+        tables = [""] if title == "Top level" else re.findall(r"\[([a-z.]*[a-z])[.A-Z]*\]", title)
         for table in tables:
             documented |= {f"{table}.{key}".lstrip("."): text for key, text in rows_of(section)}
     keys = {key: text for key, text in defaults_of(Plan) if not key.startswith("attestation.")}
