@@ -261,9 +261,9 @@ def test_a_wrong_name_says_what_is_wrong(quiz):
 
 
 def test_the_ledger_knows_the_same_files_under_any_dataset_name(world, box):
-    as_a_path = world.through("upload").owner._counter._sent()
+    as_a_path = world.through("upload").owner._counter._sent().files
     dataset = create(box, "owner", "renamed", world.write("mock.txt", "mock"), world.weights)
     owner = world.party("owner", weights=dataset.mock_dir)
     owner.upload()
     assert ".syft-dataset.json" in {path.name for path in world.vault_files()}
-    assert owner._counter._sent() == as_a_path
+    assert owner._counter._sent().files == as_a_path
