@@ -280,5 +280,5 @@ def _hash(reader: BinaryIO, file: SourceFile, advance: Callable[[int], None]) ->
 
 
 def _changed(file: SourceFile) -> BadInput:
-    problem = f"{file.path} changed or became unreadable while it was being sealed"
+    problem = f"{file.path} changed or became unreadable while it was being read"
     return BadInput("file_changed", problem, "Repeat this once it is at rest.")

@@ -7,7 +7,7 @@ import pytest
 
 from orchestrator.party import inputs, sources
 from orchestrator.party.client import Observer
-from tests.support import TINY
+from tests.support import TINY, refusal
 
 
 def spy(module, name):
@@ -56,7 +56,7 @@ def test_a_file_edited_during_its_check_is_checked_again(world, evaluator):
         append_to(world.prompts)
         return {}
 
-    with mock.patch("orchestrator.party.client.shown_facts", shown_facts):
+    with mock.patch("orchestrator.party.client.shown_facts", shown_facts), refusal("file_changed"):
         evaluator.check()
     observer = mock.Mock(Observer)
     for _ in range(2):
