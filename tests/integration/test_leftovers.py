@@ -28,7 +28,7 @@ WAITING_MODEL = """
 CHANGED_REHEARSAL = """
 import runpy, sys
 from orchestrator.party import rehearsal
-start = "from enclave import leftovers, rehearsal; " + sys.argv.pop(1) + "; rehearsal.main()"
+start = "from enclave.dev import leftovers, rehearsal; " + sys.argv.pop(1) + "; rehearsal.main()"
 rehearsal.python_module = lambda name: [sys.executable, "-P", "-c", start]
 runpy.run_module("owner_client", run_name="__main__")
 """
@@ -119,7 +119,7 @@ def test_what_a_rehearsal_had_to_copy_goes_when_one_process_is_killed(world, vic
 
 @pytest.mark.parametrize("is_guarded", [True, False])
 def test_a_killed_simulators_vault_is_wiped_without_a_command(world, is_guarded):
-    unguarded = "from enclave import leftovers; leftovers.guard = lambda vault: None"
+    unguarded = "from enclave.dev import leftovers; leftovers.guard = lambda vault: None"
     with enclave_changed_by("" if is_guarded else unguarded):
         world.launch().through("upload").signal(signal.SIGKILL)
     world.exit_code()
