@@ -12,10 +12,12 @@ from tests.support import ROOT, TINY
 NOT_IMPORTED = (
     "generated",
     "__main__",
-    "for_inspect",
-    "for_lm_eval",
-    "judging",
-    "hf",
+    "programs.inspect.",
+    "programs.lm_eval.",
+    "programs.transformers.",
+    "judges.checkpoint",
+    "judges.verdicts",
+    "hugging_face.network",
     "peer_engine",
 )
 
@@ -49,8 +51,8 @@ def test_every_module_of_the_clients_imports(machine):
     packages = ("attestation", "orchestrator", "owner_client", "evaluator_client")
     paths = (path for package in packages for path in (ROOT / package).rglob("*.py"))
     for parts in (path.relative_to(ROOT).with_suffix("").parts for path in paths):
-        if not set(parts) & set(NOT_IMPORTED):
-            name = ".".join(parts).removesuffix(".__init__")
+        name = ".".join(parts).removesuffix(".__init__")
+        if not any(each in name for each in NOT_IMPORTED):
             assert machine.execute(f"import {name}")[0] == 0, name
     assert machine.execute("import sys; assert 'enclave' not in sys.modules")[0] == 0
 
