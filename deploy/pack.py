@@ -12,7 +12,6 @@ import py_compile
 import sys
 import tarfile
 import warnings
-from collections.abc import Iterator
 from pathlib import Path
 
 _COMPRESSION_LEVEL = 3
@@ -33,24 +32,10 @@ def compile_sources(root: Path, names: list[str]) -> None:
             )
 
 
-def _walk(folder: Path) -> Iterator[Path]:
-    for name in sorted(os.listdir(folder), key=os.fsencode):
-        yield (path := folder / name)
-        if path.is_dir() and not path.is_symlink():
-            yield from _walk(path)
-
-
-def _header(root: Path, path: Path, epoch: int) -> tarfile.TarInfo:
+def _normalised(header: tarfile.TarInfo, epoch: int) -> tarfile.TarInfo:
     """Owned by root, with no setuid bit and nothing writable by others."""
-    header = tarfile.TarInfo(path.relative_to(root).as_posix())
-    header.mtime, header.mode = epoch, 0o755
-    if path.is_symlink():
-        header.type, header.linkname, header.mode = tarfile.SYMTYPE, os.readlink(path), 0o777
-    elif path.is_dir():
-        header.type = tarfile.DIRTYPE
-    else:
-        header.size = path.stat().st_size
-        header.mode = 0o755 if path.stat().st_mode & 0o100 else 0o644
+    header.mode = 0o777 if header.issym() else 0o755 if header.mode & 0o100 else 0o644
+    header.mtime, header.uid, header.gid, header.uname, header.gname = epoch, 0, 0, "", ""
     return header
 
 
@@ -68,10 +53,8 @@ def write_layer(root: Path, out: Path, epoch: int) -> str:
     with out.open("wb") as file, _Hashing("", "wb", _COMPRESSION_LEVEL, file, 0) as compressed:
         compressed.uncompressed = hashlib.sha256()
         with tarfile.open(fileobj=compressed, mode="w", format=tarfile.GNU_FORMAT) as archive:
-            for path in _walk(root):
-                header = _header(root, path, epoch)
-                with path.open("rb") if header.isreg() else contextlib.nullcontext() as content:
-                    archive.addfile(header, content)
+            for name in sorted(os.listdir(root)):  # `add` sorts what lies below.
+                archive.add(root / name, name, filter=lambda header: _normalised(header, epoch))
     return compressed.uncompressed.hexdigest()
 
 

@@ -165,7 +165,7 @@ def stop(output: Output, state: Path, force: bool) -> None:
 
 def _say_kept(output: Output, kept: Kept) -> None:
     for party, path in kept.items():
-        output.say(f"Kept the {party}'s sealed result, which only it can open: {path}")
+        output.say(f"Kept the sealed result for {party}, which only that party can open: {path}")
     if kept:
         output.say("A party that has not collected needs its file, for `collect --from FILE`.")
 

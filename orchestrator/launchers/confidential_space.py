@@ -30,14 +30,14 @@ from orchestrator.launchers.host import (
     handling_stop_signals,
     keep_for_the_parties,
     locked,
-    party_ids,
     record_in,
+    roles_in,
 )
 from orchestrator.party import proxy
 from orchestrator.protocol.encoding import added
 from orchestrator.protocol.errors import BadInput, Refused
 from orchestrator.protocol.formats import Format
-from orchestrator.protocol.parties import StoredPartyId
+from orchestrator.protocol.parties import Role, StoredPartyId
 from orchestrator.protocol.plan import Plan
 from orchestrator.storage.files import json_bytes, read_json, read_text, write_file
 
@@ -74,7 +74,7 @@ class _Record(BaseModel):
     instance_id: str = Field(pattern="^[0-9]*$")
     # A record without the digest still has its start, in the name.
     plan_digest: str = Field(default_factory=lambda given: given["name"].removeprefix("blindeval-"))
-    parties: tuple[StoredPartyId, ...] = added(USUAL_PARTIES)
+    parties: dict[StoredPartyId, Role] = added(USUAL_PARTIES)
 
     @property
     def place(self) -> Place:
@@ -325,7 +325,7 @@ def _intel_key(choices: Choices) -> str | None:
 def _note(state: Path, deployment: Deployment, instance_id: str = "", replace: bool = True) -> None:
     plan, place = deployment.plan, asdict(deployment.place)
     record = _Record(
-        **place, instance_id=instance_id, plan_digest=plan.digest, parties=party_ids(plan)
+        **place, instance_id=instance_id, plan_digest=plan.digest, parties=roles_in(plan)
     )
     fields = Format.LAUNCH.heading | record.model_dump()
     try:

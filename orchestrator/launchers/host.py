@@ -8,7 +8,7 @@ import os
 import signal
 import sys
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
 from orchestrator.party.connection import Line, reach_certificate
@@ -21,15 +21,15 @@ from orchestrator.protocol.plan import Plan
 STOP_SIGNALS = [each for each in signal.Signals if each.name in ("SIGINT", "SIGTERM", "SIGHUP")]
 
 # What a launch's record means if it lists no parties.
-USUAL_PARTIES = tuple(map(PartyId, Role))
+USUAL_PARTIES = {PartyId(role): role for role in Role}
 
 
 # The file of each party's sealed result.
 Kept = dict[PartyId, Path]
 
 
-def party_ids(plan: Plan) -> tuple[PartyId, ...]:
-    return tuple(slot.party.id for slot in plan.slots)
+def roles_in(plan: Plan) -> dict[PartyId, Role]:
+    return {party.id: party.role for party in plan.parties}
 
 
 def record_in(state: Path) -> Path:
@@ -68,7 +68,7 @@ def handling_stop_signals(handler: Callable[[int, object], None]) -> Iterator[No
 
 
 def keep_for_the_parties(
-    address: str, plan_digest: str, party_ids: Sequence[PartyId], state: Path, force: bool
+    address: str, plan_digest: str, roles: Mapping[PartyId, Role], state: Path, force: bool
 ) -> Kept:
     """What `stop` does before it ends an enclave. It refuses to lose a result, unless forced."""
     kept, waiting = {}, []
@@ -76,14 +76,14 @@ def keep_for_the_parties(
         with contextlib.closing(Line(address, reach_certificate(address), plan_digest)) as line:
             # A folder for each enclave, so that the next launch from here overwrites nothing.
             folder = state / f"results-{line.instance.hex()[:16]}"
-            for party_id in party_ids:
+            for party_id, role in roles.items():
                 try:
                     if result := SealedResult.fetch(line, plan_digest, party_id):
                         kept[party_id] = result.write(folder)
                 except Refused as refusal:
                     if refusal.reason != "not_your_turn":
                         raise
-                    waiting.append(party_id)
+                    waiting.append(role)
     except Refused as refusal:
         if not force:
             cause = "it has no result yet" if refusal.reason == "out_of_order" else refusal.message
@@ -91,7 +91,7 @@ def keep_for_the_parties(
             advice = "Repeat `stop` once the run has ended or been aborted. --force loses it."
             raise Refused("uncollected", problem, advice) from None
     if waiting and not force:
-        first, second = next(each for each in party_ids if each != waiting[0]), waiting[0]
+        first, second = next(each for each in roles.values() if each != waiting[0]), waiting[0]
         raise Refused(
             "uncollected",
             f"the {first} collects first, and has not yet",

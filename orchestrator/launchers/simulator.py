@@ -21,15 +21,15 @@ from orchestrator.launchers.host import (
     Kept,
     keep_for_the_parties,
     locked,
-    party_ids,
     record_in,
+    roles_in,
 )
 from orchestrator.plan.file import read_plan
 from orchestrator.protocol.encoding import Document, Hex32, added
 from orchestrator.protocol.errors import BadInput, Refused
 from orchestrator.protocol.formats import Format
 from orchestrator.protocol.lifecycle import Phase
-from orchestrator.protocol.parties import StoredPartyId
+from orchestrator.protocol.parties import Role, StoredPartyId
 from orchestrator.protocol.programs import PACKAGES
 from orchestrator.storage import stored
 from orchestrator.storage.files import PathLike, write_file
@@ -52,7 +52,7 @@ class _Served(Document):
     version: Annotated[int, Format.LAUNCH] = Format.LAUNCH.version
     address: str
     plan_digest: Hex32
-    parties: tuple[StoredPartyId, ...] = added(USUAL_PARTIES)
+    parties: dict[StoredPartyId, Role] = added(USUAL_PARTIES)
 
 
 @dataclass(frozen=True)
@@ -103,7 +103,7 @@ def launch(
         _clear(folder)
         pid, port = _start(orders, folder, lock)
         address = f"{listen.rpartition(':')[0]}:{port}"
-        served = _Served(address=address, plan_digest=agreed.digest, parties=party_ids(agreed))
+        served = _Served(address=address, plan_digest=agreed.digest, parties=roles_in(agreed))
         stored.save(folder / _SERVED, served)
     return Launched(address, agreed.digest, pid)
 

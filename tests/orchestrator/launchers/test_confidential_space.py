@@ -246,7 +246,10 @@ def test_a_record_lists_the_parties_only_if_their_ids_are_their_own(cloud, monke
     plan = cloud.folder / "plan.toml"
     plan.write_text(tomli_w.dumps(with_own_ids(tomllib.loads(plan.read_text()))))
     assert cloud.launch()["code"] == cloud.run("stop")["code"] == 0
-    assert asked == [("owner", "evaluator"), ("acme", "aisi")]
+    assert asked == [
+        {"owner": "owner", "evaluator": "evaluator"},
+        {"acme": "owner", "aisi": "evaluator"},
+    ]
 
 
 def test_stop_keeps_a_simulators_results_under_the_parties_own_ids(new_world):
