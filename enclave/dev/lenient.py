@@ -1,12 +1,45 @@
 """A sandbox that can be weakened, for the simulator and a rehearsal. The image lacks it."""
 
+import contextlib
+import os
 from collections.abc import Collection, Iterator, Sequence
 
+from enclave.sandbox import libc
 from enclave.sandbox.launcher import Sandbox, require_no_escape
+from enclave.sandbox.process import Confined
 from enclave.sandbox.spec import Layers
 from enclave.sandbox.vault import Vault
+from orchestrator.protocol import limits
 from orchestrator.protocol.exchange import Confinement
 from orchestrator.protocol.slots import Profile
+
+
+class _ConfinedOnDisk(Confined):
+    """Also measures a scratch folder that is on the disk, which a real enclave refuses to have."""
+
+    def _named_bytes(self, mounts: Collection[os.statvfs_result]) -> int | None:
+        """None when the tree is too big, too deep or closed to us, and so cannot be measured."""
+        if mounts:
+            return super()._named_bytes(mounts)
+        total = entries = 0
+        pending = [(str(self.spec.cell.scratch), 0)]
+        while pending:
+            folder, depth = pending.pop()
+            try:
+                with os.scandir(folder) as listing:
+                    for entry in listing:
+                        entries += 1
+                        if entries > limits.SCRATCH_ENTRIES or depth >= limits.SCRATCH_DEPTH:
+                            return None
+                        with contextlib.suppress(FileNotFoundError):
+                            total += entry.stat(follow_symlinks=False).st_blocks * libc.BLOCK_BYTES
+                        if entry.is_dir(follow_symlinks=False):
+                            pending.append((entry.path, depth + 1))
+            except (FileNotFoundError, NotADirectoryError):
+                continue
+            except OSError:
+                return None
+        return total
 
 
 class LenientSandbox(Sandbox):
@@ -15,6 +48,8 @@ class LenientSandbox(Sandbox):
 
     Whoever runs it can read the secrets anyway, so the machine's log and disk need not be closed.
     """
+
+    _confined = _ConfinedOnDisk
 
     def __init__(
         self,

@@ -124,7 +124,9 @@ def views_of(ending: Ending, plan: Plan) -> dict[PartyId, View]:
             else metric.symbol_for(None)
             for metric in release.metrics_for(party)
         )
-        lines = ending.response_lines if completed and release.responses_bytes_for(party) else b""
+        size = release.responses_bytes_for(party)
+        # Padded here, so that the front has the same amount to read whatever the programs did.
+        lines = (ending.response_lines if completed and size else b"").ljust(size, b"\0")
         kind = plan.slot_of(party).kind
         is_own_failure = ending.outcome in (FAILED[kind], OVER_BUDGET[kind])
         cause = None if plan.version == 1 else (is_own_failure and ending.cause) or ""

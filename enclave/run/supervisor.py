@@ -10,7 +10,7 @@ import pickle
 import signal
 import threading
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NoReturn
 
@@ -110,12 +110,7 @@ def run_and_wipe(run: Run, orders: Orders, vault: Vault) -> Report:
         vault.wipe()
     if orders.approved:
         transcript = sealed_transcript(ending, run.broker.recorder, plan, orders.instance_key)
-    views = views_of(ending, plan)
-    for party_id, view in views.items():
-        # Padded here, so that the front has the same amount to read whatever the programs did.
-        size = plan.release.responses_bytes_for(view.party)
-        views[party_id] = replace(view, response_lines=view.response_lines.ljust(size, b"\0"))
-    return Report(ending.outcome, alert_of(ending), views, transcript, failure)
+    return Report(ending.outcome, alert_of(ending), views_of(ending, plan), transcript, failure)
 
 
 def _run_with_a_log(run: Run, orders: Orders, vault: Vault) -> tuple[Ending, LoadFailure | None]:

@@ -35,6 +35,7 @@ class Sandbox:
     """It has no switch. `enclave.dev` holds what the simulator and a rehearsal may waive."""
 
     also_readable: Sequence[str] = ()
+    _confined = Confined
 
     def __init__(self, vault: Vault) -> None:
         self.vault = vault
@@ -98,7 +99,7 @@ class Sandbox:
                 # A session of its own would get as much processor time as the enclave's.
                 process_group=0,
             )
-        return Confined(spec, leader, ours, tripwire)
+        return self._confined(spec, leader, ours, tripwire)
 
     def _judge(self, layers: Layers, confinement: Confinement) -> None:
         require_no_escape(confinement)

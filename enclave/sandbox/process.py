@@ -102,10 +102,16 @@ class Confined(contextlib.AbstractContextManager["Confined"]):
         with libc.acting_as(spec.uid):
             mounts = self._memory_mounts(threads) if spec.layers.memory_scratch else {}
             unnamed = _unnamed_bytes(threads, mounts)
-        named = _mounted_bytes(mounts.values()) if mounts else _scratch_bytes(spec.cell.scratch)
+        named = self._named_bytes(mounts.values())
         if named is None or unnamed is None or named + unnamed > spec.scratch_mib * limits.MIB:
             return Cause.SCRATCH_MIB
         return None
+
+    def _named_bytes(self, mounts: Collection[os.statvfs_result]) -> int | None:
+        """None when there are too many entries. A real enclave has no scratch folder on a disk."""
+        if any(each.f_files - each.f_ffree - 1 > limits.SCRATCH_ENTRIES for each in mounts):
+            return None
+        return sum((each.f_blocks - each.f_bfree) * each.f_frsize for each in mounts)
 
     def _memory_mounts(self, threads: list[int]) -> dict[int, os.statvfs_result]:
         """By device: the scratch folder, and each sandbox's root, where a sample writes."""
@@ -189,36 +195,6 @@ def _unnamed_bytes(threads: list[int], counted_devices: Container[int]) -> int |
             ):
                 blocks[found.st_dev, found.st_ino] = found.st_blocks
     return None if next(handles, None) else sum(blocks.values()) * libc.BLOCK_BYTES
-
-
-def _scratch_bytes(scratch: Path) -> int | None:
-    """None when the tree is too big, too deep or closed to us, and so cannot be measured."""
-    total = entries = 0
-    pending = [(str(scratch), 0)]
-    while pending:
-        folder, depth = pending.pop()
-        try:
-            with os.scandir(folder) as listing:
-                for entry in listing:
-                    entries += 1
-                    if entries > limits.SCRATCH_ENTRIES or depth >= limits.SCRATCH_DEPTH:
-                        return None
-                    with contextlib.suppress(FileNotFoundError):
-                        total += entry.stat(follow_symlinks=False).st_blocks * libc.BLOCK_BYTES
-                    if entry.is_dir(follow_symlinks=False):
-                        pending.append((entry.path, depth + 1))
-        except (FileNotFoundError, NotADirectoryError):
-            continue
-        except OSError:
-            return None
-    return total
-
-
-def _mounted_bytes(mounts: Collection[os.statvfs_result]) -> int | None:
-    """None when one of them has too many entries."""
-    if any(each.f_files - each.f_ffree - 1 > limits.SCRATCH_ENTRIES for each in mounts):
-        return None
-    return sum((each.f_blocks - each.f_bfree) * each.f_frsize for each in mounts)
 
 
 def _reap_orphans(statuses: dict[int, Status], leader: int) -> None:
