@@ -100,7 +100,7 @@ def test_before_its_turn_a_host_gets_only_what_the_other_party_can_open(new_worl
         fetch(world, "owner")
     with refusal("wrong_plan"):
         fetch(world, "evaluator", "0" * 64)
-    with refusal("uncollected", f"{world.evaluator.party.id} collects first"):
+    with refusal("uncollected", "the evaluator collects first"):
         stop(world.state)
     stop(world.state, force=True)
     (file,) = world.state.rglob("result-for-*")
