@@ -10,7 +10,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field
 
 from orchestrator.launchers.deployment import PORT, Choices, Deployment, Place, Provisioning, design
 from orchestrator.launchers.gcloud import (
@@ -39,7 +39,8 @@ from orchestrator.protocol.errors import BadInput, Refused
 from orchestrator.protocol.formats import Format
 from orchestrator.protocol.parties import Role, StoredPartyId
 from orchestrator.protocol.plan import Plan
-from orchestrator.storage.files import json_bytes, read_json, read_text, write_file
+from orchestrator.storage.files import json_bytes, read_text, write_file
+from orchestrator.storage.stored import read_document
 
 _POLL_SECONDS = 10
 # Google ends a wait in its queue itself. This is for when it does not say so.
@@ -335,15 +336,12 @@ def _note(state: Path, deployment: Deployment, instance_id: str = "", replace: b
 
 
 def _read_record(state: Path) -> _Record:
-    fields = read_json(record_in(state), "the launch's record", _FILE_BYTES)
-    Format.LAUNCH.refuse_newer(fields, record_in(state))
-    with contextlib.suppress(ValidationError):
-        return _Record.model_validate(fields)
-    problem = f"{record_in(state)} is not a record that `launch` wrote"
     advice = (
         "Delete the VM, disk and firewall rule named blindeval-... with gcloud, then this file."
     )
-    raise BadInput("bad_record", problem, advice)
+    return read_document(
+        record_in(state), _Record, Format.LAUNCH, _FILE_BYTES, "bad_record", advice
+    )
 
 
 def _forget(state: Path) -> None:

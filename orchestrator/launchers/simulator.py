@@ -119,11 +119,8 @@ def stop(state: PathLike = DEFAULT_STATE, *, force: bool = False) -> bool:
 def stop_and_keep(state: PathLike, force: bool) -> tuple[bool, Kept]:
     require_linux("the simulator")
     folder = Path(state).resolve()
-    try:
-        process = stored.load(folder / _RECORD, _Process)
-    except stored.Damaged:
-        advice = "End the simulator's process yourself, then delete that folder."
-        raise BadInput("bad_record", f"{folder / _RECORD} is damaged", advice) from None
+    advice = "End the simulator's process yourself, then delete that folder."
+    process = stored.load_or_refuse(folder / _RECORD, _Process, "bad_record", advice)
     if process is None:
         advice = "Pass the --state folder that `launch` used."
         raise BadInput("not_launched", f"no enclave was launched from {folder}", advice)

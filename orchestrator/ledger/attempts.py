@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field
 
 from orchestrator.ledger import accounts, charges, ladders, tree
 from orchestrator.ledger.cases.docket import require_no_case
@@ -23,11 +23,11 @@ from orchestrator.ledger.entries import (
     totals_of,
 )
 from orchestrator.ledger.store import Ledger
-from orchestrator.protocol import limits
 from orchestrator.protocol.attempt import Attempt, Counted, Terms
 from orchestrator.protocol.encoding import canonical_json
-from orchestrator.protocol.errors import BadInput, Refused
+from orchestrator.protocol.errors import Refused
 from orchestrator.protocol.formats import Format
+from orchestrator.protocol.limits import KIB
 from orchestrator.protocol.manifest import Manifest
 from orchestrator.protocol.outcomes import Outcome
 from orchestrator.protocol.parties import Party, Role
@@ -35,7 +35,7 @@ from orchestrator.protocol.plan import Plan
 from orchestrator.protocol.receipt import Receipt
 from orchestrator.protocol.release import Value
 from orchestrator.protocol.slots import Bundle
-from orchestrator.storage.files import read_json
+from orchestrator.storage.stored import read_document
 
 _JUDGE_FOLDER = "judge/"
 
@@ -283,13 +283,8 @@ class _Preemption(BaseModel):
 
 
 def record_preemption(ledger: Ledger, path: Path) -> Attempt:
-    fields = read_json(path, "the record of a pre-emption", 64 * limits.KIB)
-    Format.PREEMPTION.refuse_newer(fields, path)
-    try:
-        record = _Preemption.model_validate(fields)
-    except ValidationError:
-        advice = "Pass the preemption-*.json that the host's `blindeval stop` wrote."
-        raise BadInput("malformed", f"{path} is not a record of a pre-emption", advice) from None
+    advice = "Pass the preemption-*.json that the host's `blindeval stop` wrote."
+    record = read_document(path, _Preemption, Format.PREEMPTION, 64 * KIB, "malformed", advice)
     digest = next(ledger.names(Attempt, record.plan_digest), record.plan_digest)
     attempt = ledger.require_attempt(digest, "Nothing was counted, so nothing needs filing.")
     if outcome := ledger.outcome(digest):

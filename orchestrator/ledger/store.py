@@ -282,11 +282,8 @@ class Ledger(contextlib.AbstractContextManager["Ledger"]):
         return size
 
     def _witnessed(self) -> Checkpoint | None:
-        try:
-            witness = stored.load(self._witness, _Witness)
-        except stored.Damaged:
-            advice = "Run `blindeval ledger verify` with your receipts once it is moved away."
-            raise Refused("ledger_damaged", f"{self._witness} is damaged", advice) from None
+        advice = "Run `blindeval ledger verify` with your receipts once it is moved away."
+        witness = stored.load_or_refuse(self._witness, _Witness, "ledger_damaged", advice, Refused)
         return witness.checkpoint if witness else None
 
     def _require_whole(self) -> None:

@@ -1,17 +1,20 @@
 """Versioned files of our own. A newer release's is refused, and is never written over."""
 
 import contextlib
+import json
 import re
 from pathlib import Path
 from typing import TypeVar
 
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 
-from orchestrator.protocol.encoding import Document
+from orchestrator.protocol.encoding import Document, describe_invalid
+from orchestrator.protocol.errors import BadInput, BlindevalError
 from orchestrator.protocol.formats import Format
-from orchestrator.storage.files import write_file
+from orchestrator.storage.files import read_json, write_file
 
 _Stored = TypeVar("_Stored", bound=Document)
+_Model = TypeVar("_Model", bound=BaseModel)
 
 
 class Damaged(Exception):
@@ -29,6 +32,33 @@ def load(path: Path, kind: type[_Stored]) -> _Stored | None:
     if "version" not in document.model_fields_set:
         raise Damaged
     return document
+
+
+def load_or_refuse(
+    path: Path,
+    kind: type[_Stored],
+    reason: str,
+    advice: str,
+    error: type[BlindevalError] = BadInput,
+) -> _Stored | None:
+    """As `load`, for a file whose damage is the user's to mend."""
+    try:
+        return load(path, kind)
+    except Damaged:
+        raise error(reason, f"{path} is damaged", advice) from None
+
+
+def read_document(
+    path: Path, kind: type[_Model], form: Format, limit: int, reason: str, advice: str
+) -> _Model:
+    """A JSON file that the user names, and that another tool may have saved again."""
+    fields = read_json(path, f"the {form.words}", limit)
+    form.refuse_newer(fields, path)
+    try:
+        return kind.model_validate_json(json.dumps(fields), context=path)
+    except ValidationError as error:
+        problem = f"{path} holds no valid {form.words}: {describe_invalid(error)}"
+        raise BadInput(reason, problem, advice) from None
 
 
 def require_replaceable(path: Path, kind: type[Document]) -> None:

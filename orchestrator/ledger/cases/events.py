@@ -1,18 +1,16 @@
 """What can be said in a case. An event is signed anywhere, and filed later by a ledger's keeper."""
 
-import json
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
-from pydantic import Field, ValidationError
+from pydantic import Field
 
 from orchestrator.ledger.entries import InSeries
 from orchestrator.protocol.alerts import SignedAlert
 from orchestrator.protocol.attempt import Total
 from orchestrator.protocol.encoding import Clock, Document, Hex, Hex32, added, digest, labelled
-from orchestrator.protocol.errors import BadInput
 from orchestrator.protocol.formats import Format
 from orchestrator.protocol.limits import MIB
 from orchestrator.protocol.parties import Role
@@ -23,7 +21,8 @@ from orchestrator.protocol.signing import (
     require_signature,
 )
 from orchestrator.protocol.slots import Bundle
-from orchestrator.storage.files import json_bytes, read_json, write_new_file
+from orchestrator.storage.files import json_bytes, write_new_file
+from orchestrator.storage.stored import read_document
 
 NOTE_CHARACTERS = 2000
 
@@ -196,9 +195,7 @@ def write_events(path: Path, events: Sequence[SignedEvent]) -> None:
 
 
 def read_events(path: Path) -> tuple[SignedEvent, ...]:
-    fields = read_json(path, "the case's events", MIB)
-    try:
-        return _EventFile.model_validate_json(json.dumps(fields), context=path).events
-    except ValidationError:
-        advice = "Pass a file that a `blindeval case` verb wrote."
-        raise BadInput("not_case_events", f"{path} holds no case's events", advice) from None
+    advice = "Pass a file that a `blindeval case` verb wrote."
+    return read_document(
+        path, _EventFile, Format.CASE_EVENTS, MIB, "not_case_events", advice
+    ).events

@@ -164,11 +164,8 @@ class Notifier:
 
     @property
     def settings(self) -> Settings | None:
-        try:
-            return stored.load(self._settings, Settings)
-        except stored.Damaged:
-            advice = "Run `blindeval case notify` again."
-            raise BadInput("bad_notify_settings", f"{self._settings} is damaged", advice) from None
+        advice = "Run `blindeval case notify` again."
+        return stored.load_or_refuse(self._settings, Settings, "bad_notify_settings", advice)
 
     def configure(self, settings: Settings | None) -> None:
         if settings:

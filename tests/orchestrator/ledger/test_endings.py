@@ -102,4 +102,4 @@ def test_readers_tell_an_interruption_from_the_hosts_word_and_from_silence(keepe
     assert tuple(each["outcome"] for each in count.fields(series)["attempts"]) == endings
     assert "already_ended" in file_preemption(keeper, interrupted.plan.digest, code=1).stderr
     assert "unknown_attempt" in file_preemption(keeper, "0" * 64, code=1).stderr
-    assert "not a record" in file_preemption(keeper, "0", code=2).stderr
+    assert "no valid record" in file_preemption(keeper, "0", code=2).stderr
