@@ -136,7 +136,7 @@ def test_the_manuals_scenario_and_python_play(tmp_path):
 
 
 def test_the_manual_names_every_key_tool_player_and_measure():
-    manual = "".join((ROOT / "docs" / f"{p}.md").read_text() for p in ("scenarios", "worlds"))
+    manual = (ROOT / "docs/how-to/worlds.md").read_text()
     named = set(re.findall(r"\w+", " ".join(re.findall(r"`([^`\n]+)`", manual))))
     tables = [*scenario._Table.__subclasses__(), Settings]
     keys = {key for table in tables for key in table.model_fields}
