@@ -52,8 +52,6 @@ class Transcript(Document):
     tls_certificate_sha256: Hex32
     confinement: tuple[Confinement, ...] = Field(min_length=1, max_length=2)
 
-    role = property(lambda self: self.party)  # SHIM
-
     @property
     def digest(self) -> bytes:
         """What the evidence binds, and the exchange's name in later requests."""

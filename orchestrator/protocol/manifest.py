@@ -50,8 +50,6 @@ class Approval(Document):
     counted: Counted | None
     signature: Hex
 
-    role = property(lambda self: self.party)  # SHIM
-
     @classmethod
     def sign(
         cls,

@@ -22,9 +22,6 @@ class Outcome(StrEnum):
 class Source(StrEnum):
     """What raised an alert, where no person did."""
 
-    OWNER = "owner"  # SHIM
-    EVALUATOR = "evaluator"  # SHIM
-    ARBITER = "arbiter"  # SHIM
     EVALUATION_PROGRAM = "evaluation_program"
     TRIPWIRE = "tripwire"
 
@@ -88,13 +85,3 @@ BUDGETS = {
     Kind.MODEL: (*_WATCHED, Cause.RESPONSE_MIB),
     Kind.EVALUATION: (*_WATCHED, Cause.REQUEST_MIB, Cause.CALLS, Cause.MAX_BATCH),
 }
-
-
-# SHIM-BEGIN
-class _ByKind(dict):  # type: ignore
-    def __missing__(self, role):  # type: ignore
-        return self[role.kind]
-
-
-FAILED, OVER_BUDGET, CRASHES, BUDGETS = map(_ByKind, (FAILED, OVER_BUDGET, CRASHES, BUDGETS))
-# SHIM-END

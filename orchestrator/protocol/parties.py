@@ -4,7 +4,7 @@ from enum import StrEnum
 from typing import Annotated, ClassVar, NewType, Self
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import Field, model_validator
 
 from orchestrator.protocol.encoding import Document, Hex, added, labelled
 from orchestrator.protocol.errors import Refused
@@ -26,43 +26,11 @@ class Role(StrEnum):
     OWNER = "owner"
     EVALUATOR = "evaluator"
 
-    # SHIM-BEGIN
-    @property
-    def other(self) -> "Role":
-        return Role.EVALUATOR if self is Role.OWNER else Role.OWNER
-
-    @property
-    def id(self):  # type: ignore
-        return self
-
-    role = id
-
-    def is_in(self, names):  # type: ignore
-        return self in names
-
-    @property
-    def kind(self):  # type: ignore
-        from orchestrator.protocol.slots import Kind
-
-        return Kind.MODEL if self is Role.OWNER else Kind.EVALUATION
-
-    asset = property(lambda self: self.kind.usual_bundles[0])
-    program = property(lambda self: self.kind.usual_bundles[1])
-    entry_file = property(lambda self: self.kind.entry_file)
-    # SHIM-END
-
-
-def _shim(name):  # type: ignore  # SHIM
-    from orchestrator.protocol.outcomes import Source  # SHIM
-
-    return Role(name) if name in list(Role) else Source.ARBITER if name == ARBITER else name  # SHIM
-
 
 # As a document holds it. Version 1 had no ids, so some documents keep one under the key `role`.
 StoredPartyId = Annotated[
     PartyId,
     Field(pattern=ID_PATTERN),
-    AfterValidator(_shim),  # SHIM
 ]
 
 

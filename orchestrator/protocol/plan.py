@@ -27,7 +27,6 @@ from orchestrator.protocol.slots import (
 
 BENCHMARK_NAME = r"^[a-z0-9][a-z0-9_.-]{0,63}$"
 NEITHER = "neither"
-STOCK = {Role.OWNER: Kind.MODEL.stock, Role.EVALUATOR: Kind.EVALUATION.stock}  # SHIM
 
 Seconds = Annotated[int, Field(ge=1, le=90 * 86_400)]
 DisputeSeconds = Annotated[int, Field(ge=1, le=365 * 86_400)]
@@ -275,21 +274,3 @@ class Plan(Document):
             "max_calls": self.budgets.calls,
             "responses_bytes": self.release.responses_bytes,
         }
-
-    # SHIM-BEGIN
-    @property
-    def first_to_collect(self) -> Role:
-        return self.collection_order[0].role
-
-    def program(self, role: Role) -> Program:
-        return self.slot_of(self.party(role)).program
-
-    def bundles(self, role: Role) -> list[Bundle]:
-        return self.slot_of(self.party(role)).bundles
-
-    def program_context(self, role: Role):  # type: ignore
-        from orchestrator.confined.program import ProgramContext
-
-        return ProgramContext(**self.context_of(self.slot_of(self.party(role))))
-
-    # SHIM-END

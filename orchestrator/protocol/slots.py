@@ -45,32 +45,13 @@ class Kind(StrEnum):
     def stock(self) -> dict[str, StockEntry]:
         return STOCK_MODELS if self is Kind.MODEL else STOCK_EVALUATIONS
 
-    @property  # SHIM
-    def usual_bundles(self):  # type: ignore  # SHIM
-        return Bundle(self.asset), Bundle(f"{self}_program")  # SHIM
 
-
-class _Meta(type):  # SHIM
-    def __iter__(cls):  # type: ignore  # SHIM
-        return iter(_USUAL.values())  # SHIM
-
-
-class Bundle(str, metaclass=_Meta):
+class Bundle(str):
     """The name of a set of files that is uploaded and committed to as one.
 
     It is `weights`, `prompts`, `model_program` or `evaluation_program`. A slot whose id is not
     its kind puts that id and a dot in front.
     """
-
-    # SHIM-BEGIN
-    def __new__(cls, name: str) -> "Bundle":
-        return _USUAL.get(name) or str.__new__(cls, name)
-
-    def __reduce__(self):  # type: ignore
-        return Bundle, (str(self),)
-
-    value = property(str)
-    # SHIM-END
 
     @property
     def content(self) -> str:
@@ -95,14 +76,6 @@ class Bundle(str, metaclass=_Meta):
         pattern = f"({name})(weights|prompts|model_program|evaluation_program)$"
         text = core_schema.str_schema(pattern=pattern)
         return core_schema.no_info_after_validator_function(cls, text)
-
-
-# SHIM-BEGIN
-_USUAL: dict[str, Bundle] = {}
-for _name in ("weights", "model_program", "prompts", "evaluation_program"):
-    _USUAL[_name] = Bundle(_name)
-    setattr(Bundle, _name.upper(), _USUAL[_name])
-# SHIM-END
 
 
 def _exact_name(name: str) -> str:

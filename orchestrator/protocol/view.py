@@ -48,8 +48,6 @@ class View:
         cause = b"" if self.cause is None else self.cause.encode().ljust(CAUSE_BYTES, b"\0")
         return self.salt + symbols + padded + cause
 
-    role = property(lambda self: self.party.role)  # SHIM
-
     @property
     def commitment(self) -> str:
         return digest("view", self.party.id.encode(), self.encode()).hex()

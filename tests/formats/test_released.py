@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import json
 import re
 import sqlite3
 from pathlib import Path
@@ -277,7 +278,7 @@ def test_approvals_beside_a_key(role):
     record = (
         KEYS / f"{role}.key.approvals" / receipt.plan.digest / f"{receipt.manifest.digest}.json"
     )
-    assert read_json(record)["approval"] == receipt.approvals[role].model_dump(mode="json")
+    assert read_json(record)["approval"] == json.loads(receipt.approvals[role].encode())
 
 
 def test_programs_approved_before():
