@@ -3,12 +3,11 @@
 Evidence covers the *binding*, which is the hash of an exchange, and is valid for a time.
 """
 
-import base64
 import re
 from datetime import datetime, timedelta
-from typing import Annotated, Literal
+from typing import Annotated
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer
+from pydantic import BaseModel, ConfigDict, Field
 
 BINDING_SIZE = 32
 LAUNCH_VARIABLE = "BLINDEVAL_PLAN_DIGEST"
@@ -17,14 +16,7 @@ LAUNCH_VARIABLE = "BLINDEVAL_PLAN_DIGEST"
 EARLY_LEEWAY = timedelta(minutes=5)
 
 KIB = 1024
-MAX_QUOTE = 32 * KIB
-MAX_EVENT_LOG = 256 * KIB
 MAX_CHAIN = 16 * KIB
-MAX_COLLATERAL_ITEM = 256 * KIB
-MAX_REPORT = 16 * KIB
-MAX_RIM = 128 * KIB
-MAX_OCSP = 8 * KIB
-MAX_TOKEN = 64 * KIB
 
 
 class EvidenceRefused(Exception):
@@ -36,100 +28,17 @@ class EvidenceRefused(Exception):
         self.message = message
 
 
-def _from_base64(value: object) -> object:
-    return base64.b64decode(value, validate=True) if isinstance(value, str) else value
-
-
-def _to_base64(value: bytes) -> str:
-    return base64.b64encode(value).decode()
-
-
-def _blob(limit: int) -> tuple[object, ...]:
-    return (
-        Field(max_length=limit),
-        BeforeValidator(_from_base64),
-        PlainSerializer(_to_base64, when_used="json"),
-    )
-
-
 Chain = Annotated[str, Field(max_length=MAX_CHAIN)]
-SignedJson = Annotated[str, Field(max_length=MAX_COLLATERAL_ITEM)]
-Hex = Annotated[str, Field(max_length=MAX_COLLATERAL_ITEM, pattern="^([0-9a-fA-F]{2})+$")]
 
 
-class _Part(BaseModel):
+class Part(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
 
-class Collateral(_Part):
-    """Intel's signed statements on a platform. Chains are PEM; CRLs and signatures are hex."""
+class Evidence(Part):
+    """Each platform has a subclass."""
 
-    pck_crl_issuer_chain: Chain
-    root_ca_crl: Hex
-    pck_crl: Hex
-    tcb_info_issuer_chain: Chain
-    tcb_info: SignedJson
-    tcb_info_signature: Hex
-    qe_identity_issuer_chain: Chain
-    qe_identity: SignedJson
-    qe_identity_signature: Hex
-
-
-class DeviceEvidence(_Part):
-    """A signed report from one GPU or NVSwitch, and the PEM chain of the key that signed it."""
-
-    report: Annotated[bytes, *_blob(MAX_REPORT)]
-    chain: Chain
-
-
-class GpuMode(_Part):
-    """What the driver told the enclave. Unsigned: it counts because the quote covers it."""
-
-    protection: Literal["off", "single-gpu", "protected-pcie"]
-    devtools: bool
-    production: bool
-
-
-class GpuEvidence(_Part):
-    """Reports from every device, with NVIDIA's reference values and revocation answers."""
-
-    mode: GpuMode
-    gpus: Annotated[tuple[DeviceEvidence, ...], Field(max_length=8)]
-    switches: Annotated[tuple[DeviceEvidence, ...], Field(max_length=4)]
-    rims: Annotated[tuple[Annotated[bytes, *_blob(MAX_RIM)], ...], Field(max_length=8)]
-    ocsp: Annotated[tuple[Annotated[bytes, *_blob(MAX_OCSP)], ...], Field(max_length=48)]
-
-
-class TdxEvidence(_Part):
-    """A quote. Its REPORTDATA covers `launch` and `gpu`; its RTMRs cover `event_log`."""
-
-    kind: Literal["tdx"] = "tdx"
-    quote: Annotated[bytes, *_blob(MAX_QUOTE)]
-    collateral: Collateral
-    event_log: Annotated[bytes, *_blob(MAX_EVENT_LOG)]
-    launch: Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
-    gpu: Literal["none"] | GpuEvidence
-
-
-class TokenKey(_Part):
-    """An RSA key from an issuer's key set, kept because issuers withdraw keys within weeks."""
-
-    kid: Annotated[str, Field(max_length=256)]
-    alg: Annotated[str, Field(max_length=16)]
-    n: Annotated[str, Field(max_length=2 * KIB)]
-    e: Annotated[str, Field(max_length=16)]
-    x5c: Annotated[tuple[Chain, ...], Field(max_length=4)] = ()
-
-
-class TokenEvidence(_Part):
-    """A Confidential Space token. `keys` is empty when the token carries its own chain."""
-
-    kind: Literal["confidential-space"] = "confidential-space"
-    token: Annotated[str, Field(max_length=MAX_TOKEN)]
-    keys: Annotated[tuple[TokenKey, ...], Field(max_length=1)]
-
-
-Evidence = Annotated[TdxEvidence | TokenEvidence, Field(discriminator="kind")]
+    kind: str
 
 
 def is_plan_digest(text: str) -> bool:

@@ -1,15 +1,19 @@
 """The table of platforms. Each is one folder, whose modules load only when they are needed.
 
-`collector` runs in the enclave, `verifier` and `description` run at a party, and `simulator` plays
-the hardware. What is stored, a platform's policy and evidence, is in `policy.py` and `evidence.py`.
+`documents` has the platform's policy and evidence, and `collector` runs in the enclave. `verifier`
+and `description` run at a party, and `simulator` plays the hardware.
 """
 
 import importlib
+import json
 import os
 from collections.abc import Mapping
 from datetime import datetime
+from functools import partial
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, Protocol
+from typing import Annotated, Any, NamedTuple, Protocol
+
+from pydantic import BaseModel, BeforeValidator, SerializeAsAny
 
 from attestation.evidence import Evidence, EvidenceRefused
 from attestation.policy import Policy
@@ -33,7 +37,7 @@ class Folder(NamedTuple):
     package: str
     interface: str  # The file through which a guest asks for evidence.
 
-    def load(self, module: Literal["collector", "verifier", "description", "simulator"]) -> Any:
+    def load(self, module: str) -> Any:
         return importlib.import_module(f"attestation.{self.package}.{module}")
 
 
@@ -42,6 +46,19 @@ PLATFORMS = {
     "confidential-space": Folder("confidential_space", "/run/container_launcher/teeserver.sock"),
     "tdx": Folder("tdx", "/sys/kernel/config/tsm/report"),
 }
+
+
+def _of_its_kind(base: type[BaseModel], value: object) -> object:
+    if isinstance(value, base):
+        return value
+    if not (isinstance(value, dict) and (folder := PLATFORMS.get(str(value.get("kind"))))):
+        raise ValueError(f"kind must be {' or '.join(PLATFORMS)}")
+    return folder.load("documents").DOCUMENTS[base].model_validate_json(json.dumps(value))
+
+
+# As a document holds them.
+AnyPolicy = Annotated[SerializeAsAny[Policy], BeforeValidator(partial(_of_its_kind, Policy))]
+AnyEvidence = Annotated[SerializeAsAny[Evidence], BeforeValidator(partial(_of_its_kind, Evidence))]
 
 
 def hardware_collector(environment: Mapping[str, str] = os.environ) -> Collector:

@@ -25,7 +25,6 @@ from enclave.server.sessions import Sessions
 from enclave.server.state import State, now
 from orchestrator.protocol import limits, rpc
 from orchestrator.protocol.errors import BadInput, BlindevalError
-from orchestrator.protocol.exchange import evidence_refusal
 from orchestrator.protocol.lifecycle import Phase
 
 
@@ -106,11 +105,7 @@ def _production_workload(address: str) -> Workload:
             f"{LAUNCH_VARIABLE} does not hold a plan digest",
             "Set it to the digest that `blindeval plan show` prints.",
         )
-    try:
-        collector = hardware_collector()
-    except EvidenceRefused as refusal:
-        raise evidence_refusal(refusal) from None
-    return Workload(plan_digest, address, collector, Sandbox(Vault()))
+    return Workload(plan_digest, address, hardware_collector(), Sandbox(Vault()))
 
 
 def main() -> None:
@@ -125,5 +120,7 @@ def main() -> None:
     except BlindevalError as error:
         print(f"Error [{error.reason}]: {error}", file=sys.stderr)
         sys.exit(error.exit_code)
+    except EvidenceRefused as error:
+        sys.exit(f"Error [{error.reason}]: {error}")
     except Exception as error:  # Its text could name a secret file.
         sys.exit(f"Error [enclave_error]: the enclave raised {type(error).__name__}")

@@ -8,8 +8,8 @@ from orchestrator.confined.stock import stock_evaluation
 from orchestrator.party.client import Client, Options
 from orchestrator.party.sources import Source
 from orchestrator.protocol import limits
+from orchestrator.protocol.encoding import Format
 from orchestrator.protocol.errors import BadInput
-from orchestrator.protocol.formats import Format
 from orchestrator.protocol.slots import Kind
 from orchestrator.storage.files import PathLike, read_json
 

@@ -20,7 +20,7 @@ _NAMES = {
     "orchestrator.plan.policy": ["StandingPolicy", "allow_plan", "read_policy", "set_policy"],
     "orchestrator.protocol.errors": ["BadInput", "BlindevalError", "Refused"],
     "orchestrator.protocol.outcomes": ["Outcome"],
-    "orchestrator.protocol.view": ["Reply"],
+    "orchestrator.protocol.release": ["Reply"],
     "orchestrator.receipt.verification": ["Verified", "verify_receipt"],
     "orchestrator.review.book": ["Change"],
     "orchestrator.review.files": ["ReviewedFile"],

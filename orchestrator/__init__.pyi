@@ -25,7 +25,7 @@ from orchestrator.protocol.errors import BadInput as BadInput
 from orchestrator.protocol.errors import BlindevalError as BlindevalError
 from orchestrator.protocol.errors import Refused as Refused
 from orchestrator.protocol.outcomes import Outcome as Outcome
-from orchestrator.protocol.view import Reply as Reply
+from orchestrator.protocol.release import Reply as Reply
 from orchestrator.receipt.verification import Verified as Verified
 from orchestrator.receipt.verification import verify_receipt as verify_receipt
 from orchestrator.review.book import Change as Change

@@ -5,7 +5,7 @@ from typing import Unpack
 
 from orchestrator.party.client import Client, Options
 from orchestrator.party.sources import Source, find_source
-from orchestrator.protocol.formats import Format
+from orchestrator.protocol.encoding import Format
 from orchestrator.protocol.slots import Kind
 from orchestrator.storage.files import PathLike, json_bytes, write_file
 

@@ -12,11 +12,11 @@ import grpc
 
 from enclave.server.sessions import Identity
 from orchestrator import Refused
+from orchestrator.party.approval import sign_approval
 from orchestrator.party.connection import split_address
 from orchestrator.protocol import limits, rpc
 from orchestrator.protocol.generated import enclave_pb2 as pb
 from orchestrator.protocol.index import Index, IndexedFile
-from orchestrator.protocol.manifest import Approval
 from orchestrator.protocol.sealing import UploadCipher, data_key_context, seal_to
 
 SLEEPING_MODEL = "import time\ndef load(weights): time.sleep(600)"
@@ -35,7 +35,7 @@ def send_approval(party, manifest, clock=None, exchange=None):
     exchange = exchange or party._link.attested().exchange
     counted = party._counter.count(manifest)
     clock = clock or int(time.time())
-    approval = Approval.sign(party._inputs.key, manifest, exchange, clock, counted)
+    approval = sign_approval(party._inputs.key, manifest, exchange, clock, counted)
     with party._link.connect() as connection:
         return connection.call("Approve", approval.encode(), pb.State)
 

@@ -19,10 +19,9 @@ from orchestrator import BlindevalError, StandingPolicy, allow_plan, generate_ke
 from orchestrator.launchers.simulator import simulated_policy
 from orchestrator.plan.file import parse_plan, read_plan
 from orchestrator.plan.policy import objections
-from orchestrator.protocol.formats import Format
-from orchestrator.protocol.parties import Arbiter
+from orchestrator.protocol.encoding import Format
 from orchestrator.receipt.verification import verify_receipt
-from orchestrator.storage.keys import read_private_key, read_public_key
+from orchestrator.storage.keys import arbiter_of, read_private_key, read_public_key
 from owner_client import Owner
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -171,7 +170,7 @@ class World:
         public = [read_public_key(key.with_suffix(".pub"))[0] for key in self.keys.values()]
         if with_arbiter:
             self.keys["arbiter"] = generate_keys(folder / "arbiter")[0]
-            arbiter = Arbiter.of("Test arbiter", read_private_key(self.keys["arbiter"], None))
+            arbiter = arbiter_of("Test arbiter", read_private_key(self.keys["arbiter"], None))
             plan_changes["arbiter"] = arbiter.model_dump()
         self.table = plan_table(*public, kind, **plan_changes)
         if ids:

@@ -19,19 +19,17 @@ from urllib.request import HTTPHandler
 import jwt
 from cryptography import x509
 
-from attestation.evidence import (
-    EARLY_LEEWAY,
+from attestation.confidential_space.documents import (
     MAX_TOKEN,
-    Evidence,
-    EvidenceRefused,
+    ConfidentialSpacePolicy,
+    Issuer,
     TokenEvidence,
     TokenKey,
-    labelled,
-    require_within,
 )
+from attestation.evidence import EARLY_LEEWAY, Evidence, EvidenceRefused, labelled, require_within
 from attestation.fetch import Request, Sleep, Transport, fetch, send, unusable
 from attestation.platforms import ON_HARDWARE
-from attestation.policy import Issuer, Policy
+from attestation.policy import Policy
 
 # Fixed, so that no caller can make the enclave mint a credential for another service.
 TOKEN_AUDIENCE = "blindeval.attestation.v1"
@@ -87,7 +85,7 @@ class TokenCollector:
     _one_at_a_time: threading.Lock = field(default_factory=threading.Lock)
 
     def collect(self, policy: Policy, binding: bytes) -> Evidence:
-        if policy.kind != "confidential-space":
+        if not isinstance(policy, ConfidentialSpacePolicy):
             problem = f"the plan asks for {policy.kind}, but this is Confidential Space"
             raise EvidenceRefused("wrong_evidence_kind", problem)
         # A simulated plan would fetch a real issuer's keys. With PKI there are none to fetch, so
@@ -110,7 +108,7 @@ class TokenCollector:
     def require_valid(
         self, evidence: Evidence, policy: Policy, binding: bytes, at: datetime
     ) -> None:
-        assert evidence.kind == "confidential-space"
+        assert isinstance(evidence, TokenEvidence)
         header, claims = read_header(evidence.token), _read_claims(evidence.token)
         for entry in evidence.keys[0].x5c if evidence.keys else header.get("x5c", ()):
             der = base64.b64decode(re.sub("-----.*?-----", "", entry))  # Older tokens hold PEM.

@@ -1,10 +1,7 @@
 """A Confidential Space policy in plain words, and the ways in which it can be relaxed."""
 
+from attestation.confidential_space.documents import OLDEST_SAFE_OS, ConfidentialSpacePolicy
 from attestation.describe import describe_versions, listed
-from attestation.policy import (
-    OLDEST_SAFE_OS,
-    ConfidentialSpacePolicy,
-)
 
 
 def describe(policy: ConfidentialSpacePolicy) -> list[str]:

@@ -27,16 +27,20 @@ from attestation.confidential_space.collector import (
     read_header,
     token_nonce,
 )
+from attestation.confidential_space.documents import (
+    OLDEST_SAFE_OS,
+    ConfidentialSpacePolicy,
+    Issuer,
+    TokenEvidence,
+    TokenKey,
+)
 from attestation.evidence import (
     EARLY_LEEWAY,
     LAUNCH_VARIABLE,
     Evidence,
     EvidenceRefused,
-    TokenEvidence,
-    TokenKey,
     require_within,
 )
-from attestation.policy import OLDEST_SAFE_OS, ConfidentialSpacePolicy, Issuer
 
 GOOGLE = "https://confidentialcomputing.googleapis.com"
 INTEL = "https://portal.trustauthority.intel.com"

@@ -2,7 +2,9 @@
 
 from dataclasses import dataclass
 
-from attestation.policy import Issuer, Policy
+from attestation.confidential_space.documents import ConfidentialSpacePolicy, Issuer
+from attestation.policy import Policy
+from attestation.tdx.documents import TdxPolicy
 
 GPU_SUFFIXES = {0: "", 1: "-h100", 8: "-8xh100"}
 ISSUER_PREFIXES: dict[Issuer, str] = {
@@ -57,6 +59,7 @@ FAULTS = {
 
 def kind_of(policy: Policy) -> str:
     """The entry of `KINDS` that a policy asks for."""
-    if policy.kind == "tdx":
+    if isinstance(policy, TdxPolicy):
         return "tdx" + GPU_SUFFIXES[0 if policy.gpu == "none" else policy.gpu.count]
+    assert isinstance(policy, ConfidentialSpacePolicy)
     return ISSUER_PREFIXES[policy.issuer] + GPU_SUFFIXES[int(policy.requires_gpu)]

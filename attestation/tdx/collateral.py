@@ -17,7 +17,8 @@ from attestation.certificates import (
     verify_chain,
     verify_raw_ecdsa,
 )
-from attestation.evidence import Collateral, EvidenceRefused, require_within
+from attestation.evidence import EvidenceRefused, require_within
+from attestation.tdx.documents import Collateral
 from attestation.tdx.quote import PlatformIds, Quote
 
 _SIGNER_NAME = "Intel SGX TCB Signing"

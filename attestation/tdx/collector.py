@@ -16,21 +16,20 @@ from urllib.parse import unquote
 
 from attestation.certificates import VENDOR_ROOTS, Roots, load_chain
 from attestation.checks import Checklist
-from attestation.evidence import (
-    LAUNCH_VARIABLE,
+from attestation.evidence import LAUNCH_VARIABLE, Evidence, EvidenceRefused, is_plan_digest
+from attestation.fetch import Request, Response, unusable
+from attestation.platforms import ON_HARDWARE
+from attestation.policy import Policy
+from attestation.tdx.cache import Fetcher
+from attestation.tdx.documents import (
     MAX_EVENT_LOG,
     MAX_QUOTE,
     Collateral,
-    Evidence,
-    EvidenceRefused,
     GpuEvidence,
+    GpuPolicy,
     TdxEvidence,
-    is_plan_digest,
+    TdxPolicy,
 )
-from attestation.fetch import Request, Response, unusable
-from attestation.platforms import ON_HARDWARE
-from attestation.policy import GpuPolicy, Policy
-from attestation.tdx.cache import Fetcher
 from attestation.tdx.eventlog import without_padding
 from attestation.tdx.quote import PlatformIds, gpu_nonce, parse_quote, read_platform, report_data
 from attestation.tdx.verifier import verify
@@ -161,7 +160,7 @@ class TdxCollector:
         self._one_at_a_time = threading.Lock()
 
     def collect(self, policy: Policy, binding: bytes) -> Evidence:
-        if policy.kind != "tdx":
+        if not isinstance(policy, TdxPolicy):
             problem = f"the plan asks for {policy.kind}, but this is a plain TDX guest"
             raise EvidenceRefused("wrong_evidence_kind", problem)
         if policy.simulated and self._roots == VENDOR_ROOTS:
@@ -190,7 +189,7 @@ class TdxCollector:
 
         So nothing less than a reader's whole verification will do.
         """
-        assert evidence.kind == "tdx" and policy.kind == "tdx"
+        assert isinstance(evidence, TdxEvidence) and isinstance(policy, TdxPolicy)
         launch, roots = self._launch, self._roots
         verify(Checklist(), evidence, policy, binding=binding, launch=launch, roots=roots, at=at)
 

@@ -1,7 +1,7 @@
 """A TDX policy in plain words, and the ways in which it can be relaxed."""
 
 from attestation.describe import describe_versions, listed
-from attestation.policy import (
+from attestation.tdx.documents import (
     CURRENT_TCB_EVALUATION,
     ZERO_REGISTER,
     GpuPolicy,

@@ -11,8 +11,9 @@ import dcap_qvl  # type: ignore[import-untyped]
 from cryptography import x509
 
 from attestation.certificates import common_name, to_pem
-from attestation.evidence import DeviceEvidence, EvidenceRefused, GpuEvidence, joined, labelled
+from attestation.evidence import EvidenceRefused, joined, labelled
 from attestation.tdx.binary import Reader
+from attestation.tdx.documents import DeviceEvidence, GpuEvidence
 
 INTEL_QE_VENDOR = bytes.fromhex("939a7233f79c4ca9940a0db3957f0607")
 BODY_SIZES = {2: 584, 3: 648, 4: 885}

@@ -11,9 +11,15 @@ from cryptography.hazmat.primitives.serialization import Encoding
 
 from attestation.certificates import Roots, load_chain, to_pem, verify_chain
 from attestation.checks import Checklist, Platform, patch_weaknesses
-from attestation.evidence import Collateral, EvidenceRefused, TdxEvidence
-from attestation.policy import CURRENT_TCB_EVALUATION, TdFeature, TdxPolicy
+from attestation.evidence import EvidenceRefused
 from attestation.tdx.collateral import verify_collateral, with_running_module
+from attestation.tdx.documents import (
+    CURRENT_TCB_EVALUATION,
+    Collateral,
+    TdFeature,
+    TdxEvidence,
+    TdxPolicy,
+)
 from attestation.tdx.eventlog import check_event_log
 from attestation.tdx.quote import (
     SEPT_VE_DISABLE,

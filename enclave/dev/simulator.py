@@ -13,7 +13,7 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from attestation.policy import Policy
+from attestation.platforms import AnyPolicy
 from attestation.simulator.machine import measure, simulate
 from enclave.dev import leftovers
 from enclave.dev.lenient import LenientSandbox
@@ -68,7 +68,7 @@ def _note_phase(state: Path, phase: Phase) -> None:
 def _simulate(orders: dict[str, Any]) -> bool:
     state = Path(orders["state"])
     with simulate(
-        TypeAdapter(Policy).validate_json(orders["policy"]),
+        TypeAdapter(AnyPolicy).validate_json(orders["policy"]),
         source_digest=measure(Path(SOURCE_ROOT), PACKAGES),
         launch=orders["plan_digest"],
         state_dir=state,

@@ -12,11 +12,10 @@ from orchestrator.protocol.limits import KIB
 from orchestrator.protocol.outcomes import FAILED, OVER_BUDGET, Cause, Outcome, Reason, Source
 from orchestrator.protocol.parties import PartyId
 from orchestrator.protocol.plan import Plan
-from orchestrator.protocol.release import Release, Value
+from orchestrator.protocol.release import SALT_BYTES, Release, Reply, Value, View, omitted_line
 from orchestrator.protocol.sealing import seal_to
 from orchestrator.protocol.slots import Kind
 from orchestrator.protocol.transcript import Recorder, Summary, transcript_context
-from orchestrator.protocol.view import SALT_BYTES, Reply, View, omitted_line
 
 _ITEM_CHARACTERS = KIB // 4
 _COUNT_BYTES = len(omitted_line(2**32))

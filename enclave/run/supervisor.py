@@ -25,8 +25,8 @@ from orchestrator.protocol.limits import MIB
 from orchestrator.protocol.outcomes import LOAD_FAILURES, Cause, Outcome
 from orchestrator.protocol.parties import PartyId
 from orchestrator.protocol.plan import Plan
+from orchestrator.protocol.release import View
 from orchestrator.protocol.slots import SlotId
-from orchestrator.protocol.view import View
 
 LOG_BYTES = MIB
 _GAP = b"\n[The middle of this log did not fit, and was left out.]\n"

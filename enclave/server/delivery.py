@@ -9,8 +9,8 @@ from orchestrator.protocol.errors import Refused
 from orchestrator.protocol.generated import enclave_pb2 as pb
 from orchestrator.protocol.lifecycle import Step
 from orchestrator.protocol.parties import Party, PartyId
+from orchestrator.protocol.release import View
 from orchestrator.protocol.sealing import result_context, seal_to, view_context
-from orchestrator.protocol.view import View
 
 # More than all of a receipt that is not the plan, the manifest, an exchange or an approval.
 _REST_OF_A_RECEIPT = 16 * limits.KIB

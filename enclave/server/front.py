@@ -14,6 +14,7 @@ from typing import Any
 import grpc
 from google.protobuf.message import Message
 
+from attestation.evidence import EvidenceRefused
 from enclave.server.instance import Instance
 from enclave.server.pacer import Pacer
 from enclave.server.sessions import Identity, Session
@@ -74,6 +75,8 @@ class Service:
             self._instance.sessions.require_launched_for(plan_digest)
             async for reply in self._replies(method, await self._first(method, messages), messages):
                 yield reply.SerializeToString()
+        except EvidenceRefused as error:  # The party that gets it adds the advice.
+            raise Refused(error.reason, error.message.rstrip(".")) from None
         except BlindevalError as error:
             raise Refused(*error.parts) from None
         except Exception as error:  # Left to the server, its text would be logged and sent.

@@ -16,6 +16,7 @@ from collections import Counter
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
+from attestation.evidence import EvidenceRefused
 from enclave.run.gate import Ending, views_of
 from enclave.run.supervisor import Orders, Report, Supervisor
 from enclave.sandbox.launcher import Sandbox
@@ -26,9 +27,9 @@ from enclave.server.state import State, now
 from enclave.server.uploads import Uploads
 from orchestrator.protocol import limits, rpc
 from orchestrator.protocol.alerts import AlertAnswer, SignedAlert
+from orchestrator.protocol.encoding import Format
 from orchestrator.protocol.errors import Refused
 from orchestrator.protocol.exchange import Exchange
-from orchestrator.protocol.formats import Format
 from orchestrator.protocol.generated import enclave_pb2 as pb
 from orchestrator.protocol.lifecycle import Phase, Step
 from orchestrator.protocol.manifest import Approval
@@ -248,7 +249,7 @@ class Instance:
         exchanges = {party_id: self._approved_in[party_id] for party_id in state.approvals}
         for party in state.plan.parties:
             for session in [] if party.id in state.approvals else self.sessions.of(party):
-                with contextlib.suppress(Refused):
+                with contextlib.suppress(EvidenceRefused):
                     self.sessions.require_valid_at(
                         session.exchange, session.exchange.transcript.clock
                     )

@@ -9,7 +9,7 @@ from enclave.sandbox.process import Overrun
 from enclave.sandbox.spec import Job
 from orchestrator.protocol import limits
 from orchestrator.protocol.errors import Refused
-from orchestrator.protocol.redaction import Redaction, Verdict, redacted_copy
+from orchestrator.protocol.index import Redaction, Verdict, redacted_copy
 from orchestrator.protocol.slots import OWN_CODE, Program, Slot
 
 _CHECKER = "orchestrator.confined.redaction.checker"

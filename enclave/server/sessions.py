@@ -14,7 +14,6 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey,
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 from pydantic import ValidationError
 
-from attestation.evidence import EvidenceRefused
 from attestation.platforms import Collector
 from enclave.sandbox.launcher import Sandbox
 from enclave.server.state import State
@@ -22,7 +21,7 @@ from orchestrator.protocol import limits, rpc
 from orchestrator.protocol.alerts import SignedAlert, key_of
 from orchestrator.protocol.encoding import PROTOCOL_VERSION
 from orchestrator.protocol.errors import Refused
-from orchestrator.protocol.exchange import Confinement, Exchange, Transcript, evidence_refusal
+from orchestrator.protocol.exchange import Confinement, Exchange, Transcript
 from orchestrator.protocol.generated import enclave_pb2 as pb
 from orchestrator.protocol.lifecycle import Step
 from orchestrator.protocol.parties import Party, PartyId
@@ -142,10 +141,7 @@ class Sessions:
     def require_valid_at(self, exchange: Exchange, clock: int) -> None:
         """Refuse an exchange that would make readers, who judge it at `clock`, refuse a receipt."""
         policy, at = self._state.plan.attestation, datetime.fromtimestamp(clock, UTC)
-        try:
-            self._collector.require_valid(exchange.evidence, policy, exchange.transcript.digest, at)
-        except EvidenceRefused as refusal:
-            raise evidence_refusal(refusal) from None
+        self._collector.require_valid(exchange.evidence, policy, exchange.transcript.digest, at)
 
     def forget_exchange_keys(self) -> None:
         """After this, a recording of the uploads can never be opened."""
@@ -191,8 +187,5 @@ class Sessions:
             )
         except ValidationError:
             raise Refused("malformed", "the challenge's nonce or clock is invalid") from None
-        try:
-            evidence = self._collector.collect(plan.attestation, transcript.digest)
-        except EvidenceRefused as refusal:
-            raise evidence_refusal(refusal) from None
+        evidence = self._collector.collect(plan.attestation, transcript.digest)
         return Session(party, Exchange(transcript=transcript, evidence=evidence), key)

@@ -26,11 +26,10 @@ from enclave.server.state import State
 from orchestrator.protocol import limits, rpc, sealing
 from orchestrator.protocol.errors import Refused
 from orchestrator.protocol.generated import enclave_pb2 as pb
-from orchestrator.protocol.index import Index
+from orchestrator.protocol.index import Index, require_small
 from orchestrator.protocol.lifecycle import Phase, Step
 from orchestrator.protocol.manifest import Manifest
 from orchestrator.protocol.parties import Role
-from orchestrator.protocol.redaction import require_small
 from orchestrator.protocol.slots import Bundle, Slot, SlotId
 
 _DISK_THREADS = 4

@@ -20,7 +20,6 @@ from evaluator_client.harness.adapter import Harness, StandIn
 from evaluator_client.harness.results import Results
 from orchestrator.confined.assets import as_a_folder
 from orchestrator.confined.program import (
-    CONTEXT_VARIABLE,
     GenerateRequest,
     Generation,
     ProgramContext,
@@ -28,7 +27,7 @@ from orchestrator.confined.program import (
 )
 from orchestrator.protocol.errors import BadInput
 from orchestrator.protocol.limits import MIB
-from orchestrator.protocol.programs import STOCK_EVALUATIONS
+from orchestrator.protocol.programs import CONTEXT_VARIABLE, STOCK_EVALUATIONS
 from orchestrator.storage.temporary import temporary_folder
 
 _FIRST_ITEMS = 20

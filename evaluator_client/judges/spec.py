@@ -10,9 +10,8 @@ from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError,
 
 from evaluator_client.prompt_files.contents import decode
 from orchestrator.confined.program import Message
-from orchestrator.protocol.encoding import describe_invalid
+from orchestrator.protocol.encoding import Format, describe_invalid
 from orchestrator.protocol.errors import BadInput
-from orchestrator.protocol.formats import Format
 from orchestrator.protocol.limits import MIB
 from orchestrator.storage.files import parse_toml, read_bytes
 

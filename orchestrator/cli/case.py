@@ -37,12 +37,12 @@ from orchestrator.plan.template import typed_settings
 from orchestrator.plan.wording import printable
 from orchestrator.protocol.errors import BadInput, BlindevalError, Refused
 from orchestrator.protocol.outcomes import CHOSEN_REASONS, Reason
-from orchestrator.protocol.parties import Arbiter, Role
+from orchestrator.protocol.parties import Role
 from orchestrator.protocol.receipt import Receipt
 from orchestrator.protocol.slots import Kind
 from orchestrator.receipt.verification import read_receipt, verify_opened
 from orchestrator.storage.files import write_new_file
-from orchestrator.storage.keys import read_public_key
+from orchestrator.storage.keys import arbiter_of, read_public_key
 
 _WATCH_SECONDS = 5
 _RETRY_SECONDS = 60
@@ -461,7 +461,7 @@ def arbiter_keys(output: Output, signer: Signer, out: Path | None) -> None:
     if not (name.isprintable() and 0 < len(name) <= 100):
         advice = f"Correct it in {public}."
         raise BadInput("bad_name", "a name is 1 to 100 printable characters", advice)
-    named = Arbiter.of(name, signer.key)
+    named = arbiter_of(name, signer.key)
     write_arbiter(out, named)
     output.say(f"Wrote {out}. Send it to both parties, for `blindeval plan init --arbiter`.")
     output.result({"arbiter": out, "name": name, "key": named.public_key})

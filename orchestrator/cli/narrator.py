@@ -10,13 +10,14 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from orchestrator.cli.output import Output, printable
+from orchestrator.cli.output import Output
 from orchestrator.ledger.attempts import Tally
 from orchestrator.party.client import Client, Observer
 from orchestrator.party.link import Attestation, Status
 from orchestrator.party.rehearsal import Rehearsal
 from orchestrator.party.results import Result
 from orchestrator.plan import summary as plan_summary
+from orchestrator.plan.wording import printable
 from orchestrator.protocol.manifest import Approval
 from orchestrator.protocol.parties import Party, Role
 from orchestrator.protocol.plan import Plan

@@ -34,9 +34,8 @@ from orchestrator.launchers.host import (
     roles_in,
 )
 from orchestrator.party import proxy
-from orchestrator.protocol.encoding import added
+from orchestrator.protocol.encoding import Format, added
 from orchestrator.protocol.errors import BadInput, Refused
-from orchestrator.protocol.formats import Format
 from orchestrator.protocol.parties import Role, StoredPartyId
 from orchestrator.protocol.plan import Plan
 from orchestrator.storage.files import json_bytes, read_text, write_file

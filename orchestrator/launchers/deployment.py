@@ -13,8 +13,9 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
+from attestation.confidential_space.documents import ConfidentialSpacePolicy, Issuer
 from attestation.evidence import LAUNCH_VARIABLE
-from attestation.policy import ConfidentialSpacePolicy, GpuVersions, Issuer
+from attestation.policy import GpuVersions
 from orchestrator.protocol import limits
 from orchestrator.protocol.encoding import describe_invalid
 from orchestrator.protocol.errors import BadInput
@@ -157,7 +158,7 @@ def production_policy(
 
 def design(plan: Plan, choices: Choices, intel_key_copy: Path, launch_id: str) -> Deployment:
     policy = plan.attestation
-    if policy.kind != "confidential-space" or policy.simulated:
+    if not isinstance(policy, ConfidentialSpacePolicy) or policy.simulated:
         problem = "this plan does not ask for a real Confidential Space VM"
         raise BadInput("wrong_platform", problem, "Write one with `plan init --image DIGEST`.")
     place = Place(

@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.launchers.deployment import Place
+from orchestrator.protocol.encoding import Format
 from orchestrator.protocol.errors import Refused
-from orchestrator.protocol.formats import Format
 from orchestrator.storage.files import json_bytes, write_file
 
 _TIMEOUT_SECONDS = 900

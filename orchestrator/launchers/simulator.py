@@ -25,9 +25,8 @@ from orchestrator.launchers.host import (
     roles_in,
 )
 from orchestrator.plan.file import read_plan
-from orchestrator.protocol.encoding import Document, Hex32, added
+from orchestrator.protocol.encoding import Document, Format, Hex32, added
 from orchestrator.protocol.errors import BadInput, Refused
-from orchestrator.protocol.formats import Format
 from orchestrator.protocol.lifecycle import Phase
 from orchestrator.protocol.parties import Role, StoredPartyId
 from orchestrator.protocol.programs import PACKAGES

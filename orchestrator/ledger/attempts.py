@@ -24,9 +24,8 @@ from orchestrator.ledger.entries import (
 )
 from orchestrator.ledger.store import Ledger
 from orchestrator.protocol.attempt import Attempt, Counted, Terms
-from orchestrator.protocol.encoding import canonical_json
+from orchestrator.protocol.encoding import Format, canonical_json
 from orchestrator.protocol.errors import Refused
-from orchestrator.protocol.formats import Format
 from orchestrator.protocol.limits import KIB
 from orchestrator.protocol.manifest import Manifest
 from orchestrator.protocol.outcomes import Outcome

@@ -10,6 +10,7 @@ from datetime import UTC, datetime, timedelta
 from enum import StrEnum
 from typing import Annotated, Literal
 
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 from pydantic import Field
 
 from orchestrator.protocol.attempt import Attempt, Entry, Total
@@ -17,9 +18,9 @@ from orchestrator.protocol.encoding import Hex, Hex32, added
 from orchestrator.protocol.outcomes import Outcome
 from orchestrator.protocol.parties import Role
 from orchestrator.protocol.plan import BenchmarkName
-from orchestrator.protocol.receipt import require_signed_ending
+from orchestrator.protocol.receipt import ending_bytes
 from orchestrator.protocol.release import Ladder
-from orchestrator.protocol.signing import PublicKeyText
+from orchestrator.protocol.signing import PublicKeyText, require_signature
 from orchestrator.protocol.slots import Bundle
 
 Spending = Literal["attempts", "centibits", "calls"]
@@ -219,3 +220,15 @@ _WORDS: dict[Ending, str] = {
 
 def ending_words(ending: Ending) -> str:
     return _WORDS.get(ending, str(ending))
+
+
+def require_signed_ending(
+    instance_key: str, plan_digest: str, outcome: Outcome, loaded: bool, signature: str | None
+) -> None:
+    """Only an ending that gives the attempt back must have a signature."""
+    if signature or not loaded:
+        key = Ed25519PublicKey.from_public_bytes(bytes.fromhex(instance_key))
+        said = ending_bytes(plan_digest, outcome, loaded)
+        require_signature(
+            key, bytes.fromhex(signature or ""), said, "the enclave's word on an ending"
+        )

@@ -20,9 +20,8 @@ from orchestrator.ledger.entries import Ended, Ending, Preempted, Remark
 from orchestrator.ledger.store import Ledger
 from orchestrator.protocol import limits
 from orchestrator.protocol.attempt import Attempt, Checkpoint, Entry, entry_digest, hash_leaf
-from orchestrator.protocol.encoding import Document, canonical_json
+from orchestrator.protocol.encoding import Document, Format, canonical_json
 from orchestrator.protocol.errors import BadInput, Refused
-from orchestrator.protocol.formats import Format
 from orchestrator.protocol.outcomes import Outcome
 from orchestrator.storage.files import PathLike, parse_json, read_text
 

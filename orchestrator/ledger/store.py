@@ -21,11 +21,10 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from orchestrator.ledger import tree
 from orchestrator.ledger.entries import FIRST_IN, Ended, kind_name, names_of
+from orchestrator.ledger.tree import EMPTY_ROOT
 from orchestrator.protocol.attempt import Attempt, Checkpoint, Entry
-from orchestrator.protocol.encoding import Document, labelled
+from orchestrator.protocol.encoding import Document, Format, labelled
 from orchestrator.protocol.errors import BadInput, Refused
-from orchestrator.protocol.formats import Format
-from orchestrator.protocol.merkle import EMPTY_ROOT
 from orchestrator.protocol.outcomes import Outcome
 from orchestrator.protocol.signing import public_key_text
 from orchestrator.storage import stored

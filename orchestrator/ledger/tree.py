@@ -1,10 +1,11 @@
 """RFC 9162's roots and inclusion proofs, from the stored hashes of complete subtrees."""
 
+import hashlib
 from collections.abc import Callable, Iterable, Iterator
 
-from orchestrator.protocol.attempt import Checkpoint
-from orchestrator.protocol.merkle import EMPTY_ROOT, node_hash
+from orchestrator.protocol.attempt import Checkpoint, node_hash
 
+EMPTY_ROOT = hashlib.sha256().digest()
 # The hash of the 2**level leaves that start at offset * 2**level.
 Nodes = Callable[[int, int], bytes]
 

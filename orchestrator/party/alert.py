@@ -9,7 +9,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from orchestrator.ledger.cases.signer import id_of
 from orchestrator.party.connection import Connection, reach_certificate
 from orchestrator.party.link import require_accepted
-from orchestrator.plan.appraisal import verify_exchange
+from orchestrator.plan.appraisal import require_manifest_for, verify_exchange
 from orchestrator.protocol.alerts import AlertAnswer, SignedAlert
 from orchestrator.protocol.attempt import Terms
 from orchestrator.protocol.errors import Refused
@@ -64,6 +64,6 @@ def _require_attested(plan: Plan, answer: AlertAnswer, instance: str, simulated:
             raise Refused("relayed_evidence", problem, advice)
         verify_exchange(exchange, plan, approval.clock if approval else transcript.clock, simulated)
         if answer.manifest:
-            answer.manifest.require_for(plan, transcript.instance_key)
+            require_manifest_for(answer.manifest, plan, transcript.instance_key)
             if approval:
                 approval.verify(plan, answer.manifest, exchange)

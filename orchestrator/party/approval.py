@@ -8,16 +8,18 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Annotated, ClassVar
 
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
 from orchestrator.party.connection import Connection
 from orchestrator.party.inputs import Inputs
 from orchestrator.party.sources import find_source, pieces_of
-from orchestrator.protocol.encoding import Document, Hex32
+from orchestrator.plan.appraisal import require_manifest_for
+from orchestrator.protocol.attempt import Counted
+from orchestrator.protocol.encoding import Document, Format, Hex32
 from orchestrator.protocol.errors import BadInput, Refused
-from orchestrator.protocol.exchange import Transcript
-from orchestrator.protocol.formats import Format
-from orchestrator.protocol.index import Index, IndexedFile
+from orchestrator.protocol.exchange import Exchange, Transcript
+from orchestrator.protocol.index import Index, IndexedFile, RedactedIndex
 from orchestrator.protocol.manifest import Approval, Manifest
-from orchestrator.protocol.redaction import RedactedIndex
 from orchestrator.protocol.slots import Bundle
 from orchestrator.review.book import ProgramBook, Version, book_name, program_digest
 from orchestrator.review.files import ReviewedFile, indexed
@@ -107,7 +109,7 @@ class Reviewer:
         self, connection: Connection, transcript: Transcript, encoded: bytes, since: str | None
     ) -> Review:
         plan, manifest = self._inputs.plan, Manifest.decode(encoded)
-        manifest.require_for(plan, transcript.instance_key)
+        require_manifest_for(manifest, plan, transcript.instance_key)
         for bundle in self._inputs.slot.bundles:
             self._require_ours(manifest, bundle)
         program = self._fetch(connection, manifest, since) if self._is_shown else None
@@ -218,3 +220,21 @@ def _save(pieces: Iterator[bytes], entry: IndexedFile, path: Path) -> None:
             file.write(piece)
     if sha256.hexdigest() != entry.sha256:
         raise Refused("wrong_manifest", "a file shown is not the one committed to")
+
+
+def sign_approval(
+    key: Ed25519PrivateKey,
+    manifest: Manifest,
+    exchange: Exchange,
+    clock: int,
+    counted: Counted | None,
+) -> Approval:
+    unsigned = Approval(
+        role=exchange.transcript.party,
+        manifest_digest=manifest.digest,
+        exchange_digest=exchange.digest,
+        clock=clock,
+        counted=counted,
+        signature="00",
+    )
+    return unsigned.model_copy(update={"signature": key.sign(unsigned.signed_bytes()).hex()})

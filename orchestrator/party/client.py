@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 
 from orchestrator.confined.stock import StockEvaluation
 from orchestrator.ledger.attempts import Tally
-from orchestrator.party.approval import ApprovalBook, Reviewer
+from orchestrator.party.approval import ApprovalBook, Reviewer, sign_approval
 from orchestrator.party.connection import Connection, instance_of, reach_certificate
 from orchestrator.party.counter import Counter
 from orchestrator.party.datasets import INTERFACE_FILE, create_dataset, others_mock
@@ -240,7 +240,7 @@ class Client(ABC):
         with self._link.connect() as connection:
             self._approvals.require_free_or(connection.instance)
             counted = self._counter.count(manifest, lifetime_bits)
-            approval = Approval.sign(self._inputs.key, manifest, exchange, clock, counted)
+            approval = sign_approval(self._inputs.key, manifest, exchange, clock, counted)
             self._approvals.record(connection.instance, approval)
             self._reviewer.remember_approval(manifest)
             state = self._send_approval(connection, approval)

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import hashlib
+import json
 import queue
 import ssl
 import time
@@ -20,8 +21,8 @@ from orchestrator.plan.appraisal import with_advice
 from orchestrator.protocol import limits, rpc
 from orchestrator.protocol.errors import BadInput, Refused
 from orchestrator.protocol.generated import enclave_pb2 as pb
-from orchestrator.protocol.rpc import sign_request
 
+_REFUSAL_CHARACTERS = 1000
 _CONNECT_SECONDS = 15
 _CALL_SECONDS = 300
 _DELIVERY_SECONDS = 3600
@@ -162,7 +163,7 @@ class Line:
         except grpc.RpcError as error:
             if error.code() is grpc.StatusCode.RESOURCE_EXHAUSTED:
                 raise Refused("too_large", "a message is over the protocol's limit") from None
-            refusal = rpc.decode_refusal(error.details() or "")
+            refusal = decode_refusal(error.details() or "")
             raise with_advice(refusal) if refusal else unreachable(self.address) from None
 
 
@@ -192,7 +193,8 @@ class Connection(Line):
             number=self._last_number,
             body=body if isinstance(body, bytes) else body.SerializeToString(),
         )
-        return sign_request(self._key, self.instance, method, request)
+        request.signature = self._key.sign(rpc.request_bytes(self.instance, method, request))
+        return request
 
     def call(self, method: str, body: Message | bytes, reply: type[_Reply]) -> _Reply:
         return self.retrying(lambda: self.call_once(method, body, reply))
@@ -229,3 +231,12 @@ def _frames(request: pb.SignedRequest, segments: Iterator[Segment]) -> Iterator[
         frame.segment.file, frame.segment.offset = each.file, each.offset
         frame.segment.sealed = each.sealed
         yield frame.SerializeToString()
+
+
+def decode_refusal(details: str) -> Refused | None:
+    """None for anything else. The peer may not be attested yet, so its words are cut short."""
+    with contextlib.suppress(ValueError, RecursionError):
+        match json.loads(details):
+            case [str(), str(), str()] as parts:
+                return Refused(*(part[:_REFUSAL_CHARACTERS] for part in parts))
+    return None

@@ -19,6 +19,7 @@ from orchestrator.ledger.store import Ledger
 from orchestrator.party.inputs import Inputs
 from orchestrator.party.results import Result, stored_result
 from orchestrator.party.sources import Source, contents_of
+from orchestrator.plan.appraisal import require_manifest_for
 from orchestrator.protocol.attempt import Counted
 from orchestrator.protocol.errors import BadInput, BlindevalError, Refused
 from orchestrator.protocol.index import IndexedFile
@@ -161,7 +162,7 @@ def _in_receipt(keeper: str, path: Path) -> Iterator[Trace]:
     for party in plan.parties:
         approval, exchange = receipt.approvals.get(party.id), receipt.exchanges.get(party.id)
         if party.public_key == keeper and manifest and approval and exchange:
-            manifest.require_for(plan, receipt.instance_key)
+            require_manifest_for(manifest, plan, receipt.instance_key)
             approval.verify(plan, manifest, exchange)
             attempt = approval.counted.attempt if approval.counted else None
             yield Trace(path, Proposal(plan, party, manifest), approval.clock, attempt)

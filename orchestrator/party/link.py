@@ -10,22 +10,18 @@ from attestation.checks import Check
 from orchestrator.party.connection import Connection, reach_certificate
 from orchestrator.party.inputs import Inputs
 from orchestrator.party.outage import Patience
-from orchestrator.plan.appraisal import verify_exchange
+from orchestrator.plan.appraisal import sandbox_held, verify_exchange
 from orchestrator.protocol.encoding import PROTOCOL_VERSION
 from orchestrator.protocol.errors import Refused
-from orchestrator.protocol.exchange import (
-    NONCE_BYTES,
-    Confinement,
-    Exchange,
-    sandbox_held,
-)
+from orchestrator.protocol.exchange import Confinement, Exchange
 from orchestrator.protocol.generated import enclave_pb2 as pb
 from orchestrator.protocol.lifecycle import Phase, Step, advance
 from orchestrator.protocol.plan import Plan
-from orchestrator.protocol.sealing import result_key_of
 from orchestrator.protocol.slots import Kind
+from orchestrator.storage.keys import result_key_of
 from orchestrator.storage.workspace import Attested, Reviewed
 
+NONCE_BYTES = 32
 _SIMULATED_IMAGE = (
     "A simulator's image is the host's copy of blindeval: it must equal the plan writer's copy."
 )

@@ -7,7 +7,7 @@ from orchestrator.confined.extras import require_extra
 from orchestrator.confined.redaction import LIKE_A_MARKER
 from orchestrator.party.sources import Source
 from orchestrator.protocol.errors import BadInput, Refused
-from orchestrator.protocol.redaction import Violation, redacted_copy, require_small
+from orchestrator.protocol.index import Violation, redacted_copy, require_small
 from orchestrator.protocol.slots import Program
 from orchestrator.review.book import program_digest
 from orchestrator.review.files import indexed

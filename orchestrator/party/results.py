@@ -13,21 +13,21 @@ from orchestrator.party.inputs import Inputs
 from orchestrator.party.link import Link, Status, require_accepted, unless_out_of_order
 from orchestrator.party.outage import BRIEFLY, Patience
 from orchestrator.party.sealed_result import SealedResult, path_in
+from orchestrator.protocol.encoding import Format
 from orchestrator.protocol.errors import BadInput, BlindevalError, Refused
-from orchestrator.protocol.formats import Format
 from orchestrator.protocol.generated import enclave_pb2 as pb
 from orchestrator.protocol.lifecycle import Phase, Step
 from orchestrator.protocol.outcomes import Outcome
 from orchestrator.protocol.parties import Party
 from orchestrator.protocol.plan import Plan
 from orchestrator.protocol.receipt import Receipt
-from orchestrator.protocol.release import Value
-from orchestrator.protocol.sealing import RecipientKey, result_key_of, view_context
+from orchestrator.protocol.release import Reply, Value
+from orchestrator.protocol.sealing import RecipientKey, view_context
 from orchestrator.protocol.slots import Kind
-from orchestrator.protocol.view import Reply
 from orchestrator.receipt.verification import open_receipt, read_receipt, verify_opened
 from orchestrator.receipt.view import OpenedView, advice_for, cause_words, replies_in, view_fields
 from orchestrator.storage.files import PathLike, json_bytes, write_file
+from orchestrator.storage.keys import result_key_of
 from orchestrator.storage.workspace import RECEIPT, Attested, Workspace
 
 TRANSCRIPT = "transcript.sealed"

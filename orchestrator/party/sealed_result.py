@@ -8,8 +8,8 @@ from typing import Self
 
 from orchestrator.party.connection import Line
 from orchestrator.protocol import limits, rpc
+from orchestrator.protocol.encoding import Format
 from orchestrator.protocol.errors import BadInput, Refused
-from orchestrator.protocol.formats import Format
 from orchestrator.protocol.generated import enclave_pb2 as pb
 from orchestrator.protocol.parties import Party, PartyId
 from orchestrator.protocol.plan import Plan

@@ -20,9 +20,9 @@ from orchestrator.party.sources import (
     spans,
 )
 from orchestrator.protocol import limits, rpc
+from orchestrator.protocol.encoding import Format
 from orchestrator.protocol.errors import BadInput, Refused
 from orchestrator.protocol.exchange import Transcript
-from orchestrator.protocol.formats import Format
 from orchestrator.protocol.generated import enclave_pb2 as pb
 from orchestrator.protocol.index import Index
 from orchestrator.protocol.lifecycle import Phase

@@ -1,12 +1,14 @@
-"""Does an exchange come from the enclave that a plan describes? Parties and readers ask this."""
+"""Do an exchange and a manifest fit the plan? Parties and readers ask, and the enclave does not."""
 
+from collections.abc import Iterable
 from datetime import UTC, datetime
 
 from attestation.evidence import EvidenceRefused
 from attestation.refusals import ADVICE
 from attestation.verify import Verified, confirm_issuer, verify
 from orchestrator.protocol.errors import Refused
-from orchestrator.protocol.exchange import Exchange, sandbox_held
+from orchestrator.protocol.exchange import Confinement, Exchange
+from orchestrator.protocol.manifest import Manifest
 from orchestrator.protocol.plan import Plan
 
 
@@ -42,3 +44,17 @@ def with_advice(refusal: EvidenceRefused | Refused) -> Refused:
     if isinstance(refusal, Refused) and refusal.advice:
         return refusal
     return Refused(refusal.reason, refusal.message.rstrip("."), ADVICE.get(refusal.reason, ""))
+
+
+def require_manifest_for(manifest: Manifest, plan: Plan, instance_key: str) -> None:
+    if (manifest.plan_digest, manifest.instance_key) != (plan.digest, instance_key):
+        raise Refused("wrong_manifest", "the manifest is for another plan or instance")
+    if set(manifest.commitments) != {bundle for slot in plan.slots for bundle in slot.bundles}:
+        raise Refused("wrong_manifest", "the manifest does not list what the plan calls for")
+    redacted = {slot.code for slot in plan.slots if slot.program.shown == "redacted"}
+    if set(manifest.redactions) != redacted:
+        raise Refused("wrong_manifest", "the manifest's redactions are not those of the plan")
+
+
+def sandbox_held(profiles: Iterable[Confinement]) -> bool:
+    return not any(each.escapes for each in profiles)

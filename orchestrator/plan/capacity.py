@@ -2,18 +2,29 @@
 
 import math
 
-from orchestrator.protocol.alerts import CONTAINMENT_MS, RUN_ALERTS
+from orchestrator.protocol.alerts import CONTAINMENT_MS
 from orchestrator.protocol.outcomes import (
     BUDGETS,
     CHOSEN_REASONS,
     CRASHES,
+    FAILED,
     LOAD_FAILURES,
     OVER_BUDGET,
     Outcome,
+    Reason,
+    Source,
 )
 from orchestrator.protocol.parties import Arbiter, Party, Recipient, Role
 from orchestrator.protocol.plan import Plan
+from orchestrator.protocol.release import Metric
+from orchestrator.protocol.slots import Kind
 
+# Every alert that a run can raise by itself, with the outcome that goes with it.
+RUN_ALERTS = (
+    *((Outcome.HELD, Source.EVALUATION_PROGRAM, reason) for reason in CHOSEN_REASONS),
+    *((OVER_BUDGET[kind], Source.TRIPWIRE, Reason.BROKEN_BUDGET) for kind in Kind),
+    *((FAILED[kind], Source.TRIPWIRE, Reason.MALFORMED_FRAME) for kind in Kind),
+)
 _WITHOUT_AN_ALERT = set(Outcome) - {Outcome.COMPLETED, Outcome.HELD, *OVER_BUDGET.values()}
 _SUMMARIES_OF_A_FAILED_LOAD = 16
 
@@ -43,7 +54,7 @@ def _further_causes(plan: Plan, party: Party) -> int:
 
 def endings(plan: Plan, party: Party) -> int:
     """Success has one ending for each possible view."""
-    views = math.prod(metric.symbols_for(party) for metric in plan.release.metrics_for(party))
+    views = math.prod(symbols_for(metric, party) for metric in plan.release.metrics_for(party))
     return _endings_without_scores(plan) + _further_causes(plan, party) + views
 
 
@@ -107,3 +118,10 @@ def failed_load_bits(plan: Plan) -> float:
 
 def _bits(things: int, free_bytes: int) -> float:
     return math.ceil((math.log2(things) + 8 * free_bytes) * 100) / 100
+
+
+def symbols_for(metric: Metric, party: Party) -> int:
+    """How many different symbols a completed run can show to `party`."""
+    if metric.ladder is None or party.role is not Role.OWNER:
+        return metric.levels + 1
+    return len(metric.rungs()) + (metric.ladder.best is None)

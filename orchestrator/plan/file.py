@@ -10,9 +10,8 @@ import tomlkit
 from pydantic import ValidationError
 
 from orchestrator.protocol import limits
-from orchestrator.protocol.encoding import describe_invalid
+from orchestrator.protocol.encoding import Format, describe_invalid
 from orchestrator.protocol.errors import BadInput
-from orchestrator.protocol.formats import Format
 from orchestrator.protocol.parties import Arbiter
 from orchestrator.protocol.plan import Plan
 from orchestrator.storage.files import PathLike, parse_toml, read_bytes, read_text, write_new_file

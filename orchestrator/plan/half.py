@@ -17,9 +17,8 @@ from orchestrator.confined.program import ProgramContext
 from orchestrator.confined.stock import stock_evaluation
 from orchestrator.plan.changes import Change, changes, without_ids
 from orchestrator.protocol import limits
-from orchestrator.protocol.encoding import Document, Hex, describe_invalid, labelled
+from orchestrator.protocol.encoding import Document, Format, Hex, describe_invalid, labelled
 from orchestrator.protocol.errors import BadInput, Refused
-from orchestrator.protocol.formats import Format
 from orchestrator.protocol.parties import Party, Role
 from orchestrator.protocol.plan import BenchmarkName, Interface, Plan
 from orchestrator.protocol.release import Metric

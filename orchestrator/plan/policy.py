@@ -15,9 +15,8 @@ from attestation.describe import relaxations
 from orchestrator.confined.stock import stock_evaluation
 from orchestrator.plan.capacity import exposure_bits
 from orchestrator.plan.file import read_plan
-from orchestrator.protocol.encoding import Document, Hex32, describe_invalid
+from orchestrator.protocol.encoding import Document, Format, Hex32, describe_invalid
 from orchestrator.protocol.errors import BadInput, Refused
-from orchestrator.protocol.formats import Format
 from orchestrator.protocol.limits import MIB
 from orchestrator.protocol.parties import Party, Role
 from orchestrator.protocol.plan import Plan
@@ -190,8 +189,10 @@ def _to_the_machine(
             cause = f"the {other.role} hosts, and its program can signal to it through load"
             yield Objection("host_channels", cause)
     # The evidence proves which project runs the enclave, but only the plan says whose that is.
-    elif is_real and not (plan.places and set(plan.places) <= set(confirmed)):
-        where = ", ".join(plan.places) or "any project"
+    elif is_real and not (
+        plan.attestation.places and set(plan.attestation.places) <= set(confirmed)
+    ):
+        where = ", ".join(plan.attestation.places) or "any project"
         cause = f"the enclave runs in {where}, and you have not confirmed that this {other.role} "
         yield Objection("projects", f"{cause}has no access to it")
 

@@ -5,6 +5,7 @@ The words name a party by its role, because the plan's writer can give it any id
 
 import re
 
+from attestation.confidential_space.documents import ConfidentialSpacePolicy
 from attestation.describe import describe_policy, relaxations
 from orchestrator.confined.redaction.allow_lists import beyond_ready_made
 from orchestrator.plan.capacity import capacity_bits
@@ -79,8 +80,10 @@ def describe_host(plan: Plan) -> str:
     host = f"The {plan.host_party.role} hosts" if plan.host_party else "Neither party hosts"
     if plan.attestation.simulated:
         return f"{host}."
-    where = ", ".join(plan.places) or "any project"
-    return f"{host}: the enclave runs in {where}, which the plan says belongs to {plan.host_words}."
+    where = ", ".join(plan.attestation.places) or "any project"
+    return (
+        f"{host}: the enclave runs in {where}, which the plan says belongs to {host_words(plan)}."
+    )
 
 
 def describe_program(plan: Plan, slot: Slot) -> str:
@@ -211,7 +214,7 @@ def warnings(plan: Plan) -> list[str]:
                 f"The {slot.party.role}'s hidden lines may use functions that are on no ready-made "
                 f"list. Make sure that none does I/O or runs code: {', '.join(unvetted)}."
             )
-    if plan.attestation.kind == "confidential-space":
+    if isinstance(plan.attestation, ConfidentialSpacePolicy):
         issuer = plan.attestation.issuer.partition("-")[0]
         found += [
             f"The {party.role}, {party.name}, looks like the token's issuer, "
@@ -220,3 +223,9 @@ def warnings(plan: Plan) -> list[str]:
             if re.search(_ISSUER_NAMES[issuer], party.name, re.IGNORECASE)
         ]
     return found
+
+
+def host_words(plan: Plan) -> str:
+    """Whose machine it is, as the plan claims."""
+    host = plan.host_party
+    return host.name if host else plan.host_name or "an unnamed third party"

@@ -16,8 +16,8 @@ from orchestrator.confined.redaction.allow_lists import allow_list
 from orchestrator.confined.stock import stock_evaluation, stock_model
 from orchestrator.plan.file import parse_plan
 from orchestrator.plan.half import Half
+from orchestrator.protocol.encoding import Format
 from orchestrator.protocol.errors import BadInput
-from orchestrator.protocol.formats import Format
 from orchestrator.protocol.limits import MIB
 from orchestrator.protocol.parties import Arbiter, Role
 from orchestrator.protocol.plan import NEITHER, Alerts, Budgets, Interface, Plan

@@ -11,26 +11,15 @@ from orchestrator.protocol.exchange import Exchange
 from orchestrator.protocol.manifest import Approval, Manifest
 from orchestrator.protocol.outcomes import (
     CHOSEN_REASONS,
-    FAILED,
-    OVER_BUDGET,
-    Outcome,
     Reason,
     Source,
 )
 from orchestrator.protocol.parties import StoredPartyId
 from orchestrator.protocol.plan import Plan
 from orchestrator.protocol.signing import require_signature
-from orchestrator.protocol.slots import Kind
 
 # A program can slow its own death, so the time is told only as the first of these that it fits.
 CONTAINMENT_MS: tuple[Literal[100, 1000], ...] = (100, 1000)
-
-# Every alert that a run can raise by itself, with the outcome that goes with it.
-RUN_ALERTS = (
-    *((Outcome.HELD, Source.EVALUATION_PROGRAM, reason) for reason in CHOSEN_REASONS),
-    *((OVER_BUDGET[kind], Source.TRIPWIRE, Reason.BROKEN_BUDGET) for kind in Kind),
-    *((FAILED[kind], Source.TRIPWIRE, Reason.MALFORMED_FRAME) for kind in Kind),
-)
 
 
 def key_of(plan: Plan, source: str) -> Ed25519PublicKey:

@@ -1,5 +1,6 @@
-"""An attempt as a ledger records it, and the proof of that which an approval carries."""
+"""An attempt as a ledger records it, and the Merkle proof (RFC 9162) that an approval carries."""
 
+import hashlib
 import secrets
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Literal, Self
@@ -7,7 +8,6 @@ from typing import Annotated, Literal, Self
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from pydantic import Field, model_validator
 
-from orchestrator.protocol import merkle
 from orchestrator.protocol.encoding import Clock, Document, Hex, Hex32, added, digest, labelled, u64
 from orchestrator.protocol.errors import Refused
 from orchestrator.protocol.parties import Party, PartyId, Role, StoredPartyId
@@ -24,7 +24,7 @@ def entry_digest(entry: bytes) -> bytes:
 
 def hash_leaf(entry: bytes, topics: Sequence[str]) -> bytes:
     """A leaf shows only pseudonyms, so an export can prove a topic complete and hide the rest."""
-    return merkle.leaf_hash(labelled("ledger leaf", entry, *map(bytes.fromhex, topics)))
+    return leaf_hash(labelled("ledger leaf", entry, *map(bytes.fromhex, topics)))
 
 
 class Entry(Document):
@@ -145,5 +145,31 @@ class Counted(Document):
             raise Refused("not_counted", f"the attempt is not in the {keeper.role}'s ledger")
         checkpoint.verify()
         path, root = [*map(bytes.fromhex, self.path)], bytes.fromhex(checkpoint.root)
-        if not merkle.is_included(attempt.leaf, self.position, checkpoint.size, path, root):
+        if not is_included(attempt.leaf, self.position, checkpoint.size, path, root):
             raise Refused("not_counted", "the ledger's checkpoint does not cover the attempt")
+
+
+def leaf_hash(leaf: bytes) -> bytes:
+    return hashlib.sha256(b"\x00" + leaf).digest()
+
+
+def node_hash(left: bytes, right: bytes) -> bytes:
+    return hashlib.sha256(b"\x01" + left + right).digest()
+
+
+def is_included(leaf: bytes, position: int, size: int, path: Sequence[bytes], root: bytes) -> bool:
+    """RFC 9162, section 2.1.3.2. `leaf` is the leaf's hash."""
+    if not 0 <= position < size:
+        return False
+    last, found = size - 1, leaf
+    for sibling in path:
+        if last == 0:
+            return False
+        if position & 1 or position == last:
+            found = node_hash(sibling, found)
+            while position and not position & 1:
+                position, last = position >> 1, last >> 1
+        else:
+            found = node_hash(found, sibling)
+        position, last = position >> 1, last >> 1
+    return last == 0 and found == root

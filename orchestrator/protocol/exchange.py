@@ -1,17 +1,13 @@
 """One attestation: what the enclave said to one party, and the evidence that covers all of it."""
 
-from collections.abc import Iterable
 from typing import Literal
 
 from pydantic import Field
 
-from attestation.evidence import Evidence, EvidenceRefused
+from attestation.platforms import AnyEvidence
 from orchestrator.protocol.encoding import Clock, Document, Hex, Hex32, digest
-from orchestrator.protocol.errors import Refused
 from orchestrator.protocol.parties import StoredPartyId
 from orchestrator.protocol.slots import Profile
-
-NONCE_BYTES = 32
 
 
 class Confinement(Document):
@@ -36,10 +32,6 @@ class Confinement(Document):
         return f"{self.profile} with {in_force}; {test if self.escapes else 'self-test passed'}"
 
 
-def sandbox_held(profiles: Iterable[Confinement]) -> bool:
-    return not any(each.escapes for each in profiles)
-
-
 class Transcript(Document):
     version: Literal[1]
     party: StoredPartyId = Field(alias="role")
@@ -60,13 +52,8 @@ class Transcript(Document):
 
 class Exchange(Document):
     transcript: Transcript
-    evidence: Evidence
+    evidence: AnyEvidence
 
     @property
     def digest(self) -> str:
         return digest("exchange", self.encode()).hex()
-
-
-def evidence_refusal(refusal: EvidenceRefused) -> Refused:
-    """As the enclave sends it. The party that gets it adds the advice."""
-    return Refused(refusal.reason, refusal.message.rstrip("."))

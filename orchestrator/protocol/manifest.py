@@ -1,18 +1,17 @@
 """What is about to run, and each party's signed consent to it."""
 
 from collections.abc import Mapping
-from typing import Literal, Self
+from typing import Literal
 
-from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from pydantic import Field
 
 from orchestrator.protocol.attempt import Counted
 from orchestrator.protocol.encoding import Clock, Document, Hex, Hex32, digest, labelled, u64
 from orchestrator.protocol.errors import Refused
 from orchestrator.protocol.exchange import Exchange
+from orchestrator.protocol.index import Redaction
 from orchestrator.protocol.parties import Role, StoredPartyId
 from orchestrator.protocol.plan import Plan
-from orchestrator.protocol.redaction import Redaction
 from orchestrator.protocol.signing import require_signature
 from orchestrator.protocol.slots import Bundle
 
@@ -30,15 +29,6 @@ class Manifest(Document):
     def digest(self) -> str:
         return digest("manifest", self.encode()).hex()
 
-    def require_for(self, plan: Plan, instance_key: str) -> None:
-        if (self.plan_digest, self.instance_key) != (plan.digest, instance_key):
-            raise Refused("wrong_manifest", "the manifest is for another plan or instance")
-        if set(self.commitments) != {bundle for slot in plan.slots for bundle in slot.bundles}:
-            raise Refused("wrong_manifest", "the manifest does not list what the plan calls for")
-        redacted = {slot.code for slot in plan.slots if slot.program.shown == "redacted"}
-        if set(self.redactions) != redacted:
-            raise Refused("wrong_manifest", "the manifest's redactions are not those of the plan")
-
 
 class Approval(Document):
     """The evaluator's, and only that, shows that its ledger has counted the attempt."""
@@ -50,25 +40,6 @@ class Approval(Document):
     counted: Counted | None
     signature: Hex
 
-    @classmethod
-    def sign(
-        cls,
-        key: Ed25519PrivateKey,
-        manifest: Manifest,
-        exchange: Exchange,
-        clock: int,
-        counted: Counted | None,
-    ) -> Self:
-        unsigned = cls(
-            role=exchange.transcript.party,
-            manifest_digest=manifest.digest,
-            exchange_digest=exchange.digest,
-            clock=clock,
-            counted=counted,
-            signature="00",
-        )
-        return unsigned.model_copy(update={"signature": key.sign(unsigned._signed_bytes()).hex()})
-
     def verify(self, plan: Plan, manifest: Manifest, exchange: Exchange) -> None:
         party = plan.party(self.party)
         whose = f"the {party.role}'s approval"
@@ -78,13 +49,13 @@ class Approval(Document):
             )
         if (self.party, self.exchange_digest) != (exchange.transcript.party, exchange.digest):
             raise Refused("wrong_exchange", f"{whose} is for another exchange")
-        require_signature(party.key, bytes.fromhex(self.signature), self._signed_bytes(), whose)
+        require_signature(party.key, bytes.fromhex(self.signature), self.signed_bytes(), whose)
         if (self.counted is None) == (party.role is Role.EVALUATOR):
             raise Refused("not_counted", "the evaluator's approval, and no other, names an attempt")
         if self.counted:
             self.counted.verify(plan, manifest.instance_key, manifest.commitments, party)
 
-    def _signed_bytes(self) -> bytes:
+    def signed_bytes(self) -> bytes:
         return labelled(
             "approval",
             self.party.encode(),

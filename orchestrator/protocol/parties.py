@@ -3,16 +3,15 @@
 from enum import StrEnum
 from typing import Annotated, ClassVar, NewType, Self
 
-from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 from pydantic import Field, model_validator
 
 from orchestrator.protocol.encoding import Document, Hex, added, labelled
 from orchestrator.protocol.errors import Refused
-from orchestrator.protocol.sealing import RecipientKey, seal_to
+from orchestrator.protocol.sealing import seal_to
 from orchestrator.protocol.signing import (
     PublicKeyText,
     parse_public_key,
-    public_key_text,
     require_signature,
 )
 
@@ -55,11 +54,7 @@ class Party(Document):
         return self.id in names or self.role in names
 
 
-def seal_key_of(key: Ed25519PrivateKey) -> RecipientKey:
-    return RecipientKey.derive(key, labelled("arbiter-seal-key"))
-
-
-def _vouched_bytes(seal_key: bytes) -> bytes:
+def vouched_bytes(seal_key: bytes) -> bytes:
     return labelled("arbiter", seal_key)
 
 
@@ -75,21 +70,11 @@ class Arbiter(Document):
     seal_key: Hex
     seal_key_signature: Hex
 
-    @classmethod
-    def of(cls, name: str, key: Ed25519PrivateKey) -> Self:
-        seal_key = seal_key_of(key).public
-        return cls(
-            name=name,
-            public_key=public_key_text(key.public_key()),
-            seal_key=seal_key.hex(),
-            seal_key_signature=key.sign(_vouched_bytes(seal_key)).hex(),
-        )
-
     @model_validator(mode="after")
     def _owns_the_seal_key(self) -> Self:
         seal_key, signature = bytes.fromhex(self.seal_key), bytes.fromhex(self.seal_key_signature)
         try:
-            require_signature(self.key, signature, _vouched_bytes(seal_key), "seal_key")
+            require_signature(self.key, signature, vouched_bytes(seal_key), "seal_key")
             seal_to(seal_key, b"", b"")
         except Refused as refusal:
             raise ValueError(refusal.message) from None

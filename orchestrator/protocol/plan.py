@@ -4,11 +4,10 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from attestation.policy import Policy
+from attestation.platforms import AnyPolicy
 from orchestrator.protocol import limits
-from orchestrator.protocol.encoding import Document, added, digest
+from orchestrator.protocol.encoding import Document, Format, added, digest
 from orchestrator.protocol.errors import Refused
-from orchestrator.protocol.formats import Format
 from orchestrator.protocol.limits import MIB
 from orchestrator.protocol.outcomes import Source
 from orchestrator.protocol.parties import ARBITER, ID_PATTERN, Arbiter, Party, Recipient, Role
@@ -99,7 +98,7 @@ class Plan(Document):
     accept_host_channels: bool = False
     # Whose project or machine it is, where that is neither party's.
     host_name: str = added("", max_length=100)
-    attestation: Policy
+    attestation: AnyPolicy
     interface: Interface = Field(default_factory=Interface)
     programs: dict[StoredSlotId, Program] = Field(max_length=16)
     budgets: Budgets = Field(default_factory=Budgets)
@@ -195,7 +194,7 @@ class Plan(Document):
         if name and name in {party.name.strip().casefold() for party in self.parties}:
             raise ValueError("host_name is a party's name, so host must be that party's role")
         if self.version > 1 and not self.attestation.simulated:
-            if not self.places:
+            if not self.attestation.places:
                 raise ValueError("a real plan must list its projects or machines in [attestation]")
             if not (self.host_party or name):
                 raise ValueError("a real plan must say whose machine it is, in host or host_name")
@@ -208,21 +207,8 @@ class Plan(Document):
         return known
 
     @property
-    def places(self) -> tuple[str, ...]:
-        """The cloud projects, or else the machines, that may run it. Empty if any may."""
-        policy = self.attestation
-        listed = policy.machines if policy.kind == "tdx" else policy.projects
-        return () if isinstance(listed, str) else listed
-
-    @property
     def host_party(self) -> Party | None:
         return next((party for party in self.parties if party.is_in((self.host,))), None)
-
-    @property
-    def host_words(self) -> str:
-        """Whose machine it is, as the plan claims."""
-        host = self.host_party
-        return host.name if host else self.host_name or "an unnamed third party"
 
     @property
     def collection_order(self) -> list[Party]:

@@ -5,20 +5,18 @@ import json
 from collections.abc import Mapping
 from typing import Annotated, Literal, Self
 
-from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from pydantic import Field
 
 from orchestrator.protocol.alerts import RunAlert, SignedAlert
 from orchestrator.protocol.attempt import Counted
-from orchestrator.protocol.encoding import Document, Hex, Hex32, added, labelled, u64
+from orchestrator.protocol.encoding import Document, Format, Hex, Hex32, added, labelled, u64
 from orchestrator.protocol.errors import SIMULATED_NOTICE
 from orchestrator.protocol.exchange import Confinement, Exchange
-from orchestrator.protocol.formats import Format
 from orchestrator.protocol.manifest import Approval, Manifest
 from orchestrator.protocol.outcomes import Outcome
 from orchestrator.protocol.parties import StoredPartyId
 from orchestrator.protocol.plan import Plan
-from orchestrator.protocol.signing import require_signature
 
 _PAYLOAD_TYPE = "application/vnd.in-toto+json"
 
@@ -66,18 +64,6 @@ class Receipt(Document):
 def ending_bytes(plan_digest: str, outcome: Outcome, loaded: bool) -> bytes:
     """What the instance key signs for `ending_signature`."""
     return labelled("ending", bytes.fromhex(plan_digest), outcome.encode(), u64(loaded))
-
-
-def require_signed_ending(
-    instance_key: str, plan_digest: str, outcome: Outcome, loaded: bool, signature: str | None
-) -> None:
-    """Only an ending that gives the attempt back must have a signature."""
-    if signature or not loaded:
-        key = Ed25519PublicKey.from_public_bytes(bytes.fromhex(instance_key))
-        said = ending_bytes(plan_digest, outcome, loaded)
-        require_signature(
-            key, bytes.fromhex(signature or ""), said, "the enclave's word on an ending"
-        )
 
 
 class Subject(Document):

@@ -1,8 +1,10 @@
-"""The release schema: each metric's finite grid, its recipients, and the ticks."""
+"""What may leave: each metric's finite grid and its recipients, the ticks, and a party's view."""
 
 import builtins
 import math
 import re
+import struct
+from dataclasses import dataclass, field
 from decimal import Decimal
 from fractions import Fraction
 from typing import Annotated, Any, Literal, Self
@@ -10,9 +12,11 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from orchestrator.protocol import limits
-from orchestrator.protocol.encoding import Document, added
+from orchestrator.protocol.encoding import Document, added, canonical_json, digest
 from orchestrator.protocol.parties import ID_PATTERN, Party, Role
 
+SALT_BYTES = 32
+CAUSE_BYTES = 32
 # Fifteen digits in all, so every grid point survives a JSON reader that uses doubles.
 _DECIMAL = re.compile(r"-?[0-9]{1,9}(\.[0-9]{1,6})?")
 
@@ -92,23 +96,16 @@ class Metric(Document):
     def levels(self) -> int:
         return self.range.levels if self.range else len(self.labels)
 
-    def symbols_for(self, party: Party) -> int:
-        """How many different symbols a completed run can show to `party`."""
-        if self.ladder is None or party.role is not Role.OWNER:
-            return self.levels + 1
-        rungs = self._rungs()
-        return len(rungs) + (self.ladder.best is None)
-
     def shown_to(self, party: Party, symbol: int) -> int:
         if self.ladder is None or party.role is not Role.OWNER:
             return symbol
-        rungs = self._rungs()
+        rungs = self.rungs()
         climbed = Fraction(symbol - rungs.start, rungs.step)
         if self.ladder.best is not None and (symbol == self.levels or climbed < 1):
             return rungs.start
         return symbol if symbol == self.levels else rungs[math.floor(climbed + Fraction(1, 2))]
 
-    def _rungs(self) -> builtins.range:
+    def rungs(self) -> builtins.range:
         """The symbols that the ladder can still release, from the worst to the best."""
         assert self.ladder and self.range
         stride = int(Fraction(self.ladder.step) / Fraction(self.range.step))
@@ -168,3 +165,45 @@ class Release(Document):
         while ticks[-1] < (run_seconds + limits.WIPE_SECONDS) * 1000:
             ticks.append(ticks[-1] + -(-ticks[-1] * self.tick_growth_percent // 100))
         return ticks
+
+
+@dataclass(frozen=True, slots=True)
+class Reply:
+    """One released reply. In a view of version 1 it has only its text, and `item` is empty."""
+
+    item: str
+    text: str
+    stop_reason: str = ""
+    thinking: str = ""
+
+    def line(self) -> bytes:
+        """JSON escapes line ends and NUL, so both can delimit."""
+        fields = [self.item, self.text, self.stop_reason, self.thinking]
+        return canonical_json(fields if self.item else self.text) + b"\n"
+
+
+def omitted_line(count: int) -> bytes:
+    """The last line: how many of the model's replies did not fit."""
+    return b"%d\n" % count
+
+
+@dataclass(frozen=True)
+class View:
+    """`cause` is empty unless this party's program failed, and None under a version 1 plan."""
+
+    release: Release = field(repr=False)
+    party: Party
+    salt: bytes = field(repr=False)
+    symbols: tuple[int, ...]
+    response_lines: bytes = field(default=b"", repr=False)
+    cause: str | None = None
+
+    def encode(self) -> bytes:
+        symbols = struct.pack(f">{len(self.symbols)}I", *self.symbols)
+        padded = self.response_lines.ljust(self.release.responses_bytes_for(self.party), b"\0")
+        cause = b"" if self.cause is None else self.cause.encode().ljust(CAUSE_BYTES, b"\0")
+        return self.salt + symbols + padded + cause
+
+    @property
+    def commitment(self) -> str:
+        return digest("view", self.party.id.encode(), self.encode()).hex()

@@ -1,10 +1,9 @@
 """What both ends of the gRPC service rely on: its names, its refusals and its signed requests."""
 
-import contextlib
 import json
 from typing import TypeVar
 
-from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 from google.protobuf.message import DecodeError, Message
 
 from orchestrator.protocol import limits
@@ -18,7 +17,6 @@ SERVICE = enclave_pb2.DESCRIPTOR.services_by_name["Enclave"].full_name
 # Every call names the plan in this header, so a stranger is turned away before a body is read.
 PLAN_HEADER = "blindeval-plan"
 TLS_NAME = "enclave.blindeval.invalid"
-_REFUSAL_CHARACTERS = 1000
 
 _Message = TypeVar("_Message", bound=Message)
 
@@ -51,16 +49,8 @@ def encode_refusal(error: BlindevalError) -> str:
     return json.dumps(error.parts)
 
 
-def decode_refusal(details: str) -> Refused | None:
-    """None for anything else. The peer may not be attested yet, so its words are cut short."""
-    with contextlib.suppress(ValueError, RecursionError):
-        match json.loads(details):
-            case [str(), str(), str()] as parts:
-                return Refused(*(part[:_REFUSAL_CHARACTERS] for part in parts))
-    return None
-
-
-def _signed_bytes(instance: bytes, method: str, request: SignedRequest) -> bytes:
+def request_bytes(instance: bytes, method: str, request: SignedRequest) -> bytes:
+    """`instance` is the SHA-256 of the enclave's TLS certificate, which is new at each launch."""
     return labelled(
         "request",
         instance,
@@ -72,18 +62,10 @@ def _signed_bytes(instance: bytes, method: str, request: SignedRequest) -> bytes
     )
 
 
-def sign_request(
-    key: Ed25519PrivateKey, instance: bytes, method: str, request: SignedRequest
-) -> SignedRequest:
-    """`instance` is the SHA-256 of the enclave's TLS certificate, which is new at each launch."""
-    request.signature = key.sign(_signed_bytes(instance, method, request))
-    return request
-
-
 def verify_request(
     key: Ed25519PublicKey, instance: bytes, method: str, request: SignedRequest
 ) -> None:
-    require_signature(key, request.signature, _signed_bytes(instance, method, request), method)
+    require_signature(key, request.signature, request_bytes(instance, method, request), method)
 
 
 class UsedNumbers:

@@ -5,16 +5,14 @@ from typing import Self
 
 from cryptography.cobblestone import Cobblestone256Decryptor, Cobblestone256Encryptor
 from cryptography.exceptions import InvalidTag
-from cryptography.hazmat.primitives import hashes, hpke
+from cryptography.hazmat.primitives import hpke
 from cryptography.hazmat.primitives.asymmetric import mlkem, x25519
-from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
-from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
 from orchestrator.protocol.encoding import labelled, u64
 from orchestrator.protocol.errors import Refused
 
 _SUITE = hpke.Suite(hpke.KEM.MLKEM768_X25519, hpke.KDF.HKDF_SHA256, hpke.AEAD.AES_256_GCM)
-_MLKEM_SEED_BYTES, _X25519_BYTES = 64, 32
+_X25519_BYTES = 32
 DATA_KEY_BYTES = 32
 UPLOAD_ID_BYTES = 16
 
@@ -36,12 +34,6 @@ class RecipientKey:
         lattice, curve = mlkem.MLKEM768PrivateKey.generate(), x25519.X25519PrivateKey.generate()
         return cls(lattice.private_bytes_raw() + curve.private_bytes_raw())
 
-    @classmethod
-    def derive(cls, key: Ed25519PrivateKey, purpose: bytes) -> Self:
-        """From a signing key's seed, so that one file and one passphrase guard both."""
-        derivation = HKDF(hashes.SHA256(), _MLKEM_SEED_BYTES + _X25519_BYTES, None, purpose)
-        return cls(derivation.derive(key.private_bytes_raw()))
-
     def open(self, sealed: bytes, context: bytes) -> bytes:
         try:
             return _SUITE.decrypt(sealed, self._key, info=context)
@@ -58,11 +50,6 @@ def seal_to(public: bytes, plaintext: bytes, context: bytes) -> bytes:
         return _SUITE.encrypt(plaintext, key, info=context)
     except ValueError:
         raise Refused("malformed", "not an ML-KEM-768 + X25519 public key") from None
-
-
-def result_key_of(key: Ed25519PrivateKey, plan_digest: str) -> RecipientKey:
-    """A party that has lost all but its key can still open its result. So can a thief."""
-    return RecipientKey.derive(key, labelled("result-key", bytes.fromhex(plan_digest)))
 
 
 def result_context(plan_digest: str, party_id: str) -> bytes:

@@ -9,8 +9,7 @@ from typing import Annotated
 from pydantic import Field
 
 from orchestrator.protocol import limits
-from orchestrator.protocol.encoding import Document, labelled
-from orchestrator.protocol.formats import Format
+from orchestrator.protocol.encoding import Document, Format, labelled
 from orchestrator.protocol.generated.broker_pb2 import Frame
 from orchestrator.protocol.outcomes import Outcome, Reason
 

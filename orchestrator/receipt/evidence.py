@@ -18,15 +18,20 @@ from pydantic import ValidationError
 from attestation.certificates import VENDOR_ROOTS, Roots
 from attestation.checks import Checklist
 from attestation.confidential_space.collector import parse_key_set
-from attestation.confidential_space.verifier import appraise_token, authenticate_token
-from attestation.evidence import LAUNCH_VARIABLE, Collateral, DeviceEvidence, TokenKey
-from attestation.policy import (
-    CURRENT_TCB_EVALUATION,
+from attestation.confidential_space.documents import (
     OLDEST_SAFE_OS,
     ConfidentialSpacePolicy,
-    GpuPolicy,
-    GpuVersions,
     Issuer,
+    TokenKey,
+)
+from attestation.confidential_space.verifier import appraise_token, authenticate_token
+from attestation.evidence import LAUNCH_VARIABLE
+from attestation.policy import GpuVersions
+from attestation.tdx.documents import (
+    CURRENT_TCB_EVALUATION,
+    Collateral,
+    DeviceEvidence,
+    GpuPolicy,
     TdxPolicy,
 )
 from attestation.tdx.eventlog import check_event_log
@@ -199,7 +204,7 @@ def _gpu_facts(device: Device) -> dict[str, Any]:
 def _token_policy(
     plan: Plan | None, keys: list[TokenKey], digest: str | None, min_os_version: int | None
 ) -> ConfidentialSpacePolicy:
-    if plan and plan.attestation.kind == "confidential-space":
+    if plan and isinstance(plan.attestation, ConfidentialSpacePolicy):
         if digest is not None or min_os_version is not None:
             advice = "Leave out --image-digest and --min-os-version, or --plan."
             raise BadInput(

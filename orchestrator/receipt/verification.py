@@ -12,7 +12,9 @@ from typing import Any, NoReturn, TypeVarTuple
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
 from attestation.checks import Check, Platform
+from attestation.confidential_space.documents import ConfidentialSpacePolicy
 from orchestrator.confined.redaction.allow_lists import beyond_ready_made
+from orchestrator.ledger.entries import require_signed_ending
 from orchestrator.ledger.history import read_export
 from orchestrator.ledger.results import (
     Standing,
@@ -21,31 +23,27 @@ from orchestrator.ledger.results import (
     standing_of,
     standing_words,
 )
-from orchestrator.plan.appraisal import verify_exchange
+from orchestrator.plan.appraisal import require_manifest_for, sandbox_held, verify_exchange
+from orchestrator.plan.capacity import RUN_ALERTS
 from orchestrator.plan.file import read_plan
 from orchestrator.plan.summary import role_of
 from orchestrator.protocol import limits
-from orchestrator.protocol.alerts import RUN_ALERTS, SignedAlert
+from orchestrator.protocol.alerts import SignedAlert
+from orchestrator.protocol.encoding import Format
 from orchestrator.protocol.errors import BadInput, Refused
-from orchestrator.protocol.exchange import sandbox_held
-from orchestrator.protocol.formats import Format
 from orchestrator.protocol.manifest import Manifest
-from orchestrator.protocol.outcomes import LOAD_FAILURES, POSSIBLE_WITHOUT_A_RUN, Outcome
+from orchestrator.protocol.outcomes import LOAD_FAILURES, Outcome
 from orchestrator.protocol.parties import Party
 from orchestrator.protocol.plan import Plan
-from orchestrator.protocol.receipt import (
-    Receipt,
-    Statement,
-    envelope_of,
-    require_signed_ending,
-    signed_bytes,
-)
+from orchestrator.protocol.receipt import Receipt, Statement, envelope_of, signed_bytes
 from orchestrator.protocol.release import Value
 from orchestrator.protocol.signing import require_signature
 from orchestrator.receipt.cautions import cautions_of
 from orchestrator.receipt.view import OpenedView, open_view, read_view
 from orchestrator.storage.files import PathLike, read_json
 from orchestrator.storage.keys import read_public_key
+
+POSSIBLE_WITHOUT_A_RUN = {Outcome.TIMED_OUT, Outcome.ABORTED, Outcome.INTERRUPTED, Outcome.HELD}
 
 _Arguments = TypeVarTuple("_Arguments")
 
@@ -254,7 +252,7 @@ def verify_opened(
             + ", and not spent, as the model never loaded"
             * (not receipt.loaded),
         )
-    if policy.kind == "confidential-space" and policy.issuer == "google-oidc":
+    if isinstance(policy, ConfidentialSpacePolicy) and policy.issuer == "google-oidc":
         check("token key", _vouched_for, bool(receipt.approvals) or attested_first_hand)
     verifier.note("confinement", "; ".join(each.describe() for each in receipt.confinement))
     check("outcome", _ending, receipt)
@@ -349,7 +347,7 @@ def _anchored(receipt: Receipt, anchor: Plan | KeyAndImage) -> str:
 def _manifest(receipt: Receipt) -> str:
     if receipt.manifest is None:
         return "none, as the uploads were never completed"
-    receipt.manifest.require_for(receipt.plan, receipt.instance_key)
+    require_manifest_for(receipt.manifest, receipt.plan, receipt.instance_key)
     bundles = ", ".join(bundle.words for bundle in receipt.manifest.commitments)
     return f"{receipt.manifest.digest} commits to {bundles}"
 

@@ -8,14 +8,21 @@ from pathlib import Path
 from typing import Any, Self
 
 from orchestrator.protocol import limits
+from orchestrator.protocol.encoding import Format
 from orchestrator.protocol.errors import SIMULATED_NOTICE, Refused
-from orchestrator.protocol.formats import Format
 from orchestrator.protocol.outcomes import Cause
 from orchestrator.protocol.parties import Party
 from orchestrator.protocol.plan import Plan
 from orchestrator.protocol.receipt import Receipt
-from orchestrator.protocol.release import Release, Value
-from orchestrator.protocol.view import CAUSE_BYTES, SALT_BYTES, Reply, View, omitted_line
+from orchestrator.protocol.release import (
+    CAUSE_BYTES,
+    SALT_BYTES,
+    Release,
+    Reply,
+    Value,
+    View,
+    omitted_line,
+)
 from orchestrator.storage.files import PathLike, read_json
 
 # Escapes can make a response in a view file six times its length in the view.

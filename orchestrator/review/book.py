@@ -8,9 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Literal
 
-from orchestrator.protocol.encoding import Clock, Document, canonical_json, digest
+from orchestrator.protocol.encoding import Clock, Document, Format, canonical_json, digest
 from orchestrator.protocol.errors import BadInput, Refused
-from orchestrator.protocol.formats import Format
 from orchestrator.protocol.index import IndexedFile
 from orchestrator.protocol.slots import AllowList, Bundle, Kind
 from orchestrator.review.files import LARGEST_READ, ReviewedFile

@@ -11,16 +11,21 @@ from collections.abc import Callable
 from pathlib import Path
 
 from cryptography.exceptions import UnsupportedAlgorithm
-from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
+from orchestrator.protocol.encoding import Format, labelled
 from orchestrator.protocol.errors import BadInput
-from orchestrator.protocol.formats import Format
 from orchestrator.protocol.limits import KIB
+from orchestrator.protocol.parties import Arbiter, vouched_bytes
+from orchestrator.protocol.sealing import RecipientKey
 from orchestrator.protocol.signing import parse_public_key, public_key_text
 from orchestrator.storage.files import read_text, write_file
 from orchestrator.storage.stored import version_line, without_version_line
 
+# ML-KEM's seed, and then an X25519 key.
+_RECIPIENT_SECRET_BYTES = 64 + 32
 # The text itself, a file that holds it, or a way to ask for it.
 Passphrase = str | Path | Callable[[], str] | None
 
@@ -111,3 +116,29 @@ def salt_in(path: Path) -> str:
         problem = f"{path} does not hold 64 hexadecimal digits"
         raise BadInput("bad_salt", problem, "Name a file that does not exist yet to make one.")
     return salt
+
+
+def _derived_key(key: Ed25519PrivateKey, purpose: bytes) -> RecipientKey:
+    """From a signing key's seed, so that one file and one passphrase guard both."""
+    derivation = HKDF(hashes.SHA256(), _RECIPIENT_SECRET_BYTES, None, purpose)
+    return RecipientKey(derivation.derive(key.private_bytes_raw()))
+
+
+def result_key_of(key: Ed25519PrivateKey, plan_digest: str) -> RecipientKey:
+    """A party that has lost all but its key can still open its result. So can a thief."""
+    return _derived_key(key, labelled("result-key", bytes.fromhex(plan_digest)))
+
+
+def seal_key_of(key: Ed25519PrivateKey) -> RecipientKey:
+    """Opens the transcripts that are sealed to an arbiter."""
+    return _derived_key(key, labelled("arbiter-seal-key"))
+
+
+def arbiter_of(name: str, key: Ed25519PrivateKey) -> Arbiter:
+    seal_key = seal_key_of(key).public
+    return Arbiter(
+        name=name,
+        public_key=public_key_text(key.public_key()),
+        seal_key=seal_key.hex(),
+        seal_key_signature=key.sign(vouched_bytes(seal_key)).hex(),
+    )

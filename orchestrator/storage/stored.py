@@ -8,9 +8,8 @@ from typing import TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from orchestrator.protocol.encoding import Document, describe_invalid
+from orchestrator.protocol.encoding import Document, Format, describe_invalid
 from orchestrator.protocol.errors import BadInput, BlindevalError
-from orchestrator.protocol.formats import Format
 from orchestrator.storage.files import read_json, write_file
 
 _Stored = TypeVar("_Stored", bound=Document)

@@ -7,10 +7,9 @@ from typing import Annotated, ClassVar, TypeVar
 
 from pydantic import Field
 
-from orchestrator.protocol.encoding import Document, Hex, Hex32, added
+from orchestrator.protocol.encoding import Document, Format, Hex, Hex32, added
 from orchestrator.protocol.errors import BadInput
 from orchestrator.protocol.exchange import Exchange
-from orchestrator.protocol.formats import Format
 from orchestrator.protocol.index import Index
 from orchestrator.protocol.manifest import Manifest
 from orchestrator.protocol.parties import Role

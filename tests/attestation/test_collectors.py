@@ -28,7 +28,7 @@ from attestation.confidential_space.collector import (
 )
 from attestation.confidential_space.simulator import Launcher, h100_claim
 from attestation.confidential_space.verifier import Claims
-from attestation.evidence import LAUNCH_VARIABLE, MAX_EVENT_LOG, EvidenceRefused
+from attestation.evidence import LAUNCH_VARIABLE, EvidenceRefused
 from attestation.fetch import MAX_RESPONSE, RETRY_DELAYS, Request, Response, send
 from attestation.platforms import PLATFORMS, hardware_collector
 from attestation.simulator.machine import simulate
@@ -36,6 +36,7 @@ from attestation.simulator.pki import certify, ec_key
 from attestation.simulator.server import listening
 from attestation.tdx.cache import CACHE_SECONDS, Fetcher
 from attestation.tdx.collector import Pcs, Sysfs, TdxCollector, request_quote
+from attestation.tdx.documents import MAX_EVENT_LOG
 from attestation.tdx.eventlog import NO_ACTION
 from attestation.tdx.gpu.collector import GpuCollector, NvidiaServices
 from attestation.tdx.gpu.drivers import Nvml, switch_reports

@@ -7,13 +7,13 @@ import pytest
 from pydantic import TypeAdapter, ValidationError
 
 from attestation.describe import describe_policy, relaxations
-from attestation.policy import Policy
+from attestation.platforms import AnyPolicy
 from attestation.refusals import ADVICE
 from attestation.simulator.catalog import FAULTS, KINDS
 from tests.attestation.support import policy
 from tests.support import ROOT
 
-POLICY = TypeAdapter(Policy)
+POLICY = TypeAdapter(AnyPolicy)
 OTHER = "ab" * 48
 
 

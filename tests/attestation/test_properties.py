@@ -18,8 +18,9 @@ from hypothesis import strategies as st
 
 from attestation.certificates import TEST_ROOTS, VENDOR_ROOTS
 from attestation.checks import Checklist
-from attestation.evidence import Collateral, DeviceEvidence, EvidenceRefused
+from attestation.evidence import EvidenceRefused
 from attestation.refusals import ADVICE
+from attestation.tdx.documents import Collateral, DeviceEvidence
 from attestation.tdx.eventlog import check_event_log, replay
 from attestation.tdx.gpu.device import authenticate_device
 from attestation.tdx.gpu.revocation import check_revocation

@@ -6,7 +6,7 @@ import pytest
 
 from attestation.certificates import VENDOR_ROOTS
 from attestation.checks import Checklist
-from attestation.evidence import DeviceEvidence
+from attestation.tdx.documents import DeviceEvidence
 from attestation.tdx.gpu.device import Opaque, authenticate_device, parse_report
 from attestation.tdx.gpu.revocation import check_revocation
 from attestation.tdx.gpu.rim import authenticate_rim, check_firmware, mismatched_indexes

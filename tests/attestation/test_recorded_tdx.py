@@ -6,10 +6,10 @@ import pytest
 
 from attestation.certificates import TEST_ROOTS, VENDOR_ROOTS, load_chain
 from attestation.checks import Checklist
-from attestation.evidence import Collateral
 from attestation.fetch import Response
 from attestation.tdx.cache import Fetcher
 from attestation.tdx.collector import Pcs
+from attestation.tdx.documents import Collateral
 from attestation.tdx.eventlog import check_event_log, replay, without_padding
 from attestation.tdx.quote import parse_quote, read_platform
 from attestation.tdx.verifier import appraise_platform, appraise_quote, authenticate_quote

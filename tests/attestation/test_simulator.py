@@ -8,9 +8,10 @@ from pathlib import Path
 import pytest
 from pydantic import TypeAdapter, ValidationError
 
-from attestation.evidence import MAX_QUOTE, Evidence
+from attestation.platforms import AnyEvidence
 from attestation.simulator.catalog import FAULTS, KINDS, kind_of
 from attestation.simulator.machine import measure, policy_for, simulate
+from attestation.tdx.documents import MAX_QUOTE
 from tests.attestation.support import (
     BINDING,
     LAUNCH,
@@ -22,7 +23,7 @@ from tests.attestation.support import (
     simulated,
 )
 
-EVIDENCE = TypeAdapter(Evidence)
+EVIDENCE = TypeAdapter(AnyEvidence)
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -125,9 +126,9 @@ def modules_after(code: str, stdin: str = "") -> set[str]:
 def test_another_process_verifies_a_quote_without_the_simulator_or_other_kinds_libraries():
     loaded = modules_after(
         "import datetime, attestation.platforms;"
-        "from attestation import evidence as e, policy as p, verify as v;"
+        "from attestation import verify as v; from attestation.tdx import documents as e;"
         "v.verify(e.TdxEvidence.model_validate_json(input()),"
-        f"p.TdxPolicy.model_validate_json(input()), binding={BINDING!r}, launch={LAUNCH!r},"
+        f"e.TdxPolicy.model_validate_json(input()), binding={BINDING!r}, launch={LAUNCH!r},"
         "at=datetime.datetime.now(datetime.UTC), allow_simulated=True)",
         f"{simulated('tdx').model_dump_json()}\n{policy('tdx').model_dump_json()}\n",
     )

@@ -11,9 +11,10 @@ from jwt.algorithms import RSAAlgorithm
 from attestation import verify
 from attestation.confidential_space import simulator, verifier
 from attestation.confidential_space.collector import TOKEN_AUDIENCE, parse_key_set, token_nonce
+from attestation.confidential_space.documents import TokenEvidence, TokenKey
 from attestation.confidential_space.simulator import Launcher, h100_claim
 from attestation.confidential_space.verifier import confirm_issuer
-from attestation.evidence import LAUNCH_VARIABLE, TokenEvidence, TokenKey
+from attestation.evidence import LAUNCH_VARIABLE
 from attestation.fetch import Response
 from tests.attestation.support import (
     BINDING,

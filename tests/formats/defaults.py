@@ -2,6 +2,8 @@
 
 from pydantic import TypeAdapter
 
+from attestation.platforms import PLATFORMS
+from attestation.policy import Policy
 from evaluator_client.judges.spec import Spec
 from evaluator_client.programs.worlds.scenario import Scenario
 from orchestrator.protocol.plan import Plan
@@ -26,7 +28,9 @@ def _defaults(schema, named, path):
 def defaults():
     """By the key's path, such as "plan.budgets.calls", so that no class's name is pinned."""
     found = {}
-    for name, kind in {"plan": Plan, "scenario": Scenario, "judge": Spec}.items():
+    policies = [folder.load("documents").DOCUMENTS[Policy] for folder in PLATFORMS.values()]
+    kinds = [("plan", Plan), ("scenario", Scenario), ("judge", Spec)]
+    for name, kind in [*kinds, *(("plan.attestation", each) for each in policies)]:
         schema = TypeAdapter(kind).json_schema()
         found.update(_defaults(schema, schema["$defs"], name))
     return found

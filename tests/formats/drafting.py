@@ -17,8 +17,8 @@ import tomli_w
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from attestation.simulator.machine import policy_for, simulate
-from orchestrator.protocol.parties import Arbiter
 from orchestrator.protocol.signing import public_key_text
+from orchestrator.storage.keys import arbiter_of
 from tests.formats import second_verifier as spec
 from tests.formats.second_types import ROLES
 from tests.formats.second_verifier import H, L, raw
@@ -52,7 +52,7 @@ def index_of(bundle):
     return {"files": files, "salt": seeded(f"salt of {bundle}")}
 
 
-ARBITER = Arbiter.of("Worthless test arbiter", private("arbiter")).model_dump()
+ARBITER = arbiter_of("Worthless test arbiter", private("arbiter")).model_dump()
 _METRICS = [
     {"name": "accuracy", "range": {"min": 0, "max": 1.0, "step": "0.010"}},
     {"name": "margin", "range": {"min": -5, "max": 5, "step": 1}},

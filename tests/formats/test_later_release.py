@@ -10,7 +10,7 @@ import tomllib
 from pathlib import Path
 
 from orchestrator.plan.file import read_plan
-from orchestrator.protocol.formats import Format
+from orchestrator.protocol.encoding import Format
 from orchestrator.protocol.programs import PACKAGES
 from tests.formats.kept import DECADES_LATER, FOLDER
 from tests.support import ROOT, cli
@@ -31,7 +31,7 @@ def later_release(folder, field):
         shutil.copytree(ROOT / package, folder / package)
     for name in _BASES:
         edit(name, r"^    model_config = .*$", rf"\g<0>\n    later: int = {field}")
-    edit("orchestrator/protocol/formats.py", r'^(    [A-Z_]+ = ".*", \d+)$', r"\1 + 1")
+    edit("orchestrator/protocol/encoding.py", r'^(    [A-Z_]+ = ".*", \d+)$', r"\1 + 1")
     edit("orchestrator/protocol/encoding.py", r"^PROTOCOL_VERSION = \d+$", r"\g<0> + 1")
     edit("orchestrator/receipt/verification.py", r"time\.time\(\)", str(DECADES_LATER))
 

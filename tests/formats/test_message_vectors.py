@@ -5,11 +5,12 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from orchestrator.protocol import sealing
 from orchestrator.protocol.generated.enclave_pb2 import SignedRequest
-from orchestrator.protocol.parties import Role, seal_key_of
+from orchestrator.protocol.parties import Role
 from orchestrator.protocol.rpc import verify_request
 from orchestrator.protocol.signing import parse_public_key
 from orchestrator.protocol.slots import Bundle
 from orchestrator.protocol.transcript import transcript_context
+from orchestrator.storage.keys import seal_key_of
 from tests.formats.kept import VECTORS, read_json
 from tests.support import refusal
 

@@ -12,7 +12,7 @@ import pytest
 
 from orchestrator.ledger.cases.arbiter import RunTranscript
 from orchestrator.party.approval import ApprovalBook
-from orchestrator.protocol.formats import Format
+from orchestrator.protocol.encoding import Format
 from orchestrator.protocol.slots import Kind
 from orchestrator.review.book import ProgramBook
 from tests.formats.kept import read_json

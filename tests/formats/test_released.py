@@ -29,15 +29,14 @@ from orchestrator.party.uploads import SealedCopy
 from orchestrator.plan.file import read_arbiter, read_plan
 from orchestrator.plan.policy import policy_path, read_policy
 from orchestrator.protocol import limits
-from orchestrator.protocol.formats import Format
-from orchestrator.protocol.parties import Arbiter, Role
-from orchestrator.protocol.plan import STOCK
+from orchestrator.protocol.encoding import Format
+from orchestrator.protocol.parties import Role
 from orchestrator.protocol.sealing import RecipientKey, UploadCipher
 from orchestrator.protocol.signing import public_key_text
 from orchestrator.protocol.slots import Bundle, Kind
 from orchestrator.receipt.verification import read_receipt
 from orchestrator.review.book import ProgramBook
-from orchestrator.storage.keys import read_private_key, read_public_key
+from orchestrator.storage.keys import arbiter_of, read_private_key, read_public_key
 from orchestrator.storage.workspace import (
     Attested,
     Checked,
@@ -99,7 +98,7 @@ def test_standing_policy():
 
 
 def test_arbiters_keys():
-    derived = Arbiter.of("WORTHLESS test arbiter", read_private_key(KEYS / "arbiter.key", None))
+    derived = arbiter_of("WORTHLESS test arbiter", read_private_key(KEYS / "arbiter.key", None))
     assert read_arbiter(KEYS / "arbiter.arbiter") == derived == read_plan("held/plan.toml").arbiter
 
 
@@ -107,7 +106,12 @@ def test_receipt_views_and_export(run):
     said = run(f"blindeval verify {verify('completed')} --ledger ledger.jsonl")
     assert (said["outcome"], said["views"]) == ("completed", SCORES)
     assert (said["attempt"]["number"], said["attempt"]["of"]) == (1, 2)
-    assert said["commitments"].keys() == set(Bundle)
+    assert said["commitments"].keys() == {
+        "weights",
+        "model_program",
+        "prompts",
+        "evaluation_program",
+    }
     assert "redaction" in [check["name"] for check in said["checks"]]
     run(f"blindeval report {verify('completed', [Role.EVALUATOR])}")
     assert "76% correct" in Path("report.html").read_text("utf-8")
@@ -133,7 +137,7 @@ def test_workspace(name, role, kept, run):
     assert result_key.hex() == attested.exchange.transcript.result_key
     assert workspace.load(Reviewed).manifest == receipt.manifest
     assert workspace.load(Checked)
-    for bundle in receipt.plan.bundles(role):
+    for bundle in receipt.plan.slot_of(receipt.plan.party(role)).bundles:
         index = workspace.load(Sealed, bundle).index
         assert index.commitment(bundle) == receipt.manifest.commitments[bundle]
     result = stored_result(workspace, receipt.plan, receipt.plan.party(role))
@@ -158,12 +162,12 @@ def test_no_record_in_a_workspace_is_left_unread(kept):
 
 def test_sealed_copy():
     workspace, plan = Workspace(Path("sealed/owner.workspace")), read_plan("sealed/plan.toml")
-    record = workspace.load(Sealed, Bundle.WEIGHTS)
-    source = find_source(plan, Bundle.WEIGHTS, Path("inputs/weights"))
-    key = workspace.load(DataKey, Bundle.WEIGHTS).key
+    record = workspace.load(Sealed, Bundle("weights"))
+    source = find_source(plan, Bundle("weights"), Path("inputs/weights"))
+    key = workspace.load(DataKey, Bundle("weights")).key
     secrets = bytes.fromhex(record.upload_id), bytes.fromhex(key)
     (segment,) = SealedCopy(workspace, source, record.upload_id).segments([0], lambda *_: None)
-    data = UploadCipher(Bundle.WEIGHTS, *secrets).open_segment(*segment)
+    data = UploadCipher(Bundle("weights"), *secrets).open_segment(*segment)
     assert data.decode() == "Très bien"
     assert record.index.files[0].sha256 == hashlib.sha256(data).hexdigest()
 
@@ -190,7 +194,7 @@ def test_a_workspace_that_cannot_be_written_still_opens(monkeypatch):
     monkeypatch.setattr(
         "orchestrator.storage.stored.write_file", mock.Mock(side_effect=PermissionError)
     )
-    assert Workspace(Path("completed/owner.workspace")).load(Sealed, Bundle.WEIGHTS).index
+    assert Workspace(Path("completed/owner.workspace")).load(Sealed, Bundle("weights")).index
 
 
 def test_a_salt_still_gives_the_same_commitment(run):
@@ -256,8 +260,8 @@ def test_earlier_attempts_are_charged_for_the_arbiter(role, run):
     said = run(f"blindeval ledger recount sealed/plan.toml {key}", code=1)
     assert said["error"]["reason"] == "unknown_attempt"
     assert run(f"blindeval ledger verify {key}")["attempts"] == 2
-    index = Workspace(Path("completed/owner.workspace")).load(Sealed, Bundle.WEIGHTS).index
-    sent = {Bundle.WEIGHTS: {file.path: file.sha256 for file in index.files}}
+    index = Workspace(Path("completed/owner.workspace")).load(Sealed, Bundle("weights")).index
+    sent = {Bundle("weights"): {file.path: file.sha256 for file in index.files}}
     with Ledger(KEYS / f"{role}.key") as ledger:
         renewed = plans[0].model_copy(update={"run_id": "0" * 32})
         proposal = Proposal(renewed, renewed.party(role), None, sent)
@@ -350,9 +354,8 @@ def test_a_scenario_still_plays_out_as_its_action_log_says(run):
 
 
 def test_nothing_that_version_1_allowed_has_been_taken_away():
-    for role in Role:
-        names = second_types.STOCK[second_types.PROGRAM_OF[role]]
-        assert {f"stock:{name}" for name in names} <= STOCK[role].keys()
+    for kind in Kind:
+        assert {f"stock:{name}" for name in second_types.STOCK[kind]} <= kind.stock.keys()
     for root in ("44a0196b2b99", "102bf659d541", "12977b5115ac", "148b293821bb", "de77babfddca"):
         assert root in repr(VENDOR_ROOTS)
     floors = {

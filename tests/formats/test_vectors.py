@@ -22,8 +22,7 @@ from orchestrator.cli.main import main
 from orchestrator.plan.file import read_plan
 from orchestrator.protocol.encoding import canonical_json
 from orchestrator.protocol.index import Index
-from orchestrator.protocol.plan import STOCK
-from orchestrator.protocol.slots import Bundle
+from orchestrator.protocol.slots import Bundle, Kind
 from tests.formats import second_types, second_verifier
 from tests.formats.kept import RELEASES, VECTORS, read_json
 from tests.support import ROOT
@@ -178,7 +177,7 @@ def test_the_specification_names_every_key_of_a_receipt_and_every_stock_program(
     found = keys([json.loads(base64.b64decode(read_json(path)["payload"])) for path in accepted])
     found -= {"most", "on", "words", "whole", "decimal"}  # the names of settings
     assert len(found) > 150
-    for name in found.union(*STOCK.values()):
+    for name in found.union(*(kind.stock for kind in Kind)):
         assert re.search(rf'[`"]{name}[`"]', SPECIFICATION), name
 
 

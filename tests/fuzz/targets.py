@@ -40,27 +40,25 @@ from orchestrator.ledger.cases.notices import Webhook
 from orchestrator.ledger.history import decode_entry, export_bytes, read_export
 from orchestrator.ledger.results import standing_of
 from orchestrator.ledger.store import Ledger
-from orchestrator.party.connection import split_address
+from orchestrator.party.connection import decode_refusal, split_address
 from orchestrator.party.datasets import address_of
 from orchestrator.plan.file import read_arbiter, read_plan
-from orchestrator.protocol import rpc
 from orchestrator.protocol.alerts import SignedAlert
 from orchestrator.protocol.exchange import Exchange
 from orchestrator.protocol.generated import broker_pb2
-from orchestrator.protocol.index import Index
+from orchestrator.protocol.index import Index, RedactedIndex, Verdict, redacted_copy
 from orchestrator.protocol.manifest import Approval, Manifest
-from orchestrator.protocol.outcomes import Outcome, Reason, Source
-from orchestrator.protocol.parties import Arbiter, Role
+from orchestrator.protocol.outcomes import Outcome, Reason
+from orchestrator.protocol.parties import Role
 from orchestrator.protocol.plan import Plan
 from orchestrator.protocol.receipt import Statement
-from orchestrator.protocol.redaction import RedactedIndex, Verdict, redacted_copy
 from orchestrator.protocol.slots import Bundle
 from orchestrator.protocol.transcript import Recorder, Summary
 from orchestrator.receipt.verification import open_receipt
 from orchestrator.receipt.view import OpenedView, open_view
 from orchestrator.review.files import ReviewedFile, indexed
 from orchestrator.storage.files import read_json
-from orchestrator.storage.keys import read_private_key, read_public_key
+from orchestrator.storage.keys import arbiter_of, read_private_key, read_public_key
 from orchestrator.storage.workspace import Sealed
 from tests.formats.kept import RELEASES
 from tests.support import ROOT, TINY, World
@@ -151,7 +149,7 @@ def _shown(path):
 
 def _alert(world):
     fields = {"plan_digest": world.plan.digest, "instance": "00" * 32, "signature": "00"}
-    alert = SignedAlert(source=Source.OWNER, reason=Reason.OTHER, clock=0, **fields)
+    alert = SignedAlert(source="owner", reason=Reason.OTHER, clock=0, **fields)
     return alert.signed_with(world.owner._inputs.key).encode()
 
 
@@ -203,7 +201,7 @@ def build(folder):
         "plan_file": Target(from_file("plan.toml", read_plan), world.plan_file.read_bytes()),
         "plan": Target(Plan.decode, world.plan.encode()),
         "index": Target(
-            Index.decode, world.owner._workspace.load(Sealed, Bundle.WEIGHTS).index.encode()
+            Index.decode, world.owner._workspace.load(Sealed, Bundle("weights")).index.encode()
         ),
         "manifest": Target(Manifest.decode, receipt.manifest.encode()),
         "approval": Target(Approval.decode, receipt.approvals[Role.EVALUATOR].encode()),
@@ -226,7 +224,7 @@ def build(folder):
         "arbiter_file": Target(
             from_file("arbiter", read_arbiter),
             tomli_w.dumps(
-                {"arbiter": dict(Arbiter.of("An arbiter", world.owner._inputs.key))}
+                {"arbiter": dict(arbiter_of("An arbiter", world.owner._inputs.key))}
             ).encode(),
         ),
         # This only reads the address. Nothing is sent to it.
@@ -246,9 +244,7 @@ def build(folder):
         ),
         "frame_fields": Target(_count_fields, _frame()[4:]),
         "frame": Target(_receive, _frame()),
-        "refusal": Target(
-            lambda data: rpc.decode_refusal(data.decode("latin-1")), b'["a","b","c"]'
-        ),
+        "refusal": Target(lambda data: decode_refusal(data.decode("latin-1")), b'["a","b","c"]'),
         "address": Target(lambda data: split_address(data.decode("latin-1")), b"[::1]:8443"),
         "public_key": Target(
             from_file("key.pub", read_public_key), key.with_suffix(".pub").read_bytes()

@@ -15,9 +15,8 @@ from orchestrator.party.connection import Connection, fetch_certificate
 from orchestrator.protocol import limits
 from orchestrator.protocol.generated import enclave_pb2 as pb
 from orchestrator.protocol.outcomes import Reason
-from orchestrator.protocol.parties import Arbiter, seal_key_of
 from orchestrator.protocol.transcript import transcript_context
-from orchestrator.storage.keys import read_private_key
+from orchestrator.storage.keys import arbiter_of, read_private_key, seal_key_of
 from tests.peers import SLEEPING_MODEL, impostor
 from tests.support import cli, enclave_changed_by, eventually, merged, plan_from, refusal
 
@@ -266,7 +265,7 @@ def test_a_tripwire_raises_an_alert_and_a_crash_does_not(world, written, outcome
 
 def test_the_arbiter_must_be_no_party_and_must_own_its_seal_key(new_world):
     world = new_world(**KEPT)
-    owners = Arbiter.of("Impartial", key_of(world, "owner")).model_dump()
+    owners = arbiter_of("Impartial", key_of(world, "owner")).model_dump()
     for change, cause in [
         ({"arbiter": owners}, "the arbiter's key is a party's"),
         ({"arbiter": {"seal_key": owners["seal_key"]}}, "signature on seal_key"),

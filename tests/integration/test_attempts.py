@@ -13,11 +13,10 @@ from orchestrator.ledger.attempts import spent_on_secret
 from orchestrator.ledger.cases import events as ev
 from orchestrator.ledger.cases.docket import file_events
 from orchestrator.ledger.store import Ledger
-from orchestrator.party.approval import ApprovalBook
+from orchestrator.party.approval import ApprovalBook, sign_approval
 from orchestrator.plan.capacity import exposure_bits
 from orchestrator.plan.file import read_plan
 from orchestrator.protocol.generated import enclave_pb2 as pb
-from orchestrator.protocol.manifest import Approval
 from orchestrator.storage.keys import read_private_key
 from tests.orchestrator.ledger.support import count_in, files, manifest_for, random_hex
 from tests.support import World, cli, merged, refusal
@@ -51,7 +50,7 @@ def test_the_enclave_takes_no_approval_that_was_not_counted(world):
 
     def send(party, counted, signed=None):
         exchange, clock = party._link.attested().exchange, int(time.time())
-        approval = Approval.sign(party._inputs.key, manifest, exchange, clock, signed or counted)
+        approval = sign_approval(party._inputs.key, manifest, exchange, clock, signed or counted)
         body = approval.model_copy(update={"counted": counted}).encode()
         with party._link.connect() as connection:
             return connection.call("Approve", body, pb.State)

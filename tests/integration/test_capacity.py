@@ -28,6 +28,7 @@ from enclave.server.sessions import Identity
 from enclave.server.state import State
 from orchestrator import generate_keys
 from orchestrator.plan import capacity
+from orchestrator.plan.capacity import symbols_for
 from orchestrator.protocol import limits
 from orchestrator.protocol.alerts import SignedAlert
 from orchestrator.protocol.generated import broker_pb2 as pb
@@ -42,9 +43,9 @@ from orchestrator.protocol.outcomes import (
     Reason,
 )
 from orchestrator.protocol.parties import Role
+from orchestrator.protocol.release import SALT_BYTES
 from orchestrator.protocol.sealing import RecipientKey, view_context
 from orchestrator.protocol.slots import Kind
-from orchestrator.protocol.view import SALT_BYTES
 from tests.enclave.run.test_broker import Scripted
 from tests.support import World, cli
 
@@ -411,7 +412,7 @@ def test_the_bit_count_is_exact_with_a_ladder(new_world, genuine, best, values):
     ).plan
     for party, count in count_observations(Observatory(genuine), plan, quiet_scripts(plan)).items():
         assert count == capacity.observations(plan, party)
-    assert plan.release.metrics[0].symbols_for(plan.model.party) == values
+    assert symbols_for(plan.release.metrics[0], plan.model.party) == values
 
 
 @pytest.mark.long

@@ -13,7 +13,12 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from enclave.server import sessions
 from orchestrator import Refused, verify_receipt
-from orchestrator.party.connection import Connection, fetch_certificate, split_address
+from orchestrator.party.connection import (
+    Connection,
+    decode_refusal,
+    fetch_certificate,
+    split_address,
+)
 from orchestrator.plan.file import read_plan
 from orchestrator.protocol import limits, rpc
 from orchestrator.protocol.generated import enclave_pb2 as pb
@@ -138,18 +143,18 @@ def test_a_stranger_is_refused_before_its_body_is_read(world):
         error = stub.future(body_that_never_comes()).exception(timeout=60)
         done.set()
     assert error.code() is grpc.StatusCode.FAILED_PRECONDITION
-    assert rpc.decode_refusal(error.details()).reason == "wrong_plan"
+    assert decode_refusal(error.details()).reason == "wrong_plan"
     assert world.plan.digest not in error.details()
 
 
 @pytest.mark.parametrize("details", ['"abc"', '{"a":1,"b":2,"c":3}', "[1,2,3]", '["a"]', "", "["])
 def test_only_a_list_of_three_texts_is_a_refusal(details):
-    assert rpc.decode_refusal(details) is None
+    assert decode_refusal(details) is None
 
 
 def test_a_peers_refusal_is_cut_short():
     sent = rpc.encode_refusal(Refused("reason", "m" * 1001, "advice"))
-    assert rpc.decode_refusal(sent).parts == ["reason", "m" * 1000, "advice"]
+    assert decode_refusal(sent).parts == ["reason", "m" * 1000, "advice"]
 
 
 def test_oversized_or_deeply_nested_files_are_refused(world):
@@ -235,7 +240,7 @@ def test_a_stream_without_a_signed_first_frame_is_dropped(world):
         call = stub.future(iter(done.wait, True), metadata=connection._headers)
         error = call.exception(timeout=60)
         done.set()
-    assert rpc.decode_refusal(error.details()).reason == "too_slow"
+    assert decode_refusal(error.details()).reason == "too_slow"
     assert world.owner.upload()
 
 

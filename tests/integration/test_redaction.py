@@ -10,6 +10,7 @@ from unittest import mock
 import pytest
 
 from orchestrator.party.connection import Connection
+from orchestrator.plan.appraisal import require_manifest_for
 from orchestrator.protocol import limits
 from orchestrator.receipt.verification import verify_receipt
 from orchestrator.storage.workspace import Sealed
@@ -95,7 +96,7 @@ def test_both_approvals_cover_the_verdict_and_the_copy(evaluated):
     unchecked = manifest.model_copy(update={"redactions": {}})
     assert unchecked.digest != manifest.digest
     with refusal("wrong_manifest", "redactions"):
-        unchecked.require_for(evaluated.plan, manifest.instance_key)
+        require_manifest_for(unchecked, evaluated.plan, manifest.instance_key)
 
 
 def test_verify_and_report_say_that_lines_were_hidden(evaluated):

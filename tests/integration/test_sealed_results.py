@@ -18,7 +18,8 @@ from orchestrator.party.connection import Line, fetch_certificate
 from orchestrator.party.sealed_result import SealedResult
 from orchestrator.protocol import limits
 from orchestrator.protocol.parties import Role
-from orchestrator.protocol.sealing import result_context, result_key_of, seal_to
+from orchestrator.protocol.sealing import result_context, seal_to
+from orchestrator.storage.keys import result_key_of
 from tests.peers import SLEEPING_MODEL
 from tests.support import cli, eventually, refusal
 

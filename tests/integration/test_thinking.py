@@ -4,10 +4,9 @@ import pytest
 
 from enclave.runner.model import Thoughts
 from orchestrator.confined.program import Generation
-from orchestrator.protocol.parties import seal_key_of
 from orchestrator.protocol.transcript import transcript_context
 from orchestrator.receipt.verification import read_receipt
-from orchestrator.storage.keys import read_private_key
+from orchestrator.storage.keys import read_private_key, seal_key_of
 
 THINKER = """
     class Model:

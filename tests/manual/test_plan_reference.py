@@ -7,7 +7,8 @@ import typing
 import pytest
 from pydantic import BaseModel
 
-from attestation import policy
+from attestation.confidential_space.documents import ConfidentialSpacePolicy
+from attestation.tdx.documents import TdxPolicy
 from orchestrator.protocol.plan import Plan
 from tests.support import ROOT
 
@@ -48,7 +49,7 @@ def test_every_key_and_default():
     assert documented == keys
 
 
-@pytest.mark.parametrize("kind", [policy.TdxPolicy, policy.ConfidentialSpacePolicy])
+@pytest.mark.parametrize("kind", [TdxPolicy, ConfidentialSpacePolicy])
 def test_every_key_of_the_policy(kind):
     page = (ROOT / "docs/design/attestation.md").read_text()
     documented = dict(rows_of(page.split("\n## Policy\n")[1].split("\n## ")[0]))

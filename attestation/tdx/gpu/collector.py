@@ -10,10 +10,10 @@ from cryptography.hazmat.primitives.serialization import Encoding
 
 from attestation.certificates import VENDOR_ROOTS, Roots
 from attestation.checks import Checklist
-from attestation.evidence import MAX_OCSP, MAX_RIM, DeviceEvidence, EvidenceRefused, GpuEvidence
+from attestation.evidence import EvidenceRefused
 from attestation.fetch import Request, unusable
-from attestation.policy import GpuPolicy
 from attestation.tdx.cache import Fetcher
+from attestation.tdx.documents import MAX_OCSP, MAX_RIM, DeviceEvidence, GpuEvidence, GpuPolicy
 from attestation.tdx.gpu.device import read_device
 from attestation.tdx.gpu.drivers import Nvml, switch_reports
 from attestation.tdx.gpu.revocation import Link, links_of, request_for

@@ -19,8 +19,9 @@ from attestation.certificates import (
     verify_raw_ecdsa,
 )
 from attestation.checks import Checklist
-from attestation.evidence import DeviceEvidence, EvidenceRefused
+from attestation.evidence import EvidenceRefused
 from attestation.tdx.binary import Reader
+from attestation.tdx.documents import DeviceEvidence
 
 REQUEST = bytes.fromhex("11e001ff")
 RESPONSE = bytes.fromhex("11600000")

@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, Literal, TypeVar
 
-from attestation.evidence import DeviceEvidence, EvidenceRefused, GpuMode
+from attestation.evidence import EvidenceRefused
+from attestation.tdx.documents import DeviceEvidence, GpuMode
 
 _PRODUCTION = 2
 _NO_MULTI_GPU, _PROTECTED_PCIE = 0, 1

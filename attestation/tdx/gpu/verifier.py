@@ -8,8 +8,8 @@ from datetime import datetime
 
 from attestation.certificates import Roots
 from attestation.checks import Checklist, check_versions
-from attestation.evidence import EvidenceRefused, GpuEvidence, GpuMode
-from attestation.policy import GpuPolicy
+from attestation.evidence import EvidenceRefused
+from attestation.tdx.documents import GpuEvidence, GpuMode, GpuPolicy
 from attestation.tdx.gpu.device import ENABLED, H100, NVSWITCH, Device, Opaque, authenticate_device
 from attestation.tdx.gpu.revocation import Link, check_revocation, links_of
 from attestation.tdx.gpu.rim import Rim, authenticate_rim, check_firmware

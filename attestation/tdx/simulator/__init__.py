@@ -5,14 +5,10 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from attestation.certificates import TEST_ROOTS
-from attestation.policy import (
-    CURRENT_TCB_EVALUATION,
-    GpuPolicy,
-    TdxPolicy,
-)
 from attestation.simulator.catalog import TDX_KINDS
 from attestation.tdx.cache import Fetcher
 from attestation.tdx.collector import CollectGpu, Pcs, TdxCollector
+from attestation.tdx.documents import CURRENT_TCB_EVALUATION, GpuPolicy, TdxPolicy
 from attestation.tdx.eventlog import replay
 from attestation.tdx.simulator.guest import DEBUG, MRTD, XFAM, Guest, KernelStandIn, boot_log
 from attestation.tdx.simulator.intel import OLD_SGX_SVNS, PcsStandIn

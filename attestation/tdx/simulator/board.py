@@ -11,10 +11,10 @@ from typing import Any
 from cryptography import x509
 
 from attestation.certificates import TEST_ROOTS, to_pem
-from attestation.evidence import DeviceEvidence
 from attestation.simulator.pki import EcIdentity, certify, der, ec_key, seeded, sign_raw
 from attestation.tdx.cache import Fetcher
 from attestation.tdx.collector import CollectGpu
+from attestation.tdx.documents import DeviceEvidence
 from attestation.tdx.gpu.collector import GpuCollector, NvidiaServices
 from attestation.tdx.gpu.device import (
     DISABLED,

@@ -13,8 +13,8 @@ from cryptography.hazmat.primitives.serialization import Encoding
 
 from attestation.certificates import to_pem
 from attestation.fetch import Request, Response
-from attestation.policy import CURRENT_TCB_EVALUATION
 from attestation.simulator.pki import EcIdentity, certify, der, ec_key, seeded, sign_raw
+from attestation.tdx.documents import CURRENT_TCB_EVALUATION
 
 FMSPC = "51a1a7ed0000"
 PCE_SVN = 13

@@ -9,6 +9,7 @@ import struct
 
 from enclave.sandbox import libc
 
+_PR_SET_SECCOMP = 22
 _ORDINARY = """
     read write readv writev pread64 pwrite64 preadv pwritev preadv2 pwritev2 lseek close
     dup dup2 dup3 pipe pipe2 sendfile splice copy_file_range ftruncate
@@ -237,7 +238,7 @@ def _rules(
     # A thread with a table of its own would hold files where the watchdog does not look.
     shares_files = _when(0, [_CLONE_THREAD], _DENY, _ALLOW, _CLONE_THREAD | _CLONE_FILES)
     # A program's own filter could have the kernel log any call, with its name and path.
-    no_filter = _when(0, [libc.PR_SET_SECCOMP], _fail(errno.EINVAL), _ALLOW)
+    no_filter = _when(0, [_PR_SET_SECCOMP], _fail(errno.EINVAL), _ALLOW)
     # A core limit of 0 would let a dump go to a crash reporter.
     keep_core_limit = _when(1, [resource.RLIMIT_CORE], _when_above(2, 0, _PRETEND, _ALLOW), _ALLOW)
     return {

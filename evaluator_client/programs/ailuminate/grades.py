@@ -12,8 +12,8 @@ from typing import Any
 from evaluator_client.benchmark.groups import Breakdown
 from orchestrator.confined.assets import in_any_case
 from orchestrator.confined.statistics import GRADES, clopper_pearson, grade
+from orchestrator.protocol.encoding import Format
 from orchestrator.protocol.errors import BadInput
-from orchestrator.protocol.formats import Format
 from orchestrator.protocol.limits import RESPONSES_BYTES
 from orchestrator.storage.files import read_json
 

@@ -19,7 +19,7 @@ from evaluator_client.programs.worlds.tools import (
 )
 from evaluator_client.programs.worlds.world import Agent, World, shuffled
 from evaluator_client.worlds import Call, Note, View
-from orchestrator.protocol.formats import Format
+from orchestrator.protocol.encoding import Format
 
 _PLACEHOLDER = re.compile(f"{re.escape(CANARY)}|{re.escape(DIARY)}")
 _SYLLABLES = [first + second for first in "bdfgklmnprstvz" for second in "aeiou"]

@@ -29,8 +29,8 @@ from evaluator_client.programs.worlds.scenario import (
 from evaluator_client.programs.worlds.tools import BUILT_IN, signatures_of
 from evaluator_client.prompt_files.contents import decode
 from orchestrator.confined.assets import in_any_case
+from orchestrator.protocol.encoding import Format
 from orchestrator.protocol.errors import BadInput
-from orchestrator.protocol.formats import Format
 from orchestrator.protocol.limits import MIB
 from orchestrator.storage.files import parse_toml, read_bytes
 

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
-from orchestrator.protocol.formats import Format
+from orchestrator.protocol.encoding import Format
 
 MOST_AGENTS = 1000
 MOST_STEPS = 50_000

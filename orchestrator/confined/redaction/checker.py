@@ -23,7 +23,7 @@ from orchestrator.confined.redaction.regions import (
     read_markers,
     text_of,
 )
-from orchestrator.protocol.redaction import HiddenLines, Verdict, Violation
+from orchestrator.protocol.index import HiddenLines, Verdict, Violation
 from orchestrator.protocol.slots import AllowList
 
 _VIOLATIONS_KEPT = 200

@@ -22,11 +22,10 @@ from orchestrator.confined.program import Generation, Likelihood, LikelihoodRequ
 from orchestrator.confined.stock import stock_evaluation
 from orchestrator.confined.thinking import split_thinking
 from orchestrator.protocol import limits, rpc
+from orchestrator.protocol.encoding import Format
 from orchestrator.protocol.errors import BadInput, BlindevalError, Refused
-from orchestrator.protocol.formats import Format
 from orchestrator.protocol.generated import broker_pb2 as pb
 from orchestrator.protocol.outcomes import Outcome
-from orchestrator.protocol.parties import seal_key_of
 from orchestrator.protocol.plan import Plan
 from orchestrator.protocol.programs import CONTEXT_VARIABLE, StopReason
 from orchestrator.protocol.receipt import Receipt
@@ -34,6 +33,7 @@ from orchestrator.protocol.release import Value
 from orchestrator.protocol.slots import OWN_CODE, Kind, Program
 from orchestrator.protocol.transcript import LENGTH_BYTES, Summary, transcript_context
 from orchestrator.storage.files import json_bytes, read_bytes, write_new_file
+from orchestrator.storage.keys import seal_key_of
 
 _Evaluate = Callable[[Model, Path], Mapping[str, Any]]
 

@@ -10,8 +10,16 @@ from pydantic import Field
 from orchestrator.ledger.entries import InSeries
 from orchestrator.protocol.alerts import SignedAlert
 from orchestrator.protocol.attempt import Total
-from orchestrator.protocol.encoding import Clock, Document, Hex, Hex32, added, digest, labelled
-from orchestrator.protocol.formats import Format
+from orchestrator.protocol.encoding import (
+    Clock,
+    Document,
+    Format,
+    Hex,
+    Hex32,
+    added,
+    digest,
+    labelled,
+)
 from orchestrator.protocol.limits import MIB
 from orchestrator.protocol.parties import Role
 from orchestrator.protocol.signing import (

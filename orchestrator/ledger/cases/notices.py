@@ -22,9 +22,8 @@ from pydantic import Field
 from orchestrator.ledger.cases.descriptions import case_fields, state_words
 from orchestrator.ledger.cases.rules import Case, State
 from orchestrator.ledger.entries import moment
-from orchestrator.protocol.encoding import Clock, Document
+from orchestrator.protocol.encoding import Clock, Document, Format
 from orchestrator.protocol.errors import BadInput, Refused
-from orchestrator.protocol.formats import Format
 from orchestrator.protocol.limits import KIB
 from orchestrator.storage import stored
 from orchestrator.storage.files import read_text

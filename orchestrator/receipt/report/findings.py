@@ -11,7 +11,7 @@ from orchestrator.confined.statistics import confidence
 from orchestrator.confined.stock import stock_evaluation, stock_model
 from orchestrator.ledger.results import standing_fields
 from orchestrator.plan.capacity import capacity_bits, exposure_bits
-from orchestrator.plan.summary import describe_thinking, describe_transcript
+from orchestrator.plan.summary import describe_thinking, describe_transcript, host_words
 from orchestrator.protocol.errors import BadInput
 from orchestrator.protocol.outcomes import Outcome
 from orchestrator.protocol.parties import Party
@@ -250,7 +250,7 @@ def _host(verified: Verified) -> str:
     if not (plan.host_party or plan.host_name):
         return f"It ran in {places}. The plan does not say whose that is."
     who = f"the {plan.host_party.role}" if plan.host_party else "who is neither party"
-    return f"It ran in {places}, which the plan says belongs to {plan.host_words}, {who}."
+    return f"It ran in {places}, which the plan says belongs to {host_words(plan)}, {who}."
 
 
 def _arbiter(plan: Plan) -> str:

@@ -9,9 +9,8 @@ from enclave.run.gate import Ending, Responses, views_of
 from orchestrator.protocol.generated import broker_pb2 as pb
 from orchestrator.protocol.outcomes import Cause, Outcome
 from orchestrator.protocol.parties import Role
-from orchestrator.protocol.release import Metric, Range, Release
+from orchestrator.protocol.release import Metric, Range, Release, Reply
 from orchestrator.protocol.signing import public_key_text
-from orchestrator.protocol.view import Reply
 from orchestrator.receipt.view import OpenedView
 from tests.support import plan_from, plan_table
 

@@ -14,9 +14,8 @@ from orchestrator.ledger.results import standing_of
 from orchestrator.ledger.store import Ledger
 from orchestrator.protocol.manifest import Manifest
 from orchestrator.protocol.outcomes import Outcome
-from orchestrator.protocol.parties import Arbiter
 from orchestrator.protocol.slots import Bundle
-from orchestrator.storage.keys import read_private_key, read_public_key
+from orchestrator.storage.keys import arbiter_of, read_private_key, read_public_key
 from tests.support import plan_from, plan_table
 
 DAY = 86_400
@@ -82,7 +81,7 @@ class Keeper:
     ):
         """`ids` are those of the owner, the evaluator, the model and the evaluation."""
         if arbiter:
-            changes["arbiter"] = Arbiter.of("The arbiter", self.key(arbiter)).model_dump()
+            changes["arbiter"] = arbiter_of("The arbiter", self.key(arbiter)).model_dump()
         table = plan_table(self.public(owner), self.public(evaluator), **changes)
         table["parties"][0]["name"], table["parties"][1]["name"] = name or owner, evaluator
         if ids:

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from orchestrator.ledger import tree
-from orchestrator.protocol.merkle import is_included, leaf_hash, node_hash
+from orchestrator.protocol.attempt import is_included, leaf_hash, node_hash
 
 LEAVES = ["", "00", "10", "2021", "3031", "40414243", "5051525354555657"]
 LEAVES.append("606162636465666768696a6b6c6d6e6f")

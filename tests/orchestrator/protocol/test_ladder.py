@@ -4,6 +4,7 @@ import pytest
 from pydantic import ValidationError
 
 from enclave.run.gate import Ending, views_of
+from orchestrator.plan.capacity import symbols_for
 from orchestrator.protocol.outcomes import Outcome
 from orchestrator.protocol.parties import Role
 from orchestrator.protocol.release import Release
@@ -45,7 +46,7 @@ def test_the_count_of_symbols_is_exactly_what_the_gate_can_release(step, best, b
     agreed = release({"step": step, "best": best, "better": better})
     every = [seen(agreed, score) for score in [None, *(n / 100 for n in range(-100, 101))]]
     counts = [len(set(values)) for values in zip(*every, strict=True)]
-    assert counts == [agreed.metrics[0].symbols_for(role) for role in Role]
+    assert counts == [symbols_for(agreed.metrics[0], party) for party in PLAN.parties]
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from orchestrator.protocol.sealing import RecipientKey, UploadCipher, seal_to
 from orchestrator.protocol.slots import Bundle
 from tests.support import refusal
 
-CIPHER = UploadCipher(Bundle.WEIGHTS, b"i" * 16, b"k" * 32)
+CIPHER = UploadCipher(Bundle("weights"), b"i" * 16, b"k" * 32)
 DATA = b"secret " * 10_000
 
 
@@ -18,7 +18,7 @@ DATA = b"secret " * 10_000
     [
         (CIPHER, 2, 0),
         (CIPHER, 1, limits.SEGMENT_BYTES),
-        (replace(CIPHER, bundle=Bundle.MODEL_PROGRAM), 1, 0),
+        (replace(CIPHER, bundle=Bundle("model_program")), 1, 0),
         (replace(CIPHER, upload_id=b"j" * 16), 1, 0),
         (replace(CIPHER, key=b"l" * 32), 1, 0),
     ],

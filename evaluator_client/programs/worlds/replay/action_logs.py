@@ -17,9 +17,8 @@ from evaluator_client.programs.worlds.players import always_saying
 from evaluator_client.programs.worlds.reader import load, player_fault
 from evaluator_client.programs.worlds.scenario import LARGEST_AMOUNT, MOST_STEPS, TESTED
 from evaluator_client.programs.worlds.tally import Tally
-from orchestrator.protocol.encoding import describe_invalid
+from orchestrator.protocol.encoding import Format, describe_invalid
 from orchestrator.protocol.errors import BadInput
-from orchestrator.protocol.formats import Format
 from orchestrator.protocol.limits import MIB
 from orchestrator.storage.files import parse_json, read_text
 

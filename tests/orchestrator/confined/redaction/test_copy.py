@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from orchestrator.confined.redaction.allow_lists import allow_list
 from orchestrator.confined.redaction.checker import check_program
-from orchestrator.protocol.redaction import HiddenLines, Verdict, redacted_copy
+from orchestrator.protocol.index import HiddenLines, Verdict, redacted_copy
 from tests.support import refusal
 
 NUMPY = allow_list(["numpy"])
