@@ -294,4 +294,4 @@ def restrict(
     code += _UNKNOWN
     compiled = ctypes.create_string_buffer(b"".join(struct.pack("=HBBI", *step) for step in code))
     program = struct.pack("HP", len(code), ctypes.addressof(compiled))
-    libc.prctl(libc.PR_SET_SECCOMP, _FILTER_MODE, program)
+    libc.prctl(_PR_SET_SECCOMP, _FILTER_MODE, program)
