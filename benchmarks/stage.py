@@ -11,7 +11,7 @@ from typing import Any
 from benchmarks.harness import ROOT
 from orchestrator import launch, stop
 from orchestrator.cli.demo import MODULES
-from orchestrator.confined.processes import python_module
+from orchestrator.party.processes import python_module
 from orchestrator.protocol.parties import Role
 
 TINY = ROOT / "examples" / "tiny"

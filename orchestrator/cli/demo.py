@@ -30,9 +30,9 @@ from orchestrator.cli.options import path_option
 from orchestrator.cli.output import Output, command, verb
 from orchestrator.cli.plan_options import program_options
 from orchestrator.confined.extras import require_extra
-from orchestrator.confined.processes import require_linux
 from orchestrator.launchers import simulator
 from orchestrator.launchers.host import STOP_SIGNALS, handling_stop_signals
+from orchestrator.party.processes import require_linux
 from orchestrator.plan.capacity import capacities
 from orchestrator.plan.file import read_plan
 from orchestrator.plan.policy import allow_plan

@@ -15,7 +15,6 @@ from typing import Annotated
 from attestation.policy import Policy
 from attestation.simulator.catalog import FAULTS, kind_of
 from attestation.simulator.machine import measure, policy_for
-from orchestrator.confined.processes import python_module, require_linux
 from orchestrator.launchers.host import (
     USUAL_PARTIES,
     Kept,
@@ -24,6 +23,7 @@ from orchestrator.launchers.host import (
     record_in,
     roles_in,
 )
+from orchestrator.party.processes import python_module, require_linux
 from orchestrator.plan.file import read_plan
 from orchestrator.protocol.encoding import Document, Format, Hex32, added
 from orchestrator.protocol.errors import BadInput, Refused

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
 
-from orchestrator.confined.processes import python_module, require_linux
+from orchestrator.party.processes import python_module, require_linux
 from orchestrator.party.sources import Source
 from orchestrator.protocol.errors import Refused
 from orchestrator.protocol.outcomes import Outcome

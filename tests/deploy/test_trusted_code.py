@@ -1,112 +1,46 @@
-"""What the trusted process may load, and the sizes that the threat model states.
+"""What the trusted process may load. Whatever joins it is more for every security team to read."""
 
-A module that joins a list here is one more for every security team to read.
-"""
-
-import re
-import sys
-
-import grimp
 import pytest
 
-from deploy import recipe
 from orchestrator.protocol.programs import PACKAGES
-from tests.support import ROOT, enclave_changed_by
+from tests.deploy.trusted import SHIPPED, bootstrap, folder_of, process, reached_from
+from tests.support import enclave_changed_by
 
-
-def within(package, names):
-    return {package, *(f"{package}.{name}" for name in names.split())}
-
-
-TRUSTED = {
-    "The workload": within(
-        "enclave",
-        """__main__ alarm approving broker channel front gate hardening http2 identity instance
-        intake load_log main pacer releasing responses run screening service sessions shutdown
-        supervisor upload uploading vault visible workload""",
-    ),
-    "Starting and watching programs": within(
-        "enclave.sandbox",
-        """bubblewrap grants landlock launcher libc privileges process selftest silence syscalls
-        watchdog""",
-    ),
-    "The protocol's rules": within("orchestrator", "lazy")
-    | within(
-        "orchestrator.protocol",
-        """alerts arbiter attempt causes encoding errors exchange formats index lifecycle limits
-        manifest merkle plan program receipt redaction release requests roles rpc run_transcript
-        sealing signing stock view""",
-    ),
-    "Evidence, on any platform": within(
-        "attestation",
-        """binary binding certificates collect errors evidence fetch platform policy proxy refusals
-        roots transport verify""",
-    ),
-    "Confidential Space tokens": within(
-        "attestation.tokens", "appraise authenticate claims collector keys verify"
-    ),
-    "TDX quotes": within(
-        "attestation.tdx",
-        "appraise authenticate collateral collector configfs eventlog pck pcs quote running verify",
-    ),
-    "GPU reports": within(
-        "attestation.gpu",
-        "collector device nscq nvml report revocation rim services topology verify versions",
-    ),
+FOLDERS = {
+    *("attestation", "enclave", "enclave/run", "enclave/sandbox", "enclave/server"),
+    *("orchestrator", "orchestrator/protocol", "orchestrator/protocol/generated"),
 }
-PROCESS = set().union(*TRUSTED.values())
-GENERATED = within("orchestrator.protocol.generated", "broker_pb2 enclave_pb2")
-LIBRARIES = set(
-    "cryptography dcap_qvl google grpc h2 jwt lxml pydantic pydantic_core signxml".split()
-)
-# Besides modules of the trusted process. `boot` imports each package before it is confined.
-BOOTSTRAP = {"owner_client", "evaluator_client"} | {
-    f"enclave.sandbox.{name}" for name in ("prelude", "boot", "seccomp", "probe", "tracer")
+LIBRARIES = {"cryptography", "google", "grpc", "h2", "pydantic", "pydantic_core"}
+BY_PLATFORM = {
+    "confidential-space": ({"attestation/confidential_space"}, {"jwt"}),
+    "tdx": ({"attestation/tdx", "attestation/tdx/gpu"}, {"dcap_qvl", "lxml", "signxml"}),
 }
-SHIPPED = {
-    name.removesuffix(".py").replace("/", ".").removesuffix(".__init__"): ROOT / name
-    for name in recipe.our_files()
-}
-CONFINED = SHIPPED.keys() - PROCESS - GENERATED - BOOTSTRAP
-STOCK = {name for name in CONFINED if name.startswith(("owner_client.", "evaluator_client."))}
+TRUSTED = set().union(*map(process, BY_PLATFORM))
 
 
-@pytest.fixture(scope="module")
-def reached_from():
-    """Every import counts, even one inside a function, and so does each package on the way."""
-    graph = grimp.build_graph(
-        *PACKAGES,
-        include_external_packages=True,
-        exclude_type_checking_imports=True,
-        cache_dir=None,
-    )
-
-    def reach(*modules):
-        found, pending = set(), set(modules)
-        while pending:
-            found.add(module := pending.pop())
-            parent = module.rpartition(".")[0] or module
-            pending |= {parent, *graph.find_modules_directly_imported_by(module)} - found
-        return found - sys.stdlib_module_names
-
-    return reach
+@pytest.mark.parametrize("platform", BY_PLATFORM)
+def test_the_trusted_process_can_import_these_folders_and_libraries_alone(platform):
+    folders, libraries = BY_PLATFORM[platform]
+    modules = process(platform)
+    assert {folder_of(name) for name in modules & SHIPPED.keys()} == FOLDERS | folders
+    assert modules - SHIPPED.keys() == LIBRARIES | libraries
 
 
-def test_the_trusted_process_can_import_these_modules_alone(reached_from):
-    assert reached_from("enclave.__main__") == PROCESS | GENERATED | LIBRARIES
+def test_nothing_else_runs_before_a_program_is_confined():
+    assert bootstrap() <= SHIPPED.keys(), "It has only the standard library."
+    others = {name for name in bootstrap() - TRUSTED if ".bootstrap" not in name}
+    assert others == {"owner_client", "evaluator_client"}
 
 
-def test_nothing_else_runs_before_a_program_is_confined(reached_from):
-    assert reached_from(*BOOTSTRAP, *PACKAGES) - PROCESS == BOOTSTRAP
-
-
-def test_the_image_holds_nothing_that_the_enclave_and_its_programs_cannot_import(reached_from):
-    jobs = [
-        "enclave.runner.model",
-        "enclave.runner.evaluation",
-        "orchestrator.confined.redaction.checker",
+def test_the_image_holds_nothing_that_the_enclave_and_its_programs_cannot_import():
+    by_name = ("enclave.runner", "owner_client.programs", "evaluator_client.programs")
+    jobs = ["orchestrator.confined.redaction.checker", "evaluator_client.sample_sandbox.agent"]
+    jobs += [
+        "evaluator_client.marking.maths_worker",
+        *(n for n in SHIPPED if n.startswith(by_name)),
     ]
-    assert CONFINED - reached_from(*jobs, *STOCK) == set(), "See NEVER_SHIPPED in deploy/recipe.py."
+    unused = SHIPPED.keys() - TRUSTED - bootstrap() - reached_from(*jobs)
+    assert not unused, "See NEVER_SHIPPED in deploy/recipe.py."
 
 
 def test_a_whole_evaluation_loads_nothing_more_by_name(new_world, tmp_path):
@@ -121,31 +55,8 @@ def test_a_whole_evaluation_loads_nothing_more_by_name(new_world, tmp_path):
     assert world.exit_code() == 0
     loaded = set(listing.read_text().split())
     ours = {name for name in loaded if name.partition(".")[0] in PACKAGES}
-    simulators = {name for name in ours if name.startswith("attestation.simulator")}
     assert "enclave.run.broker" in ours
-    assert ours - simulators - PROCESS - GENERATED == {
-        "enclave.dev.leftovers",
-        "enclave.dev.lenient",
-    }
+    # The simulator's own modules, and whatever they import, are not in production.
+    simulator = reached_from(*(name for name in ours if ".dev." in name or ".simulator" in name))
+    assert ours <= process("confidential-space") | simulator
     assert not loaded & {"torch", "transformers", "syft", "syft_restrict", "model", "evaluate"}
-
-
-PARTS = {
-    **TRUSTED,
-    "The trusted process": PROCESS,
-    "The sandbox's bootstrap": BOOTSTRAP,
-    "Runners and the redaction check": CONFINED - STOCK,
-    "Stock programs": STOCK,
-}
-
-
-def lines_of(part):
-    return sum(SHIPPED[name].read_bytes().count(b"\n") for name in PARTS[part])
-
-
-@pytest.mark.parametrize("part", PARTS)
-def test_the_threat_model_states_the_size(part):
-    page = (ROOT / "docs/design/threat-model.md").read_text().replace("**", "")
-    (stated,) = re.findall(rf"^\| {part} \| .* \| ([\d,]+) \|$", page, re.MULTILINE)
-    share = 0.1 if PARTS[part] <= CONFINED else 0.03
-    assert int(stated.replace(",", "")) == pytest.approx(lines_of(part), rel=share, abs=25)

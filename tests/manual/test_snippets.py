@@ -14,6 +14,7 @@ import pytest
 
 import orchestrator
 from evaluator_client import Evaluator
+from orchestrator.cli.group import Lazy
 from owner_client import Owner
 from tests.manual.snippets import block_with, blocks, commands
 from tests.support import ROOT, TINY, cli, merged, plan_from
@@ -26,10 +27,10 @@ def check_usage(line, is_whole):
     name, *words = (word for word in shlex.split(line, comments=True) if word != "...")
     command = pkgutil.resolve_name(SCRIPTS[name])
     while isinstance(command, click.Group) and words and words[0].islower() and words[0][0] != "-":
-        verb, command, words = command.resolve_command(click.Context(command), words)
-        command = command.make_context(verb, [], resilient_parsing=True).command
+        _, command, words = command.resolve_command(click.Context(command), words)
+        command = command.load() if isinstance(command, Lazy) else command
     if is_whole:
-        command.make_parser(click.Context(command)).parse_args(words)
+        command.make_parser(click.Context(command, help_option_names=[])).parse_args(words)
     elif not isinstance(command, click.Group):
         known = {"--help", *(o for p in command.params for o in (*p.opts, *p.secondary_opts))}
         for flag in {word for word in words if re.fullmatch(r"--[\w-]+", word)} - known:

@@ -126,7 +126,7 @@ def test_a_name_that_the_outputs_encoding_lacks_is_spelled_out(tmp_path):
 
 def test_off_linux_the_demo_says_so_before_it_looks_for_a_model(monkeypatch, tmp_path):
     words = ["demo", "--model", str(tmp_path / "absent"), "--out", str(tmp_path), "--json"]
-    monkeypatch.setattr("orchestrator.confined.processes.sys", mock.Mock(platform="darwin"))
+    monkeypatch.setattr("orchestrator.party.processes.sys", mock.Mock(platform="darwin"))
     assert json.loads(CliRunner().invoke(main, words).stdout)["error"]["reason"] == "needs_linux"
 
 
