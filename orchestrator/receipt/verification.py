@@ -28,7 +28,7 @@ from orchestrator.plan.capacity import RUN_ALERTS
 from orchestrator.plan.file import read_plan
 from orchestrator.plan.summary import role_of
 from orchestrator.protocol import limits
-from orchestrator.protocol.alerts import SignedAlert
+from orchestrator.protocol.alerts import RunAlert, SignedAlert
 from orchestrator.protocol.encoding import Format
 from orchestrator.protocol.errors import BadInput, Refused
 from orchestrator.protocol.manifest import Manifest
@@ -406,7 +406,9 @@ def _alerted(receipt: Receipt) -> str:
         exchange = exchanges.get(plan.evaluation.party.id) or exchanges[plan.model.party.id]
         alert.verify(plan, exchange.transcript.tls_certificate_sha256)
         source = next(role_of(each) for each in plan.recipients if each.id == alert.source)
-    elif alert and (receipt.outcome, alert.source, alert.reason) in RUN_ALERTS:
+    elif (
+        isinstance(alert, RunAlert) and (receipt.outcome, alert.source, alert.reason) in RUN_ALERTS
+    ):
         source = alert.source.replace("_", " ")
     else:
         raise Refused("impossible_ending", "the receipt's alert does not go with its outcome")
