@@ -10,7 +10,6 @@ from typing import Any
 
 from benchmarks.harness import ROOT
 from orchestrator import launch, stop
-from orchestrator.cli.demo import MODULES
 from orchestrator.party.processes import python_module
 from orchestrator.protocol.parties import Role
 
@@ -19,7 +18,7 @@ TINY = ROOT / "examples" / "tiny"
 
 def command_line(role: Role | None, *words: object) -> list[str]:
     """A party's command, or `blindeval` itself for None."""
-    return [*python_module(MODULES[role]), *map(str, words)]
+    return [*python_module(f"{role}_client" if role else "orchestrator"), *map(str, words)]
 
 
 def ask(role: Role | None, *words: object) -> dict[str, Any]:

@@ -1,79 +1,70 @@
-"""`blindeval demo`. It goes through the seven steps with the real commands, as a user would.
+"""`blindeval demo`. It goes through the seven steps with the Python API.
 
-Each command is forked from this process, which has loaded what they all need and holds no party's
-key. A new interpreter for each would spend most of the demo on importing the same libraries.
+This process is the host, and holds no party's key. Each party takes its steps in processes that are
+forked from it, since a new interpreter for each would spend most of the demo on imports.
 """
 
 import contextlib
+import functools
 import gc
-import importlib
 import json
 import multiprocessing
 import os
+import pkgutil
 import re
-import runpy
-import selectors
 import signal
 import sys
-import tempfile
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 from pathlib import Path
-from typing import IO, Any
+from typing import Any, TypeVar, cast
 
 import click
 
 from attestation.simulator.catalog import FAULTS
+from orchestrator.cli.group import as_failure
 from orchestrator.cli.launch import fault_option
+from orchestrator.cli.narrator import Narrator
 from orchestrator.cli.options import path_option
 from orchestrator.cli.output import Output, command, verb
 from orchestrator.cli.plan_options import program_options
 from orchestrator.confined.extras import require_extra
 from orchestrator.launchers import simulator
 from orchestrator.launchers.host import STOP_SIGNALS, handling_stop_signals
+from orchestrator.party.client import Client, Observer
+from orchestrator.party.keygen import generate_keys
 from orchestrator.party.processes import require_linux
+from orchestrator.party.rehearsal import Rehearsal
 from orchestrator.plan.capacity import capacities
-from orchestrator.plan.file import read_plan
 from orchestrator.plan.policy import allow_plan
-from orchestrator.protocol.errors import BadInput, Refused
+from orchestrator.plan.template import PlanChoices, draft_plan
+from orchestrator.protocol.errors import BadInput, BlindevalError, Refused
 from orchestrator.protocol.outcomes import Outcome
 from orchestrator.protocol.parties import Role
-from orchestrator.protocol.plan import Plan
 from orchestrator.protocol.receipt import Statement
 from orchestrator.protocol.slots import OWN_CODE, Kind
+from orchestrator.receipt.verification import verify_receipt
 from orchestrator.storage.files import packaged, write_file
+from orchestrator.storage.keys import read_public_key
 from orchestrator.storage.temporary import temporary_folder
 
-MODULES = {
-    None: "orchestrator",
-    Role.OWNER: "owner_client",
-    Role.EVALUATOR: "evaluator_client",
-}
-_PRELOADED = ("keys", "plan", "party_verbs", "receipt")
 _TINY = packaged("blindeval_examples/tiny", "examples/tiny")
 _CONTEXT_TOKENS = 2048
 _HUB_FILES = ["*.json", "*.safetensors", "*.txt", "*.jinja", "*.model"]
 _LOG_LINES_SHOWN = 40
-_RESULTS = ("plan.toml", "receipt.json", "evaluator.json", "owner.json")
 _NAMES = {Role.OWNER: "Demo model owner", Role.EVALUATOR: "Demo evaluator"}
-# These are said elsewhere, or name files in a workspace that the demo is about to remove.
-_PASSING_LINES = re.compile(
-    r"SIMULATED:|plan |\s+(Their key|Receipt|Your view|To check|Waiting"
-    r"|Kept the|If the enclave is lost|Send this)"
-)
+# By name, as the orchestrator imports neither client.
+_CLIENTS = {Kind.MODEL: "owner_client:Owner", Kind.EVALUATION: "evaluator_client:Evaluator"}
+# What the demo leaves in --out, each with the subfolder that it is made in.
+_RESULTS = {
+    "plan.toml": "",
+    "receipt.json": "evaluator.workspace",
+    "evaluator.json": "evaluator.workspace",
+    "owner.json": "owner.workspace",
+}
 
-# Waits for a verb and returns its JSON, or raises its error.
-_Answer = Callable[[], dict[str, Any]]
-
-
-@dataclass(frozen=True)
-class _Inputs:
-    """One party's files. `code` is None if it uses a stock program."""
-
-    kind: Kind
-    asset: Path
-    code: Path | None
+_Answer = TypeVar("_Answer")
 
 
 @click.command()
@@ -103,47 +94,42 @@ def demo(
     fault: str | None,
     show_log: bool,
     out: Path,
-    **for_the_plan: Any,
+    **choices: Any,
 ) -> None:
     """Play both parties and a simulated enclave, as separate processes, on this machine."""
     require_linux("the demo")  # Before any model is downloaded.
     if fault is not None and fault not in FAULTS:
         problem = f"the simulator has no fault named {fault}"
         raise BadInput("unknown_fault", problem, f"Choose from {', '.join(FAULTS)}.")
-    evaluator, evaluation = _evaluators_inputs(prompts, eval_code)
-    owner = _owners_inputs(model, model_code)
-    for_the_plan["context_tokens"] = for_the_plan["context_tokens"] or _context_of(owner.asset)
-    plan_flags = [
-        *_as_flags(for_the_plan),
-        *([f"--model-code={OWN_CODE}"] if owner.code else []),
-        *evaluation,
-        f"--model-name={Path(model).name[:100]}",
-        # The simplest platform that can show the fault.
-        f"--simulate={FAULTS[fault].kinds[0] if fault else 'tdx'}",
-    ]
+    prompts, eval_code, evaluation = _evaluators_inputs(prompts, eval_code)
+    weights, model_code = _owners_inputs(model, model_code)
+    choices |= evaluation | ({"model_code": OWN_CODE} if model_code else {})
+    choices["model_name"] = Path(model).name[:100]
+    choices["context_tokens"] = choices["context_tokens"] or _context_of(weights)
+    # The simplest platform that can show the fault.
+    choices["policy"] = simulator.simulated_policy(FAULTS[fault].kinds[0] if fault else "tdx")
     _require_free(out)
     out.mkdir(parents=True, exist_ok=True)
     output.label_simulated(True)
     with handling_stop_signals(_leave), temporary_folder() as folder:
         # The mirrors of the demo's ledgers go with its keys.
         os.environ["XDG_STATE_HOME"] = str(folder)
-        steps = _Steps(output, {Role.OWNER: owner, Role.EVALUATOR: evaluator}, folder)
-        steps.agree(plan_flags, has_settings=bool(for_the_plan["eval_settings"]))
-        steps.rehearse(show_log)
-        refusals = steps.evaluate(fault)
-        steps.keep_results(out)
+        owner = _Party(output, folder, Kind.MODEL, weights, model_code)
+        evaluator = _Party(output, folder, Kind.EVALUATION, prompts, eval_code)
+        parties = [owner, evaluator]
+        keys = _each_apart(parties, _Party.make_keys)
+        text, plan = draft_plan(PlanChoices(keys, **choices))
+        write_file(folder / "plan.toml", text.encode())
+        if choices["eval_settings"]:  # The demo's user chose them, and no other party.
+            allow_plan(evaluator.key, evaluator.plan)
+        _say(output, "both", f"Made their keys and agreed on plan {plan.digest[:16]}.")
+        _rehearse(parties, show_log)
+        refusals = _evaluate(output, parties, folder, fault)
+        _keep_results(folder, out)
     if not all((out / name).exists() for name in _RESULTS):
         reason = next((each for each in refusals.values() if each), "command_failed")
         output.fail(Refused(reason, "the evaluation did not take place"), refusals=refusals)
     _report(output, out)
-
-
-def _as_flags(values: Mapping[str, Any]) -> Iterator[str]:
-    """`plan init` has these options of the demo's under the same flags."""
-    for option in demo.params:
-        if option.name in values:
-            given = values[option.name] if option.multiple else [values[option.name]]
-            yield from (f"{option.opts[0]}={each}" for each in given)
 
 
 def _require_present(*paths: Path | None) -> None:
@@ -152,32 +138,34 @@ def _require_present(*paths: Path | None) -> None:
             raise BadInput("not_found", f"there is no {path}", "Check the path.")
 
 
-def _evaluators_inputs(prompts: Path | None, code: Path | None) -> tuple[_Inputs, list[str]]:
-    """With the flags that put its program in the plan."""
-    flags = []
+def _evaluators_inputs(
+    prompts: Path | None, code: Path | None
+) -> tuple[Path, Path | None, dict[str, Any]]:
+    """Its prompts, its own program if it has one, and the choices that go into the plan."""
     if str(code) in Kind.EVALUATION.stock:
         if not prompts:
             raise BadInput("missing_input", f"{code} has nothing to read", "Pass --prompts.")
-        flags, code = [f"--eval-code={code}"], None
+        _require_present(prompts)
+        return prompts, None, {"eval_code": str(code)}
     _require_present(prompts, code)
-    if not prompts:
-        prompts, code = _TINY / "prompts.jsonl", code or _TINY / "evaluate.py"
-    if code:
-        flags = [f"--eval-code={OWN_CODE}", "--call=generate"]
-        # The plan offers log-likelihoods only if they are wanted, as a model may lack them.
-        sources = [code, *code.glob("**/*.py")]
-        if any(b"loglikelihood" in path.read_bytes() for path in sources if path.is_file()):
-            flags.append("--call=loglikelihood")
-    return _Inputs(Kind.EVALUATION, prompts, code), flags
+    if prompts and not code:
+        return prompts, None, {}
+    prompts, code = prompts or _TINY / "prompts.jsonl", code or _TINY / "evaluate.py"
+    # The plan offers log-likelihoods only if they are wanted, as a model may lack them.
+    sources = [path for path in (code, *code.glob("**/*.py")) if path.is_file()]
+    wanted = any(b"loglikelihood" in path.read_bytes() for path in sources)
+    calls = ["generate", "loglikelihood"] if wanted else ["generate"]
+    return prompts, code, {"eval_code": OWN_CODE, "calls": calls}
 
 
-def _owners_inputs(model: str, code: Path | None) -> _Inputs:
+def _owners_inputs(model: str, code: Path | None) -> tuple[Path, Path | None]:
+    """Its weights, and its own program if it has one."""
     _require_present(code)
     if model == "tiny":
-        return _Inputs(Kind.MODEL, _TINY / "weights", code or _TINY / "model.py")
+        return _TINY / "weights", code or _TINY / "model.py"
     if code is None:
         require_extra("hf", "this model", "transformers")
-    return _Inputs(Kind.MODEL, Path(model) if Path(model).exists() else download(model), code)
+    return Path(model) if Path(model).exists() else download(model), code
 
 
 def download(model: str) -> Path:
@@ -224,137 +212,112 @@ def _leave(number: int, frame: object) -> None:
     sys.exit(1)
 
 
-@dataclass(frozen=True)
-class _Steps:
-    """All that they make is in `folder`, which goes when the demo ends."""
+def _say(output: Output, who: str, line: str, step: str = "") -> None:
+    output.say(f"{who:>9} | {step:<11}{line}")
 
-    output: Output
-    parties: Mapping[Role, _Inputs]
-    folder: Path
 
-    def agree(self, flags: Sequence[str], has_settings: bool) -> None:
-        for module in _PRELOADED:
-            importlib.import_module(f"{__package__}.{module}")
-        Plan.model_rebuild()
-        for role, name in _NAMES.items():
-            _ask(None, "keygen", self.folder / role, "--name", name)
-        keys = (f"--{role}={self.folder / role}.pub" for role in self.parties)
-        digest = _ask(None, "plan", "init", *keys, *flags, "--out", self._plan)["plan_digest"]
-        if has_settings:  # The demo's user chose them, and no other party.
-            allow_plan(self.folder / "evaluator.key", self._plan)
-        self._say("both", f"Made their keys and agreed on plan {digest[:16]}.")
+class _Party(Narrator):
+    """One party's files and steps. It narrates them as `run` does, but on a shared terminal."""
 
-    def rehearse(self, show_log: bool) -> None:
-        with contextlib.ExitStack() as stack:
-            answers = [stack.enter_context(self._asking(role, "mock")) for role in self.parties]
-            others_mocks = [answer()["mock"] for answer in reversed(answers)]
-            rehearsals = {
-                role: stack.enter_context(self._asking(role, "rehearse", "--mock", mock))
-                for role, mock in zip(self.parties, others_mocks, strict=True)
-            }
-            for role, answer in rehearsals.items():
-                self._report_rehearsal(role, answer)
-                if show_log:
-                    log = (self._workspace(role) / "rehearsal.log").read_text("utf-8", "replace")
-                    for line in log.splitlines()[-_LOG_LINES_SHOWN:]:
-                        self._say(role, line)
+    # The demo has named the plan, and two progress bars would overwrite each other.
+    began, waiting, kept = Observer.began, Observer.waiting, Observer.kept
+    hashing, uploading = Observer.hashing, Observer.uploading
 
-    def _report_rehearsal(self, role: Role, answer: _Answer) -> None:
+    def __init__(
+        self, output: Output, folder: Path, kind: Kind, asset: Path, code: Path | None
+    ) -> None:
+        super().__init__(output)
+        self.role, self.code, self._folder = kind.role, code, folder
+        self.key, self.plan = folder / f"{self.role}.key", folder / "plan.toml"
+        files = {"plan": self.plan, "key": self.key, kind.asset: asset, "code": code}
+        client = pkgutil.resolve_name(_CLIENTS[kind])
+        self.open_client: Callable[..., Client] = functools.partial(
+            client, folder / f"{self.role}.workspace", **files
+        )
+
+    def say(self, line: str, **style: Any) -> None:
+        if str(self._folder) not in line:  # Such a file is about to be removed.
+            self.output.say(f"{self.role:>9} | {line}", **style)
+
+    def make_keys(self) -> tuple[str, str]:
+        return read_public_key(generate_keys(self.key, _NAMES[self.role])[1])
+
+    def rehearse(self, mocks: dict[Role, Path]) -> Rehearsal:
+        (others,) = (mock for role, mock in mocks.items() if role is not self.role)
+        rehearsal = self.open_client().rehearse(others)
+        # After any other failure the demo goes on, to show how little a real run tells anyone.
+        if rehearsal.outcome is Outcome.HELD:
+            rehearsal.require_success()
+        return rehearsal
+
+    def run(self, address: str) -> str:
+        """Returns the reason with which this party stopped, or "" if it succeeded."""
+        self.client = self.open_client(enclave=address, allow_simulated=True, observer=self)
         try:
-            outcome, warnings = "completed.", answer()["warnings"]
-        except Refused as refusal:
-            if refusal.reason != "rehearsal_failed":
-                raise
-            # The demo goes on, to show how little a failure tells anyone inside the enclave.
-            outcome, warnings = "FAILED. --show-log prints the program's output.", []
-        self._say(role, f"Published a mock and rehearsed on the other's: {outcome}", "1 mock")
-        for warning in warnings:
-            self._say(role, warning)
-        if warnings and role is Role.EVALUATOR and self.parties[role].code:
-            self._say(role, "Name your program's own metrics with --metric.")
+            result = self.client.run(lambda _: True, rehearse=False)
+        except BlindevalError as error:
+            _say(self.output, self.role, f"{error}", f"Error [{error.reason}]: ")
+            # The other party would otherwise wait for this one until the plan's deadline.
+            with contextlib.suppress(BlindevalError):
+                self.client.abort()
+            with contextlib.suppress(BlindevalError):
+                self.client.collect(wait=True)
+            return error.reason
+        self.collected(result)
+        if result.advice:
+            self.detail(result.advice)
+        return "" if result.outcome is Outcome.COMPLETED else result.outcome
 
-    def evaluate(self, fault: str | None) -> dict[Role, str]:
-        """Returns the reason with which each party stopped, or "" where it succeeded."""
-        state, faults = self.folder / "enclave.workspace", [f"--fault={fault}"] if fault else []
-        try:
-            with _asking(None, "launch", "--plan", self._plan, "--state", state, *faults) as answer:
-                Statement.model_rebuild()  # Once, and while the enclave starts.
-                address = answer()["address"]
-            self._say("host", f"Launched a simulated enclave on {address}.")
-            run = ["run", "--enclave", address, "--allow-simulated", "--skip-rehearsal", "--yes"]
-            lines = _lines_of({role: [*run, *self._flags(role)] for role in self.parties})
-            with contextlib.closing(lines):
-                return self._narrate(lines)
-        finally:
-            with contextlib.suppress(BadInput):  # It never started.
-                simulator.stop(state, force=True)
 
-    def _narrate(self, lines: Iterable[tuple[Role, str | None]]) -> dict[Role, str]:
-        reasons = dict.fromkeys(self.parties, "")
-        with contextlib.ExitStack() as stack:
-            collections = []
-            for role, line in lines:
-                if line is not None:
-                    if named := re.match(r"Error \[(\w+)\]", line):
-                        reasons[role] = named[1]
-                    if not _PASSING_LINES.match(line):
-                        self.output.say(f"{role:>9} | {line.rstrip()}")
-                elif self._has_left_early(role):
-                    # The other party would otherwise wait for this one until the plan's deadline.
-                    with contextlib.suppress(Refused):
-                        _ask(role, "abort", *self._flags(role))
-                    collections.append(stack.enter_context(self._asking(role, "collect", "--wait")))
-            for answer in collections:
-                with contextlib.suppress(Refused):
-                    answer()
-        return reasons
+def _rehearse(parties: Sequence[_Party], show_log: bool) -> None:
+    mocks = _each_apart(parties, lambda party: party.open_client().mock())
+    rehearsals = _each_apart(parties, lambda party: party.rehearse(mocks))
+    for party in parties:
+        rehearsal = rehearsals[party.role]
+        failed = "FAILED. --show-log prints the program's output."
+        ending = "completed." if rehearsal.succeeded else failed
+        said = f"Published a mock and rehearsed on the other's: {ending}"
+        _say(party.output, party.role, said, "1 mock")
+        lines = list(rehearsal.warnings)
+        if lines and party.role is Role.EVALUATOR and party.code:
+            lines.append("Name your program's own metrics with --metric.")
+        if show_log:
+            lines += rehearsal.log.read_text("utf-8", "replace").splitlines()[-_LOG_LINES_SHOWN:]
+        for line in lines:
+            _say(party.output, party.role, line)
 
-    def _has_left_early(self, role: Role) -> bool:
-        workspace = self._workspace(role)
-        return (workspace / "attested.json").exists() and not (workspace / "receipt.json").exists()
 
-    def keep_results(self, out: Path) -> None:
-        owner, evaluator = map(self._workspace, self.parties)
-        for name, place in zip(_RESULTS, (self.folder, evaluator, evaluator, owner), strict=True):
-            if (place / name).exists():
-                is_view = name.removesuffix(".json") in self.parties
-                write_file(out / name, (place / name).read_bytes(), private=is_view)
-            else:
-                (out / name).unlink(missing_ok=True)
+def _evaluate(
+    output: Output, parties: Sequence[_Party], folder: Path, fault: str | None
+) -> dict[Role, str]:
+    state = folder / simulator.DEFAULT_STATE
+    try:
+        address = simulator.launch(folder / "plan.toml", state, fault=fault).address
+        _say(output, "host", f"Launched a simulated enclave on {address}.")
+        Statement.model_rebuild()  # Once here, and not again in each process.
+        return _each_apart(parties, lambda party: party.run(address))
+    finally:
+        with contextlib.suppress(BadInput):  # It never started.
+            simulator.stop(state, force=True)
 
-    def _asking(self, role: Role, *words: object) -> contextlib.AbstractContextManager[_Answer]:
-        return _asking(role, *words, *self._flags(role))
 
-    def _flags(self, role: Role) -> list[object]:
-        inputs = self.parties[role]
-        return [
-            *("--workspace", self._workspace(role), "--plan", self._plan),
-            *("--key", self.folder / f"{role}.key"),
-            *(f"--{inputs.kind.asset}", inputs.asset.absolute()),
-            *(("--code", inputs.code.absolute()) if inputs.code else ()),
-        ]
-
-    def _workspace(self, role: Role) -> Path:
-        return self.folder / f"{role}.workspace"
-
-    @property
-    def _plan(self) -> Path:
-        return self.folder / "plan.toml"
-
-    def _say(self, who: str, line: str, step: str = "") -> None:
-        self.output.say(f"{who:>9} | {step:<11}{line}")
+def _keep_results(folder: Path, out: Path) -> None:
+    for name, place in _RESULTS.items():
+        if (made := folder / place / name).exists():
+            write_file(out / name, made.read_bytes(), private=made.stem in _NAMES)  # A view is.
+        else:
+            (out / name).unlink(missing_ok=True)
 
 
 def _report(output: Output, out: Path) -> None:
-    plan = read_plan(out / "plan.toml")
-    views = [f"--view={out / party.id}.json" for party in plan.parties]
-    words = ["verify", out / "receipt.json", "--plan", out / "plan.toml", "--allow-simulated"]
-    verified = _ask(None, *words, *views)
-    outcome, causes, bits = verified["outcome"], verified["causes"], capacities(plan)
+    plan_file, receipt, *views = (out / name for name in _RESULTS)
+    verified = verify_receipt(receipt, plan=plan_file, views=views, allow_simulated=True)
+    plan, outcome, causes = verified.receipt.plan, verified.outcome, verified.causes
+    bits = capacities(plan)
     output.say()
     output.say("Who learned what (SIMULATED)", bold=True)
     for party in plan.collection_order:
-        metrics = "".join(f", {k} {json.dumps(v)}" for k, v in verified["views"][party.id].items())
+        metrics = "".join(f", {k} {json.dumps(v)}" for k, v in verified.views[party.id].items())
         cause = f", cause {causes[party.id]}" if party.id in causes else ""
         secret = plan.other_slot(party).asset.words
         output.say(f"  The {party.role}: outcome {outcome}{cause}{metrics}.")
@@ -362,11 +325,12 @@ def _report(output: Output, out: Path) -> None:
     output.say("  Anyone with the receipt, which verifies: the plan and the outcome.")
     output.say()
     output.say(f"The plan, the receipt and both views are in {out}. Check them yourself:")
-    output.say(f"  {command(*words, '--view', out / 'evaluator.json')}")
+    words = ["verify", receipt, "--plan", plan_file, "--allow-simulated", "--view", views[0]]
+    output.say(f"  {command(*words)}")
     fields: dict[str, Any] = {
         "simulated": True,
         "outcome": outcome,
-        "metrics": verified["views"][plan.evaluation.party.id],
+        "metrics": verified.views[plan.evaluation.party.id],
         "capacity_bits": bits,
         "out": out,
     }
@@ -375,84 +339,47 @@ def _report(output: Output, out: Path) -> None:
     output.result(fields)
 
 
-def _ask(role: Role | None, *words: object) -> dict[str, Any]:
-    with _asking(role, *words) as answer:
-        return answer()
+def _each_apart(
+    parties: Sequence[_Party], step: Callable[[_Party], _Answer]
+) -> dict[Role, _Answer]:
+    """All take the step at once, each in a process of its own. The first failure ends them all."""
 
-
-@contextlib.contextmanager
-def _asking(role: Role | None, *words: object) -> Iterator[_Answer]:
-    """Start a verb with --json. Leaving the block ends it."""
-    with (
-        tempfile.TemporaryFile() as out,
-        tempfile.TemporaryFile() as errors,
-        _running(role, [*words, "--json"], out.fileno(), errors.fileno()) as process,
-    ):
-
-        def answer() -> dict[str, Any]:
-            process.join()
-            if not (printed := _text_of(out)):
-                last_line = _text_of(errors).strip().rpartition("\n")[2]
-                raise Refused("command_failed", f"`{words[0]}` failed: {last_line}")
-            fields: dict[str, Any] = json.loads(printed)
-            if error := fields.get("error"):
-                raise (BadInput if process.exitcode == BadInput.exit_code else Refused)(**error)
-            return fields
-
-        yield answer
-
-
-def _text_of(file: IO[bytes]) -> str:
-    file.seek(0)
-    return file.read().decode(errors="replace")
-
-
-def _lines_of(words: Mapping[Role, Iterable[object]]) -> Generator[tuple[Role, str | None]]:
-    """Each line that either party prints, as it comes, and None once its command has ended."""
-    with contextlib.ExitStack() as stack, selectors.DefaultSelector() as selector:
-        for role, each in words.items():
-            reader, writer = os.pipe()
-            stack.callback(os.close, reader)
-            process = stack.enter_context(_running(role, each, writer, writer))
-            os.close(writer)
-            selector.register(reader, selectors.EVENT_READ, (role, process, bytearray()))
-        while selector.get_map():
-            for key, _ in selector.select():
-                role, process, pending = key.data
-                piece = os.read(key.fd, 65_536)
-                *lines, pending[:] = (pending + piece).split(b"\n")
-                yield from ((role, line.decode(errors="replace")) for line in lines)
-                if not piece:
-                    selector.unregister(key.fd)
-                    process.join()
-                    yield role, None
-
-
-@contextlib.contextmanager
-def _running(
-    role: Role | None, words: Iterable[object], out: int, errors: int
-) -> Iterator[BaseProcess]:
-    """A party's command, or `blindeval` itself for None, in a process group of its own."""
-
-    def become() -> None:
+    def take_step(party: _Party, sender: Connection) -> None:
         os.setpgid(0, 0)
         for number in STOP_SIGNALS:
             signal.signal(number, signal.SIG_DFL)
-        for target, source in enumerate((os.open(os.devnull, os.O_RDONLY), out, errors)):
-            os.dup2(source, target)
-        sys.argv = [MODULES[role], *map(str, words)]
-        runpy.run_module(MODULES[role], run_name="__main__")
+        try:
+            sender.send(step(party))
+        except Exception as error:
+            sender.send(as_failure(error))
 
     # A child's collector would otherwise touch, and so copy, every page that it inherits.
     gc.freeze()
-    process = multiprocessing.get_context("fork").Process(target=become)
-    process.start()
+    context, pending, answers = multiprocessing.get_context("fork"), {}, {}
+    with contextlib.ExitStack() as stack:
+        for party in parties:
+            receiver, sender = context.Pipe(duplex=False)
+            process = context.Process(target=take_step, args=(party, sender))
+            with sender:
+                process.start()
+            stack.callback(_end, process)
+            pending[stack.enter_context(receiver)] = party.role
+        while pending:
+            receiver = cast(Connection, wait(pending)[0])
+            role = pending.pop(receiver)
+            try:
+                answers[role] = receiver.recv()
+            except EOFError:
+                raise Refused("command_failed", f"the {role}'s process was killed") from None
+            if isinstance(answers[role], BlindevalError):
+                raise answers[role]
+    return {party.role: answers[party.role] for party in parties}
+
+
+def _end(process: BaseProcess) -> None:
+    """With whatever it has started, which is in its process group."""
     assert process.pid
-    os.setpgid(process.pid, process.pid)
-    try:
-        yield process
-    finally:
-        if process.is_alive():
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGTERM)
-            process.join()
+    with contextlib.suppress(ProcessLookupError):
+        os.killpg(process.pid, signal.SIGTERM)
+    process.terminate()  # It may not have made its group yet.
+    process.join()

@@ -86,9 +86,7 @@ class Main(Verbs):
         # A verb's imports and its exit would otherwise spend much of their time on collections.
         gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
         ctx.call_on_close(gc.freeze)
-        # A pipe on Windows is not UTF-8. The demo's forked children must not reconfigure the stream
-        # again: it still believes that it is a file, and would fail to seek in their pipe.
-        if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors != "backslashreplace":
+        if isinstance(sys.stdout, io.TextIOWrapper):  # A pipe on Windows is not UTF-8.
             sys.stdout.reconfigure(errors="backslashreplace")
         with _failing_cleanly(ctx, ctx.args):
             return super().invoke(ctx)
@@ -100,8 +98,6 @@ def _failing_cleanly(context: click.Context, words: Sequence[str]) -> Iterator[N
     output = Output(as_json="--json" in words)
     try:
         yield
-    except BlindevalError as error:
-        output.fail(error)
     except (click.exceptions.NoArgsIsHelpError, click.exceptions.Exit, BrokenPipeError):
         raise
     except click.UsageError as error:
@@ -114,13 +110,19 @@ def _failing_cleanly(context: click.Context, words: Sequence[str]) -> Iterator[N
         click.echo(err=True)
         advice = "That ends no enclave. Repeat the command to carry on."
         output.fail(Refused("cancelled", "you stopped this command", advice))
-    except OSError as error:
+    except Exception as error:
+        output.fail(as_failure(error))
+
+
+def as_failure(error: Exception) -> BlindevalError:
+    if isinstance(error, BlindevalError):
+        return error
+    if isinstance(error, OSError):
         file = f" ({error.filename})" if error.filename else ""
         cause = f"{error.strerror or type(error).__name__}{file}"
-        output.fail(BlindevalError("system_error", cause, "Fix that and repeat the command."))
-    except Exception as error:
-        # The place, but not the exception's text, which could quote a secret.
-        frame = traceback.extract_tb(error.__traceback__)[-1]
-        cause = f"{type(error).__name__} in {os.path.basename(frame.filename)}, line {frame.lineno}"
-        advice = "This is a bug in blindeval. Please report it, with the command that you ran."
-        output.fail(BlindevalError("internal_error", cause, advice))
+        return BlindevalError("system_error", cause, "Fix that and repeat the command.")
+    # The place, but not the exception's text, which could quote a secret.
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    cause = f"{type(error).__name__} in {os.path.basename(frame.filename)}, line {frame.lineno}"
+    advice = "This is a bug in blindeval. Please report it, with the command that you ran."
+    return BlindevalError("internal_error", cause, advice)

@@ -22,7 +22,7 @@ from orchestrator.cli.options import (
     unlock,
 )
 from orchestrator.cli.output import Output, bad_usage, command, verb
-from orchestrator.cli.plan_options import SIDES, side_options
+from orchestrator.cli.plan_options import SIDES, choice_option, side_options
 from orchestrator.confined.stock import stock_evaluation, stock_model
 from orchestrator.launchers.deployment import production_policy
 from orchestrator.launchers.simulator import simulated_policy
@@ -49,6 +49,7 @@ from orchestrator.storage.files import write_new_file
 from orchestrator.storage.keys import read_public_key
 
 _IMAGE_OPTIONS = ("gpu", "issuer", "projects", "zones")
+_HOSTS = click.Choice([*map(str, Role), NEITHER])
 _plan_argument = click.argument("file", type=Path, default="plan.toml")
 
 
@@ -121,21 +122,15 @@ def _plan_around(role: Role, key: Path, public: str, name: str | None, **choices
 @path_option("--owner", "PUB|HALF", "The owner's public key or half.", required=True)
 @path_option("--evaluator", "PUB|HALF", "The evaluator's public key or half.", required=True)
 @path_option("--out", "FILE", "Where to write it. Never overwritten.", default="plan.toml")
-@click.option(
-    "--host",
-    type=click.Choice([*map(str, Role), NEITHER]),
-    default=NEITHER,
-    help="Who runs the machine. A host collects last.",
-)
-@click.option("--host-name", default="", metavar="NAME", help="The third party who hosts.")
+@choice_option("--host", "Who runs the machine. A host collects last.", type=_HOSTS)
+@choice_option("--host-name", "The third party who hosts.", metavar="NAME")
 @click.option("--accept-host-channels", is_flag=True, help="Let the host bring its own program.")
 @side_options
 @path_option("--arbiter", "FILE", "The file from the arbiter's `case arbiter`.")
-@click.option(
+@choice_option(
     "--transcript-mib",
+    "Keep this much of the prompts and replies, sealed to the arbiter.",
     type=click.IntRange(0),
-    default=0,
-    help="Keep this much of the prompts and replies, sealed to the arbiter.",
 )
 @click.option(
     "--simulate",

@@ -1,8 +1,11 @@
 """The options that describe each party's side of a plan."""
 
+from typing import Any
+
 import click
 
 from orchestrator.cli.options import Option, repeatable, together
+from orchestrator.plan.template import PlanChoices
 from orchestrator.protocol.parties import Role
 from orchestrator.protocol.slots import OWN_CODE, Kind
 
@@ -22,24 +25,23 @@ SIDES = {
 }
 
 
-def _code_options(side: str, kind: Kind, default: str) -> Option:
+def choice_option(flag: str, text: str, **more: Any) -> Option:
+    """For the field of `PlanChoices` that has the flag's name, and gives its default."""
+    default = getattr(PlanChoices, flag.removeprefix("--").replace("-", "_"))
+    return click.option(flag, default=default, help=text, **more)
+
+
+def _code_options(side: str, kind: Kind) -> Option:
     """`side` is the word in the flags."""
     allow = (
         f"Redact the {kind} program, and let its hidden lines use a ready-made list "
         "(torch, numpy, jax), an operator or a function."
     )
+    codes = click.Choice([OWN_CODE, *kind.stock])
+    shown = f"How far an own {kind} program is shown. Default: sealed."
     return together(
-        click.option(
-            f"--{side}-code",
-            type=click.Choice([OWN_CODE, *kind.stock]),
-            default=default,
-            help=f"The {kind} program.",
-        ),
-        click.option(
-            f"--{side}-shown",
-            type=click.Choice(["open", "redacted", "sealed"]),
-            help=f"How far an own {kind} program is shown. Default: sealed.",
-        ),
+        choice_option(f"--{side}-code", f"The {kind} program.", type=codes),
+        choice_option(f"--{side}-shown", shown, type=click.Choice(["open", "redacted", "sealed"])),
         repeatable(f"--{side}-allow", f"{side}_allow", allow, metavar="NAME"),
     )
 
@@ -50,17 +52,15 @@ def _setting_option(side: str, kind: Kind) -> Option:
 
 
 program_options = together(
-    click.option(
+    choice_option(
         "--thinking",
+        "Whether a reasoning model thinks. auto leaves it to the model's template.",
         type=click.Choice(["auto", "on", "off"]),
-        default="auto",
-        help="Whether a reasoning model thinks. auto leaves it to the model's template.",
     ),
-    click.option(
+    choice_option(
         "--thinking-tokens",
+        "Longest thought, besides the reply. With 0, they share --max-new-tokens.",
         type=click.IntRange(0),
-        default=1024,
-        help="Longest thought, besides the reply. With 0, they share --max-new-tokens.",
     ),
     _setting_option("model", Kind.MODEL),
     _setting_option("eval", Kind.EVALUATION),
@@ -74,14 +74,10 @@ program_options = together(
 
 
 side_options = together(
-    click.option(
-        "--benchmark", default="default", metavar="NAME", help="What attempts count under."
-    ),
-    click.option(
-        "--model-name", default="", metavar="NAME", help="What the report calls the model."
-    ),
-    _code_options("model", Kind.MODEL, "stock:transformers"),
-    _code_options("eval", Kind.EVALUATION, "stock:prompts"),
+    choice_option("--benchmark", "What attempts count under.", metavar="NAME"),
+    choice_option("--model-name", "What the report calls the model.", metavar="NAME"),
+    _code_options("model", Kind.MODEL),
+    _code_options("eval", Kind.EVALUATION),
     program_options,
     repeatable(
         "--ladder",
@@ -95,8 +91,6 @@ side_options = together(
         "A call that the model offers, instead of those that the evaluation needs.",
         type=click.Choice(["generate", "loglikelihood"]),
     ),
-    click.option(
-        "--context-tokens", type=click.IntRange(1), default=2048, help="Longest prompt and reply."
-    ),
-    click.option("--max-new-tokens", type=click.IntRange(1), default=256, help="Longest reply."),
+    choice_option("--context-tokens", "Longest prompt and reply.", type=click.IntRange(1)),
+    choice_option("--max-new-tokens", "Longest reply.", type=click.IntRange(1)),
 )

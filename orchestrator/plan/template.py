@@ -76,25 +76,25 @@ class PlanChoices:
 
     parties: Mapping[Role, Half | tuple[str, str]]
     policy: Policy
-    benchmark: str
-    model_name: str
-    model_code: str
-    model_shown: str | None
-    model_allow: Sequence[str]
-    model_settings: Sequence[str]
-    eval_code: str
-    eval_shown: str | None
-    eval_allow: Sequence[str]
-    eval_settings: Sequence[str]
-    calls: Sequence[str]
-    context_tokens: int
-    max_new_tokens: int
-    thinking: str
-    thinking_tokens: int
-    metrics: Sequence[str]
-    ladders: Sequence[str]
+    benchmark: str = "default"
+    model_name: str = ""
+    model_code: str = "stock:transformers"
+    model_shown: str | None = None
+    model_allow: Sequence[str] = ()
+    model_settings: Sequence[str] = ()
+    eval_code: str = "stock:prompts"
+    eval_shown: str | None = None
+    eval_allow: Sequence[str] = ()
+    eval_settings: Sequence[str] = ()
+    calls: Sequence[str] = ()
+    context_tokens: int = 2048
+    max_new_tokens: int = 256
+    thinking: str = "auto"
+    thinking_tokens: int = 1024
+    metrics: Sequence[str] = ()
+    ladders: Sequence[str] = ()
     # Whether the model program gets the GPU.
-    gpu: bool
+    gpu: bool = False
     host: str = NEITHER
     host_name: str = ""
     accept_host_channels: bool = False
