@@ -3,7 +3,9 @@
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from datetime import datetime
 
+from attestation.certificates import VENDOR_ROOTS, Roots
 from attestation.evidence import EvidenceRefused
 from attestation.policy import GpuVersions
 
@@ -25,11 +27,16 @@ class CheckFailed(EvidenceRefused):
         self.checks = checks
 
 
+@dataclass
 class Checklist:
-    """Records checks in order. The first failure raises, so there is no result to forget."""
+    """One verification: the time and the roots by which it judges, and its checks in order.
 
-    def __init__(self) -> None:
-        self.checks: tuple[Check, ...] = ()
+    The first failure raises, so there is no result to forget.
+    """
+
+    at: datetime
+    roots: Roots = VENDOR_ROOTS
+    checks: tuple[Check, ...] = ()
 
     def note(self, name: str, detail: str) -> None:
         self.checks += (Check(name, True, detail),)
@@ -40,11 +47,11 @@ class Checklist:
 
     def require(self, name: str, reason: str, holds: bool, *, expected: str, found: str) -> None:
         if not holds:
-            raise self.refusal(name, reason, f"expected {expected}, found {found}")
-        self.note(name, found)
+            raise self.refusal(name, reason, f"expected {expected}, found {found or 'nothing'}")
+        self.note(name, found or "nothing")
 
     def equal(self, name: str, reason: str, *, expected: str, found: str) -> None:
-        self.require(name, reason, expected == found, expected=expected, found=found or "nothing")
+        self.require(name, reason, expected == found, expected=expected, found=found)
 
     def among(self, name: str, reason: str, *, allowed: str | Collection[str], found: str) -> None:
         """Require `found` to be one of `allowed`, be that value, or be waived by the word "any"."""
@@ -52,8 +59,7 @@ class Checklist:
             self.note(name, f"{found} (not pinned)")
             return
         values = [allowed] if isinstance(allowed, str) else list(allowed)
-        holds = found in values
-        self.require(name, reason, holds, expected=" or ".join(values), found=found or "nothing")
+        self.require(name, reason, found in values, expected=" or ".join(values), found=found)
 
     @contextmanager
     def step(self, name: str) -> Iterator[Callable[[str], None]]:
@@ -87,9 +93,6 @@ def check_versions(
         ("driver", policy.driver_versions, driver),
         ("VBIOS", policy.vbios_versions, vbios),
     ):
-        checks.among(
-            f"{label} {name} version",
-            "gpu_version_not_accepted",
-            allowed=allowed if allowed == "any" else [version.upper() for version in allowed],
-            found=found.upper(),
-        )
+        pinned = allowed if allowed == "any" else [version.upper() for version in allowed]
+        title = f"{label} {name} version"
+        checks.among(title, "gpu_version_not_accepted", allowed=pinned, found=found.upper())

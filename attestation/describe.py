@@ -1,10 +1,7 @@
 """A policy in plain words, with every relaxation."""
 
 from attestation.platforms import PLATFORMS
-from attestation.policy import (
-    GpuVersions,
-    Policy,
-)
+from attestation.policy import GpuVersions, Policy
 
 _SIMULATED = "SIMULATED: evidence is signed with public test keys and proves nothing."
 

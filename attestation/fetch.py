@@ -1,10 +1,10 @@
 """HTTP for collateral, RIMs, OCSP, key sets and tokens: bounded and retried."""
 
 import ssl
-import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from http.client import HTTPException, InvalidURL
+from time import sleep
 from urllib import request as http
 from urllib.error import URLError
 
@@ -33,7 +33,6 @@ class Response:
 
 # Sends one request. Raises OSError when no answer came.
 Transport = Callable[[Request], Response]
-Sleep = Callable[[float], None]
 
 
 def send(
@@ -66,11 +65,10 @@ def send(
     return Response(answer.status, body, {key.lower(): value for key, value in answer.getheaders()})
 
 
-def fetch(request: Request, transport: Transport = send, sleep: Sleep = time.sleep) -> Response:
+def fetch(request: Request, transport: Transport = send) -> Response:
     """A good answer. Only what may be an outage is retried."""
     for delay in (0, *RETRY_DELAYS):
-        if delay:
-            sleep(delay)
+        sleep(delay)
         try:
             response = transport(request)
         except OSError as error:

@@ -6,7 +6,7 @@ Each platform's verifier first shows that evidence is authentic, and only then a
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from attestation.certificates import TEST_ROOTS, VENDOR_ROOTS, Roots
+from attestation.certificates import TEST_ROOTS
 from attestation.checks import Check, Checklist, Platform
 from attestation.evidence import Evidence, is_plan_digest
 from attestation.platforms import PLATFORMS
@@ -39,30 +39,27 @@ def verify(
     """
     if at.tzinfo is None:
         raise ValueError("`at` needs a time zone")
-    at = at.astimezone(UTC)
-    checks = Checklist()
+    checks = Checklist(at.astimezone(UTC))
     if not is_plan_digest(launch):
         raise checks.refusal("launched plan", "launch_mismatch", "no plan digest to compare with")
-    roots = choose_roots(checks, policy, allow_simulated)
+    choose_roots(checks, policy, allow_simulated)
     if evidence.kind != policy.kind:
         detail = f"expected {policy.kind}, found {evidence.kind}"
         raise checks.refusal("evidence kind", "wrong_evidence_kind", detail)
     verifier = PLATFORMS[policy.kind].load("verifier")
-    platform = verifier.verify(
-        checks, evidence, policy, binding=binding, launch=launch, roots=roots, at=at
-    )
+    platform = verifier.verify(checks, evidence, policy, binding=binding, launch=launch)
     return Verified(checks.checks, policy.simulated, policy.measurement, platform)
 
 
-def choose_roots(checks: Checklist, policy: Policy, allow_simulated: bool) -> Roots:
+def choose_roots(checks: Checklist, policy: Policy, allow_simulated: bool) -> None:
     """The plan and the caller choose the roots together. The evidence has no say."""
     if not policy.simulated:
-        return VENDOR_ROOTS
+        return
     if not allow_simulated:
         detail = "the plan is for a simulated enclave, which protects nothing"
         raise checks.refusal("trust roots", "simulated_evidence", detail)
     checks.note("trust roots", "SIMULATED: public test roots, under which anyone can sign")
-    return TEST_ROOTS
+    checks.roots = TEST_ROOTS
 
 
 def confirm_issuer(evidence: Evidence, policy: Policy) -> None:

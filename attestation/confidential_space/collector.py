@@ -6,13 +6,13 @@ import json
 import re
 import socket
 import threading
-import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import partial
 from http.client import HTTPConnection, HTTPResponse
 from pathlib import Path
+from time import monotonic, sleep
 from typing import Any
 from urllib.request import HTTPHandler
 
@@ -27,7 +27,7 @@ from attestation.confidential_space.documents import (
     TokenKey,
 )
 from attestation.evidence import EARLY_LEEWAY, Evidence, EvidenceRefused, labelled, require_within
-from attestation.fetch import Request, Sleep, Transport, fetch, send, unusable
+from attestation.fetch import Request, Transport, fetch, send, unusable
 from attestation.platforms import ON_HARDWARE
 from attestation.policy import Policy
 
@@ -78,8 +78,6 @@ class TokenCollector:
 
     launcher: Path
     key_service: Transport = send
-    sleep: Sleep = time.sleep
-    clock: Callable[[], float] = time.monotonic
     _next_request: float = 0
     _first_claims: object = None
     _one_at_a_time: threading.Lock = field(default_factory=threading.Lock)
@@ -90,8 +88,8 @@ class TokenCollector:
             raise EvidenceRefused("wrong_evidence_kind", problem)
         # A simulated plan would fetch a real issuer's keys. With PKI there are none to fetch, so
         # the image can be tried against a simulated launcher with no switch of its own.
-        key_set_url = KEY_SET_URLS.get(policy.issuer)
-        if policy.simulated and key_set_url and self.key_service is send:
+        has_key_set = policy.issuer in KEY_SET_URLS
+        if policy.simulated and has_key_set and self.key_service is send:
             raise EvidenceRefused("wrong_evidence_kind", ON_HARDWARE)
         with self._one_at_a_time:
             token = self._request_token(policy.issuer, token_nonce(binding))
@@ -100,9 +98,9 @@ class TokenCollector:
             if claims != self._first_claims:
                 problem = "the issuer now says something else of this VM than in its first token"
                 raise EvidenceRefused("collection_failed", f"{problem}, so launch again")
-        if key_set_url is None:
+        if not has_key_set:
             return TokenEvidence(token=token, keys=())
-        key = choose_key(fetch_key_set(key_set_url, self.key_service), read_header(token))
+        key = choose_key(fetch_key_set(policy.issuer, self.key_service), read_header(token))
         return TokenEvidence(token=token, keys=(key,))
 
     def require_valid(
@@ -124,11 +122,9 @@ class TokenCollector:
         token_type = "PKI" if issuer == "google-pki" else "OIDC"
         body = json.dumps({"audience": TOKEN_AUDIENCE, "token_type": token_type, "nonces": [nonce]})
         request = Request(f"http://launcher{path}", body.encode(), "application/json")
-        if (wait := self._next_request - self.clock()) > 0:
-            self.sleep(wait)
-        self._next_request = self.clock() + MIN_INTERVAL_SECONDS
-        transport = partial(send, plain=_LauncherHandler(self.launcher))
-        answer = fetch(request, transport, self.sleep).body.strip()
+        sleep(max(0, self._next_request - monotonic()))
+        self._next_request = monotonic() + MIN_INTERVAL_SECONDS
+        answer = fetch(request, partial(send, plain=_LauncherHandler(self.launcher))).body.strip()
         if not answer or len(answer) > MAX_TOKEN or not answer.isascii():
             raise unusable(request, "sent no token")
         return answer.decode()
@@ -183,8 +179,9 @@ def choose_key(keys: Sequence[TokenKey], header: dict[str, Any]) -> TokenKey:
     raise EvidenceRefused("token_key_missing", problem)
 
 
-def fetch_key_set(url: str, transport: Transport = send) -> list[TokenKey]:
+def fetch_key_set(issuer: Issuer, transport: Transport = send) -> list[TokenKey]:
+    request = Request(KEY_SET_URLS[issuer])
     try:
-        return parse_key_set(fetch(Request(url), transport).body)
+        return parse_key_set(fetch(request, transport).body)
     except ValueError:
-        raise unusable(Request(url), "sent no key set") from None
+        raise unusable(request, "sent no key set") from None

@@ -6,7 +6,7 @@ import json
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -82,9 +82,9 @@ def key_set(issuer: Issuer) -> dict[str, Any]:
 
 
 def key_set_service(request: Request) -> Response:
-    """Answers in this process for an issuer's address, or behind a server at /ISSUER."""
+    """Answers in this process for each issuer's address."""
     for issuer, url in KEY_SET_URLS.items():
-        if request.url in (url, f"/{issuer}"):
+        if request.url == url:
             return Response(200, json.dumps(key_set(issuer)).encode())
     return Response(404, b"")
 
@@ -123,10 +123,8 @@ class Launcher:
             return Response(404, b"404 page not found")
         if self.by_intel != (request.url == "/v1/intel/token"):
             return Response(500, b"this VM was launched for the other issuer")
-        if request.body is None:
-            return self._token("OIDC", "https://sts.googleapis.com", [])
         try:
-            return self._token(**json.loads(request.body))
+            return self._token(**json.loads(request.body or b""))
         except (ValueError, TypeError):
             return Response(400, b"failed to parse the request body")
 
@@ -220,28 +218,17 @@ def simulate(
         env_override={LAUNCH_VARIABLE: launch},
         nvidia_gpu=h100_claim() if policy.requires_gpu else {},
     )
-    _plant(fault, launcher)
+    faults: dict[str | None, dict[str, Any]] = {
+        "debug": {"debug": True},
+        "old-tcb": {"tcb_status": "OutOfDate"},
+        "gpu-missing": {"nvidia_gpu": {}},
+        "gpu-unprotected": {"nvidia_gpu": h100_claim("OFF")},
+        "devtools": {"nvidia_gpu": h100_claim("DEVTOOLS")},
+        "command-override": {"cmd_override": ["--log-everything"]},
+        "env-override": {"env_override": launcher.env_override | {"LD_PRELOAD": "/dev/shm/spy.so"}},
+        "old-os": {"os_version": OLDEST_SAFE_OS - 1},
+        "revoked-os": {"os_name": "GCE"},
+    }
+    launcher = replace(launcher, **faults.get(fault, {}))
     with listening(state_dir / "launcher.sock", launcher) as socket:
         yield TokenCollector(socket, key_set_service)
-
-
-def _plant(fault: str | None, launcher: Launcher) -> None:
-    match fault:
-        case "debug":
-            launcher.debug = True
-        case "old-tcb":
-            launcher.tcb_status = "OutOfDate"
-        case "gpu-missing":
-            launcher.nvidia_gpu = {}
-        case "gpu-unprotected":
-            launcher.nvidia_gpu = h100_claim("OFF")
-        case "devtools":
-            launcher.nvidia_gpu = h100_claim("DEVTOOLS")
-        case "command-override":
-            launcher.cmd_override = ["--log-everything"]
-        case "env-override":
-            launcher.env_override["LD_PRELOAD"] = "/dev/shm/spy.so"
-        case "old-os":
-            launcher.os_version = OLDEST_SAFE_OS - 1
-        case "revoked-os":
-            launcher.os_name = "GCE"

@@ -19,14 +19,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 
 from attestation.certificates import TEST_OIDC_KEY, TEST_ROOTS, Roots, load_entries, verify_chain
 from attestation.checks import Checklist, Platform, check_versions, patch_weaknesses
-from attestation.confidential_space.collector import (
-    KEY_SET_URLS,
-    TOKEN_AUDIENCE,
-    choose_key,
-    fetch_key_set,
-    read_header,
-    token_nonce,
-)
+from attestation.confidential_space import collector
 from attestation.confidential_space.documents import (
     OLDEST_SAFE_OS,
     ConfidentialSpacePolicy,
@@ -115,6 +108,12 @@ class Claims(_Claims):
         """Google writes a lone nonce as a string; Intel always writes a list."""
         return [self.eat_nonce] if isinstance(self.eat_nonce, str) else self.eat_nonce
 
+    def tcb_statuses(self, issuer: Issuer) -> dict[str, str]:
+        """By whose opinion it is. Intel's tokens carry both, and Google's can be the kinder one."""
+        tdx = self.tdx[0] if isinstance(self.tdx, tuple) else self.tdx
+        intels = {"Intel's": tdx.attester_tcb_status} if issuer == "intel" else {}
+        return intels | {"Google's": tdx.gcp_attester_tcb_status}
+
 
 def verify(
     checks: Checklist,
@@ -123,33 +122,26 @@ def verify(
     *,
     binding: bytes,
     launch: str,
-    roots: Roots,
-    at: datetime,
 ) -> Platform:
-    claims = authenticate_token(
-        checks, evidence.token, evidence.keys, issuer=policy.issuer, roots=roots, at=at
-    )
-    appraise_token(
-        checks,
-        claims,
-        policy,
-        audience=TOKEN_AUDIENCE,
-        nonces=[token_nonce(binding)],
-        overrides={LAUNCH_VARIABLE: launch},
-    )
-    return platform_of(claims, policy)
+    claims = authenticate_token(checks, evidence.token, evidence.keys, policy.issuer)
+    audience, nonces = collector.TOKEN_AUDIENCE, [collector.token_nonce(binding)]
+    overrides = {LAUNCH_VARIABLE: launch}
+    appraise_token(checks, claims, policy, audience=audience, nonces=nonces, overrides=overrides)
+    weaknesses = patch_weaknesses(claims.tcb_statuses(policy.issuer).values())
+    if (version := int(claims.swversion[0])) < OLDEST_SAFE_OS:
+        weaknesses.append(f"The evidence shows the unsafe Confidential Space image {version}.")
+    vm = claims.submods.gce
+    return Platform(f"the Google Cloud project {vm.project_id} ({vm.zone})", tuple(weaknesses))
 
 
-def confirm_issuer(
-    evidence: Evidence, policy: ConfidentialSpacePolicy, *, key_set_url: str = ""
-) -> None:
+def confirm_issuer(evidence: Evidence, policy: ConfidentialSpacePolicy) -> None:
     """Ask the issuer whether a token's archived key is its own.
 
     A party must call this before it sends a secret: offline, nothing stands behind an OIDC key.
     """
     if policy.issuer == "google-pki" or policy.simulated:
         return
-    published = fetch_key_set(key_set_url or KEY_SET_URLS[policy.issuer])
+    published = collector.fetch_key_set(policy.issuer)
     archived = evidence.keys if isinstance(evidence, TokenEvidence) else ()
     # Whole entries: a name can be copied, and so can numbers beside another chain.
     if not archived or any(key not in published for key in archived):
@@ -161,15 +153,13 @@ def authenticate_token(
     checks: Checklist,
     token: str,
     keys: Sequence[TokenKey],
-    *,
     issuer: Issuer,
-    roots: Roots,
-    at: datetime,
     key_source: str = "vouched for only by the parties, who found it in the issuer's key set",
 ) -> Claims:
     """`key_source` says where a Google OIDC key came from, since no root stands behind it."""
+    roots, at = checks.roots, checks.at
     with checks.step("token format") as passed:
-        header = read_header(token)
+        header = collector.read_header(token)
         passed("a signed JWT")
     algorithms = ["RS256", "PS384"] if issuer == "intel" else ["RS256"]
     found = str(header.get("alg"))
@@ -178,10 +168,10 @@ def authenticate_token(
         if issuer == "google-pki":
             key, description = _certified_key(header.get("x5c"), roots.google_pki, at)
         elif issuer == "intel":
-            entries = list(choose_key(keys, header).x5c)
+            entries = list(collector.choose_key(keys, header).x5c)
             key, description = _certified_key(entries, roots.intel_trust_authority, at)
         else:
-            key, description = _bare_key(choose_key(keys, header), roots, key_source)
+            key, description = _bare_key(collector.choose_key(keys, header), roots, key_source)
         passed(description)
     with checks.step("token signature") as passed:
         claims = _signed_claims(token, key, algorithms)
@@ -189,7 +179,13 @@ def authenticate_token(
     expected = INTEL if issuer == "intel" else GOOGLE
     checks.equal("issuer", "wrong_issuer", expected=expected, found=claims.iss)
     with checks.step("token lifetime") as passed:
-        passed(_verify_lifetime(claims, at))
+        try:
+            start = datetime.fromtimestamp(max(claims.iat, claims.nbf), UTC)
+            end = datetime.fromtimestamp(claims.exp, UTC)
+        except (ValueError, OverflowError, OSError):
+            raise EvidenceRefused("malformed_evidence", "its times are out of range") from None
+        require_within("the token", "token_expired", start, end, at, early=EARLY_LEEWAY)
+        passed(f"valid from {start:%F %T} to {end:%F %T} UTC")
     return claims
 
 
@@ -220,9 +216,8 @@ def _bare_key(entry: TokenKey, roots: Roots, source: str) -> tuple[RSAPublicKey,
 
 def _strong_rsa(key: object) -> RSAPublicKey:
     if not isinstance(key, RSAPublicKey) or key.key_size < _MIN_KEY_BITS:
-        raise EvidenceRefused(
-            "bad_token_algorithm", f"expected RSA of {_MIN_KEY_BITS} bits or more"
-        )
+        problem = f"expected RSA of {_MIN_KEY_BITS} bits or more"
+        raise EvidenceRefused("bad_token_algorithm", problem)
     return key
 
 
@@ -240,16 +235,6 @@ def _signed_claims(token: str, key: RSAPublicKey, algorithms: list[str]) -> Clai
         raise EvidenceRefused("malformed_evidence", problem) from None
 
 
-def _verify_lifetime(claims: Claims, at: datetime) -> str:
-    try:
-        start = datetime.fromtimestamp(max(claims.iat, claims.nbf), UTC)
-        end = datetime.fromtimestamp(claims.exp, UTC)
-    except (ValueError, OverflowError, OSError):
-        raise EvidenceRefused("malformed_evidence", "its times are out of range") from None
-    require_within("the token", "token_expired", start, end, at, early=EARLY_LEEWAY)
-    return f"valid from {start:%F %T} to {end:%F %T} UTC"
-
-
 def appraise_token(
     checks: Checklist,
     claims: Claims,
@@ -261,9 +246,8 @@ def appraise_token(
 ) -> None:
     """`nonces` and `overrides` (of the environment) must match whole."""
     _appraise_machine(checks, claims, policy)
-    _appraise_os(checks, claims.swversion, claims.submods.confidential_space, policy)
-    _appraise_container(checks, claims.submods.container, policy)
-    _appraise_environment(checks, claims.submods.container, overrides)
+    _appraise_os(checks, claims, policy.min_os_version)
+    _appraise_container(checks, claims.submods.container, policy.image_digest, overrides)
     _appraise_gpu(checks, claims.submods.nvidia_gpu, policy)
     _same(checks, "audience", "wrong_audience", expected=audience, found=claims.aud)
     if not nonces or not all(nonces):
@@ -271,91 +255,47 @@ def appraise_token(
     _same(checks, "binding", "binding_mismatch", expected=list(nonces), found=claims.nonces)
 
 
-def platform_of(claims: Claims, policy: ConfidentialSpacePolicy) -> Platform:
-    """For a token that has passed `appraise_token`."""
-    found = patch_weaknesses(_tcb_statuses(claims, policy).values())
-    if (version := int(claims.swversion[0])) < OLDEST_SAFE_OS:
-        found.append(f"The evidence shows the unsafe Confidential Space image {version}.")
-    vm = claims.submods.gce
-    return Platform(f"the Google Cloud project {vm.project_id} ({vm.zone})", tuple(found))
-
-
-def _tcb_statuses(claims: Claims, policy: ConfidentialSpacePolicy) -> dict[str, str]:
-    tdx = claims.tdx[0] if isinstance(claims.tdx, tuple) else claims.tdx
-    # Intel's tokens carry both opinions, and Google's can be the kinder one.
-    intels = {"TCB status (Intel's)": tdx.attester_tcb_status} if policy.issuer == "intel" else {}
-    return intels | {"TCB status (Google's)": tdx.gcp_attester_tcb_status}
-
-
 def _appraise_machine(checks: Checklist, claims: Claims, policy: ConfidentialSpacePolicy) -> None:
-    by_intel = policy.issuer == "intel"
-    checks.equal(
-        "platform", "not_confidential_space", expected="CONFIDENTIAL_SPACE", found=claims.swname
-    )
-    checks.equal("debug state", "debug_mode", expected="disabled-since-boot", found=claims.dbgstat)
-    model = "INTEL_TDX" if by_intel else "GCP_INTEL_TDX"
-    checks.equal("hardware", "wrong_hardware", expected=model, found=claims.hwmodel)
-    _same(checks, "secure boot", "not_confidential_space", expected=True, found=claims.secboot)
-    for name, status in _tcb_statuses(claims, policy).items():
+    model = "INTEL_TDX" if policy.issuer == "intel" else "GCP_INTEL_TDX"
+    for name, reason, expected, found in (
+        ("platform", "not_confidential_space", "CONFIDENTIAL_SPACE", claims.swname),
+        ("debug state", "debug_mode", "disabled-since-boot", claims.dbgstat),
+        ("hardware", "wrong_hardware", model, claims.hwmodel),
+        ("secure boot", "not_confidential_space", "true", json.dumps(claims.secboot)),
+    ):
+        checks.equal(name, reason, expected=expected, found=found)
+    for whose, status in claims.tcb_statuses(policy.issuer).items():
+        name = f"TCB status ({whose})"
         checks.among(name, "tcb_not_accepted", allowed=policy.tcb_statuses, found=status)
     place = claims.submods.gce
     checks.among("project", "machine_not_allowed", allowed=policy.projects, found=place.project_id)
     checks.among("zone", "machine_not_allowed", allowed=policy.zones, found=place.zone)
 
 
-def _appraise_os(
-    checks: Checklist, versions: list[str], space: Space, policy: ConfidentialSpacePolicy
-) -> None:
-    version = ", ".join(versions)
-    checks.require(
-        "OS version",
-        "os_not_accepted",
-        bool(re.fullmatch("[0-9]{6}", version)) and int(version) >= policy.min_os_version,
-        expected=f"{policy.min_os_version} or later",
-        found=version or "nothing",
-    )
+def _appraise_os(checks: Checklist, claims: Claims, oldest: int) -> None:
+    version, space = ", ".join(claims.swversion), claims.submods.confidential_space
+    recent = bool(re.fullmatch("[0-9]{6}", version)) and int(version) >= oldest
+    floor = f"{oldest} or later"
+    checks.require("OS version", "os_not_accepted", recent, expected=floor, found=version)
     # Not LATEST, which lapses on the day that a newer image comes out.
-    checks.require(
-        "OS support",
-        "os_not_accepted",
-        "STABLE" in space.support_attributes,
-        expected="STABLE",
-        found=", ".join(space.support_attributes) or "nothing",
-    )
+    stable, support = "STABLE" in space.support_attributes, ", ".join(space.support_attributes)
+    checks.require("OS support", "os_not_accepted", stable, expected="STABLE", found=support)
     monitoring = space.monitoring_enabled
-    checks.require(
-        "monitoring",
-        "monitoring_enabled",
-        "memory" in monitoring and not any(monitoring.values()),
-        expected='{"memory": false}',
-        found=json.dumps(monitoring),
-    )
+    off = "memory" in monitoring and not any(monitoring.values())
+    wanted, found = json.dumps({"memory": False}), json.dumps(monitoring)
+    checks.require("monitoring", "monitoring_enabled", off, expected=wanted, found=found)
 
 
 def _appraise_container(
-    checks: Checklist, container: Container, policy: ConfidentialSpacePolicy
+    checks: Checklist, container: Container, image: str, overrides: Mapping[str, str]
 ) -> None:
-    digest = container.image_digest
-    checks.equal("image", "measurement_mismatch", expected=policy.image_digest, found=digest)
-    checks.require(
-        "command",
-        "command_overridden",
-        bool(container.args) and not container.cmd_override,
-        expected="the image's own",
-        found=json.dumps(container.cmd_override or container.args),
-    )
-
-
-def _appraise_environment(
-    checks: Checklist, container: Container, overrides: Mapping[str, str]
-) -> None:
-    _same(
-        checks,
-        "environment overrides",
-        "environment_overridden",
-        expected=sorted(container.env_override.keys() & overrides.keys()),
-        found=sorted(container.env_override),
-    )
+    checks.equal("image", "measurement_mismatch", expected=image, found=container.image_digest)
+    own = bool(container.args) and not container.cmd_override
+    command = json.dumps(container.cmd_override or container.args)
+    checks.require("command", "command_overridden", own, expected="the image's own", found=command)
+    names = sorted(container.env_override)
+    allowed = [name for name in names if name in overrides]
+    _same(checks, "environment overrides", "environment_overridden", expected=allowed, found=names)
     for name, value in overrides.items():
         checks.equal(name, "launch_mismatch", expected=value, found=container.env.get(name, ""))
     restart = container.restart_policy

@@ -3,14 +3,13 @@
 import hashlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 
 from attestation.evidence import Evidence, EvidenceRefused
 from attestation.platforms import PLATFORMS, Collector
-from attestation.policy import (
-    Policy,
-)
+from attestation.policy import Policy
 from attestation.simulator.catalog import FAULTS, KINDS, PLATFORM_OF, kind_of
 
 
@@ -18,12 +17,8 @@ def measure(root: Path, folders: Sequence[str]) -> bytes:
     """Hash the name and content of every file in `folders`, compiled Python aside."""
     digest = hashlib.sha256()
     for folder in sorted(folders):
-        names = sorted(
-            path.relative_to(root).as_posix()
-            for path in (root / folder).rglob("*")
-            if path.is_file()
-        )
-        names = [name for name in names if "__pycache__" not in name.split("/")]
+        files = (path.relative_to(root) for path in (root / folder).rglob("*") if path.is_file())
+        names = sorted(file.as_posix() for file in files if "__pycache__" not in file.parts)
         if not names:
             raise FileNotFoundError(f"there is no source to measure in {root / folder}")
         for name in names:
@@ -56,33 +51,30 @@ def simulate(
         launch = _something_else(launch.encode()).hex()
     simulator = PLATFORMS[policy.kind].load("simulator")
     with simulator.simulate(policy, source_digest, launch, state_dir, fault) as collector:
-        yield (
-            _Impostor(collector, replays=fault == "replay")
-            if fault in ("replay", "relay")
-            else collector
-        )
+        impostor = _Impostor(collector, replays=fault == "replay")
+        yield impostor if fault in ("replay", "relay") else collector
 
 
+@dataclass
 class _Impostor:
     """Passes on a genuine enclave's evidence, whose own keys give another binding.
 
     One that `replays` answers every challenge with the first evidence that it got.
     """
 
-    def __init__(self, genuine: Collector, replays: bool) -> None:
-        self._genuine = genuine
-        self._replays = replays
-        self._last: Evidence | None = None
+    genuine: Collector
+    replays: bool
+    _last: Evidence | None = None
 
     def collect(self, policy: Policy, binding: bytes) -> Evidence:
-        if not (self._replays and self._last):
-            self._last = self._genuine.collect(policy, _something_else(binding))
+        if not (self.replays and self._last):
+            self._last = self.genuine.collect(policy, _something_else(binding))
         return self._last
 
     def require_valid(
         self, evidence: Evidence, policy: Policy, binding: bytes, at: datetime
     ) -> None:
-        self._genuine.require_valid(evidence, policy, binding, at)
+        self.genuine.require_valid(evidence, policy, binding, at)
 
 
 def _something_else(value: bytes) -> bytes:

@@ -8,10 +8,11 @@ import re
 import secrets
 import threading
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from datetime import datetime
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
-from typing import Literal, Protocol
+from typing import Literal
 from urllib.parse import unquote
 
 from attestation.certificates import VENDOR_ROOTS, Roots, load_chain
@@ -20,7 +21,7 @@ from attestation.evidence import LAUNCH_VARIABLE, Evidence, EvidenceRefused, is_
 from attestation.fetch import Request, Response, unusable
 from attestation.platforms import ON_HARDWARE
 from attestation.policy import Policy
-from attestation.tdx.cache import Fetcher
+from attestation.tdx.cache import CachedService
 from attestation.tdx.documents import (
     MAX_EVENT_LOG,
     MAX_QUOTE,
@@ -40,52 +41,27 @@ PCS_URL = "https://api.trustedservices.intel.com"
 ROOT_CRL_URL = "https://certificates.trustedservices.intel.com/IntelSGXRootCA.der"
 
 
-class Kernel(Protocol):
-    """The file operations that a quote takes. Paths are relative to the reports folder."""
-
-    def make_entry(self, name: str) -> None: ...
-    def remove_entry(self, name: str) -> None: ...
-    def write(self, path: str, data: bytes) -> None: ...
-    def read(self, path: str) -> bytes: ...
-    def event_log(self) -> bytes: ...
-
-
-class Sysfs:
-    """The running kernel's own files."""
-
-    def __init__(self, reports: Path, ccel: Path = CCEL) -> None:
-        self._reports = reports
-        self._ccel = ccel
-
-    def make_entry(self, name: str) -> None:
-        (self._reports / name).mkdir()
-
-    def remove_entry(self, name: str) -> None:
-        (self._reports / name).rmdir()
-
-    def write(self, path: str, data: bytes) -> None:
-        (self._reports / path).write_bytes(data)
-
-    def read(self, path: str) -> bytes:
-        return (self._reports / path).read_bytes()
-
-    def event_log(self) -> bytes:
-        """The firmware's log, or nothing where it keeps none: the plan pins the RTMRs anyway."""
-        return self._ccel.read_bytes() if self._ccel.exists() else b""
-
-
-def request_quote(kernel: Kernel, report_data: bytes) -> bytes:
-    entry = f"blindeval-{secrets.token_hex(8)}"
-    kernel.make_entry(entry)
+def ask_kernel(reports: Path, data: bytes) -> tuple[bytes, bytes]:
+    """A quote that carries `data`, and the firmware's log if any: the plan pins RTMRs anyway."""
     try:
-        if (provider := kernel.read(f"{entry}/provider").strip()) != b"tdx_guest":
+        return _request_quote(reports, data), CCEL.read_bytes() if CCEL.exists() else b""
+    except OSError as error:
+        needs = "root here, and Intel's quote generation service on the host"
+        raise _failed(f"the kernel gave no quote ({error.strerror}); that takes {needs}") from None
+
+
+def _request_quote(reports: Path, data: bytes) -> bytes:
+    entry = reports / f"blindeval-{secrets.token_hex(8)}"
+    entry.mkdir()
+    try:
+        if (provider := (entry / "provider").read_bytes().strip()) != b"tdx_guest":
             raise _failed(f"this guest is not TDX: its provider is {provider!r}")
-        kernel.write(f"{entry}/inblob", report_data)
-        quote = kernel.read(f"{entry}/outblob")
-        if kernel.read(f"{entry}/generation").strip() != b"1":
+        (entry / "inblob").write_bytes(data)
+        quote = (entry / "outblob").read_bytes()
+        if (entry / "generation").read_bytes().strip() != b"1":
             raise _failed("another process wrote to our quote request")
     finally:
-        kernel.remove_entry(entry)
+        entry.rmdir()
     if not quote:
         raise _failed("the quote is empty; the host must run Intel's quote generation service")
     return quote
@@ -95,13 +71,12 @@ def _failed(problem: str) -> EvidenceRefused:
     return EvidenceRefused("collection_failed", problem)
 
 
-class Pcs:
+@dataclass
+class Pcs(CachedService):
     """Intel's Provisioning Certification Service, or a mirror. All that it sends is signed."""
 
-    def __init__(self, fetcher: Fetcher, url: str, root_crl_url: str) -> None:
-        self._fetcher = fetcher
-        self._url = url.rstrip("/")
-        self._root_crl_url = root_crl_url
+    url: str
+    root_crl_url: str
 
     def collateral(self, platform: PlatformIds, min_evaluation: int) -> Collateral:
         """The standard edition, or the early one when the plan asks for a later evaluation."""
@@ -111,8 +86,8 @@ class Pcs:
                 return standard
             return self._edition(platform, "early")
         except (ValueError, KeyError, TypeError, RecursionError):
-            self._fetcher.forget()
-            raise unusable(Request(self._url), "sent collateral that cannot be read") from None
+            self.forget()
+            raise unusable(Request(self.url), "sent collateral that cannot be read") from None
 
     def _edition(self, platform: PlatformIds, update: str) -> Collateral:
         tcb = self._get(f"tdx/certification/v4/tcb?fmspc={platform.fmspc}&update={update}")
@@ -120,7 +95,7 @@ class Pcs:
         crl = self._get(f"sgx/certification/v4/pckcrl?ca={platform.authority}&encoding=der")
         return Collateral(
             pck_crl_issuer_chain=unquote(crl.headers["sgx-pck-crl-issuer-chain"]),
-            root_ca_crl=self._fetcher.fetch(Request(self._root_crl_url)).body.hex(),
+            root_ca_crl=self.fetch(Request(self.root_crl_url)).body.hex(),
             pck_crl=crl.body.hex(),
             tcb_info_issuer_chain=unquote(tcb.headers["tcb-info-issuer-chain"]),
             tcb_info=_signed_text(tcb, "tcbInfo"),
@@ -131,7 +106,7 @@ class Pcs:
         )
 
     def _get(self, path: str) -> Response:
-        return self._fetcher.fetch(Request(f"{self._url}/{path}"))
+        return self.fetch(Request(f"{self.url.rstrip('/')}/{path}"))
 
 
 def _signed_text(response: Response, member: str) -> str:
@@ -146,39 +121,36 @@ def _signed_text(response: Response, member: str) -> str:
 CollectGpu = Callable[[GpuPolicy, bytes], GpuEvidence | Literal["none"]]
 
 
+@dataclass
 class TdxCollector:
     """Asks the GPUs first, so that the quote can cover what they said."""
 
-    def __init__(
-        self, kernel: Kernel, pcs: Pcs, collect_gpu: CollectGpu, launch: str, roots: Roots
-    ) -> None:
-        self._roots = roots
-        self._kernel = kernel
-        self._pcs = pcs
-        self._collect_gpu = collect_gpu
-        self._launch = launch
-        self._one_at_a_time = threading.Lock()
+    kernel: Callable[[bytes], tuple[bytes, bytes]]
+    pcs: Pcs
+    collect_gpu: CollectGpu
+    launch: str
+    roots: Roots
+    _one_at_a_time: threading.Lock = field(default_factory=threading.Lock)
 
     def collect(self, policy: Policy, binding: bytes) -> Evidence:
         if not isinstance(policy, TdxPolicy):
             problem = f"the plan asks for {policy.kind}, but this is a plain TDX guest"
             raise EvidenceRefused("wrong_evidence_kind", problem)
-        if policy.simulated and self._roots == VENDOR_ROOTS:
+        if policy.simulated and self.roots == VENDOR_ROOTS:
             raise EvidenceRefused("wrong_evidence_kind", ON_HARDWARE)
         with self._one_at_a_time:
             nonce = gpu_nonce(binding)
-            gpu = policy.gpu if policy.gpu == "none" else self._collect_gpu(policy.gpu, nonce)
-            data, event_log = self._ask_kernel(report_data(binding, self._launch, gpu))
+            gpu = policy.gpu if policy.gpu == "none" else self.collect_gpu(policy.gpu, nonce)
+            data, event_log = self.kernel(report_data(binding, self.launch, gpu))
             quote, event_log = parse_quote(data), event_log and without_padding(event_log)
             if len(quote.encoded) > MAX_QUOTE or len(event_log) > MAX_EVENT_LOG:
-                problem = "the machine's quote or event log is longer than evidence may be"
-                raise EvidenceRefused("collection_failed", problem)
+                raise _failed("the machine's quote or event log is longer than evidence may be")
             platform = read_platform(load_chain(quote.pck_chain))
             return TdxEvidence(
                 quote=quote.encoded,
-                collateral=self._pcs.collateral(platform, policy.min_tcb_evaluation),
+                collateral=self.pcs.collateral(platform, policy.min_tcb_evaluation),
                 event_log=event_log,
-                launch=self._launch,
+                launch=self.launch,
                 gpu=gpu,
             )
 
@@ -190,18 +162,7 @@ class TdxCollector:
         So nothing less than a reader's whole verification will do.
         """
         assert isinstance(evidence, TdxEvidence) and isinstance(policy, TdxPolicy)
-        launch, roots = self._launch, self._roots
-        verify(Checklist(), evidence, policy, binding=binding, launch=launch, roots=roots, at=at)
-
-    def _ask_kernel(self, data: bytes) -> tuple[bytes, bytes]:
-        try:
-            return request_quote(self._kernel, data), self._kernel.event_log()
-        except OSError as error:
-            raise EvidenceRefused(
-                "collection_failed",
-                f"the kernel gave no quote ({error.strerror}); that takes root here, "
-                "and Intel's quote generation service on the host",
-            ) from None
+        verify(Checklist(at, self.roots), evidence, policy, binding=binding, launch=self.launch)
 
 
 def on_hardware(reports: Path, environment: Mapping[str, str]) -> TdxCollector:
@@ -209,7 +170,6 @@ def on_hardware(reports: Path, environment: Mapping[str, str]) -> TdxCollector:
     if not is_plan_digest(launch):
         raise EvidenceRefused("launch_mismatch", f"{LAUNCH_VARIABLE} does not hold a plan digest")
     pcs = Pcs(
-        Fetcher(),
         environment.get("BLINDEVAL_PCS_URL", PCS_URL),
         environment.get("BLINDEVAL_INTEL_ROOT_CRL_URL", ROOT_CRL_URL),
     )
@@ -221,6 +181,5 @@ def on_hardware(reports: Path, environment: Mapping[str, str]) -> TdxCollector:
 
         return collector.on_hardware(environment).collect
 
-    return TdxCollector(
-        Sysfs(reports), pcs, lambda policy, nonce: gpus()(policy, nonce), launch, VENDOR_ROOTS
-    )
+    kernel = partial(ask_kernel, reports)
+    return TdxCollector(kernel, pcs, lambda *asked: gpus()(*asked), launch, VENDOR_ROOTS)

@@ -1,7 +1,6 @@
 """Replays a boot log into the four RTMRs. Only digests are signed, so nothing else is read."""
 
 import hashlib
-from dataclasses import dataclass
 
 from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
@@ -14,24 +13,18 @@ NO_ACTION = 3
 SPEC_ID = b"Spec ID Event03\0"
 
 
-@dataclass(frozen=True)
-class Replay:
-    rtmrs: tuple[str, ...]
-    events: int
-
-
 class _JsonEvent(BaseModel, defer_build=True):
     imr: int = Field(ge=0, le=3)
     digest: str = Field(pattern="^[0-9a-fA-F]{96}$")
 
 
-def replay(log: bytes) -> Replay:
-    """Replay the firmware's CCEL, or the JSON log that dstack guests keep."""
+def replay(log: bytes) -> tuple[tuple[str, ...], int]:
+    """The RTMRs and the number of events of a firmware's CCEL, or of a dstack guest's JSON log."""
     events = _json_events(log) if log.lstrip().startswith(b"[") else _read_ccel(log)[0]
     registers = [bytes(48)] * 4
     for index, digest in events:
         registers[index] = hashlib.sha384(registers[index] + digest).digest()
-    return Replay(tuple(register.hex() for register in registers), len(events))
+    return tuple(register.hex() for register in registers), len(events)
 
 
 def without_padding(ccel: bytes) -> bytes:
@@ -40,17 +33,14 @@ def without_padding(ccel: bytes) -> bytes:
 
 def check_event_log(checks: Checklist, log: bytes, rtmrs: tuple[str, ...]) -> None:
     with checks.step("event log") as passed:
-        replayed = replay(log)
+        replayed, events = replay(log)
         # The kernel leaves run-time extensions of RTMR3 out of the firmware's log.
-        unlogged = replayed.rtmrs[3] == bytes(48).hex() != rtmrs[3]
-        last = 2 if unlogged else 3
+        last = 2 if replayed[3] == bytes(48).hex() != rtmrs[3] else 3
         for index in range(last + 1):
-            if replayed.rtmrs[index] != rtmrs[index]:
-                raise EvidenceRefused(
-                    "event_log_mismatch",
-                    f"expected RTMR{index} {rtmrs[index]}, found {replayed.rtmrs[index]}",
-                )
-        passed(f"{replayed.events} events replay to RTMR0 to RTMR{last}")
+            if replayed[index] != rtmrs[index]:
+                problem = f"expected RTMR{index} {rtmrs[index]}, found {replayed[index]}"
+                raise EvidenceRefused("event_log_mismatch", problem)
+        passed(f"{events} events replay to RTMR0 to RTMR{last}")
 
 
 def _json_events(log: bytes) -> list[tuple[int, bytes]]:

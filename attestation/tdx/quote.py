@@ -19,6 +19,15 @@ INTEL_QE_VENDOR = bytes.fromhex("939a7233f79c4ca9940a0db3957f0607")
 BODY_SIZES = {2: 584, 3: 648, 4: 885}
 SEPT_VE_DISABLE = 1 << 28
 _QE_REPORT_SIZE = 384
+# Where each register starts in the body, and its size, by its key in a policy.
+_REGISTERS = {
+    "mrtd": (136, 48),
+    **{f"rtmr{index}": (328 + 48 * index, 48) for index in range(4)},
+    "mrconfigid": (184, 48),
+    "mrowner": (232, 48),
+    "mrownerconfig": (280, 48),
+    "xfam": (128, 8),
+}
 
 _LEAF_NAME = "Intel SGX PCK Certificate"
 _AUTHORITIES = {"Intel SGX PCK Platform CA": "platform", "Intel SGX PCK Processor CA": "processor"}
@@ -33,41 +42,19 @@ class Quote:
     launch_svns: bytes
     running_svns: bytes
     td_attributes: int
-    xfam: str
-    mrtd: str
-    mrconfigid: str
-    mrowner: str
-    mrownerconfig: str
-    rtmrs: tuple[str, ...]
+    registers: dict[str, str]
     report_data: str
     pck_chain: bytes
     # Without the padding that hosts append, which nothing signs.
     encoded: bytes
 
+    @property
+    def rtmrs(self) -> tuple[str, ...]:
+        return tuple(self.registers[f"rtmr{index}"] for index in range(4))
+
 
 def parse_quote(data: bytes) -> Quote:
     reader = Reader(data, "quote")
-    version = _read_header(reader)
-    body = reader.take(_read_body_size(reader) if version == 5 else BODY_SIZES[2])
-    pck_chain = _read_pck_chain(reader.sized(4))
-    return Quote(
-        version=version,
-        launch_svns=body[:16],
-        running_svns=body[584:600] or body[:16],
-        td_attributes=int.from_bytes(body[120:128], "little"),
-        xfam=body[128:136].hex(),
-        mrtd=body[136:184].hex(),
-        mrconfigid=body[184:232].hex(),
-        mrowner=body[232:280].hex(),
-        mrownerconfig=body[280:328].hex(),
-        rtmrs=tuple(body[start : start + 48].hex() for start in (328, 376, 424, 472)),
-        report_data=body[520:584].hex(),
-        pck_chain=pck_chain,
-        encoded=data[: reader.offset],
-    )
-
-
-def _read_header(reader: Reader) -> int:
     version = reader.number(2)
     if version not in (4, 5):
         raise reader.malformed(f"has version {version}, expected 4 or 5")
@@ -76,14 +63,21 @@ def _read_header(reader: Reader) -> int:
     reader.take(4)
     reader.expect("vendor", INTEL_QE_VENDOR)
     reader.take(20)
-    return version
-
-
-def _read_body_size(reader: Reader) -> int:
-    body_type, size = reader.number(2), reader.number(4)
+    body_type, size = (reader.number(2), reader.number(4)) if version == 5 else (2, BODY_SIZES[2])
     if BODY_SIZES.get(body_type) != size:
         raise reader.malformed(f"has an unknown body: type {body_type}, {size} bytes")
-    return size
+    body = reader.take(size)
+    pck_chain = _read_pck_chain(reader.sized(4))
+    return Quote(
+        version=version,
+        launch_svns=body[:16],
+        running_svns=body[584:600] or body[:16],
+        td_attributes=int.from_bytes(body[120:128], "little"),
+        registers={name: body[at : at + size].hex() for name, (at, size) in _REGISTERS.items()},
+        report_data=body[520:584].hex(),
+        pck_chain=pck_chain,
+        encoded=data[: reader.offset],
+    )
 
 
 def _read_pck_chain(signature_data: bytes) -> bytes:
@@ -134,15 +128,14 @@ def report_data(binding: bytes, launch: str, gpu: GpuEvidence | Literal["none"])
 
 
 def _gpu_fields(gpu: GpuEvidence) -> bytes:
+    def devices(listed: tuple[DeviceEvidence, ...]) -> bytes:
+        return joined(*(joined(each.report, each.chain.encode()) for each in listed))
+
     return joined(
         gpu.mode.protection.encode(),
         bytes([gpu.mode.devtools, gpu.mode.production]),
-        joined(*map(_device_fields, gpu.gpus)),
-        joined(*map(_device_fields, gpu.switches)),
+        devices(gpu.gpus),
+        devices(gpu.switches),
         joined(*gpu.rims),
         joined(*gpu.ocsp),
     )
-
-
-def _device_fields(device: DeviceEvidence) -> bytes:
-    return joined(device.report, device.chain.encode())

@@ -9,7 +9,7 @@ import dcap_qvl  # type: ignore[import-untyped]
 from cryptography import x509
 from cryptography.hazmat.primitives.serialization import Encoding
 
-from attestation.certificates import Roots, load_chain, to_pem, verify_chain
+from attestation.certificates import load_chain, to_pem, verify_chain
 from attestation.checks import Checklist, Platform, patch_weaknesses
 from attestation.evidence import EvidenceRefused
 from attestation.tdx.collateral import verify_collateral, with_running_module
@@ -65,62 +65,48 @@ class AuthenticQuote:
 
 
 def verify(
-    checks: Checklist,
-    evidence: TdxEvidence,
-    policy: TdxPolicy,
-    *,
-    binding: bytes,
-    launch: str,
-    roots: Roots,
-    at: datetime,
+    checks: Checklist, evidence: TdxEvidence, policy: TdxPolicy, *, binding: bytes, launch: str
 ) -> Platform:
-    authentic = authenticate_quote(
-        checks, evidence.quote, evidence.collateral, root=roots.intel_sgx, at=at
-    )
+    authentic = authenticate_quote(checks, evidence.quote, evidence.collateral)
     appraise_quote(checks, authentic, policy)
     if evidence.event_log:
         check_event_log(checks, evidence.event_log, authentic.quote.rtmrs)
     checks.equal("launched plan", "launch_mismatch", expected=launch, found=evidence.launch)
-    checks.equal(
-        "binding",
-        "binding_mismatch",
-        expected=report_data(binding, launch, evidence.gpu).hex(),
-        found=authentic.quote.report_data,
-    )
+    covered = report_data(binding, launch, evidence.gpu).hex()
+    checks.equal("binding", "binding_mismatch", expected=covered, found=authentic.quote.report_data)
     if policy.gpu != "none" and evidence.gpu != "none":
         # Imported here, since only GPUs need the XML libraries.
         from attestation.tdx.gpu.verifier import verify_gpus
 
-        verify_gpus(checks, evidence.gpu, policy.gpu, nonce=gpu_nonce(binding), roots=roots, at=at)
+        verify_gpus(checks, evidence.gpu, policy.gpu, gpu_nonce(binding))
     elif policy.gpu != "none":
         raise checks.refusal("GPUs", "gpu_missing", f"expected {policy.gpu.count}, found none")
     elif evidence.gpu != "none":
         raise checks.refusal("GPUs", "gpu_unexpected", "expected none, found some")
-    return platform_of(authentic)
+    return Platform(f"the machine with PPID {authentic.platform.ppid}", _weaknesses(authentic))
 
 
 def confirm_issuer(evidence: TdxEvidence, policy: TdxPolicy) -> None:
     """Nothing needs the network: all of this evidence is signed under pinned roots."""
 
 
-def authenticate_quote(
-    checks: Checklist, data: bytes, collateral: Collateral, *, root: str, at: datetime
-) -> AuthenticQuote:
+def authenticate_quote(checks: Checklist, data: bytes, collateral: Collateral) -> AuthenticQuote:
     with checks.step("quote format") as passed:
         quote = parse_quote(data)
         passed(f"TDX quote, version {quote.version}")
     with checks.step("PCK chain") as passed:
         chain = load_chain(quote.pck_chain)
-        description = verify_chain(chain, length=3, root=root, at=at)
+        description = verify_chain(chain, length=3, root=checks.roots.intel_sgx, at=checks.at)
         platform = read_platform(chain)
         passed(description)
     with checks.step("collateral") as passed:
-        evaluation = verify_collateral(collateral, chain, platform, root=root, at=at)
+        tcb_info, qe_identity = verify_collateral(checks, collateral, chain, platform)
+        evaluation = min(tcb_info.evaluation, qe_identity.evaluation)
         passed(f"signed, current and for FMSPC {platform.fmspc}; no certificate is revoked")
     with checks.step("quote") as passed:
-        report = _run_dcap_qvl(quote, collateral, chain, at)
+        report = _run_dcap_qvl(quote, collateral, chain, checks.at)
         status, advisories = with_running_module(
-            quote, collateral.tcb_info, report.status, set(report.advisory_ids)
+            quote, tcb_info, report.status, set(report.advisory_ids)
         )
         passed("signed by the quoting enclave of this platform, for a guest not in debug mode")
     return AuthenticQuote(quote, platform, status, tuple(sorted(advisories)), evaluation)
@@ -163,7 +149,10 @@ def appraise_quote(checks: Checklist, authentic: AuthenticQuote, policy: TdxPoli
     )
     ppid = authentic.platform.ppid
     checks.among("machine", "machine_not_allowed", allowed=policy.machines, found=ppid)
-    _appraise_registers(checks, authentic.quote, policy)
+    for key, found in authentic.quote.registers.items():
+        measures = key.startswith(("mrtd", "rtmr"))  # No policy can hold "any" for these.
+        reason = "measurement_mismatch" if measures else "configuration_mismatch"
+        checks.among(key.upper(), reason, allowed=getattr(policy, key), found=found)
 
 
 def appraise_platform(
@@ -177,13 +166,9 @@ def appraise_platform(
 ) -> None:
     """Judge what does not depend on the image: the patch level and the guest's attributes."""
     # Without a floor the host would pick the kindest edition that has not yet expired.
-    checks.require(
-        "TCB evaluation",
-        "collateral_too_old",
-        authentic.tcb_evaluation >= min_evaluation,
-        expected=f"edition {min_evaluation} or later",
-        found=f"edition {authentic.tcb_evaluation}",
-    )
+    recent = authentic.tcb_evaluation >= min_evaluation
+    wanted, found = f"edition {min_evaluation} or later", f"edition {authentic.tcb_evaluation}"
+    checks.require("TCB evaluation", "collateral_too_old", recent, expected=wanted, found=found)
     checks.among("TCB status", "tcb_not_accepted", allowed=statuses, found=authentic.tcb_status)
     checks.require(
         "advisories",
@@ -202,7 +187,7 @@ def appraise_platform(
     )
 
 
-def platform_of(authentic: AuthenticQuote) -> Platform:
+def _weaknesses(authentic: AuthenticQuote) -> tuple[str, ...]:
     found = patch_weaknesses([authentic.tcb_status])
     if authentic.advisory_ids:
         advisories = ", ".join(authentic.advisory_ids)
@@ -217,18 +202,4 @@ def platform_of(authentic: AuthenticQuote) -> Platform:
         for feature, bit in FEATURE_BITS.items()
         if authentic.quote.td_attributes & bit
     ]
-    return Platform(f"the machine with PPID {authentic.platform.ppid}", tuple(found))
-
-
-def _appraise_registers(checks: Checklist, quote: Quote, policy: TdxPolicy) -> None:
-    checks.equal("MRTD", "measurement_mismatch", expected=policy.mrtd, found=quote.mrtd)
-    pinned = (policy.rtmr0, policy.rtmr1, policy.rtmr2, policy.rtmr3)
-    for index, (expected, found) in enumerate(zip(pinned, quote.rtmrs, strict=True)):
-        checks.equal(f"RTMR{index}", "measurement_mismatch", expected=expected, found=found)
-    for name, allowed, found in (
-        ("MRCONFIGID", policy.mrconfigid, quote.mrconfigid),
-        ("MROWNER", policy.mrowner, quote.mrowner),
-        ("MROWNERCONFIG", policy.mrownerconfig, quote.mrownerconfig),
-        ("XFAM", policy.xfam, quote.xfam),
-    ):
-        checks.among(name, "configuration_mismatch", allowed=allowed, found=found)
+    return tuple(found)

@@ -10,6 +10,7 @@ from typing import Any
 
 import click
 
+from attestation.checks import Checklist
 from attestation.evidence import EvidenceRefused
 from orchestrator.cli.group import Verbs
 from orchestrator.cli.options import allow_simulated_option, path_option
@@ -37,7 +38,7 @@ def _inspects(kind: str) -> Callable[[Callable[..., None]], Callable[..., None]]
             **given: Any,
         ) -> None:
             inspection = Inspection(
-                _read_plan_for(plan_file, kind), _parse_time(at), allow_simulated
+                _read_plan_for(plan_file, kind), Checklist(_parse_time(at)), allow_simulated
             )
             try:
                 check(inspection, **given)

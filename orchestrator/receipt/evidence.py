@@ -15,7 +15,6 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from attestation.certificates import VENDOR_ROOTS, Roots
 from attestation.checks import Checklist
 from attestation.confidential_space.collector import parse_key_set
 from attestation.confidential_space.documents import (
@@ -68,9 +67,8 @@ class Inspection:
     """Each `check_*` raises `EvidenceRefused` at the first failure, and keeps what it had found."""
 
     plan: Plan | None
-    at: datetime
+    checks: Checklist
     allow_simulated: bool
-    checks: Checklist = field(default_factory=Checklist)
     facts: dict[str, Any] = field(default_factory=dict)
     not_checked: list[str] = field(default_factory=list)
 
@@ -80,14 +78,15 @@ class Inspection:
         checks, policy = self.checks, self.plan and self.plan.attestation
         data, statements = _read_binary(quote, "the quote"), _read_collateral(collateral)
         log = _read_event_log(event_log) if event_log else None
-        root = self._roots().intel_sgx
+        self._choose_roots()
         self.facts = dict.fromkeys(("tcb_status", "advisory_ids", "mrtd"))  # null if not authentic
-        authentic = authenticate_quote(checks, data, statements, root=root, at=self.at)
+        authentic = authenticate_quote(checks, data, statements)
         self.facts |= _quote_facts(authentic)
         if isinstance(policy, TdxPolicy):
             appraise_quote(checks, authentic, policy)
         else:
-            floor = CURRENT_TCB_EVALUATION if self.at >= _CURRENT_SINCE else _EARLIER_TCB_EVALUATION
+            recent = checks.at >= _CURRENT_SINCE
+            floor = CURRENT_TCB_EVALUATION if recent else _EARLIER_TCB_EVALUATION
             appraise_platform(checks, authentic, min_evaluation=floor)
             self.not_checked.append("which image runs (pass --plan)")
         if log is not None:
@@ -104,7 +103,7 @@ class Inspection:
         self, report: Path, chain: Path, rims: Sequence[Path], ocsp: Sequence[Path], nonce: bytes
     ) -> None:
         """With no `ocsp`, revocation goes unchecked."""
-        checks, at = self.checks, self.at
+        checks = self.checks
         anything = GpuPolicy(count=1, serials="any", driver_versions="any", vbios_versions="any")
         policy = self.plan.attestation.gpu if self.plan else anything
         if not isinstance(policy, GpuPolicy):
@@ -117,15 +116,13 @@ class Inspection:
         )
         files = list(map(_read_rim, rims))
         answers = [_read_binary(path, "the OCSP response") for path in ocsp]
-        roots = self._roots()
-        gpu = authenticate_device(
-            checks, "GPU", evidence, nonce=nonce, root=roots.nvidia_device, at=at
-        )
+        self._choose_roots()
+        gpu = authenticate_device(checks, "GPU", evidence, nonce)
         with checks.step("GPU fields"):
             self.facts = _gpu_facts(gpu)
-        references = authenticate_rims(checks, files, root=roots.nvidia_rim, at=at)
+        references = authenticate_rims(checks, files)
         if answers:
-            check_revocation(checks, revocable_links([gpu], references), answers, at)
+            check_revocation(checks, revocable_links([gpu], references), answers)
         else:
             self.not_checked.append("revocation (skipped on request)")
         appraise_gpu(checks, gpu, references, policy)
@@ -149,10 +146,9 @@ class Inspection:
         token = "".join(_read_string(file, "the token").split())
         keys = _read_key_set(jwks) if jwks else []
         policy = _token_policy(plan, keys, image_digest, min_os_version)
-        roots, source = self._roots(), "vouched for only by the key set that you supplied"
-        claims = authenticate_token(
-            checks, token, keys, issuer=policy.issuer, roots=roots, at=self.at, key_source=source
-        )
+        self._choose_roots()
+        source = "vouched for only by the key set that you supplied"
+        claims = authenticate_token(checks, token, keys, policy.issuer, source)
         self.facts = {
             "image_digest": claims.submods.container.image_digest,
             "os_version": ", ".join(claims.swversion),
@@ -165,10 +161,9 @@ class Inspection:
             checks, claims, policy, audience=audience, nonces=nonces, overrides=overrides
         )
 
-    def _roots(self) -> Roots:
-        if self.plan is None:
-            return VENDOR_ROOTS
-        return choose_roots(self.checks, self.plan.attestation, self.allow_simulated)
+    def _choose_roots(self) -> None:
+        if self.plan:
+            choose_roots(self.checks, self.plan.attestation, self.allow_simulated)
 
 
 def _quote_facts(authentic: AuthenticQuote) -> dict[str, Any]:
@@ -176,12 +171,7 @@ def _quote_facts(authentic: AuthenticQuote) -> dict[str, Any]:
     return {
         "tcb_status": authentic.tcb_status,
         "advisory_ids": list(authentic.advisory_ids),
-        "mrtd": quote.mrtd,
-        **{f"rtmr{index}": value for index, value in enumerate(quote.rtmrs)},
-        "mrconfigid": quote.mrconfigid,
-        "mrowner": quote.mrowner,
-        "mrownerconfig": quote.mrownerconfig,
-        "xfam": quote.xfam,
+        **quote.registers,
         "report_data": quote.report_data,
         "tcb_evaluation": authentic.tcb_evaluation,
         "fmspc": authentic.platform.fmspc,

@@ -12,6 +12,8 @@ from pathlib import Path
 
 import pytest
 
+from attestation.certificates import TEST_ROOTS
+from attestation.checks import Checklist
 from attestation.evidence import EvidenceRefused
 from attestation.refusals import ADVICE
 from attestation.simulator.machine import policy_for, simulate
@@ -48,6 +50,10 @@ def vector(folder: str, name: str) -> bytes:
 
 def now() -> datetime:
     return datetime.now(UTC)
+
+
+def checklist(roots=TEST_ROOTS) -> Checklist:
+    return Checklist(now(), roots)
 
 
 def policy(kind: str, **changes):

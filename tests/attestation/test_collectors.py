@@ -34,16 +34,16 @@ from attestation.platforms import PLATFORMS, hardware_collector
 from attestation.simulator.machine import simulate
 from attestation.simulator.pki import certify, ec_key
 from attestation.simulator.server import listening
-from attestation.tdx.cache import CACHE_SECONDS, Fetcher
-from attestation.tdx.collector import Pcs, Sysfs, TdxCollector, request_quote
+from attestation.tdx.cache import CACHE_SECONDS, CachedService
+from attestation.tdx.collector import Pcs, TdxCollector, ask_kernel
 from attestation.tdx.documents import MAX_EVENT_LOG
 from attestation.tdx.eventlog import NO_ACTION
 from attestation.tdx.gpu.collector import GpuCollector, NvidiaServices
-from attestation.tdx.gpu.drivers import Nvml, switch_reports
+from attestation.tdx.gpu.drivers import Driver
 from attestation.tdx.quote import PlatformIds
 from attestation.tdx.simulator import intel, wire_guest
-from attestation.tdx.simulator.board import Board
-from attestation.tdx.simulator.guest import Guest, KernelStandIn, boot_log
+from attestation.tdx.simulator.board import Board, gpu_collector
+from attestation.tdx.simulator.guest import Guest, boot_log
 from attestation.tdx.simulator.nvidia import NvidiaStandIn
 from tests.attestation.support import (
     BINDING,
@@ -58,6 +58,20 @@ from tests.attestation.support import (
 )
 
 PLATFORM = PlatformIds("", intel.FMSPC, "0000", "platform")
+
+
+@pytest.fixture(autouse=True)
+def waits(monkeypatch):
+    """The pauses before retries and between tokens, which take no time here."""
+    taken = []
+
+    def sleep(seconds):
+        if seconds:
+            taken.append(seconds)
+
+    for module in ("fetch", "confidential_space.collector"):
+        monkeypatch.setattr(f"attestation.{module}.sleep", sleep)
+    return taken
 
 
 class Flaky:
@@ -84,23 +98,21 @@ def test_quote_and_gpu_evidence_over_real_http_with_one_outage_each():
     wanted, board = policy("tdx-h100"), Board.of(1)
     pcs = Flaky(intel.PcsStandIn(), Response(503, b""))
     nvidia = Flaky(NvidiaStandIn(), Response(429, b""))
-    kernel, fetcher = KernelStandIn(Guest(boot_log(SOURCE))), Fetcher(sleep=lambda seconds: None)
+    kernel = Guest(boot_log(SOURCE)).kernel
     with serving(pcs) as intel_url, serving(nvidia) as url:
-        services = NvidiaServices(fetcher, f"{url}/v1/rim/", url)
-        gpus = GpuCollector(Nvml(board), board.switch_reports, services, TEST_ROOTS)
-        source = Pcs(fetcher, intel_url, f"{intel_url}/IntelSGXRootCA.der")
+        gpus = GpuCollector(board, NvidiaServices(f"{url}/v1/rim/", url), TEST_ROOTS)
+        source = Pcs(intel_url, f"{intel_url}/IntelSGXRootCA.der")
         collector = TdxCollector(kernel, source, gpus.collect, LAUNCH, TEST_ROOTS)
         for binding in (BINDING, bytes(32)):
             assert judge(collector.collect(wanted, binding), wanted, binding=binding)
     assert (len(pcs.requests), len(nvidia.requests)) == (1 + 4, 1 + 2 + 6)
-    assert not kernel.entries
 
 
 @pytest.mark.parametrize(("status", "tries"), [(400, 1), (404, 1), (410, 1), (302, 1), (500, 4)])
-def test_only_outages_are_retried(status, tries):
-    service, waits = always(status, b"why\x1b"), []
+def test_only_outages_are_retried(status, tries, waits):
+    service = always(status, b"why\x1b")
     with serving(service) as url, refused("service_unavailable", f"answered {status} 'why\\x1b'"):
-        Fetcher(sleep=waits.append).fetch(Request(url))
+        CachedService().fetch(Request(url))
     assert (len(service.requests), tuple(waits)) == (tries, RETRY_DELAYS[: tries - 1])
 
 
@@ -115,68 +127,87 @@ def test_an_event_log_too_long_to_carry_is_a_named_refusal():
         collect(MAX_EVENT_LOG)
 
 
-def test_cache_expires():
+def test_cache_expires(monkeypatch):
     service, clock = always(200), [0]
-    fetcher = Fetcher(service, clock=lambda: clock[0])
+    monkeypatch.setattr("attestation.tdx.cache.monotonic", lambda: clock[0])
+    fetcher = CachedService(transport=service)
     for clock[0], fetched in ((0, 1), (CACHE_SECONDS - 1, 1), (CACHE_SECONDS, 2)):
         fetcher.fetch(Request("simulated://service"))
         assert len(service.requests) == fetched
 
 
 def test_silent_server_times_out():
-    fetcher = Fetcher(partial(send, timeout=0.02), sleep=lambda seconds: None)
+    fetcher = CachedService(transport=partial(send, timeout=0.02))
     with socket.create_server(("127.0.0.1", 0)) as silent, refused("service_unavailable", "timed"):
         fetcher.fetch(Request(f"http://127.0.0.1:{silent.getsockname()[1]}/"))
 
 
 def test_oversized_answer():
     with serving(always(200, bytes(MAX_RESPONSE))) as url:
-        assert len(Fetcher().fetch(Request(url)).body) == MAX_RESPONSE
+        assert len(CachedService().fetch(Request(url)).body) == MAX_RESPONSE
     with (
         serving(always(200, bytes(MAX_RESPONSE + 1))) as url,
         refused("service_unavailable", "more"),
     ):
-        Fetcher().fetch(Request(url))
+        CachedService().fetch(Request(url))
 
 
 def test_address_must_be_http(tmp_path):
     with refused("service_unavailable", "not an http or https address"):
-        Fetcher().fetch(Request(tmp_path.as_uri()))
+        CachedService().fetch(Request(tmp_path.as_uri()))
 
 
 def test_tls_is_verified(tmp_path, monkeypatch):
     name = x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address("127.0.0.1"))])
-    server = certify("stand-in", ec_key("tls", 256), intel.root(), extensions=[name])
+    server = certify("stand-in", ec_key("tls", 256), intel.ROOT, extensions=[name])
     key = server.key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())
     (tmp_path / "server.pem").write_text(key.decode() + to_pem(server.chain))
-    (tmp_path / "root.pem").write_text(to_pem(intel.root().chain))
+    (tmp_path / "root.pem").write_text(to_pem(intel.ROOT.chain))
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain(tmp_path / "server.pem")
     with serving(always(200, b"hello"), context) as url:
         with refused("service_unavailable", "untrusted certificate"):
-            Fetcher().fetch(Request(url))
+            CachedService().fetch(Request(url))
         monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "root.pem"))
-        assert Fetcher().fetch(Request(url)).body == b"hello"
+        assert CachedService().fetch(Request(url)).body == b"hello"
 
 
 @pytest.mark.parametrize("body", [b"<html>", b"{}", b"[]", b'{"rim": 1, "tcbInfo": 1}', b"\xff"])
 def test_nonsense_from_a_service(body):
-    fetcher, url = Fetcher(always(200, body)), "simulated://service"
+    service, url = always(200, body), "simulated://service"
     with refused("service_unavailable", "cannot be read"):
-        Pcs(fetcher, url, url).collateral(PLATFORM, 1)
+        Pcs(url, url, transport=service).collateral(PLATFORM, 1)
     with refused("service_unavailable", "sent no RIM"):
-        NvidiaServices(fetcher, url, url).rim("NV_GPU_DRIVER_GH100_1")
+        NvidiaServices(url, url, transport=service).rim("NV_GPU_DRIVER_GH100_1")
 
 
 def test_answers_that_failed_to_verify_are_fetched_again():
     board, nvidia, wanted = Board.of(1), NvidiaStandIn(), policy("tdx-h100").gpu
-    services = NvidiaServices(Fetcher(nvidia), "simulated://nvidia/v1/rim", "simulated://nvidia")
-    collector = GpuCollector(Nvml(board), board.switch_reports, services, TEST_ROOTS)
+    collector = gpu_collector(board, nvidia)
     nvidia.revoked.append(board.gpus[0].identity.chain[1])
     with refused("certificate_revoked"):
         collector.collect(wanted, bytes(32))
     nvidia.revoked.clear()
     assert collector.collect(wanted, bytes(32)).gpus
+
+
+@pytest.fixture
+def configfs(tmp_path, monkeypatch):
+    """Makes `tmp_path` act as configfs-tsm. Yields what an entry's files hold, or fail with."""
+    files = {"provider": b"tdx_guest\n", "generation": b"1\n", "outblob": b"q"}
+
+    def read(path):
+        assert path.parent.parent == tmp_path
+        if path.name == "outblob":
+            assert path.with_name("inblob").read_text() == "d" * 64
+            path.with_name("inblob").unlink()
+        if isinstance(files[path.name], OSError):
+            raise files[path.name]
+        return files[path.name]
+
+    monkeypatch.setattr("attestation.tdx.collector.CCEL", tmp_path / "no CCEL")
+    monkeypatch.setattr(Path, "read_bytes", read)
+    return files
 
 
 @pytest.mark.parametrize(
@@ -188,41 +219,20 @@ def test_answers_that_failed_to_verify_are_fetched_again():
         ("outblob", OSError(errno.ETIMEDOUT, "Connection timed out"), "timed out"),
     ],
 )
-def test_kernel_that_gives_no_usable_quote(attribute, value, words):
-    class Kernel(KernelStandIn):
-        def read(self, path):
-            if not path.endswith(attribute):
-                return super().read(path)
-            if isinstance(value, OSError):
-                raise value
-            return value
-
-    kernel = Kernel(Guest(boot_log(SOURCE)))
+def test_kernel_that_gives_no_usable_quote(configfs, tmp_path, attribute, value, words):
+    assert ask_kernel(tmp_path, b"d" * 64) == (b"q", b"")
+    configfs[attribute] = value
     with refused("collection_failed", words):
-        TdxCollector(kernel, None, None, LAUNCH, TEST_ROOTS).collect(policy("tdx"), BINDING)
-    assert not kernel.entries
-
-
-def test_real_file_operations_in_a_folder_that_acts_as_configfs(tmp_path):
-    class Folder(Sysfs):
-        def make_entry(self, name):
-            super().make_entry(name)
-            for file, data in {
-                "provider": "tdx_guest\n",
-                "generation": "1\n",
-                "outblob": "q",
-            }.items():
-                (tmp_path / name / file).write_text(data)
-
-        def remove_entry(self, name):
-            assert (tmp_path / name / "inblob").read_bytes() == b"d" * 64
-            for file in (tmp_path / name).iterdir():
-                file.unlink()
-            super().remove_entry(name)
-
-    kernel = Folder(tmp_path, tmp_path / "no CCEL")
-    assert (request_quote(kernel, b"d" * 64), kernel.event_log()) == (b"q", b"")
+        ask_kernel(tmp_path, b"d" * 64)
     assert not list(tmp_path.iterdir())
+
+
+def test_the_firmwares_log_comes_with_the_quote(configfs, tmp_path, monkeypatch):
+    log, configfs["CCEL"] = tmp_path / "tables" / "CCEL", b"events"
+    log.parent.mkdir()
+    log.touch()
+    monkeypatch.setattr("attestation.tdx.collector.CCEL", log)
+    assert ask_kernel(tmp_path, b"d" * 64) == (b"q", b"events")
 
 
 @pytest.fixture
@@ -308,7 +318,7 @@ def test_a_host_cannot_spoil_the_quote_of_one_exchange():
 def test_no_party_gets_a_failing_token_beside_anothers_passing_one(tmp_path, change):
     path, wanted, vm = tmp_path / "launcher.sock", policy("confidential-space-h100"), launcher()
     vm.nvidia_gpu = h100_claim()
-    first, fresh = (TokenCollector(path, always(404), lambda seconds: None) for _ in range(2))
+    first, fresh = (TokenCollector(path, always(404)) for _ in range(2))
     with listening(path, vm):
         assert judge(first.collect(wanted, BINDING), wanted)
         vars(vm).update(change)
@@ -321,7 +331,7 @@ def test_a_newer_os_image_does_not_stop_an_enclave_but_the_end_of_support_does(t
     path, wanted, vm = tmp_path / "launcher.sock", policy("confidential-space"), launcher()
     submodules = vm._submodules()
     vm._submodules, support = lambda: submodules, submodules["confidential_space"]
-    collector = TokenCollector(path, always(404), lambda seconds: None)
+    collector = TokenCollector(path, always(404))
     with listening(path, vm):
         collector.collect(wanted, BINDING)
         support["support_attributes"].remove("LATEST")
@@ -354,10 +364,13 @@ def test_hardware_collector_finds_the_launcher_and_asks_it_only_for_what_it_can_
     assert json.loads(request.body) == asked
 
 
-def test_launcher_outage_is_retried_requests_are_spaced_and_keys_are_never_stale(tmp_path):
-    path, waits, wanted = tmp_path / "launcher.sock", [], policy("confidential-space-oidc")
+def test_launcher_outage_is_retried_requests_are_spaced_and_keys_are_never_stale(
+    tmp_path, monkeypatch, waits
+):
+    monkeypatch.setattr("attestation.confidential_space.collector.monotonic", lambda: 0)
+    path, wanted = tmp_path / "launcher.sock", policy("confidential-space-oidc")
     keys = Flaky(simulator.key_set_service)
-    collector = TokenCollector(path, keys, waits.append, lambda: 0)
+    collector = TokenCollector(path, keys)
     with listening(path, Flaky(launcher(), Response(500, b"quota"))):
         for binding in (BINDING, bytes(32)):
             assert judge(collector.collect(wanted, binding), wanted, binding=binding)
@@ -374,7 +387,7 @@ def test_launcher_outage_is_retried_requests_are_spaced_and_keys_are_never_stale
 )
 def test_launcher_that_gives_no_token(tmp_path, service, words):
     path = tmp_path / "launcher.sock"
-    collector = TokenCollector(path, always(404), lambda seconds: None)
+    collector = TokenCollector(path, always(404))
     with listening(path, service), refused("service_unavailable", words):
         collector.collect(policy("confidential-space"), BINDING)
 
@@ -398,11 +411,16 @@ def test_nvml_calls_fit_the_real_bindings(monkeypatch):
         ctypes.memmove(getattr(reference._obj, field), data, len(data))
         setattr(reference._obj, f"{field}Size", len(data))
 
+    def report_settings(pointer):
+        for name, value in settings.items():
+            setattr(pointer.contents, name, value)
+
+    settings = {"environment": 2, "ccFeature": 1, "devToolsMode": 0, "multiGpuMode": 0}
     chain = to_pem(board.gpus[0].identity.chain).encode()
     functions = {
         "nvmlDeviceGetCount_v2": lambda count: setattr(count._obj, "value", 1),
         "nvmlDeviceGetHandleByIndex_v2": lambda index, handle: None,
-        "nvmlSystemGetConfComputeSettings": board.nvmlSystemGetConfComputeSettings,
+        "nvmlSystemGetConfComputeSettings": report_settings,
         "nvmlDeviceGetConfComputeGpuAttestationReport": lambda handle, answer: fill(
             answer, "attestationReport", board.gpus[0].evidence(bytes(answer._obj.nonce)).report
         ),
@@ -416,29 +434,36 @@ def test_nvml_calls_fit_the_real_bindings(monkeypatch):
     monkeypatch.setattr(
         pynvml, "_nvmlGetFunctionPointer", lambda name: lambda *args: functions[name](*args) or 0
     )
-    services = NvidiaServices(Fetcher(NvidiaStandIn()), "simulated://n/v1/rim", "simulated://n")
-    collector = GpuCollector(Nvml.load(), board.switch_reports, services, TEST_ROOTS)
-    collector.collect(policy("tdx-h100").gpu, bytes(range(32)))
+    gpu_collector(Driver(), NvidiaStandIn()).collect(policy("tdx-h100").gpu, bytes(range(32)))
     assert board.ready == 1
+    for change, mode in [
+        ({"devToolsMode": 1}, ("single-gpu", True, True)),
+        ({"multiGpuMode": 2}, ("off", True, True)),
+        ({"ccFeature": 0, "multiGpuMode": 1}, ("protected-pcie", True, True)),
+        ({"multiGpuMode": 0, "environment": 1}, ("off", True, False)),
+    ]:
+        settings.update(change)
+        assert tuple(Driver().mode().model_dump().values()) == mode
     functions["nvmlDeviceGetCount_v2"] = lambda count: pynvml.NVML_ERROR_GPU_IS_LOST
     with refused("collection_failed", "GPU is lost"):
-        Nvml.load().count()
+        Driver().count()
 
 
 @pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
 def test_nscq_calls_fit_a_library_with_the_same_c_interface(tmp_path, monkeypatch):
     library = str(tmp_path / "nscq.so")
+    monkeypatch.setattr("attestation.tdx.gpu.drivers.LIBRARY", library)
     with refused("collection_failed", "lacks"):
-        switch_reports(bytes(32), library)
+        Driver().switch_reports(bytes(32))
     source = Path(__file__).with_name("nscq_stand_in.c")
     subprocess.run(["cc", "-shared", "-fPIC", "-o", library, source], check=True)
-    found = switch_reports(b"n" * 32, library)
+    found = Driver().switch_reports(b"n" * 32)
     assert [(each.report, each.chain) for each in found] == [
         (b"n" * 32 + letter.encode(), letter) for letter in "abcd"
     ]
     ctypes.c_int8.in_dll(ctypes.CDLL(library), "mode").value = 1
     with refused("gpu_not_confidential", "not locked"):
-        switch_reports(bytes(32), library)
+        Driver().switch_reports(bytes(32))
     ctypes.c_int8.in_dll(ctypes.CDLL(library), "code").value = -8
     with refused("collection_failed", "code -8"):
-        switch_reports(bytes(32), library)
+        Driver().switch_reports(bytes(32))

@@ -11,7 +11,6 @@ from lxml import etree
 from signxml import XMLSigner
 
 from attestation.certificates import TEST_ROOTS, load_chain, to_pem
-from attestation.checks import Checklist
 from attestation.simulator.pki import certify, ec_key
 from attestation.tdx.gpu.device import ENABLED, Opaque, read_device
 from attestation.tdx.gpu.revocation import check_revocation, request_for
@@ -20,7 +19,7 @@ from attestation.tdx.gpu.verifier import verify_gpus
 from attestation.tdx.simulator import nvidia
 from attestation.tdx.simulator.board import Board, gpu_collector
 from attestation.tdx.simulator.nvidia import NvidiaStandIn, good_measurement, signed_rim
-from tests.attestation.support import changed, judge, now, policy, refused, simulated
+from tests.attestation.support import changed, checklist, judge, now, policy, refused, simulated
 
 NONCE = b"n" * 32
 ONE, EIGHT = policy("tdx-h100").gpu, policy("tdx-8xh100").gpu
@@ -31,8 +30,8 @@ def gathered(board, wanted=ONE):
 
 
 def check(evidence, wanted=ONE):
-    checks = Checklist()
-    verify_gpus(checks, evidence, wanted, nonce=NONCE, roots=TEST_ROOTS, at=now())
+    checks = checklist()
+    verify_gpus(checks, evidence, wanted, NONCE)
     return checks.checks
 
 
@@ -48,7 +47,7 @@ def good_rim(version, indexes):
     ("spoil", "reason"),
     [
         (lambda board: setattr(board, "devtools", True), "gpu_devtools"),
-        (lambda board: setattr(board, "confidential", False), "gpu_not_confidential"),
+        (lambda board: setattr(board, "protection", "off"), "gpu_not_confidential"),
         (lambda board: board.gpus.clear(), "gpu_missing"),
         (lambda board: board.gpus[0].measurements.reverse(), "gpu_firmware_mismatch"),
     ],
@@ -136,11 +135,11 @@ def test_pins(key, right, reason):
 def test_rims_must_be_both_there_for_those_versions_and_not_overlap():
     gpu = read_device("GPU", Board.of(1).gpus[0].evidence(NONCE))
     vbios = load_rim(good_rim(nvidia.VBIOS_VERSION, [1]))
-    check_firmware(Checklist(), gpu, [vbios, load_rim(good_rim(nvidia.DRIVER_VERSION, [7]))])
+    check_firmware(checklist(), gpu, [vbios, load_rim(good_rim(nvidia.DRIVER_VERSION, [7]))])
     with refused("rim_missing", "NV_GPU_DRIVER_GH100_580.95.05"):
-        check_firmware(Checklist(), gpu, [vbios, vbios, load_rim(good_rim("570.1", [7]))])
+        check_firmware(checklist(), gpu, [vbios, vbios, load_rim(good_rim("570.1", [7]))])
     with refused("bad_rim", "both RIMs claim index 1"):
-        check_firmware(Checklist(), gpu, [vbios, load_rim(good_rim(nvidia.DRIVER_VERSION, [1]))])
+        check_firmware(checklist(), gpu, [vbios, load_rim(good_rim(nvidia.DRIVER_VERSION, [1]))])
     with refused("bad_rim", "no active measurement"):
         load_rim(good_rim(nvidia.DRIVER_VERSION, []))
 
@@ -167,7 +166,7 @@ def test_rim_signed_with_the_certificate_as_an_hmac_key():
 def test_rim_signed_by_the_same_authoritys_ocsp_responder(monkeypatch):
     assert load_rim(good_rim("1.0", [1]))
     responder = nvidia.responder(nvidia.authority(nvidia.RIM_AUTHORITIES))
-    monkeypatch.setattr(nvidia, "rim_signer", lambda: responder)
+    monkeypatch.setattr(nvidia, "RIM_SIGNER", responder)
     with refused("bad_rim", "found an OCSP responder"):
         load_rim(good_rim("1.0", [1]))
 
@@ -184,15 +183,15 @@ def test_values_hidden_in_the_unsigned_part_of_a_rim_are_not_read():
 
 class TestRevocation:
     issuer = nvidia.authority(nvidia.RIM_AUTHORITIES)
-    link = nvidia.rim_signer().chain[:2]
+    link = nvidia.RIM_SIGNER.chain[:2]
 
     def answer(self, signer=None, status=OCSPCertStatus.GOOD, age=timedelta(0)):
         signer = signer or nvidia.responder(self.issuer)
         return nvidia.ocsp_response(request_for(self.link), signer, status, now() - age)
 
     def check(self, *answers):
-        checks = Checklist()
-        check_revocation(checks, [self.link], answers, now())
+        checks = checklist()
+        check_revocation(checks, [self.link], answers)
         return checks.checks
 
     def test_cached_good_answer_cannot_be_replayed_for_ever(self):
@@ -208,7 +207,7 @@ class TestRevocation:
 
     def test_certificate_cannot_vouch_for_itself(self):
         with refused("bad_ocsp"):
-            self.check(self.answer(nvidia.rim_signer()))
+            self.check(self.answer(nvidia.RIM_SIGNER))
 
     def test_responder_of_another_authority(self):
         with refused("bad_certificate_chain"):

@@ -31,6 +31,7 @@ from attestation.tdx.verifier import authenticate_quote
 from tests.attestation.support import (
     BINDING,
     changed,
+    checklist,
     judge,
     needs_vectors,
     now,
@@ -63,9 +64,9 @@ def text_of(data: bytes) -> str:
     return data.decode("latin-1")
 
 
-def quote_target(quote, collateral, root, at):
+def quote_target(quote, collateral, roots, at):
     def run(data):
-        found = authenticate_quote(Checklist(), data, collateral, root=root, at=at)
+        found = authenticate_quote(Checklist(at, roots), data, collateral)
         return replace(found, quote=replace(found.quote, pck_chain=b"", encoded=b""))
 
     return parse_quote(quote).encoded, run
@@ -100,9 +101,9 @@ def key_target(kind, field):
     return base64.b64decode(key.x5c[0]) if field == "x5c" else key.n.encode(), run
 
 
-def load_device(evidence, nonce=None, root=TEST_ROOTS.nvidia_device):
+def load_device(evidence, nonce=None, roots=TEST_ROOTS):
     nonce = nonce or gpu_nonce(BINDING)
-    return authenticate_device(Checklist(), "GPU", evidence, nonce=nonce, root=root, at=now())
+    return authenticate_device(checklist(roots), "GPU", evidence, nonce)
 
 
 def report_target(evidence, *arguments):
@@ -141,21 +142,21 @@ def signature_target():
 
 def ocsp_target():
     gpu = simulated("tdx-h100").gpu
-    rims = authenticate_rims(Checklist(), gpu.rims, root=TEST_ROOTS.nvidia_rim, at=now())
+    rims = authenticate_rims(checklist(), gpu.rims)
     links = revocable_links([load_device(gpu.gpus[0])], rims)[:1]
-    return gpu.ocsp[0], lambda data: check_revocation(Checklist(), links, [data], now())
+    return gpu.ocsp[0], lambda data: check_revocation(checklist(), links, [data])
 
 
 def event_log_target():
     log = simulated("tdx").event_log
-    return log, lambda data: check_event_log(Checklist(), data, replay(log).rtmrs)
+    return log, lambda data: check_event_log(checklist(), data, replay(log)[0])
 
 
 def real_quote_target():
     case = recorded_case("tdx", "cases", "v5_uptodate")
     collateral = Collateral.model_validate_json(vector("tdx", case["collateral"]))
     at = datetime.fromisoformat(case["verify_at"])
-    return quote_target(vector("tdx", case["quote"]), collateral, VENDOR_ROOTS.intel_sgx, at)
+    return quote_target(vector("tdx", case["quote"]), collateral, VENDOR_ROOTS, at)
 
 
 def real_gpu_target(part):
@@ -165,12 +166,12 @@ def real_gpu_target(part):
         return rim_target(vector("nvidia", case["vbios_rim"]), VENDOR_ROOTS.nvidia_rim, at)
     chain = vector("nvidia", case["cert_chain"]).decode()
     evidence = DeviceEvidence(report=vector("nvidia", case["report"]), chain=chain)
-    return report_target(evidence, bytes.fromhex(case["nonce"]), VENDOR_ROOTS.nvidia_device)
+    return report_target(evidence, bytes.fromhex(case["nonce"]), VENDOR_ROOTS)
 
 
 TARGETS = {
     "quote": lambda: quote_target(
-        simulated("tdx").quote, simulated("tdx").collateral, TEST_ROOTS.intel_sgx, now()
+        simulated("tdx").quote, simulated("tdx").collateral, TEST_ROOTS, now()
     ),
     "TCB info": lambda: collateral_target("tcb_info"),
     "TCB signature": lambda: collateral_target("tcb_info_signature"),

@@ -18,6 +18,7 @@ from attestation.tdx.gpu.verifier import (
     verify_board,
 )
 from tests.attestation.support import (
+    checklist,
     needs_vectors,
     policy,
     recorded,
@@ -43,13 +44,12 @@ def moment(entry):
 def device(entry, at):
     report, chain = vector("nvidia", entry["report"]), vector("nvidia", entry["cert_chain"])
     evidence = DeviceEvidence(report=report, chain=chain.decode())
-    options = {"nonce": bytes.fromhex(entry["nonce"]), "root": VENDOR_ROOTS.nvidia_device, "at": at}
-    return authenticate_device(Checklist(), "GPU", evidence, **options)
+    return authenticate_device(Checklist(at), "GPU", evidence, bytes.fromhex(entry["nonce"]))
 
 
 def rims(case, keys=("vbios_rim", "driver_rim")):
     files = [vector("nvidia", case[key]) for key in keys if case[key]]
-    return authenticate_rims(Checklist(), files, root=VENDOR_ROOTS.nvidia_rim, at=moment(case))
+    return authenticate_rims(Checklist(moment(case)), files)
 
 
 def assert_fields(found, entry):
@@ -71,11 +71,11 @@ def test_case(case):
     for rim in rims(case, ["vbios_rim"]):
         assert mismatched_indexes(gpu, rim) == case["vbios_mismatched_indexes"]
     if case["expected"] == "accept":
-        appraise_gpu(Checklist(), gpu, rims(case), ANY_H100)
+        appraise_gpu(checklist(), gpu, rims(case), ANY_H100)
         assert "single-GPU" in verify_alone(gpu)
         return
     with refused(*REFUSALS[case["name"]]):
-        appraise_gpu(Checklist(), gpu, rims(case), ANY_H100)
+        appraise_gpu(checklist(), gpu, rims(case), ANY_H100)
 
 
 @pytest.mark.parametrize("entry", recorded("nvidia", "rims"))
@@ -98,14 +98,14 @@ def test_ocsp_response_is_good_for_its_day_and_its_certificate(entry):
     links = revocable_links([device(case, moment(case))], rims(case))
     assert len(links) == 7
     own = [link for link in links if link[0].serial_number == int(entry["serial_hex"], 16)]
-    response, checks = [vector("nvidia", entry["file"])], Checklist()
-    check_revocation(checks, own, response, moment(entry))
+    response, checks = [vector("nvidia", entry["file"])], Checklist(moment(entry))
+    check_revocation(checks, own, response)
     assert "all 1 certificates are good" in checks.checks[-1].detail
     too_late = datetime.fromisoformat(entry["next_update"]) + timedelta(seconds=1)
     with refused("ocsp_expired"):
-        check_revocation(Checklist(), own, response, too_late)
+        check_revocation(Checklist(too_late), own, response)
     with refused("ocsp_missing"):
-        check_revocation(Checklist(), links, response, moment(entry))
+        check_revocation(Checklist(moment(entry)), links, response)
 
 
 @pytest.mark.parametrize("board", recorded("nvidia", "ppcie", "name"))
@@ -116,7 +116,7 @@ def test_board(board):
     for found, entry in zip(gpus + switches, board["gpus"] + board["switches"], strict=True):
         assert_fields(found, entry)
         with refused("rim_missing"):
-            check_firmware(Checklist(), found, [])
+            check_firmware(checklist(), found, [])
     assert "8 GPUs and 4 switches" in verify_board(gpus, switches)
     stranger = device(recorded_case("nvidia", "cases", "h100_index9_mismatch"), moment(board))
     with refused("gpu_topology", "not in protected PCIe mode"):
@@ -126,7 +126,7 @@ def test_board(board):
     with refused("gpu_topology", "multi-GPU mode"):
         verify_alone(gpus[0])
     with refused("gpu_model_mismatch", "found LS_10"):
-        appraise_gpu(Checklist(), switches[0], [], ANY_H100)
+        appraise_gpu(checklist(), switches[0], [], ANY_H100)
 
 
 def test_padding_after_the_signature_is_ignored():

@@ -7,13 +7,13 @@ import pytest
 from attestation.certificates import TEST_ROOTS, VENDOR_ROOTS, load_chain
 from attestation.checks import Checklist
 from attestation.fetch import Response
-from attestation.tdx.cache import Fetcher
 from attestation.tdx.collector import Pcs
 from attestation.tdx.documents import Collateral
 from attestation.tdx.eventlog import check_event_log, replay, without_padding
 from attestation.tdx.quote import parse_quote, read_platform
 from attestation.tdx.verifier import appraise_platform, appraise_quote, authenticate_quote
 from tests.attestation.support import (
+    checklist,
     needs_vectors,
     policy,
     recorded,
@@ -27,11 +27,11 @@ pytestmark = needs_vectors
 CASES = recorded("tdx", "cases", "name")
 
 
-def authenticate(case, root=VENDOR_ROOTS.intel_sgx, at=None):
+def authenticate(case, roots=VENDOR_ROOTS, at=None):
     collateral = Collateral.model_validate_json(vector("tdx", case["collateral"]))
     at = at or datetime.fromisoformat(case["verify_at"])
     quote = vector("tdx", case["quote"])
-    return authenticate_quote(Checklist(), quote, collateral, root=root, at=at)
+    return authenticate_quote(Checklist(at, roots), quote, collateral)
 
 
 @pytest.mark.parametrize("case", CASES)
@@ -50,8 +50,9 @@ def test_verdict_status_and_advisories(case):
 @pytest.mark.parametrize("case", CASES)
 def test_fields(case):
     quote, fields = parse_quote(vector("tdx", case["quote"])), case["fields"]
-    for name in ("version", "mrtd", "mrconfigid", "mrowner", "mrownerconfig", "xfam"):
-        assert getattr(quote, name) == fields[name]
+    assert quote.version == fields["version"]
+    for name in ("mrtd", "mrconfigid", "mrowner", "mrownerconfig", "xfam"):
+        assert quote.registers[name] == fields[name]
     assert quote.rtmrs == tuple(fields[f"rtmr{index}"] for index in range(4))
     assert quote.report_data == fields["reportdata"]
     assert quote.td_attributes.to_bytes(8, "little").hex() == fields["td_attributes"]
@@ -71,18 +72,18 @@ def test_collateral_counts_only_while_it_is_current():
 
 def test_real_quote_fails_under_the_test_root():
     with refused("untrusted_root"):
-        authenticate(recorded_case("tdx", "cases", "v4_uptodate"), root=TEST_ROOTS.intel_sgx)
+        authenticate(recorded_case("tdx", "cases", "v4_uptodate"), roots=TEST_ROOTS)
 
 
 def test_out_of_date_machine_needs_its_status_and_every_advisory_accepted():
     authentic = authenticate(recorded_case("tdx", "cases", "v4_ccel_outofdate"))
     known = authentic.advisory_ids
     lenient = {"min_evaluation": 18, "statuses": ["OutOfDate"]}
-    appraise_platform(Checklist(), authentic, **lenient, advisories=known)
+    appraise_platform(checklist(), authentic, **lenient, advisories=known)
     with refused("advisory_not_accepted", known[0]):
-        appraise_platform(Checklist(), authentic, **lenient, advisories=known[1:])
+        appraise_platform(checklist(), authentic, **lenient, advisories=known[1:])
     with refused("tcb_not_accepted", "expected UpToDate, found OutOfDate"):
-        appraise_platform(Checklist(), authentic, min_evaluation=18, advisories="any")
+        appraise_platform(checklist(), authentic, min_evaluation=18, advisories="any")
 
 
 def test_policy_written_from_a_real_quote_accepts_that_machine_alone():
@@ -90,10 +91,10 @@ def test_policy_written_from_a_real_quote_accepts_that_machine_alone():
     names = ("mrtd", "rtmr0", "rtmr1", "rtmr2", "rtmr3", "xfam")
     pins = {name: case["fields"][name] for name in names}
     wanted = policy("tdx", **pins, machines=[case["fields"]["ppid"]], min_tcb_evaluation=18)
-    appraise_quote(Checklist(), authenticate(case), wanted)
+    appraise_quote(checklist(), authenticate(case), wanted)
     other = authenticate(recorded_case("tdx", "cases", "v4_rtmr3_log"))
     with refused("machine_not_allowed"):
-        appraise_quote(Checklist(), other, wanted)
+        appraise_quote(checklist(), other, wanted)
 
 
 @pytest.mark.parametrize(
@@ -106,15 +107,15 @@ def test_policy_written_from_a_real_quote_accepts_that_machine_alone():
 def test_log_replays_to_its_own_quote_alone(name, key, count):
     case = recorded_case("tdx", "cases", name)
     log, rtmrs = vector("tdx", case[key]["log"]), authenticate(case).quote.rtmrs
-    assert (replay(log).rtmrs, replay(log).events) == (rtmrs, case[key][count])
+    assert replay(log) == (rtmrs, case[key][count])
     with refused("event_log_mismatch", "RTMR1"):
-        check_event_log(Checklist(), log, (rtmrs[0], rtmrs[2], rtmrs[1], rtmrs[3]))
+        check_event_log(checklist(), log, (rtmrs[0], rtmrs[2], rtmrs[1], rtmrs[3]))
 
 
 @pytest.mark.parametrize("entry", recorded("tdx", "event_logs_without_quote", "log"))
 def test_log_without_a_quote(entry):
     log = vector("tdx", entry["log"])
-    assert list(replay(log).rtmrs) == entry["rtmrs"]
+    assert list(replay(log)[0]) == entry["rtmrs"]
     assert len(without_padding(log)) == entry["used_bytes"]
 
 
@@ -132,7 +133,7 @@ def test_fetcher_cuts_signed_text_out_of_real_responses():
 
     platform = read_platform(load_chain(parse_quote(vector("tdx", case["quote"])).pck_chain))
     with serving(service) as url:
-        fetched = Pcs(Fetcher(), url, f"{url}/root").collateral(platform, 15)
+        fetched = Pcs(url, f"{url}/root").collateral(platform, 15)
     for name in ("tcb_info", "tcb_info_signature", "qe_identity", "pck_crl", "root_ca_crl"):
         assert getattr(fetched, name) == getattr(expected, name)
     assert fetched.tcb_info_issuer_chain == "a chain"

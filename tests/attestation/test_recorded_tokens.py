@@ -11,6 +11,7 @@ from attestation.confidential_space import simulator
 from attestation.confidential_space.collector import parse_key_set
 from attestation.confidential_space.verifier import Claims, appraise_token, authenticate_token
 from tests.attestation.support import (
+    checklist,
     needs_vectors,
     policy,
     recorded,
@@ -42,13 +43,13 @@ def authenticate(entry, token=None, keys=None, roots=VENDOR_ROOTS):
     keys = keys or (parse_key_set(vector("tokens", trust)) if trust.endswith("json") else [])
     token = token or vector("tokens", entry["file"]).decode().strip()
     at = datetime.fromtimestamp(entry["verify_at"], UTC)
-    return authenticate_token(Checklist(), token, keys, issuer=issuer_of(entry), roots=roots, at=at)
+    return authenticate_token(Checklist(at, roots), token, keys, issuer_of(entry))
 
 
 def appraise(entry, claims, overrides=None, **changes):
     settings = {"issuer": issuer_of(entry), "min_os_version": 260900}
     settings["image_digest"] = claims.submods.container.image_digest
-    wanted, checks = policy("confidential-space", **settings | changes), Checklist()
+    wanted, checks = policy("confidential-space", **settings | changes), checklist()
     options = {"audience": claims.aud, "nonces": claims.nonces, "overrides": overrides or {}}
     appraise_token(checks, claims, wanted, **options)
     return checks.checks

@@ -6,7 +6,6 @@ from datetime import timedelta
 import pytest
 
 from attestation.certificates import fingerprint, verify_chain
-from attestation.checks import Checklist
 from attestation.simulator.pki import certify, ec_key
 from attestation.tdx.eventlog import check_event_log, replay
 from attestation.tdx.quote import SEPT_VE_DISABLE
@@ -18,6 +17,7 @@ from tests.attestation.support import (
     LAUNCH,
     SOURCE,
     changed,
+    checklist,
     judge,
     now,
     policy,
@@ -245,7 +245,7 @@ def test_a_machines_own_key_cannot_sign_its_collateral():
     with refused("bad_certificate_chain", "collateral: expected 2 certificates"):
         judge(quoted(service, sgx_svns=OLD_SGX_SVNS), STRICT)
     with refused("bad_collateral", "expected signer Intel SGX TCB Signing"):
-        judge(quoted(PcsStandIn(signer=intel.platform_authority())), STRICT)
+        judge(quoted(PcsStandIn(signer=intel.PLATFORM_CA)), STRICT)
 
 
 @pytest.mark.parametrize(
@@ -272,10 +272,10 @@ def test_edited_collateral(name):
         judge(changed(evidence, collateral=changed(evidence.collateral, **{name: text})), STRICT)
 
 
-@pytest.mark.parametrize("authority", [intel.platform_authority, intel.tcb_signer])
+@pytest.mark.parametrize("authority", [intel.PLATFORM_CA, intel.TCB_SIGNER])
 def test_revoked_authority(authority):
     with refused("certificate_revoked"):
-        judge(quoted(PcsStandIn(revoked=[authority().certificate])), STRICT)
+        judge(quoted(PcsStandIn(revoked=[authority.certificate])), STRICT)
 
 
 def test_another_authoritys_list_does_not_hide_a_revocation():
@@ -354,23 +354,23 @@ def test_event_log_of_another_boot():
 
 
 def test_event_log_says_when_it_does_not_cover_rtmr3():
-    log, checks = boot_log(SOURCE), Checklist()
-    check_event_log(checks, log, (*replay(log).rtmrs[:3], "ab" * 48))
+    log, checks = boot_log(SOURCE), checklist()
+    check_event_log(checks, log, (*replay(log)[0][:3], "ab" * 48))
     assert checks.checks[-1].detail == "3 events replay to RTMR0 to RTMR2"
 
 
 def test_chain_needs_authorities_that_signed_and_are_current():
-    root, key = intel.root(), ec_key("test leaf", 256)
+    root, key = intel.ROOT, ec_key("test leaf", 256)
 
     def check(chain):
         return verify_chain(chain, length=3, root=fingerprint(root.certificate), at=now())
 
-    assert "leaf" in check(certify("leaf", key, intel.platform_authority()).chain)
+    assert "leaf" in check(certify("leaf", key, intel.PLATFORM_CA).chain)
     with refused("bad_certificate_chain", "may not issue"):
-        check(certify("leaf", key, intel.tcb_signer()).chain)
+        check(certify("leaf", key, intel.TCB_SIGNER).chain)
     impostor = certify("Intel SGX PCK Platform CA", key, root, authority=True)
     with refused("bad_certificate_chain", "did not sign"):
-        check([certify("leaf", key, impostor).certificate, *intel.platform_authority().chain])
+        check([certify("leaf", key, impostor).certificate, *intel.PLATFORM_CA.chain])
     past = (now() - timedelta(days=2), now() - timedelta(days=1))
     with refused("certificate_expired"):
-        check(certify("leaf", key, intel.platform_authority(), validity=past).chain)
+        check(certify("leaf", key, intel.PLATFORM_CA, validity=past).chain)

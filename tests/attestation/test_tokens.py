@@ -1,7 +1,9 @@
 """One test for each mistake that token verifiers make, on simulated tokens."""
 
 import json
+from contextlib import contextmanager
 from datetime import timedelta
+from unittest.mock import patch
 
 import jwt
 import pytest
@@ -9,8 +11,13 @@ from cryptography.hazmat.primitives.asymmetric import rsa
 from jwt.algorithms import RSAAlgorithm
 
 from attestation import verify
-from attestation.confidential_space import simulator, verifier
-from attestation.confidential_space.collector import TOKEN_AUDIENCE, parse_key_set, token_nonce
+from attestation.confidential_space import simulator
+from attestation.confidential_space.collector import (
+    KEY_SET_URLS,
+    TOKEN_AUDIENCE,
+    parse_key_set,
+    token_nonce,
+)
 from attestation.confidential_space.documents import TokenEvidence, TokenKey
 from attestation.confidential_space.simulator import Launcher, h100_claim
 from attestation.confidential_space.verifier import confirm_issuer
@@ -185,17 +192,23 @@ def test_intels_key_is_chosen_by_name_and_algorithm():
         judge(changed(evidence, keys=(listed[0],)), wanted)
 
 
+@contextmanager
+def publishing(issuer, body=None):
+    """Moves the issuer's key set to a loopback port."""
+    body = body or json.dumps(simulator.key_set(issuer)).encode()
+    with serving(lambda _: Response(200, body)) as url, patch.dict(KEY_SET_URLS, {issuer: url}):
+        yield
+
+
 def test_made_up_oidc_key_passes_offline_with_a_warning_and_fails_at_the_issuer():
     wanted, forged = policy("confidential-space-oidc-h100", simulated=False), self_made()
     (check,) = [check for check in judge(forged, wanted).checks if check.name == "token key"]
     assert "vouched for only by the parties" in check.detail
-    with serving(simulator.key_set_service) as url:
-        confirm_issuer(
-            simulated("confidential-space-oidc"), wanted, key_set_url=f"{url}/google-oidc"
-        )
+    with publishing("google-oidc"):
+        confirm_issuer(simulated("confidential-space-oidc"), wanted)
         for evidence in (forged, changed(forged, keys=()), simulated("tdx")):
             with refused("token_key_not_published"):
-                confirm_issuer(evidence, wanted, key_set_url=f"{url}/google-oidc")
+                confirm_issuer(evidence, wanted)
     with refused("untrusted_root"):
         judge(forged, policy("confidential-space-oidc-h100"))
 
@@ -204,10 +217,10 @@ def test_intels_published_numbers_do_not_vouch_for_another_chain():
     wanted = policy("confidential-space-intel", simulated=False)
     evidence = simulated("confidential-space-intel")
     swapped = changed(evidence.keys[0], x5c=tuple(reversed(evidence.keys[0].x5c)))
-    with serving(simulator.key_set_service) as url:
-        confirm_issuer(evidence, wanted, key_set_url=f"{url}/intel")
+    with publishing("intel"):
+        confirm_issuer(evidence, wanted)
         with refused("token_key_not_published"):
-            confirm_issuer(changed(evidence, keys=(swapped,)), wanted, key_set_url=f"{url}/intel")
+            confirm_issuer(changed(evidence, keys=(swapped,)), wanted)
 
 
 @pytest.mark.filterwarnings("ignore:The RSA key is")
@@ -218,14 +231,15 @@ def test_weak_key():
 
 def test_issuer_that_sends_no_key_set_confirms_nothing():
     wanted = policy("confidential-space-oidc", simulated=False)
-    with serving(lambda request: Response(200, b"<html>")) as url, refused("service_unavailable"):
-        confirm_issuer(simulated("confidential-space-oidc"), wanted, key_set_url=url)
+    with publishing("google-oidc", b"<html>"), refused("service_unavailable"):
+        confirm_issuer(simulated("confidential-space-oidc"), wanted)
 
 
 def test_other_evidence_needs_no_network(monkeypatch):
     requests, oidc = [], "confidential-space-oidc"
     with serving(lambda request: requests.append(request) or Response(200, b'{"keys": []}')) as url:
-        monkeypatch.setattr(verifier, "KEY_SET_URLS", dict.fromkeys(verifier.KEY_SET_URLS, url))
+        for issuer in KEY_SET_URLS:
+            monkeypatch.setitem(KEY_SET_URLS, issuer, url)
         for kind in ("tdx", "confidential-space"):
             verify.confirm_issuer(simulated(kind), policy(kind, simulated=False))
         verify.confirm_issuer(simulated(oidc), policy(oidc))

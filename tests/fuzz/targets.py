@@ -191,8 +191,8 @@ def build(folder):
         return from_file(f"prompts.{suffix}", lambda path: prompts.check(path, ProgramContext()))
 
     def token(data):
-        options = {"issuer": "intel", "roots": TEST_ROOTS, "at": now}
-        return authenticate_token(Checklist(), data.decode("latin-1"), tokens.keys, **options)
+        checks = Checklist(now, TEST_ROOTS)
+        return authenticate_token(checks, data.decode("latin-1"), tokens.keys, "intel")
 
     marked = {"model.py": (ROOT / "examples" / "redacted" / "model.py").read_bytes()}
     verdict = _check(marked["model.py"])

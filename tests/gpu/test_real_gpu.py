@@ -7,9 +7,8 @@ import pytest
 
 from attestation.certificates import VENDOR_ROOTS
 from attestation.evidence import EvidenceRefused
-from attestation.tdx.cache import Fetcher
 from attestation.tdx.gpu.collector import GpuCollector, NvidiaServices
-from attestation.tdx.gpu.drivers import Nvml
+from attestation.tdx.gpu.drivers import Driver
 from orchestrator.confined.program import GenerateRequest, Message
 from orchestrator.launchers.simulator import simulated_policy
 from tests.conformance.machines import Machine
@@ -71,12 +70,11 @@ def test_the_stock_engine_answers_alike_in_and_out_of_the_sandbox(llama, load, t
 
 
 def test_the_collector_refuses_a_gpu_outside_confidential_mode():
-    nvml = Nvml.load()
-    if nvml.mode().protection != "off":
+    if Driver().mode().protection != "off":
         pytest.skip("this GPU is in confidential mode")
-    fetcher = Fetcher(lambda request: pytest.fail("nothing should be fetched"))
-    services = NvidiaServices(fetcher, "simulated://rim", "simulated://ocsp")
-    collector = GpuCollector(nvml, lambda nonce: (), services, VENDOR_ROOTS)
+    services = NvidiaServices("simulated://rim", "simulated://ocsp")
+    services.transport = lambda request: pytest.fail("nothing should be fetched")
+    collector = GpuCollector(Driver(), services, VENDOR_ROOTS)
     with pytest.raises(EvidenceRefused, match="expected single-gpu, found off") as refused:
         collector.collect(simulated_policy("tdx-h100").gpu, os.urandom(32))
     assert refused.value.reason == "gpu_not_confidential"

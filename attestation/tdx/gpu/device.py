@@ -5,19 +5,12 @@ A report is an SPDM 1.1 GET_MEASUREMENTS request, followed by its response.
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from datetime import datetime
 from enum import IntEnum
 
 from cryptography import x509
-from cryptography.hazmat.primitives import hashes
+from cryptography.hazmat.primitives.hashes import SHA384
 
-from attestation.certificates import (
-    common_name,
-    load_chain,
-    subject_field,
-    verify_chain,
-    verify_raw_ecdsa,
-)
+from attestation import certificates
 from attestation.checks import Checklist
 from attestation.evidence import EvidenceRefused
 from attestation.tdx.binary import Reader
@@ -135,11 +128,11 @@ class Device:
     @property
     def model(self) -> str:
         """From the certificate that NVIDIA issued; the device itself issues the leaf."""
-        return common_name(self.chain[1]).split(" ")[0]
+        return certificates.common_name(self.chain[1]).split(" ")[0]
 
     @property
     def serial(self) -> str:
-        return subject_field(self.chain[1], x509.NameOID.SERIAL_NUMBER).lower()
+        return certificates.subject_field(self.chain[1], x509.NameOID.SERIAL_NUMBER).lower()
 
     @property
     def revocable_chain(self) -> list[x509.Certificate]:
@@ -172,7 +165,7 @@ class Device:
 
 def read_device(label: str, evidence: DeviceEvidence) -> Device:
     """Parse, and believe nothing yet."""
-    chain = load_chain(evidence.chain)
+    chain = certificates.load_chain(evidence.chain)
     if len(chain) != CHAIN_LENGTH:
         problem = f"expected {CHAIN_LENGTH} certificates, found {len(chain)}"
         raise EvidenceRefused("bad_certificate_chain", problem)
@@ -180,22 +173,17 @@ def read_device(label: str, evidence: DeviceEvidence) -> Device:
 
 
 def authenticate_device(
-    checks: Checklist,
-    label: str,
-    evidence: DeviceEvidence,
-    *,
-    nonce: bytes,
-    root: str,
-    at: datetime,
+    checks: Checklist, label: str, evidence: DeviceEvidence, nonce: bytes
 ) -> Device:
     with checks.step(f"{label} format") as passed:
         device = read_device(label, evidence)
-        report = device.report
+        report, chain = device.report, device.chain
         passed(f"SPDM report with {len(report.measurements)} measurements")
     with checks.step(f"{label} chain") as passed:
-        passed(verify_chain(device.chain, length=CHAIN_LENGTH, root=root, at=at))
+        root = checks.roots.nvidia_device
+        passed(certificates.verify_chain(chain, length=CHAIN_LENGTH, root=root, at=checks.at))
     with checks.step(f"{label} signature") as passed:
-        if not verify_raw_ecdsa(device.chain[0], report.signature, report.signed, hashes.SHA384()):
+        if not certificates.verify_raw_ecdsa(chain[0], report.signature, report.signed, SHA384()):
             raise EvidenceRefused("bad_signature", "the chain's leaf did not sign this report")
         passed(f"signed by device {device.serial}")
     checks.equal(

@@ -4,7 +4,8 @@ import ctypes
 import importlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, Literal, TypeVar
+from functools import partial
+from typing import Any, Literal
 
 from attestation.evidence import EvidenceRefused
 from attestation.tdx.documents import DeviceEvidence, GpuMode
@@ -17,22 +18,11 @@ _MOUNT_DEVICES = 1
 _PROTECTED_AND_LOCKED = 3
 
 
-class Nvml:
-    """Wraps the `pynvml` module, or something that acts like it."""
-
-    def __init__(self, library: Any) -> None:
-        self._library = library
-
-    @classmethod
-    def load(cls) -> "Nvml":
-        try:
-            return cls(importlib.import_module("pynvml"))
-        except ImportError:
-            problem = "the plan needs a GPU, but this image lacks the `gpu` extra"
-            raise EvidenceRefused("collection_failed", problem) from None
+class Driver:
+    """The devices of this machine."""
 
     def mode(self) -> GpuMode:
-        with self._session() as nvml:
+        with _nvml() as nvml:
             settings = nvml.c_nvmlSystemConfComputeSettings_v1_t()
             nvml.nvmlSystemGetConfComputeSettings(ctypes.pointer(settings))
         return GpuMode(
@@ -42,11 +32,11 @@ class Nvml:
         )
 
     def count(self) -> int:
-        with self._session() as nvml:
+        with _nvml() as nvml:
             return int(nvml.nvmlDeviceGetCount())
 
     def report(self, index: int, nonce: bytes) -> DeviceEvidence:
-        with self._session() as nvml:
+        with _nvml() as nvml:
             handle = nvml.nvmlDeviceGetHandleByIndex(index)
             answer = nvml.nvmlDeviceGetConfComputeGpuAttestationReport(handle, nonce)
             certificates = nvml.nvmlDeviceGetConfComputeGpuCertificate(handle)
@@ -58,30 +48,51 @@ class Nvml:
 
     def set_ready(self) -> None:
         """Let the GPUs take work."""
-        with self._session() as nvml:
+        with _nvml() as nvml:
             if not nvml.nvmlSystemGetConfComputeGpusReadyState():
                 nvml.nvmlSystemSetConfComputeGpusReadyState(1)
 
-    @contextmanager
-    def _session(self) -> Iterator[Any]:
+    def switch_reports(self, nonce: bytes) -> list[DeviceEvidence]:
+        """One report from every switch. Each must be locked in protected mode."""
+        with _nscq() as (library, session):
+            observe = partial(_observe, library, session)
+            modes = observe("pcie_mode", ctypes.c_int8, int)
+            if set(modes.values()) - {_PROTECTED_AND_LOCKED}:
+                problem = "a switch is not locked in protected mode"
+                raise EvidenceRefused("gpu_not_confidential", problem)
+            code = library.nscq_session_set_input(session, 0, nonce, len(nonce))
+            _require_success(code, "the nonce")
+            reports = observe("attestation_report", _Report, _used_bytes)
+            chains = observe("certificate", _Chain, _used_bytes)
+        if not modes.keys() == reports.keys() == chains.keys():
+            raise _failed("a switch did not answer every request")
+        return [
+            DeviceEvidence(report=report, chain=chains[switch].rstrip(b"\0").decode("latin-1"))
+            for switch, report in reports.items()
+        ]
+
+
+@contextmanager
+def _nvml() -> Iterator[Any]:
+    try:
+        nvml = importlib.import_module("pynvml")
+    except ImportError:
+        raise _failed("the plan needs a GPU, but this image lacks the `gpu` extra") from None
+    try:
         # Never shut down: without persistence mode that ends the driver's session with the GPU.
-        try:
-            self._library.nvmlInit()
-        except self._library.NVMLError as error:
-            raise EvidenceRefused("gpu_missing", f"the GPU driver is not up ({error})") from None
-        try:
-            yield self._library
-        except self._library.NVMLError as error:
-            raise EvidenceRefused("collection_failed", f"the GPU driver said: {error}") from None
+        nvml.nvmlInit()
+    except nvml.NVMLError as error:
+        raise EvidenceRefused("gpu_missing", f"the GPU driver is not up ({error})") from None
+    try:
+        yield nvml
+    except nvml.NVMLError as error:
+        raise _failed(f"the GPU driver said: {error}") from None
 
 
 def _protection(feature: int, multi_gpu: int) -> Literal["off", "single-gpu", "protected-pcie"]:
     if multi_gpu == _PROTECTED_PCIE:
         return "protected-pcie"
     return "single-gpu" if (feature, multi_gpu) == (1, _NO_MULTI_GPU) else "off"
-
-
-Value = TypeVar("Value")
 
 
 class _Opened(ctypes.Structure):
@@ -96,12 +107,12 @@ class _Chain(ctypes.Structure):
     _fields_ = (("data", ctypes.c_uint8 * 0x1400), ("size", ctypes.c_uint32))
 
 
-def switch_reports(nonce: bytes, library_name: str = LIBRARY) -> list[DeviceEvidence]:
-    """One report from every switch. Each must be locked in protected mode."""
+@contextmanager
+def _nscq() -> Iterator[tuple[ctypes.CDLL, ctypes.c_void_p]]:
     try:
-        library = ctypes.CDLL(library_name)
+        library = ctypes.CDLL(LIBRARY)
     except OSError:
-        raise _failed(f"a board needs {library_name}, which this image lacks") from None
+        raise _failed(f"a board needs {LIBRARY}, which this image lacks") from None
     library.nscq_session_create.restype = _Opened
     library.nscq_session_set_input.restype = ctypes.c_int8
     library.nscq_session_path_observe.restype = ctypes.c_int8
@@ -109,35 +120,14 @@ def switch_reports(nonce: bytes, library_name: str = LIBRARY) -> list[DeviceEvid
     _require_success(opened.code, "a session")
     session = ctypes.c_void_p(opened.session)
     try:
-        return _read_switches(library, session, nonce)
+        yield library, session
     finally:
         library.nscq_session_destroy(session)
 
 
-def _read_switches(
-    library: ctypes.CDLL, session: ctypes.c_void_p, nonce: bytes
-) -> list[DeviceEvidence]:
-    modes = _observe(library, session, "pcie_mode", ctypes.c_int8, int)
-    if set(modes.values()) - {_PROTECTED_AND_LOCKED}:
-        raise EvidenceRefused("gpu_not_confidential", "a switch is not locked in protected mode")
-    _require_success(library.nscq_session_set_input(session, 0, nonce, len(nonce)), "the nonce")
-    reports = _observe(library, session, "attestation_report", _Report, _used_bytes)
-    chains = _observe(library, session, "certificate", _Chain, _used_bytes)
-    if not modes.keys() == reports.keys() == chains.keys():
-        raise _failed("a switch did not answer every request")
-    return [
-        DeviceEvidence(report=report, chain=chains[switch].rstrip(b"\0").decode("latin-1"))
-        for switch, report in reports.items()
-    ]
-
-
 def _observe(
-    library: ctypes.CDLL,
-    session: ctypes.c_void_p,
-    setting: str,
-    c_type: Any,
-    copy: Callable[[Any], Value],
-) -> dict[bytes, Value]:
+    library: ctypes.CDLL, session: object, setting: str, c_type: Any, copy: Callable[[Any], Any]
+) -> dict[bytes, Any]:
     """Read one setting of every switch, keyed by UUID. The library calls back once for each."""
     values, codes = {}, []
 

@@ -9,13 +9,8 @@ from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509 import ocsp
 
-from attestation.certificates import (
-    X509_ERRORS,
-    common_name,
-    is_ocsp_responder,
-    require_current,
-    verify_link,
-)
+from attestation import certificates
+from attestation.certificates import X509_ERRORS, common_name
 from attestation.checks import Checklist
 from attestation.evidence import EARLY_LEEWAY, EvidenceRefused, require_within
 
@@ -31,9 +26,7 @@ def request_for(link: Link) -> ocsp.OCSPRequest:
     return ocsp.OCSPRequestBuilder().add_certificate(*link, hashes.SHA384()).build()
 
 
-def check_revocation(
-    checks: Checklist, links: Sequence[Link], responses: Sequence[bytes], at: datetime
-) -> None:
+def check_revocation(checks: Checklist, links: Sequence[Link], responses: Sequence[bytes]) -> None:
     """Require a current "good" for each of `links`, which must come from verified chains."""
     with checks.step("revocation") as passed:
         answers = [_load(response) for response in responses]
@@ -43,7 +36,7 @@ def check_revocation(
             if not matching:
                 raise EvidenceRefused("ocsp_missing", f"no OCSP response is about {_name(link)}")
             for answer in matching:
-                _verify_answer(answer, link, at)
+                _verify_answer(answer, link, checks.at)
         passed(f"NVIDIA's responder says that all {len(links)} certificates are good")
 
 
@@ -85,9 +78,9 @@ def _responder(
     if not answer.certificates:
         return issuer
     delegate = answer.certificates[0]
-    verify_link(delegate, issuer)
-    require_current(delegate, at)
-    if not is_ocsp_responder(delegate):
+    certificates.verify_link(delegate, issuer)
+    certificates.require_current(delegate, at)
+    if not certificates.is_ocsp_responder(delegate):
         raise ValueError("not an OCSP responder")
     return delegate
 

@@ -4,12 +4,10 @@ The devices must make up what the plan names: one GPU alone, or one whole board.
 """
 
 from collections.abc import Sequence
-from datetime import datetime
 
-from attestation.certificates import Roots
 from attestation.checks import Checklist, check_versions
 from attestation.evidence import EvidenceRefused
-from attestation.tdx.documents import GpuEvidence, GpuMode, GpuPolicy
+from attestation.tdx.documents import DeviceEvidence, GpuEvidence, GpuMode, GpuPolicy
 from attestation.tdx.gpu.device import ENABLED, H100, NVSWITCH, Device, Opaque, authenticate_device
 from attestation.tdx.gpu.revocation import Link, check_revocation, links_of
 from attestation.tdx.gpu.rim import Rim, authenticate_rim, check_firmware
@@ -19,30 +17,17 @@ _ID_SIZE = 8
 _SINGLE_MODE, _PROTECTED_PCIE_MODE = b"\0\0", b"\2\0"
 
 
-def verify_gpus(
-    checks: Checklist,
-    evidence: GpuEvidence,
-    policy: GpuPolicy,
-    *,
-    nonce: bytes,
-    roots: Roots,
-    at: datetime,
-) -> None:
-    check_count(checks, "GPUs", expected=policy.count, found=len(evidence.gpus))
-    check_mode(checks, evidence.mode, policy)
+def verify_gpus(checks: Checklist, evidence: GpuEvidence, policy: GpuPolicy, nonce: bytes) -> None:
+    def authenticate(kind: str, devices: Sequence[DeviceEvidence]) -> list[Device]:
+        numbered = enumerate(devices)
+        return [authenticate_device(checks, f"{kind} {n}", each, nonce) for n, each in numbered]
+
+    check_setup(checks, len(evidence.gpus), evidence.mode, policy)
     wanted_switches = 0 if policy.count == 1 else BOARD_SWITCHES
-    check_count(checks, "NVSwitches", expected=wanted_switches, found=len(evidence.switches))
-    gpus, switches = (
-        [
-            authenticate_device(
-                checks, f"{kind} {index}", device, nonce=nonce, root=roots.nvidia_device, at=at
-            )
-            for index, device in enumerate(devices)
-        ]
-        for kind, devices in (("GPU", evidence.gpus), ("switch", evidence.switches))
-    )
-    rims = authenticate_rims(checks, evidence.rims, root=roots.nvidia_rim, at=at)
-    check_revocation(checks, revocable_links([*gpus, *switches], rims), evidence.ocsp, at)
+    _check_count(checks, "NVSwitches", expected=wanted_switches, found=len(evidence.switches))
+    gpus, switches = authenticate("GPU", evidence.gpus), authenticate("switch", evidence.switches)
+    rims = authenticate_rims(checks, evidence.rims)
+    check_revocation(checks, revocable_links([*gpus, *switches], rims), evidence.ocsp)
     for gpu in gpus:
         appraise_gpu(checks, gpu, rims, policy)
     for switch in switches:
@@ -51,29 +36,28 @@ def verify_gpus(
         passed(verify_alone(gpus[0]) if policy.count == 1 else verify_board(gpus, switches))
 
 
-def check_count(checks: Checklist, name: str, *, expected: int, found: int) -> None:
+def _check_count(checks: Checklist, name: str, *, expected: int, found: int) -> None:
     reason = "gpu_missing" if found < expected else "gpu_unexpected"
     checks.equal(name, reason, expected=str(expected), found=str(found))
 
 
-def check_mode(checks: Checklist, mode: GpuMode, policy: GpuPolicy) -> None:
-    """A report has no field for these, and can match its RIMs with devtools on."""
+def check_setup(checks: Checklist, count: int, mode: GpuMode, policy: GpuPolicy) -> None:
+    """What the driver says. A report has no field for it, and can match its RIMs with devtools."""
+    _check_count(checks, "GPUs", expected=policy.count, found=count)
     protection = "single-gpu" if policy.count == 1 else "protected-pcie"
-    checks.equal("GPU devtools", "gpu_devtools", expected="off", found=_on_or_off(mode.devtools))
-    checks.equal(
-        "GPU protection", "gpu_not_confidential", expected=protection, found=mode.protection
-    )
-    production = _on_or_off(mode.production)
-    checks.equal("GPU production mode", "gpu_not_confidential", expected="on", found=production)
+    for name, reason, expected, found in (
+        ("GPU devtools", "gpu_devtools", "off", "on" if mode.devtools else "off"),
+        ("GPU protection", "gpu_not_confidential", protection, mode.protection),
+        ("GPU production mode", "gpu_not_confidential", "on", "on" if mode.production else "off"),
+    ):
+        checks.equal(name, reason, expected=expected, found=found)
 
 
-def authenticate_rims(
-    checks: Checklist, files: Sequence[bytes], *, root: str, at: datetime
-) -> list[Rim]:
+def authenticate_rims(checks: Checklist, files: Sequence[bytes]) -> list[Rim]:
     rims = []
     for number, xml in enumerate(files, start=1):
         with checks.step(f"RIM {number}") as passed:
-            rims.append(authenticate_rim(xml, root=root, at=at))
+            rims.append(authenticate_rim(xml, root=checks.roots.nvidia_rim, at=checks.at))
             passed(f"{rims[-1].product} {rims[-1].version}, signed under the pinned root")
     return rims
 
@@ -93,10 +77,6 @@ def _appraise_device(checks: Checklist, device: Device, model: str, rims: Sequen
     # Switches and later GPUs chain to the same root.
     checks.equal(f"{device.label} model", "gpu_model_mismatch", expected=model, found=device.model)
     check_firmware(checks, device, rims)
-
-
-def _on_or_off(flag: bool) -> str:
-    return "on" if flag else "off"
 
 
 def is_alone(gpu: Device) -> bool:

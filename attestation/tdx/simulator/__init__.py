@@ -6,17 +6,16 @@ from pathlib import Path
 
 from attestation.certificates import TEST_ROOTS
 from attestation.simulator.catalog import TDX_KINDS
-from attestation.tdx.cache import Fetcher
 from attestation.tdx.collector import CollectGpu, Pcs, TdxCollector
 from attestation.tdx.documents import CURRENT_TCB_EVALUATION, GpuPolicy, TdxPolicy
 from attestation.tdx.eventlog import replay
-from attestation.tdx.simulator.guest import DEBUG, MRTD, XFAM, Guest, KernelStandIn, boot_log
+from attestation.tdx.simulator.guest import DEBUG, MRTD, XFAM, Guest, boot_log
 from attestation.tdx.simulator.intel import OLD_SGX_SVNS, PcsStandIn
 
 
 def policy_for(kind: str, source_digest: bytes) -> TdxPolicy:
     gpus = TDX_KINDS[kind]
-    rtmr0, rtmr1, rtmr2, rtmr3 = replay(boot_log(source_digest)).rtmrs
+    (rtmr0, rtmr1, rtmr2, rtmr3), _ = replay(boot_log(source_digest))
     gpu = GpuPolicy(
         count=8 if gpus > 1 else 1, serials="any", driver_versions="any", vbios_versions="any"
     )
@@ -38,8 +37,8 @@ def policy_for(kind: str, source_digest: bytes) -> TdxPolicy:
 def wire_guest(
     guest: Guest, service: PcsStandIn, launch: str, gpus: CollectGpu = lambda policy, nonce: "none"
 ) -> TdxCollector:
-    pcs = Pcs(Fetcher(service), "simulated://intel", "simulated://intel/IntelSGXRootCA.der")
-    return TdxCollector(KernelStandIn(guest), pcs, gpus, launch, TEST_ROOTS)
+    pcs = Pcs("simulated://intel", "simulated://intel/IntelSGXRootCA.der", transport=service)
+    return TdxCollector(guest.kernel, pcs, gpus, launch, TEST_ROOTS)
 
 
 @contextmanager

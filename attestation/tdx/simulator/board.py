@@ -1,33 +1,21 @@
-"""Plays H100s and NVSwitches, and the driver library in front of them, with or without a fault."""
+"""Plays H100s and NVSwitches, and the driver in front of them, with or without a fault."""
 
-import ctypes
 import secrets
 import struct
 from dataclasses import dataclass, field
 from functools import cache
-from types import SimpleNamespace
-from typing import Any
+from typing import Literal
 
 from cryptography import x509
 
 from attestation.certificates import TEST_ROOTS, to_pem
 from attestation.simulator.pki import EcIdentity, certify, der, ec_key, seeded, sign_raw
-from attestation.tdx.cache import Fetcher
 from attestation.tdx.collector import CollectGpu
-from attestation.tdx.documents import DeviceEvidence
+from attestation.tdx.documents import DeviceEvidence, GpuMode
+from attestation.tdx.gpu import device
 from attestation.tdx.gpu.collector import GpuCollector, NvidiaServices
-from attestation.tdx.gpu.device import (
-    DISABLED,
-    ENABLED,
-    FWID_EXTENSIONS,
-    H100,
-    NVSWITCH,
-    REQUEST,
-    RESPONSE,
-    SHA384_DIGEST_FOLLOWS,
-    Opaque,
-)
-from attestation.tdx.gpu.drivers import Nvml
+from attestation.tdx.gpu.device import DISABLED, ENABLED, H100, NVSWITCH, Opaque
+from attestation.tdx.gpu.drivers import Driver
 from attestation.tdx.gpu.verifier import BOARD_GPUS, BOARD_SWITCHES
 from attestation.tdx.simulator import nvidia
 from attestation.tdx.simulator.nvidia import NvidiaStandIn
@@ -42,8 +30,8 @@ def device_identity(model: str, device_id: bytes) -> EcIdentity:
     boot_rom = certify(
         f"{model} A01 BROM", ec_key(serial, 384), provisioner, authority=True, serial_name=serial
     )
-    value = der(0x30, der(0x02, b"\1"), der(0x30, SHA384_DIGEST_FOLLOWS, FWID))
-    fwid = x509.UnrecognizedExtension(x509.ObjectIdentifier(FWID_EXTENSIONS[0]), value)
+    value = der(0x30, der(0x02, b"\1"), der(0x30, device.SHA384_DIGEST_FOLLOWS, FWID))
+    fwid = x509.UnrecognizedExtension(x509.ObjectIdentifier(device.FWID_EXTENSIONS[0]), value)
     return certify(
         f"{model} A01 FMC LF", ec_key(f"{serial} leaf", 384), boot_rom, extensions=[fwid]
     )
@@ -70,7 +58,7 @@ class Chip:
         opaque = b"".join(
             struct.pack("<HH", name, len(value)) + value for name, value in self.opaque.items()
         )
-        signed = REQUEST + nonce + b"\0" + RESPONSE + bytes([len(self.measurements)])
+        signed = device.REQUEST + nonce + b"\0" + device.RESPONSE + bytes([len(self.measurements)])
         signed += len(record).to_bytes(3, "little") + record + secrets.token_bytes(32)
         signed += struct.pack("<H", len(opaque)) + opaque
         report = signed + sign_raw(self.identity.key, signed)
@@ -104,25 +92,15 @@ def make_switch(device_id: bytes, gpus: list[Chip]) -> Chip:
     return Chip(NVSWITCH, device_id, list(map(nvidia.good_measurement, range(31))), opaque)
 
 
-class _Settings(ctypes.Structure):
-    _fields_ = tuple(
-        (name, ctypes.c_uint)
-        for name in ("version", "environment", "ccFeature", "devToolsMode", "multiGpuMode")
-    )
-
-
 @dataclass
-class Board:
-    """One GPU, or eight with four switches. Its `nvml*` members mirror the `pynvml` module."""
+class Board(Driver):
+    """One GPU, or eight with four switches."""
 
     gpus: list[Chip]
     switches: list[Chip] = field(default_factory=list)
-    confidential: bool = True
+    protection: Literal["off", "single-gpu", "protected-pcie"] = "single-gpu"
     devtools: bool = False
-    ready: int = 0
-
-    NVMLError = RuntimeError
-    c_nvmlSystemConfComputeSettings_v1_t = _Settings
+    ready: bool = False
 
     @classmethod
     def of(cls, count: int) -> "Board":
@@ -130,47 +108,29 @@ class Board:
             return cls([make_gpu("gpu 0", [])])
         switch_ids = [seeded(f"switch {index}", 8) for index in range(BOARD_SWITCHES)]
         gpus = [make_gpu(f"gpu {index}", switch_ids) for index in range(BOARD_GPUS)]
-        return cls(gpus, [make_switch(switch_id, gpus) for switch_id in switch_ids])
+        return cls(
+            gpus, [make_switch(switch_id, gpus) for switch_id in switch_ids], "protected-pcie"
+        )
+
+    def mode(self) -> GpuMode:
+        return GpuMode(protection=self.protection, devtools=self.devtools, production=True)
+
+    def count(self) -> int:
+        return len(self.gpus)
+
+    def report(self, index: int, nonce: bytes) -> DeviceEvidence:
+        return self.gpus[index].evidence(nonce)
+
+    def set_ready(self) -> None:
+        self.ready = True
 
     def switch_reports(self, nonce: bytes) -> list[DeviceEvidence]:
         return [switch.evidence(nonce) for switch in self.switches]
 
-    def nvmlInit(self) -> None:
-        pass
-
-    def nvmlDeviceGetCount(self) -> int:
-        return len(self.gpus)
-
-    def nvmlDeviceGetHandleByIndex(self, index: int) -> Chip:
-        return self.gpus[index]
-
-    def nvmlSystemGetConfComputeSettings(self, pointer: Any) -> None:
-        settings = pointer.contents
-        settings.environment = 2
-        settings.ccFeature = self.confidential and not self.switches
-        settings.multiGpuMode = self.confidential and bool(self.switches)
-        settings.devToolsMode = self.devtools
-
-    def nvmlDeviceGetConfComputeGpuAttestationReport(self, gpu: Chip, nonce: bytes) -> Any:
-        report = gpu.evidence(nonce).report
-        padded = report.ljust(0x2000, b"\0")
-        return SimpleNamespace(attestationReport=padded, attestationReportSize=len(report))
-
-    def nvmlDeviceGetConfComputeGpuCertificate(self, gpu: Chip) -> Any:
-        chain = to_pem(gpu.identity.chain).encode()
-        padded = chain.ljust(0x1400, b"\0")
-        return SimpleNamespace(attestationCertChain=padded, attestationCertChainSize=len(chain))
-
-    def nvmlSystemGetConfComputeGpusReadyState(self) -> int:
-        return self.ready
-
-    def nvmlSystemSetConfComputeGpusReadyState(self, state: int) -> None:
-        self.ready = state
-
 
 def gpu_collector(board: Board, service: NvidiaStandIn) -> GpuCollector:
-    services = NvidiaServices(Fetcher(service), "simulated://nvidia/v1/rim", "simulated://nvidia/")
-    return GpuCollector(Nvml(board), board.switch_reports, services, TEST_ROOTS)
+    services = NvidiaServices("simulated://nvidia/v1/rim", "simulated://nvidia/", transport=service)
+    return GpuCollector(board, services, TEST_ROOTS)
 
 
 def gpu_source(count: int, fault: str | None) -> CollectGpu:
@@ -182,7 +142,7 @@ def gpu_source(count: int, fault: str | None) -> CollectGpu:
         case "gpu-replay":
             return lambda policy, nonce: collector.collect(policy, secrets.token_bytes(32))
         case "gpu-unprotected":
-            board.confidential = False
+            board.protection = "off"
         case "devtools":
             board.devtools = True
         case "wrong-firmware":

@@ -1,9 +1,8 @@
-"""Plays a TDX machine: its boot, its quoting enclave, and the kernel interface in front of that."""
+"""Plays a TDX machine: its boot, its quoting enclave, and the kernel that hands out its quotes."""
 
-import errno
 import hashlib
 import struct
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
@@ -42,6 +41,10 @@ class Guest:
     def pck(self) -> EcIdentity:
         return intel.pck(self.machine, self.sgx_svns)
 
+    def kernel(self, report_data: bytes) -> tuple[bytes, bytes]:
+        """A quote and the boot log, with the padding that real hosts and firmware add."""
+        return self.quote(report_data).ljust(8000, b"\0"), self.boot_log.ljust(65536, b"\xff")
+
     def quote(self, report_data: bytes) -> bytes:
         signed = struct.pack("<HHI4x16s20x", self.version, 2, 0x81, INTEL_QE_VENDOR)
         body = self._body(report_data)
@@ -58,7 +61,8 @@ class Guest:
     def _body(self, report_data: bytes) -> bytes:
         module = self.tdx_svns + seeded("tdx module", 48) + self.module_signer + bytes(8)
         guest = struct.pack("<Q", self.td_attributes) + bytes.fromhex(XFAM + MRTD) + bytes(3 * 48)
-        return module + guest + bytes.fromhex("".join(replay(self.boot_log).rtmrs)) + report_data
+        rtmrs, _ = replay(self.boot_log)
+        return module + guest + bytes.fromhex("".join(rtmrs)) + report_data
 
     def _certification(self, attestation_key: bytes) -> bytes:
         report = struct.pack(
@@ -74,41 +78,6 @@ class Guest:
         chain = _typed(5, to_pem(self.pck.chain).encode() + b"\0")
         auth_data = struct.pack("<H", len(_AUTH_DATA)) + _AUTH_DATA
         return report + sign_raw(self.pck.key, report) + auth_data + chain
-
-
-@dataclass
-class KernelStandIn:
-    """configfs-tsm in memory, with the padding that real hosts and firmware add."""
-
-    guest: Guest
-    entries: dict[str, list[bytes]] = field(default_factory=dict)
-
-    def make_entry(self, name: str) -> None:
-        self.entries[name] = []
-
-    def remove_entry(self, name: str) -> None:
-        del self.entries[name]
-
-    def write(self, path: str, data: bytes) -> None:
-        name, attribute = path.split("/")
-        if attribute != "inblob" or len(data) != 64:
-            raise OSError(errno.EINVAL, "Invalid argument")
-        self.entries[name].append(data)
-
-    def read(self, path: str) -> bytes:
-        name, attribute = path.split("/")
-        writes = self.entries[name]
-        match attribute:
-            case "provider":
-                return b"tdx_guest\n"
-            case "generation":
-                return b"%d\n" % len(writes)
-            case "outblob" if writes:
-                return self.guest.quote(writes[-1]).ljust(8000, b"\0")
-        raise OSError(errno.EINVAL, "Invalid argument")
-
-    def event_log(self) -> bytes:
-        return self.guest.boot_log.ljust(65536, b"\xff")
 
 
 def _typed(kind: int, data: bytes) -> bytes:

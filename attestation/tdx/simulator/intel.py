@@ -27,20 +27,9 @@ ADVISORY = "SIMULATED-SA-00001"
 _SGX_EXTENSION = "1.2.840.113741.1.13.1"
 _SGX_EXTENSION_DER = bytes.fromhex("2a864886f84d010d01")
 
-
-@cache
-def root() -> EcIdentity:
-    return certify("SIMULATED SGX Root CA", ec_key("sgx root", 256), None, authority=True)
-
-
-@cache
-def platform_authority() -> EcIdentity:
-    return certify("Intel SGX PCK Platform CA", ec_key("pck ca", 256), root(), authority=True)
-
-
-@cache
-def tcb_signer() -> EcIdentity:
-    return certify("Intel SGX TCB Signing", ec_key("tcb signer", 256), root())
+ROOT = certify("SIMULATED SGX Root CA", ec_key("sgx root", 256), None, authority=True)
+PLATFORM_CA = certify("Intel SGX PCK Platform CA", ec_key("pck ca", 256), ROOT, authority=True)
+TCB_SIGNER = certify("Intel SGX TCB Signing", ec_key("tcb signer", 256), ROOT)
 
 
 @cache
@@ -58,7 +47,7 @@ def pck(machine: str, sgx_svns: bytes) -> EcIdentity:
     )
     extension = x509.UnrecognizedExtension(x509.ObjectIdentifier(_SGX_EXTENSION), value)
     key = ec_key(f"pck {machine} {sgx_svns.hex()}", 256)
-    return certify("Intel SGX PCK Certificate", key, platform_authority(), extensions=[extension])
+    return certify("Intel SGX PCK Certificate", key, PLATFORM_CA, extensions=[extension])
 
 
 @dataclass
@@ -66,7 +55,7 @@ class PcsStandIn:
     """Answers as Intel's service does. The two `*_changes` replace members before signing."""
 
     revoked: list[x509.Certificate] = field(default_factory=list)
-    signer: EcIdentity = field(default_factory=tcb_signer)
+    signer: EcIdentity = TCB_SIGNER
     tcb_info_changes: dict[str, Any] = field(default_factory=dict)
     qe_identity_changes: dict[str, Any] = field(default_factory=dict)
 
@@ -82,10 +71,10 @@ class PcsStandIn:
                 body = _qe_identity(evaluation) | self.qe_identity_changes
                 return self._signed("enclaveIdentity", body, "sgx-enclave-identity-issuer-chain")
             case "/sgx/certification/v4/pckcrl" if query == {"ca": "platform", "encoding": "der"}:
-                chain = {"sgx-pck-crl-issuer-chain": quote(to_pem(platform_authority().chain))}
-                return Response(200, self._crl(platform_authority()), chain)
+                chain = {"sgx-pck-crl-issuer-chain": quote(to_pem(PLATFORM_CA.chain))}
+                return Response(200, self._crl(PLATFORM_CA), chain)
             case "/IntelSGXRootCA.der":
-                return Response(200, self._crl(root()))
+                return Response(200, self._crl(ROOT))
         return Response(404, b"")
 
     def _signed(self, member: str, statement: dict[str, Any], header: str) -> Response:

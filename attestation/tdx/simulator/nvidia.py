@@ -42,9 +42,7 @@ def authority(path: tuple[str, ...]) -> EcIdentity:
     return certify(path[-1], ec_key(path[-1], 384), issuer, authority=True)
 
 
-@cache
-def rim_signer() -> EcIdentity:
-    return certify("SIMULATED RIM Signer", ec_key("rim signer", 384), authority(RIM_AUTHORITIES))
+RIM_SIGNER = certify("SIMULATED RIM Signer", ec_key("rim signer", 384), authority(RIM_AUTHORITIES))
 
 
 @cache
@@ -73,7 +71,7 @@ def signed_rim(product: str, version: str, allowed: Mapping[int, Iterable[bytes]
         digest_algorithm=DigestAlgorithm.SHA384,
         c14n_algorithm=CanonicalizationMethod.CANONICAL_XML_1_1,
     )
-    return bytes(etree.tostring(signer.sign(tag, key=rim_signer().key, cert=[*rim_signer().chain])))
+    return bytes(etree.tostring(signer.sign(tag, key=RIM_SIGNER.key, cert=[*RIM_SIGNER.chain])))
 
 
 def ocsp_response(
