@@ -10,10 +10,7 @@ from orchestrator.cli.options import Option, path_option, typed_flags
 from orchestrator.cli.output import Output, bad_usage, command, verb
 from orchestrator.launchers import confidential_space, simulator
 from orchestrator.launchers.deployment import MAX_QUEUE_MINUTES, Choices, Provisioning, warnings
-from orchestrator.launchers.host import (
-    Kept,
-    record_in,
-)
+from orchestrator.launchers.host import Kept, record_in
 from orchestrator.plan.file import read_plan
 from orchestrator.protocol.plan import Plan
 
@@ -86,10 +83,13 @@ def launch(output: Output, plan: Path, platform: str, state: Path, **options: An
     if unused := typed_flags(options if platform == _SIMULATOR else local):
         problem = f"{unused[0]} does not apply to --platform {platform}"
         raise bad_usage(problem, "Leave it out, or change --platform.")
-    if platform == _SIMULATOR:
-        _launch_simulator(output, plan, state, local)
-    else:
+    if platform == _CLOUD:
         _launch_vm(output, plan, state, **options)
+        return
+    launched = simulator.launch(plan, state, **local)
+    output.label_simulated(True)
+    _say_next_steps(output, plan, read_plan(plan), launched.address)
+    output.result({**asdict(launched), "simulated": True})
 
 
 def _say_next_steps(output: Output, plan_file: Path, plan: Plan, address: str) -> None:
@@ -100,13 +100,6 @@ def _say_next_steps(output: Output, plan_file: Path, plan: Plan, address: str) -
         words += ["--key", "KEY", f"--{slot.kind.asset}", "PATH"]
         words += [] if slot.program.is_stock else ["--code", "PATH"]
         output.say(f"  {command(*words, name=f'blindeval-{slot.party.role}')}")
-
-
-def _launch_simulator(output: Output, plan: Path, state: Path, options: dict[str, Any]) -> None:
-    launched = simulator.launch(plan, state, **options)
-    output.label_simulated(True)
-    _say_next_steps(output, plan, read_plan(plan), launched.address)
-    output.result({**asdict(launched), "simulated": True})
 
 
 def _launch_vm(

@@ -90,11 +90,8 @@ def publish(
         raise BadInput("wrong_key", problem, "Check both paths.")
     half = Half.of(plan, side, invent_mock_prompts(plan, prompts) if prompts else "", private)
     write_half(out := out or Path(f"{side}.half"), half)
-    _say_list(
-        output,
-        f"Wrote {out}. It shows your name, your public key and this:",
-        summary.describe_half(half, plan),
-    )
+    title = f"Wrote {out}. It shows your name, your public key and this:"
+    _say_list(output, title, summary.describe_half(half, plan))
     if side is Role.EVALUATOR:
         output.say(f"  Its mock is {'invented prompts' if prompts else 'the built-in one'}.")
     theirs = command("plan", "init", f"--{side}", out.name, f"--{other}", "PUB")
@@ -158,9 +155,8 @@ def init(output: Output, out: Path, simulate: str, image: str | None, **choices:
         advice = "Pass --host-name NAME for a third party, or --host owner or --host evaluator."
         raise BadInput("missing_option", "a real plan must say whose project it is", advice)
     choices["arbiter"] = choices["arbiter"] and read_arbiter(choices["arbiter"])
-    chosen = PlanChoices(
-        parties, policy, gpu=policy.requires_gpu and not policy.simulated, **choices
-    )
+    choices["gpu"] = policy.requires_gpu and not policy.simulated
+    chosen = PlanChoices(parties, policy, **choices)
     text, plan = draft_plan(chosen)
     write_new_file(out, text.encode(), private=False)
     _say_written(output, out, plan)
@@ -169,18 +165,12 @@ def init(output: Output, out: Path, simulate: str, image: str | None, **choices:
         title = f"The {half.role}'s half is signed by {half.party.public_key}"
         confirm = f"Anyone can sign a half in any name. Confirm that key with {half.party.name}."
         _say_list(output, title, [confirm, *summary.describe_half(half, plan)])
-    if halves:
-        _say_warnings(output, plan)
+    facts = _say_warnings(output, plan)
     output.say(f"Give both parties a copy, to read with: {command('plan', 'show', out)}")
     refused = {party: objections(StandingPolicy(), plan, party) for party in plan.parties}
-    output.result(
-        {
-            "plan": out,
-            **_facts(plan),
-            "halves": [half.party.model_dump(mode="json") for half in halves],
-            "refused": _say_refusals(output, refused, "policy refuses this by default"),
-        }
-    )
+    facts["refused"] = _say_refusals(output, refused, "policy refuses this by default")
+    signers = [half.party.model_dump(mode="json") for half in halves]
+    output.result({"plan": out, **facts, "halves": signers})
 
 
 def _party_in(path: Path, role: Role) -> Half | tuple[str, str]:
@@ -235,10 +225,9 @@ def show(output: Output, file: Path) -> None:
     for title, lines in summary.sections(plan).items():
         output.say()
         _say_list(output, title, lines)
-    _say_warnings(output, plan)
     output.result(
         {
-            **_facts(plan),
+            **_say_warnings(output, plan),
             "measurement": plan.attestation.measurement,
             "ticks": len(plan.ticks_ms),
             "plan": plan.model_dump(mode="json", by_alias=True),
@@ -263,15 +252,13 @@ def check(output: Output, file: Path, half_file: Path, key: Path | None) -> None
     covered = summary.describe_half(half, plan)[: 1 if half.benchmark else None]
     for title, lines in summary.sections(plan).items():
         _say_list(output, f"  {title}", [f"  {line}" for line in lines if line not in covered])
-    _say_warnings(output, plan)
     refused = {party: objections(read_policy(key) if key else StandingPolicy(), plan, party)}
+    words = "policy refuses this" if key else "default policy refuses this"
     facts = {
-        **_facts(plan),
+        **_say_warnings(output, plan),
         "keeps_to_half": not departures,
         "departures": [change.fields for change in departures],
-        "refused": _say_refusals(
-            output, refused, f"{'' if key else 'default '}policy refuses this"
-        ),
+        "refused": _say_refusals(output, refused, words),
     }
     if departures:
         keys = ", ".join(".".join(change.key) for change in departures[:5])
@@ -325,9 +312,8 @@ def _say_bit_changes(output: Output, before: Plan, after: Plan) -> dict[str, dic
     for role in was | now:
         old, new = was.get(role, 0), now.get(role, 0)
         step = round(new - old, 2)
-        words = (
-            f"{'up' if step > 0 else 'down'} {abs(step):,} from {old:,}" if step else "as before"
-        )
+        way = "up" if step > 0 else "down"
+        words = f"{way} {abs(step):,} from {old:,}" if step else "as before"
         output.say(f"  The {role}: {new:,}, {words}.", fg="yellow" if step > 0 else None)
         bits[ids.get(role, role)] = {"old": old, "new": new}
     return bits
@@ -361,12 +347,15 @@ def _next_name(file: Path) -> Path:
     return next(name for name in names if not (name.exists() or name.is_symlink()))
 
 
-def _facts(plan: Plan) -> dict[str, Any]:
+def _say_warnings(output: Output, plan: Plan) -> dict[str, Any]:
+    """Returns them for `--json`, with the plan's other facts."""
+    for warning in (warnings := summary.warnings(plan)):
+        output.say(f"Warning: {warning}", fg="yellow")
     return {
         "plan_digest": plan.digest,
         "simulated": plan.attestation.simulated,
         "capacity_bits": capacities(plan),
-        "warnings": summary.warnings(plan),
+        "warnings": warnings,
     }
 
 
@@ -374,11 +363,6 @@ def _say_list(output: Output, title: str, lines: Sequence[str], **style: Any) ->
     output.say(title, bold=True)
     for line in lines:
         output.say(f"  {line}", **style)
-
-
-def _say_warnings(output: Output, plan: Plan) -> None:
-    for warning in summary.warnings(plan):
-        output.say(f"Warning: {warning}", fg="yellow")
 
 
 def _say_refusals(

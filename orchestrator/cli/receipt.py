@@ -1,6 +1,5 @@
 """`blindeval verify` and `blindeval report`."""
 
-from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -50,11 +49,7 @@ _receipt_options = together(
 @verb
 def verify(output: Output, receipt: Path, **options: Any) -> None:
     """Check a receipt offline: one line for each check, then a verdict."""
-    try:
-        verified = _verify_for_reader(output, receipt, **options)
-    except VerificationFailed as failure:
-        checks = output.checks(failure.checks)
-        output.not_verified(failure, checks=checks, cases=_show_cases(output, failure.standing))
+    verified = _verify_for_reader(output, receipt, **options)
     output.checks(verified.checks)
     _show_facts(output, verified)
     intervals = _show_scores(output, verified)
@@ -91,18 +86,10 @@ def verify(output: Output, receipt: Path, **options: Any) -> None:
 @path_option("--view", "FILE", "The view whose scores to show.")
 @path_option("--out", "FILE", "Where to write it.", default="report.html")
 @verb
-def report(output: Output, receipt: Path, view: Path | None, out: Path, **anchors: Any) -> None:
+def report(output: Output, receipt: Path, view: Path | None, out: Path, **options: Any) -> None:
     """Verify a receipt, and write it and a view as one HTML page."""
     require_free_or_earlier(out, PREAMBLE, "report")
-    try:
-        verified = _verify_for_reader(output, receipt, [view] if view else [], **anchors)
-    except VerificationFailed as failure:
-        # Written, so that an earlier report in its place is not taken for this one.
-        write_file(out, failure_page(failure))
-        cases = _show_cases(output, failure.standing)
-        output.say(f"Wrote {out}, which says that verification failed and shows no scores.")
-        checks = [asdict(check) for check in failure.checks]
-        output.not_verified(failure, report=out, checks=checks, cases=cases)
+    verified = _verify_for_reader(output, receipt, out, views=[view] if view else [], **options)
     findings = Findings(verified)
     write_file(out, verified_page(findings))
     output.label_simulated(verified.simulated)
@@ -131,13 +118,21 @@ def report(output: Output, receipt: Path, view: Path | None, out: Path, **anchor
 
 
 def _verify_for_reader(
-    output: Output, receipt: Path, views: Sequence[Path], **anchors: Any
+    output: Output, receipt: Path, page: Path | None = None, **options: Any
 ) -> Verified:
-    """A reader with nothing but the receipt is told whom to ask, and for what."""
+    """Exits unless it verifies. A reader with nothing but the receipt is told whom to ask."""
     try:
-        return verify_receipt(receipt, views=views, **anchors)
+        return verify_receipt(receipt, **options)
     except NoAnchor as error:
         output.fail(error, verified=False, unchecked=_show_claims(output, read_receipt(receipt)))
+    except VerificationFailed as failure:
+        fields: dict[str, Any] = {"checks": output.checks(failure.checks)}
+        fields["cases"] = _show_cases(output, failure.standing)
+        if page:  # Written, so that an earlier report in its place is not taken for this one.
+            write_file(page, failure_page(failure))
+            output.say(f"Wrote {page}, which says that verification failed and shows no scores.")
+            fields["report"] = page
+        output.not_verified(failure, **fields)
 
 
 def _show_claims(output: Output, receipt: Receipt) -> dict[str, Any]:

@@ -4,40 +4,38 @@ A half has no place for the host, the attestation, the arbiter, the budgets, rep
 party's program, so its author cannot set them. It has no ids: the plan's writer chooses those.
 """
 
-import json
 import re
 import tempfile
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
-from pydantic import Field, ValidationError, model_validator
+from pydantic import Field, model_validator
 
 from orchestrator.confined.program import ProgramContext
 from orchestrator.confined.stock import stock_evaluation
 from orchestrator.plan.changes import Change, changes, without_ids
 from orchestrator.protocol import limits
-from orchestrator.protocol.encoding import Document, Format, Hex, describe_invalid, labelled
+from orchestrator.protocol.encoding import Document, Format, Hex, labelled
 from orchestrator.protocol.errors import BadInput, Refused
 from orchestrator.protocol.parties import Party, Role
 from orchestrator.protocol.plan import BenchmarkName, Interface, Plan
 from orchestrator.protocol.release import Metric
 from orchestrator.protocol.signing import require_signature
 from orchestrator.protocol.slots import Kind, Program, Slot
-from orchestrator.storage.files import json_bytes, read_json, write_new_file
+from orchestrator.storage.files import json_bytes, write_new_file
+from orchestrator.storage.stored import read_document
 
 HALF_BYTES = 4 * limits.MIB
 _START_BYTES = 4096
 _ASK_AGAIN = "Ask its author for the file that `blindeval plan publish` wrote."
-
-Call = Literal["generate", "loglikelihood"]
 
 
 class Benchmark(Document):
     """The part of a half that only an evaluator has. `calls` are those that its program needs."""
 
     name: BenchmarkName
-    calls: tuple[Call, ...] = Field(min_length=1, max_length=2)
+    calls: tuple[Literal["generate", "loglikelihood"], ...] = Field(min_length=1, max_length=2)
     metrics: tuple[Metric, ...] = Field(min_length=1, max_length=limits.METRICS)
     mock_prompts: str
 
@@ -94,15 +92,7 @@ class Half(Document):
         return Kind.MODEL if self.role is Role.OWNER else Kind.EVALUATION
 
     def signed(self, key: Ed25519PrivateKey) -> Self:
-        return self.model_copy(update={"signature": key.sign(self._signed_bytes()).hex()})
-
-    def verify(self, source: Path) -> None:
-        signature = bytes.fromhex(self.signature)
-        try:
-            require_signature(self.party.key, signature, self._signed_bytes(), f"the half {source}")
-        except Refused as refusal:
-            advice = f"It has been changed. {_ASK_AGAIN}"
-            raise Refused(refusal.reason, refusal.message, advice) from None
+        return self.model_copy(update={"signature": key.sign(self.signed_bytes).hex()})
 
     def departures(self, plan: Plan) -> list[Change]:
         """Where the plan is not as this half says. It may use fewer calls than an owner offers."""
@@ -124,7 +114,8 @@ class Half(Document):
             found += changes(asked, plan.release, ("release",))
         return found
 
-    def _signed_bytes(self) -> bytes:
+    @property
+    def signed_bytes(self) -> bytes:
         return labelled("half", self.model_copy(update={"signature": "00"}).encode())
 
 
@@ -143,14 +134,13 @@ def is_half(path: Path) -> bool:
 
 def read_half(path: Path, role: Role | None = None) -> Half:
     """Checks the signature against the key in the half. With a `role`, it must be that party's."""
-    fields = read_json(path, "a party's half", HALF_BYTES)
-    Format.HALF.refuse_newer(fields, path)
+    half = read_document(path, Half, Format.HALF, HALF_BYTES, "bad_half", _ASK_AGAIN)
+    signature = bytes.fromhex(half.signature)
     try:
-        half = Half.model_validate_json(json.dumps(fields))
-    except ValidationError as error:
-        problem = f"{path} is not a party's half of a plan: {describe_invalid(error)}"
-        raise BadInput("bad_half", problem, _ASK_AGAIN) from None
-    half.verify(path)
+        require_signature(half.party.key, signature, half.signed_bytes, f"the half {path}")
+    except Refused as refusal:
+        refusal.advice = f"It has been changed. {_ASK_AGAIN}"
+        raise
     if role not in (None, half.role):
         problem = f"{path} is the {half.role}'s half, and the {role}'s is needed here"
         raise BadInput("wrong_half", problem, "Check the path.")

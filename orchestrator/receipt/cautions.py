@@ -47,9 +47,7 @@ def cautions_of(
     """Those about the scores come first. One that two views share is given once."""
     found: list[str] = []
     for view in views:
-        results = results_of(view, receipt, standing)
-        found += [*_about_the_replies(results, receipt.plan), *_about_the_score(results)]
-        found += _about_ladders(view)
+        found += _about_the_scores(view, results_of(view, receipt, standing), receipt.plan)
     if standing:
         found += _about_the_attempts(standing, views)
     elif (counted := receipt.counted) and counted.attempt.number > 1:
@@ -58,14 +56,6 @@ def cautions_of(
             "Only the evaluator's ledger shows how many, and allows for them in an interval."
         )
     return tuple(dict.fromkeys([*found, *_about_the_run(receipt, platforms)]))
-
-
-def _about_ladders(view: OpenedView) -> list[str]:
-    return [
-        f"The owner's {metric.name} is a Ladder value: the best so far, not this attempt's score."
-        for metric in view.release.metrics_for(view.party)
-        if metric.ladder and view.party.role is Role.OWNER
-    ]
 
 
 def _about_the_attempts(standing: Standing, views: Sequence[OpenedView]) -> Iterator[str]:
@@ -108,7 +98,7 @@ def _about_the_run(receipt: Receipt, platforms: Sequence[Platform]) -> Iterator[
     yield from warnings(plan)
 
 
-def _about_the_replies(results: Results, plan: Plan) -> Iterator[str]:
+def _about_the_scores(view: OpenedView, results: Results, plan: Plan) -> Iterator[str]:
     yield from _unanswered(results, plan)
     for names, sentence in _TROUBLES.items():
         if part := _part(results, *names):
@@ -123,6 +113,17 @@ def _about_the_replies(results: Results, plan: Plan) -> Iterator[str]:
             f"The model gave the very same reply to {_part(results, 'same_reply')}. "
             "A model that refuses everything can score well."
         )
+    if why := results.why_no_score:
+        yield f"There is no score: {why}."
+    elif (score := results.overall) and score.grade_range and len(set(score.grade_range)) > 1:
+        low, high = score.grade_range
+        yield f"On more prompts like these, the grade could be anything from {low} to {high}."
+    for metric in view.release.metrics_for(view.party):
+        if metric.ladder and view.party.role is Role.OWNER:
+            yield (
+                f"The owner's {metric.name} is a Ladder value: "
+                "the best so far, not this attempt's score."
+            )
 
 
 def _unanswered(results: Results, plan: Plan) -> Iterator[str]:
@@ -149,16 +150,6 @@ def _unanswered(results: Results, plan: Plan) -> Iterator[str]:
     elif untold and not (told and explained) and not stock.counts_turns:
         sentences.append(f"The view does not tell these causes apart: {'; '.join(untold)}.")
     yield " ".join(sentences)
-
-
-def _about_the_score(results: Results) -> Iterator[str]:
-    if why := results.why_no_score:
-        yield f"There is no score: {why}."
-    elif (score := results.overall) is None:
-        return
-    elif score.grade_range and len(set(score.grade_range)) > 1:
-        low, high = score.grade_range
-        yield f"On more prompts like these, the grade could be anything from {low} to {high}."
 
 
 def _part(results: Results, *names: str) -> str:

@@ -116,28 +116,16 @@ class Results:
         return self.share(name) - float(grid.step) / 2 if grid else 0
 
 
-@dataclass(frozen=True)
-class Estimate:
-    """A metric's own bounds, such as `NAME/lower`. `parts` names the metrics that hold them."""
-
-    parts: tuple[str, ...]
-    interval: tuple[float, float] | None
-    episodes: int | None
-
-
-def estimate_of(name: str, readings: Mapping[str, Reading]) -> Estimate | None:
-    """Nothing is folded away unless all of it can be shown."""
+def bounds_of(name: str, readings: Mapping[str, Reading]) -> dict[str, Reading]:
+    """A metric's own `lower`, `upper` and `episodes`. It has none unless all can be shown."""
     grid = readings[name].metric.range
     lower, upper, size = (readings.get(f"{name}/{end}") for end in ("lower", "upper", "episodes"))
     if not (grid and lower and upper and lower.metric.range == upper.metric.range == grid):
-        return None
-    low, high = lower.number, upper.number
-    if len({each is None for each in (low, high, readings[name].number)}) > 1:
-        return None
-    episodes = size.count if size else None
-    parts = (lower, upper, *([size] if size and episodes is not None else []))
-    interval = None if low is None or high is None else (low, high)
-    return Estimate(tuple(each.metric.name for each in parts), interval, episodes)
+        return {}
+    if len({each.number is None for each in (lower, upper, readings[name])}) > 1:
+        return {}
+    bounds = {"lower": lower, "upper": upper}
+    return bounds | {"episodes": size} if size and size.count is not None else bounds
 
 
 def percent(share: float) -> str:

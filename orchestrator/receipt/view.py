@@ -189,7 +189,7 @@ def open_view(fields: Any, receipt: Receipt) -> OpenedView:
     try:
         view = _claimed_view(fields, receipt.plan)
         unchanged = _exact(fields) == _exact(view_fields(view, receipt))
-    except (ValueError, TypeError, OverflowError, RecursionError):
+    except (KeyError, ValueError, TypeError, OverflowError, RecursionError):
         raise Refused("malformed", "this is not a view file") from None
     fits = len(view.response_lines) <= view.reply_bytes
     if not (unchanged and fits and view.commitment == receipt.views[view.party.id]):
@@ -199,23 +199,19 @@ def open_view(fields: Any, receipt: Receipt) -> OpenedView:
 
 
 def _claimed_view(fields: Any, plan: Plan) -> OpenedView:
-    match fields:
-        case {"recipient": str(recipient), "salt": str(salt), "metrics": dict(metrics)}:
-            party = next((each for each in plan.parties if each.id == recipient), None)
-            if party and re.fullmatch("[0-9a-f]{64}", salt):
-                # Any other value reads as null, and so fails the comparison of the fields.
-                values = {name: v for name, v in metrics.items() if type(v) in (int, float, str)}
-                released = plan.release.metrics_for(party)
-                symbols = tuple(each.symbol_for(values.get(each.name)) for each in released)
-                lines, cause = _claimed_lines(fields), _claimed_cause(fields, plan)
-                return OpenedView(plan.release, party, bytes.fromhex(salt), symbols, lines, cause)
-    raise ValueError
-
-
-def _claimed_cause(fields: dict[str, Any], plan: Plan) -> str | None:
-    """Any value that is not on the list reads as null, as with a metric."""
+    """A value or a cause that the plan lacks reads as null, and so fails the comparison."""
+    party = {each.id: each for each in plan.parties}[fields["recipient"]]
+    if not (re.fullmatch("[0-9a-f]{64}", fields["salt"]) and isinstance(fields["metrics"], dict)):
+        raise ValueError
+    values = {name: v for name, v in fields["metrics"].items() if type(v) in (int, float, str)}
+    released = plan.release.metrics_for(party)
+    symbols = tuple(each.symbol_for(values.get(each.name)) for each in released)
+    lines = b"".join(map(Reply.line, replies_in(fields)))
+    if (omitted := fields.get("responses_omitted")) is not None:
+        lines += omitted_line(omitted)
     known = next((cause for cause in Cause if cause == fields.get("cause")), "")
-    return None if plan.version == 1 else known
+    cause = None if plan.version == 1 else known
+    return OpenedView(plan.release, party, bytes.fromhex(fields["salt"]), symbols, lines, cause)
 
 
 def replies_in(fields: dict[str, Any]) -> tuple[Reply, ...]:
@@ -223,12 +219,6 @@ def replies_in(fields: dict[str, Any]) -> tuple[Reply, ...]:
     texts = fields.get("responses", [])
     details = fields.get("response_details", [{"item": ""}] * len(texts))
     return tuple(Reply(text=text, **more) for text, more in zip(texts, details, strict=True))
-
-
-def _claimed_lines(fields: dict[str, Any]) -> bytes:
-    omitted = fields.get("responses_omitted")
-    last = b"" if omitted is None else omitted_line(omitted)
-    return b"".join(map(Reply.line, replies_in(fields))) + last
 
 
 def _exact(fields: Any) -> str:

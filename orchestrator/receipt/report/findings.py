@@ -62,6 +62,7 @@ class Findings:
         self.view = next(iter(verified.opened_views), None)
         self.results = results_of(self.view, receipt, verified.standing)
         self.headline, self.explanation = _verdict(receipt, self.view, self.results)
+        self.is_failure = receipt.outcome != Outcome.COMPLETED or bool(self.results.why_no_score)
         if verified.standing:
             self.headline += f" ({verified.attempt_label})"
         # If there is no score, the explanation already says why.
@@ -103,7 +104,12 @@ def _verdict(receipt: Receipt, view: OpenedView | None, results: Results) -> tup
 def _in_words(score: Score, plan: Plan, party: Party) -> str:
     if score.share is None or score.measure is None:
         return "This view has no share or count, and so no interval."
-    sentences = [_what_was_counted(score, score.share, _VERBS[score.measure], plan)]
+    share, prompts = percent(score.share), f"{score.items:,}" if score.items else "the"
+    if runs_a_harness(plan):  # A task decides what its metric means.
+        sentences = [f"The task's {score.metric} is {share}, over {prompts} prompts."]
+    else:
+        part = share if score.passed is None else f"{score.passed:,}"
+        sentences = [f"{part} of {prompts} prompts {_VERBS[score.measure]}."]
     if score.reference is not None:
         sentences.append(f"The reference scored {percent(score.reference)}.")
         if score.grade is None:
@@ -114,14 +120,6 @@ def _in_words(score: Score, plan: Plan, party: Party) -> str:
     else:
         sentences.append(_why_no_interval(score, plan, party))
     return " ".join(sentences)
-
-
-def _what_was_counted(score: Score, share: float, verb: str, plan: Plan) -> str:
-    prompts = f"{score.items:,} prompts" if score.items else "the prompts"
-    if runs_a_harness(plan):  # A task decides what its metric means.
-        return f"The task's {score.metric} is {percent(share)}, over {prompts}."
-    part = percent(share) if score.passed is None else f"{score.passed:,}"
-    return f"{part} of {prompts} {verb}."
 
 
 def _why_no_interval(score: Score, plan: Plan, party: Party) -> str:

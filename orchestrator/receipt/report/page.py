@@ -1,7 +1,6 @@
 """Lays out the page for a verified receipt, and the page for one that failed."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from fractions import Fraction
+from collections.abc import Iterable, Mapping, Sequence
 from xml.etree.ElementTree import Element
 
 from attestation.checks import Check
@@ -12,8 +11,7 @@ from orchestrator.ledger.results import Standing
 from orchestrator.plan import summary
 from orchestrator.plan.capacity import capacity_bits
 from orchestrator.protocol.errors import SIMULATED_NOTICE
-from orchestrator.protocol.outcomes import Outcome
-from orchestrator.protocol.parties import Arbiter, Party, Recipient
+from orchestrator.protocol.parties import Arbiter, Recipient
 from orchestrator.protocol.plan import Plan
 from orchestrator.protocol.receipt import Receipt
 from orchestrator.receipt.report.findings import Findings, fact_lines, how_the_model_ran
@@ -21,15 +19,15 @@ from orchestrator.receipt.report.markup import Child, bullets, document, tag
 from orchestrator.receipt.scores import (
     BOOKKEEPING,
     OVERALL,
-    Estimate,
     Reading,
     Score,
-    estimate_of,
+    bounds_of,
     level_words,
     percent,
 )
 from orchestrator.receipt.verification import VerificationFailed, Verified
 
+_MADE_UP = "Whoever ran it could have made up this result."
 _NOT_PROOF = (
     "Anyone can edit a web page, so this one proves nothing by itself. "
     "To be sure, run blindeval verify on the receipt."
@@ -37,22 +35,19 @@ _NOT_PROOF = (
 
 
 def verified_page(findings: Findings) -> bytes:
-    receipt = findings.verified.receipt
+    verified, receipt = findings.verified, findings.verified.receipt
+    notice = tag("p", SIMULATED_NOTICE) if receipt.simulated else None
     main = tag(
         "main",
-        _heading(findings.verified),
+        _header(_terms(_particulars(verified))),
         _verdict(findings),
         _scores(findings),
-        _facts(findings.verified),
-        _cases(findings.verified.standing),
+        _section("What was tested, and who had access", _terms(fact_lines(verified), kind="facts")),
+        _cases(verified.standing),
         _what_is_learned(receipt.plan),
-        _checks(findings.verified.checks, tag("p", findings.verified.not_shown, kind="muted")),
+        _checks(verified.checks, verified.not_shown),
         _what_ran(receipt),
-        tag(
-            "footer",
-            tag("p", _NOT_PROOF),
-            tag("p", SIMULATED_NOTICE) if receipt.simulated else None,
-        ),
+        tag("footer", tag("p", _NOT_PROOF), notice),
     )
     model = receipt.plan.model.program.name or f"{receipt.plan.model.party.name}'s unnamed model"
     title = f"{findings.headline} - {model} - blindeval report"
@@ -71,13 +66,20 @@ def failure_page(failure: VerificationFailed) -> bytes:
         tag("p", f"Cause: {failure.message} [{failure.reason}]. {failure.advice}"),
         kind="verdict failed",
     )
-    stopped = tag("p", "Checking stopped at the first failure.", kind="muted")
-    heading = tag("header", tag("p", "blindeval report", kind="eyebrow"))
-    main = tag("main", heading, verdict, _cases(failure.standing), _checks(failure.checks, stopped))
+    checks = _checks(failure.checks, "Checking stopped at the first failure.")
+    main = tag("main", _header(), verdict, _cases(failure.standing), checks)
     return document("NOT VERIFIED - blindeval report", tag("body", main))
 
 
-def _heading(verified: Verified) -> Element:
+def _header(terms: Child = None) -> Element:
+    return tag("header", tag("p", "blindeval report", kind="eyebrow"), terms)
+
+
+def _section(title: str, *children: Child, **attributes: str) -> Element:
+    return tag("section", tag("h2", title), *children, **attributes)
+
+
+def _particulars(verified: Verified) -> dict[str, str]:
     receipt = verified.receipt
     facts = {
         "Model": receipt.plan.model.program.name or "Not named",
@@ -90,7 +92,7 @@ def _heading(verified: Verified) -> Element:
         facts |= {"Benchmark": receipt.plan.benchmark, "Run": attempt}
     if verified.standing:
         facts["Ledger as of"] = moment(verified.standing.as_of)
-    return tag("header", tag("p", "blindeval report", kind="eyebrow"), _terms(facts))
+    return facts
 
 
 def _terms(facts: Mapping[str, str], **attributes: str) -> Element:
@@ -98,41 +100,33 @@ def _terms(facts: Mapping[str, str], **attributes: str) -> Element:
     return tag("dl", *pairs, **attributes)
 
 
-def _facts(verified: Verified) -> Element:
-    terms = _terms(fact_lines(verified), kind="facts")
-    return tag("section", tag("h2", "What was tested, and who had access"), terms)
-
-
 def _verdict(findings: Findings) -> Element:
     receipt, score = findings.verified.receipt, findings.results.overall
     passed = f"The receipt passed all {len(findings.verified.checks)} checks"
     if receipt.simulated:
-        status = tag("p", tag("b", "SIMULATED. "), f"{passed}, but against public test keys. ")
-        status.append(tag("span", "Whoever ran it could have made up this result."))
+        word, status = "SIMULATED. ", f"{passed}, but against public test keys. {_MADE_UP}"
     else:
-        status = tag("p", tag("b", "Verified. "), f"{passed}: it is from the agreed enclave.")
-    status.set("class", "status")
-    is_failure = receipt.outcome is not Outcome.COMPLETED or findings.results.why_no_score
-    has_scores = (score or findings.results.others) and not is_failure
-    scale = None
-    if score and score.grade:
-        steps = (
-            tag("li", each, kind=each.lower().replace(" ", "-"), aria_current="true")
-            if each == score.grade
-            else tag("li", each)
-            for each in GRADES
-        )
-        scale = tag("ol", *steps, kind="scale")
+        word, status = "Verified. ", f"{passed}: it is from the agreed enclave."
+    has_scores = (score or findings.results.others) and not findings.is_failure
     return tag(
         "section",
-        status,
+        tag("p", tag("b", word), status, kind="status"),
         tag("h1", findings.headline, tag("span", " (simulated)") if receipt.simulated else None),
-        scale,
+        _scale(score.grade) if score and score.grade else None,
         tag("p", findings.explanation, kind="lead"),
         bullets(findings.cautions, kind="cautions") if findings.cautions else None,
         tag("p", findings.caveat, kind="muted") if findings.caveat and has_scores else None,
-        kind="verdict failed" if is_failure else "verdict",
+        kind="verdict failed" if findings.is_failure else "verdict",
     )
+
+
+def _scale(grade: str) -> Element:
+    marks = {grade: {"kind": _class_of(grade), "aria_current": "true"}}
+    return tag("ol", *(tag("li", each, **marks.get(each, {})) for each in GRADES), kind="scale")
+
+
+def _class_of(grade: str) -> str:
+    return grade.lower().replace(" ", "-")
 
 
 def _scores(findings: Findings) -> Element | None:
@@ -168,7 +162,7 @@ def _what_is_learned(plan: Plan) -> Element:
     if plan.attestation.simulated:
         intro += " In a simulated run, none of this binds whoever ran the simulator."
     cards = tag("div", *(_card(plan, each) for each in plan.recipients), kind="cards")
-    return tag("section", tag("h2", "What each party could learn"), tag("p", intro), cards)
+    return _section("What each party could learn", tag("p", intro), cards)
 
 
 def _card(plan: Plan, recipient: Recipient) -> Element:
@@ -177,24 +171,21 @@ def _card(plan: Plan, recipient: Recipient) -> Element:
     if isinstance(recipient, Arbiter):
         title += f", {recipient.name}"
     else:
-        things += _more_for_a_party(plan, recipient)
-    most = tag(
-        "p", "at most ", tag("b", f"{capacity_bits(plan, recipient):,}"), " bits", kind="bits"
-    )
+        released = plan.release.metrics_for(recipient)
+        if len(released) > summary.METRICS_NAMED:
+            metrics = bullets(summary.describe_metric(each, recipient) for each in released)
+            things.append(tag("details", tag("summary", f"all {len(released)} metrics"), metrics))
+        other = plan.other_slot(recipient)
+        if other.program.shown != "sealed" and not other.program.is_stock:
+            shown = f"the {other.party.role}'s program"
+            shown += ", redacted" * (other.program.shown == "redacted")
+            things.append(f"before the run, and outside this count: {shown}")
+    bits = tag("b", f"{capacity_bits(plan, recipient):,}")
+    most = tag("p", "at most ", bits, " bits", kind="bits")
     return tag("div", tag("h3", title), most, bullets(things), kind="card")
 
 
-def _more_for_a_party(plan: Plan, party: Party) -> Iterator[Child]:
-    metrics = [summary.describe_metric(each, party) for each in plan.release.metrics_for(party)]
-    if len(metrics) > summary.METRICS_NAMED:
-        yield tag("details", tag("summary", f"all {len(metrics)} metrics"), bullets(metrics))
-    other = plan.other_slot(party)
-    if other.program.shown != "sealed" and not other.program.is_stock:
-        redacted = ", redacted" * (other.program.shown == "redacted")
-        yield f"before the run, and outside this count: the {other.party.role}'s program{redacted}"
-
-
-def _checks(checks: Sequence[Check], note: Element) -> Element:
+def _checks(checks: Sequence[Check], note: str) -> Element:
     rows = (
         tag(
             "li",
@@ -204,7 +195,7 @@ def _checks(checks: Sequence[Check], note: Element) -> Element:
         )
         for check in checks
     )
-    return tag("section", tag("h2", "Checks"), tag("ol", *rows, kind="checks"), note)
+    return _section("Checks", tag("ol", *rows, kind="checks"), tag("p", note, kind="muted"))
 
 
 def _what_ran(receipt: Receipt) -> Element:
@@ -219,7 +210,7 @@ def _what_ran(receipt: Receipt) -> Element:
 
 def _titled_lists(heading: str, lists: Iterable[tuple[str, Sequence[str]]]) -> Element:
     parts = (part for title, lines in lists for part in (tag("h3", title), bullets(lines)))
-    return tag("section", tag("h2", heading), *parts, kind="agreed")
+    return _section(heading, *parts, kind="agreed")
 
 
 def _score_table(scores: Sequence[Score], titles: Mapping[str, str]) -> Element:
@@ -268,8 +259,8 @@ def _metric_table(
     readings: Mapping[str, Reading], titles: Mapping[str, str], *, explained: bool
 ) -> Element:
     """Only a stock program is known to use the usual names in their usual sense."""
-    estimates = {name: found for name in readings if (found := estimate_of(name, readings))}
-    folded = {name for each in estimates.values() for name in each.parts}
+    bounds = {name: bounds_of(name, readings) for name in readings}
+    folded = {each.metric.name for parts in bounds.values() for each in parts.values()}
     body, last_family = tag("tbody"), ""
     for name, reading in readings.items():
         if name in folded:
@@ -279,27 +270,28 @@ def _metric_table(
             body.append(tag("tr", tag("th", titles[family], colspan="3"), kind="family"))
             last_family = family
         meaning = titles.get(name) or (BOOKKEEPING.get(name) if explained else None)
-        body.append(_metric_row(reading, meaning, estimates.get(name)))
+        body.append(_metric_row(reading, meaning, bounds[name]))
     return tag("table", body, kind="scores metrics")
 
 
-def _metric_row(reading: Reading, meaning: str | None, estimate: Estimate | None) -> Element:
-    name, interval = reading.metric.name, estimate.interval if estimate else None
+def _metric_row(reading: Reading, meaning: str | None, bounds: Mapping[str, Reading]) -> Element:
+    name, grid = reading.metric.name, reading.metric.range
     detail = name if meaning else summary.grid_words(reading.metric)
-    if estimate and estimate.episodes is not None:
-        detail += f", from {estimate.episodes:,} episodes"
+    if "episodes" in bounds:
+        detail += f", from {bounds['episodes'].count:,} episodes"
+    low, high = (bounds[end].number if bounds else None for end in ("lower", "upper"))
+    interval = None if low is None or high is None else (low, high)
+    plot = None
+    if grid and reading.number is not None and (interval or not meaning):
+        plot = _plot(reading.number, interval, start=float(grid.min), end=float(grid.max))
     value = "no value" if reading.value is None else _plain(reading.value)
-    bounds = tag("small", " to ".join(map(_plain, interval))) if interval else None
+    ends = tag("small", " to ".join(map(_plain, interval))) if interval else None
     return tag(
         "tr",
         tag("th", meaning or name, tag("small", detail), scope="row"),
-        tag("td", _position(reading, interval) if interval or not meaning else None, kind="plot"),
-        tag("td", tag("b", value), bounds, kind="figure"),
+        tag("td", plot, kind="plot"),
+        tag("td", tag("b", value), ends, kind="figure"),
     )
-
-
-def _grade_badge(grade: str) -> Element:
-    return tag("span", grade, kind=f"badge {grade.lower().replace(' ', '-')}")
 
 
 def _plain(value: float | str) -> str:
@@ -322,41 +314,40 @@ def _score_row(score: Score, title: str) -> Element:
         figure.append(tag("b", percent(score.share)))
     if score.interval:
         figure.append(tag("small", " to ".join(map(percent, score.interval))))
+    badge = score.grade and tag("span", score.grade, kind=f"badge {_class_of(score.grade)}")
     return tag(
         "tr",
         tag("th", title, size, scope="row"),
         tag("td", plot, kind="plot"),
         tag("td", *figure, kind="figure"),
-        tag("td", _grade_badge(score.grade) if score.grade else None, kind="grade"),
+        tag("td", badge, kind="grade"),
         kind="overall" if score.group == OVERALL else "group",
     )
 
 
-def _position(reading: Reading, interval: tuple[float, float] | None) -> Element | None:
-    grid = reading.metric.range
-    if grid is None or reading.number is None:
-        return None
-    low, high = float(Fraction(grid.min)), float(Fraction(grid.max))
-    value, start, end = (
-        (each - low) / (high - low) for each in (reading.number, *(interval or (0, 0)))
-    )
-    return _plot(value, (start, end) if interval else None, None)
-
-
-def _plot(value: float, interval: tuple[float, float] | None, reference: float | None) -> Element:
+def _plot(
+    value: float,
+    interval: tuple[float, float] | None,
+    reference: float | None = None,
+    start: float = 0,
+    end: float = 1,
+) -> Element:
     """Positions are percentages, so the chart takes any width and its dots stay round."""
 
-    def line(start: float, end: float, top: int, bottom: int, kind: str) -> Element:
-        x1, x2 = f"{start:.2%}", f"{end:.2%}"
-        return tag("line", x1=x1, x2=x2, y1=str(top), y2=str(bottom), kind=kind)
+    def place(number: float) -> str:
+        return f"{(number - start) / (end - start):.2%}"
 
+    def line(left: float, right: float, top: int, bottom: int, kind: str) -> Element:
+        return tag("line", x1=place(left), x2=place(right), y1=str(top), y2=str(bottom), kind=kind)
+
+    ticks = (start + (end - start) * step / 4 for step in range(5))
     return tag(
         "svg",
-        line(0, 1, 14, 14, "track"),
-        *(line(step / 4, step / 4, 9, 19, "track") for step in range(5)),
+        line(start, end, 14, 14, "track"),
+        *(line(tick, tick, 9, 19, "track") for tick in ticks),
         line(*interval, 14, 14, "interval") if interval else None,
         None if reference is None else line(reference, reference, 1, 27, "reference"),
-        tag("circle", cx=f"{value:.2%}", cy="14", r="6"),
+        tag("circle", cx=place(value), cy="14", r="6"),
         width="100%",
         height="28",
         aria_hidden="true",  # the figures beside it say the same
