@@ -5,7 +5,6 @@ forked from it, since a new interpreter for each would spend most of the demo on
 """
 
 import contextlib
-import functools
 import gc
 import json
 import multiprocessing
@@ -35,7 +34,6 @@ from orchestrator.launchers.host import STOP_SIGNALS, handling_stop_signals
 from orchestrator.party.client import Client, Observer
 from orchestrator.party.keygen import generate_keys
 from orchestrator.party.processes import require_linux
-from orchestrator.party.rehearsal import Rehearsal
 from orchestrator.plan.capacity import capacities
 from orchestrator.plan.policy import allow_plan
 from orchestrator.plan.template import PlanChoices, draft_plan
@@ -121,9 +119,10 @@ def demo(
         text, plan = draft_plan(PlanChoices(keys, **choices))
         write_file(folder / "plan.toml", text.encode())
         if choices["eval_settings"]:  # The demo's user chose them, and no other party.
-            allow_plan(evaluator.key, evaluator.plan)
+            allow_plan(evaluator.key, folder / "plan.toml")
         _say(output, "both", f"Made their keys and agreed on plan {plan.digest[:16]}.")
-        _rehearse(parties, show_log)
+        mocks = _each_apart(parties, lambda party: party.open_client().mock())
+        _each_apart(parties, lambda party: party.rehearse(mocks, show_log))
         refusals = _evaluate(output, parties, folder, fault)
         _keep_results(folder, out)
     if not all((out / name).exists() for name in _RESULTS):
@@ -212,8 +211,8 @@ def _leave(number: int, frame: object) -> None:
     sys.exit(1)
 
 
-def _say(output: Output, who: str, line: str, step: str = "") -> None:
-    output.say(f"{who:>9} | {step:<11}{line}")
+def _say(output: Output, who: str, line: str, **style: Any) -> None:
+    output.say(f"{who:>9} | {line}", **style)
 
 
 class _Party(Narrator):
@@ -227,64 +226,55 @@ class _Party(Narrator):
         self, output: Output, folder: Path, kind: Kind, asset: Path, code: Path | None
     ) -> None:
         super().__init__(output)
-        self.role, self.code, self._folder = kind.role, code, folder
-        self.key, self.plan = folder / f"{self.role}.key", folder / "plan.toml"
-        files = {"plan": self.plan, "key": self.key, kind.asset: asset, "code": code}
-        client = pkgutil.resolve_name(_CLIENTS[kind])
-        self.open_client: Callable[..., Client] = functools.partial(
-            client, folder / f"{self.role}.workspace", **files
-        )
+        self.role, self._kind, self._folder = kind.role, kind, folder
+        self.key = folder / f"{self.role}.key"
+        self._files = {"plan": folder / "plan.toml", "key": self.key, "code": code}
+        self._files[kind.asset] = asset
+
+    def open_client(self, **options: Any) -> Client:
+        make = pkgutil.resolve_name(_CLIENTS[self._kind])
+        workspace = self._folder / f"{self.role}.workspace"
+        self.client = make(workspace, observer=self, **self._files, **options)
+        return self.client
 
     def say(self, line: str, **style: Any) -> None:
         if str(self._folder) not in line:  # Such a file is about to be removed.
-            self.output.say(f"{self.role:>9} | {line}", **style)
+            _say(self.output, self.role, line, **style)
 
     def make_keys(self) -> tuple[str, str]:
         return read_public_key(generate_keys(self.key, _NAMES[self.role])[1])
 
-    def rehearse(self, mocks: dict[Role, Path]) -> Rehearsal:
+    def rehearse(self, mocks: dict[Role, Path], show_log: bool) -> None:
         (others,) = (mock for role, mock in mocks.items() if role is not self.role)
         rehearsal = self.open_client().rehearse(others)
-        # After any other failure the demo goes on, to show how little a real run tells anyone.
+        if rehearsal.warnings and self.role is Role.EVALUATOR and self._files["code"]:
+            self.detail("Name your program's own metrics with --metric.")
+        if show_log:
+            log = rehearsal.log.read_text("utf-8", "replace")
+            for line in log.splitlines()[-_LOG_LINES_SHOWN:]:
+                _say(self.output, self.role, line)
         if rehearsal.outcome is Outcome.HELD:
             rehearsal.require_success()
-        return rehearsal
+        elif not rehearsal.succeeded:  # The demo goes on, to show how little a run tells anyone.
+            self.detail("It FAILED. --show-log prints the program's output.")
 
     def run(self, address: str) -> str:
         """Returns the reason with which this party stopped, or "" if it succeeded."""
-        self.client = self.open_client(enclave=address, allow_simulated=True, observer=self)
+        client = self.open_client(enclave=address, allow_simulated=True)
         try:
-            result = self.client.run(lambda _: True, rehearse=False)
+            result = client.run(lambda _: True, rehearse=False)
         except BlindevalError as error:
-            _say(self.output, self.role, f"{error}", f"Error [{error.reason}]: ")
+            _say(self.output, self.role, f"Error [{error.reason}]: {error}")
             # The other party would otherwise wait for this one until the plan's deadline.
             with contextlib.suppress(BlindevalError):
-                self.client.abort()
+                client.abort()
             with contextlib.suppress(BlindevalError):
-                self.client.collect(wait=True)
+                client.collect(wait=True)
             return error.reason
         self.collected(result)
         if result.advice:
             self.detail(result.advice)
         return "" if result.outcome is Outcome.COMPLETED else result.outcome
-
-
-def _rehearse(parties: Sequence[_Party], show_log: bool) -> None:
-    mocks = _each_apart(parties, lambda party: party.open_client().mock())
-    rehearsals = _each_apart(parties, lambda party: party.rehearse(mocks))
-    for party in parties:
-        rehearsal = rehearsals[party.role]
-        failed = "FAILED. --show-log prints the program's output."
-        ending = "completed." if rehearsal.succeeded else failed
-        said = f"Published a mock and rehearsed on the other's: {ending}"
-        _say(party.output, party.role, said, "1 mock")
-        lines = list(rehearsal.warnings)
-        if lines and party.role is Role.EVALUATOR and party.code:
-            lines.append("Name your program's own metrics with --metric.")
-        if show_log:
-            lines += rehearsal.log.read_text("utf-8", "replace").splitlines()[-_LOG_LINES_SHOWN:]
-        for line in lines:
-            _say(party.output, party.role, line)
 
 
 def _evaluate(
