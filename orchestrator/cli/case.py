@@ -4,9 +4,9 @@ import functools
 import itertools
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 import click
 
@@ -22,6 +22,7 @@ from orchestrator.cli.options import (
 )
 from orchestrator.cli.output import Output, bad_usage, verb
 from orchestrator.ledger.cases import arbiter, events, notices
+from orchestrator.ledger.cases.arbiter import RunTranscript, open_transcript
 from orchestrator.ledger.cases.descriptions import case_fields, case_lines
 from orchestrator.ledger.cases.docket import cases_of
 from orchestrator.ledger.cases.notices import Command, Notifier, Webhook
@@ -54,6 +55,8 @@ _CONTAINED = {
 _BUNDLES = click.Choice([name for kind in Kind for name in (kind.asset, f"{kind}_program")])
 _ROLES = click.Choice([role.value for role in Role])
 _REASONS = click.Choice([reason.value for reason in CHOSEN_REASONS])
+
+case = Verbs("case", [], "Raise an alert, and follow its case to a ruling.")
 
 # What the verbs are given.
 
@@ -100,19 +103,6 @@ _evidence_options = together(
 )
 
 
-def _signers_verb(function: Callable[..., None]) -> Callable[..., None]:
-    """A verb that is given the key's `Signer` after its `Output`."""
-
-    @key_option()
-    @passphrase_file_option
-    @verb
-    @functools.wraps(function)
-    def run(output: Output, key: Path, passphrase_file: Path | None, **options: Any) -> None:
-        function(output, Signer(key, lambda: unlock(key, passphrase_file)), **options)
-
-    return run
-
-
 def cases_in(key: Path | None, export: Path | None) -> list[Case]:
     if export:
         return read_export(export).cases()
@@ -132,13 +122,6 @@ def find_case(prefix: str, key: Path | None, export: Path | None) -> Case:
     return found[0]
 
 
-def _receipt_under(path: Path, plan_digest: str, allow_simulated: bool) -> Receipt:
-    receipt = read_receipt(path)
-    if receipt.plan.digest != plan_digest:
-        raise BadInput("wrong_plan", f"{path} is about another run", "Pass this run's receipt.")
-    return verify_opened(receipt, [receipt.plan], [], allow_simulated).receipt
-
-
 # What they print.
 
 
@@ -152,39 +135,11 @@ def _fields_of(case: Case, key: Path | None) -> dict[str, Any]:
 
 def _describe(output: Output, case: Case, key: Path | None) -> dict[str, Any]:
     """Print a case, and return its fields."""
-    heading, *details = case_lines(case, int(time.time()))
-    output.say(heading, bold=True)
-    for line in details:
-        output.say(f"  {line}")
+    output.section(*case_lines(case, int(time.time())))
     if key:
         deliveries = Notifier(key).deliveries(case.id)
         output.say(f"  {deliveries.describe()}", fg="red" if deliveries.failures else None)
     return _fields_of(case, key)
-
-
-def _report(
-    output: Output, key: Path, done: Submission, word: str, out: Path | None
-) -> dict[str, Any]:
-    """Write what others must file, send the notices that are due, and say what comes next."""
-    path = (out or _unused_name(done.case, word)) if done.to_send else None
-    if path:
-        events.write_events(path, done.to_send)
-    fields = _report_filed(output, key, done.filed) if done.filed else {"case": None}
-    if done.awaits_other_party:
-        output.say(f"Wrote {path}. It takes effect once the other party signs it too,")
-        output.say("by running the same `blindeval case resolve` with --with and that file.")
-    elif path:
-        output.say(f"Wrote {path}, about case {done.case}.")
-        whom = "the other party" if done.filed else "the parties"
-        output.say(f"Send it to {whom}, to record with `blindeval case file`.")
-    return {"id": done.case, **fields, "events": path}
-
-
-def _report_filed(output: Output, key: Path, case: Case) -> dict[str, Any]:
-    sweep = Notifier(key).sweep(cases_in(key, None))
-    fields = {"case": _describe(output, case, key), "undelivered": sweep.undelivered}
-    warn_undelivered(sweep.undelivered)
-    return fields
 
 
 def _unused_name(case: str, word: str) -> Path:
@@ -199,10 +154,71 @@ def warn_undelivered(cases: Sequence[str]) -> None:
         click.echo(f"{warning} `blindeval case remind` tries again.", err=True)
 
 
+@dataclass
+class _Clerk:
+    """Takes the options that the signing verbs share, and does the steps that they share."""
+
+    output: Output
+    signer: Signer
+    case_id: str = ""
+    export: Path | None = None
+    receipt: Path | None = None
+    allow_simulated: bool = False
+    note: str = ""
+    out: Path | None = None
+
+    @functools.cached_property
+    def case(self) -> Case:
+        return find_case(self.case_id, self.signer.key_path, self.export)
+
+    def verified(self, path: Path, plan_digest: str) -> Receipt:
+        receipt = read_receipt(path)
+        if receipt.plan.digest != plan_digest:
+            raise BadInput("wrong_plan", f"{path} is about another run", "Pass this run's receipt.")
+        return verify_opened(receipt, [receipt.plan], [], self.allow_simulated).receipt
+
+    def report(self, done: Submission, word: str) -> dict[str, Any]:
+        """Write what others must file, send the notices that are due, and say what comes next."""
+        path = (self.out or _unused_name(done.case, word)) if done.to_send else None
+        if path:
+            events.write_events(path, done.to_send)
+        fields = self.report_filed(done.filed) if done.filed else {"case": None}
+        if done.awaits_other_party:
+            self.output.say(f"Wrote {path}. It takes effect once the other party signs it too,")
+            self.output.say("with the same `blindeval case resolve`, adding --with and that file.")
+        elif path:
+            self.output.say(f"Wrote {path}, about case {done.case}.")
+            whom = "the other party" if done.filed else "the parties"
+            self.output.say(f"Send it to {whom}, to record with `blindeval case file`.")
+        return {"id": done.case, **fields, "events": path}
+
+    def report_filed(self, case: Case) -> dict[str, Any]:
+        key = self.signer.key_path
+        sweep = Notifier(key).sweep(cases_in(key, None))
+        fields = {"case": _describe(self.output, case, key), "undelivered": sweep.undelivered}
+        warn_undelivered(sweep.undelivered)
+        return fields
+
+
+def _signers_verb(function: Callable[..., None]) -> Callable[..., None]:
+    """A verb that is given a `_Clerk` after its `Output`, and then its own options alone."""
+
+    @key_option()
+    @passphrase_file_option
+    @verb
+    @functools.wraps(function)
+    def run(output: Output, key: Path, passphrase_file: Path | None, **options: Any) -> None:
+        shared = {name: options.pop(name) for name in _Clerk.__annotations__ if name in options}
+        signer = Signer(key, lambda: unlock(key, passphrase_file))
+        function(output, _Clerk(output, signer, **shared), **options)
+
+    return run
+
+
 # The verbs of any party, or of the arbiter.
 
 
-@click.command("raise")
+@case.command("raise")
 @path_option("--plan", "FILE", "The run's plan.", "plan_file", required=True)
 @click.option("--reason", type=_REASONS, required=True, help="Why.")
 @click.option("--enclave", metavar="HOST:PORT", help="Stop the run in this enclave.")
@@ -212,29 +228,21 @@ def warn_undelivered(cases: Sequence[str]) -> None:
 @_event_options
 @_signers_verb
 def raise_alert(
-    output: Output,
-    signer: Signer,
-    plan_file: Path,
-    reason: str,
-    enclave: str | None,
-    receipt: Path | None,
-    allow_simulated: bool,
-    out: Path | None,
-    **actions: Any,
+    output: Output, clerk: _Clerk, plan_file: Path, reason: str, enclave: str | None, **given: Any
 ) -> None:
     """Stop a run and withhold its scores, or dispute a result. Either opens a case."""
-    if bool(enclave) == bool(receipt):
+    if bool(enclave) == bool(clerk.receipt):
         advice = "Pass --enclave to stop a run, or --receipt to dispute one that has ended."
         raise bad_usage("say what the alert is about", advice)
-    plan = read_plan(plan_file)
-    require_accepted(plan, allow_simulated)
+    plan, why = read_plan(plan_file), Reason(reason)
+    require_accepted(plan, clerk.allow_simulated)
     output.label_simulated(plan.attestation.simulated)
-    disputed = _receipt_under(receipt, plan.digest, allow_simulated) if receipt else None
+    disputed = clerk.verified(clerk.receipt, plan.digest) if clerk.receipt else None
     contained, failure = None, None
     if enclave:
         # The run is stopped first, so that no trouble with a ledger can delay that.
         try:
-            stopped = stop_run(plan, signer.key, enclave, Reason(reason), allow_simulated)
+            stopped = stop_run(plan, clerk.signer.key, enclave, why, clerk.allow_simulated)
             contained = stopped.alert.clock, stopped.milliseconds
             begun = len(stopped.answer.approvals) == len(plan.parties)
             output.say(f"Contained in {stopped.milliseconds:,} ms. {_CONTAINED[begun]}")
@@ -246,13 +254,13 @@ def raise_alert(
         "containment_ms": contained and contained[1],
     }
     try:
-        done = signer.open(plan, Reason(reason), Actions(**actions), disputed, contained)
+        done = clerk.signer.open(plan, why, Actions(**given, note=clerk.note), disputed, contained)
     except BlindevalError as error:
         if not (contained and error.reason == "unknown_attempt"):
             output.fail(failure or error, **fields)
         output.say("You had not approved this run, so there is no attempt to open a case about.")
     else:
-        fields |= _report(output, signer.key_path, done, "raised", out)
+        fields |= clerk.report(done, "raised")
     if failure:
         output.fail(failure, **fields)
     output.result(fields)
@@ -265,7 +273,7 @@ def _not_stopped(refusal: Refused) -> Refused:
     return Refused(refusal.reason, f"the run was NOT stopped: {refusal.message}", refusal.advice)
 
 
-@click.command("list")
+@case.command("list")
 @key_option(required=False)
 @_export_option
 @verb
@@ -285,7 +293,7 @@ def list_cases(output: Output, key: Path | None, export: Path | None) -> None:
     output.result({"cases": listed})
 
 
-@click.command()
+@case.command()
 @_case_options
 @key_option(required=False)
 @verb
@@ -293,38 +301,28 @@ def show(output: Output, case_id: str, key: Path | None, export: Path | None) ->
     """Show one case: who said what, when, and about which artefacts. ID may be cut short."""
     found = find_case(case_id, key, export)
     fields = _describe(output, found, key)
-    digests = {
-        "plan": fields["plan_digest"],
-        **{b.words: c for b, c in fields["commitments"].items()},
-    }
-    for name, value in (digests | {"receipt": found.receipt, "transcript": found.evidence}).items():
+    uploads = {bundle.words: each for bundle, each in found.attempt.terms.commitments.items()}
+    evidence = {"receipt": found.receipt, "transcript": found.evidence}
+    for name, value in {"plan": found.opened.plan_digest, **uploads, **evidence}.items():
         if value:
             output.say(f"  {name.capitalize()}: {value}")
     output.result({"case": fields})
 
 
-@click.command()
+@case.command()
 @_case_options
 @_measure_options
 @_event_options
 @_signers_verb
-def act(
-    output: Output,
-    signer: Signer,
-    case_id: str,
-    export: Path | None,
-    out: Path | None,
-    **actions: Any,
-) -> None:
+def act(output: Output, clerk: _Clerk, **given: Any) -> None:
     """Quarantine an artefact, suspend a party, hold the scorer or add a note."""
-    found = find_case(case_id, signer.key_path, export)
-    if not (added := Actions(**actions).events(found.id)):
+    if not (added := Actions(**given, note=clerk.note).events(clerk.case.id)):
         advice = "Pass --quarantine, --suspend, --hold-scorer or --note."
         raise bad_usage("there is nothing to add", advice)
-    output.result(_report(output, signer.key_path, signer.add(found, added), "acted", out))
+    output.result(clerk.report(clerk.signer.add(clerk.case, added), "acted"))
 
 
-@click.command()
+@case.command()
 @_case_options
 @click.option("--uphold", is_flag=True, help="The alert was right. The result is struck.")
 @click.option("--revoke", is_flag=True, help="The alert was wrong. Its measures end.")
@@ -333,43 +331,34 @@ def act(
 @_event_options
 @_signers_verb
 def resolve(
-    output: Output,
-    signer: Signer,
-    case_id: str,
-    export: Path | None,
-    uphold: bool,
-    revoke: bool,
-    lift: bool,
-    other: Path | None,
-    note: str,
-    out: Path | None,
+    output: Output, clerk: _Clerk, uphold: bool, revoke: bool, lift: bool, other: Path | None
 ) -> None:
     """Sign a ruling. It takes the arbiter, or both parties."""
     if uphold == revoke or (lift and revoke):
-        advice = "Pass --uphold, --uphold --lift or --revoke."
-        raise bad_usage("say what the ruling is", advice)
-    if other and note:
+        raise bad_usage("say what the ruling is", "Pass --uphold, --uphold --lift or --revoke.")
+    if other and clerk.note:
         advice = "Add yours with `blindeval case act --note`."
         raise bad_usage("a joint ruling carries its first signer's note", advice)
-    found = find_case(case_id, signer.key_path, export)
     theirs = events.read_events(other)[-1] if other else None
-    done = signer.resolve(found, "upheld" if uphold else "revoked", lift, note, theirs)
-    if uphold and found.held_scorers and not theirs:
+    done = clerk.signer.resolve(
+        clerk.case, "upheld" if uphold else "revoked", lift, clerk.note, theirs
+    )
+    if uphold and clerk.case.held_scorers and not theirs:
         output.say("This upholds the hold on the scorer too. It strikes each earlier result of")
         output.say("that scorer whose plan entitles the signers to rule.")
-    output.result(_report(output, signer.key_path, done, "ruling", out))
+    output.result(clerk.report(done, "ruling"))
 
 
-@click.command("file")
+@case.command("file")
 @click.argument("files", type=Path, nargs=-1, required=True, metavar="FILE...")
 @_signers_verb
-def file_events(output: Output, signer: Signer, files: tuple[Path, ...]) -> None:
+def file_events(output: Output, clerk: _Clerk, files: tuple[Path, ...]) -> None:
     """Record in your ledger what the arbiter or the other party signed: all of it, or none."""
-    filed = signer.file([event for path in files for event in events.read_events(path)])
-    output.result({"id": filed.id, **_report_filed(output, signer.key_path, filed)})
+    filed = clerk.signer.file([event for path in files for event in events.read_events(path)])
+    output.result({"id": filed.id, **clerk.report_filed(filed)})
 
 
-@click.command()
+@case.command()
 @key_option()
 @click.argument("command", nargs=-1, metavar="[-- PROGRAM [ARGUMENT]...]")
 @path_option("--webhook-file", "FILE", "Or POST to the address in FILE.")
@@ -406,7 +395,7 @@ def notify(
     output.result({"channel": channel.kind, "remind_seconds": remind_seconds})
 
 
-@click.command()
+@case.command()
 @key_option()
 @_export_option
 @click.option("--watch", is_flag=True, help="Keep doing so until interrupted.")
@@ -414,26 +403,21 @@ def notify(
 def remind(output: Output, key: Path, export: Path | None, watch: bool) -> None:
     """Send every notice that is due: new cases, failed deliveries and reminders."""
     sweep = _send_due(output, key, export)
-    if watch:
-        _watch(output, key, export, sweep)
+    while watch:
+        warn_undelivered(sweep.undelivered)
+        time.sleep(_RETRY_SECONDS if sweep.undelivered else _WATCH_SECONDS)
+        try:
+            sweep = _send_due(output, key, export)
+        except (BlindevalError, OSError) as error:
+            # Nobody is looking, so an export that is being replaced must not end all reminders.
+            cause = error.message if isinstance(error, BlindevalError) else error.strerror
+            click.echo(printable(f"Warning: {cause}. Trying again."), err=True)
     fields = {"delivered": sweep.delivered, "undelivered": sweep.undelivered}
     if sweep.undelivered:
         problem = f"{len(sweep.undelivered):,} notice(s) could not be delivered: {sweep.error}"
         advice = "They stay due. Repeat `blindeval case remind`."
         output.fail(Refused("not_delivered", problem, advice), **fields)
     output.result(fields)
-
-
-def _watch(output: Output, key: Path, export: Path | None, sweep: notices.Sweep) -> NoReturn:
-    """Nobody is looking, so an export that is being replaced must not end all reminders."""
-    while True:
-        warn_undelivered(sweep.undelivered)
-        time.sleep(_RETRY_SECONDS if sweep.undelivered else _WATCH_SECONDS)
-        try:
-            sweep = _send_due(output, key, export)
-        except (BlindevalError, OSError) as error:
-            cause = error.message if isinstance(error, BlindevalError) else error.strerror
-            click.echo(printable(f"Warning: {cause}. Trying again."), err=True)
 
 
 def _send_due(output: Output, key: Path, export: Path | None) -> notices.Sweep:
@@ -450,35 +434,28 @@ def _send_due(output: Output, key: Path, export: Path | None) -> notices.Sweep:
 # The verbs of the arbiter alone.
 
 
-@click.command("arbiter")
+@case.command("arbiter")
 @_new_file_option("--out", "Default: beside the key, ending in .arbiter.")
 @_signers_verb
-def arbiter_keys(output: Output, signer: Signer, out: Path | None) -> None:
+def arbiter_keys(output: Output, clerk: _Clerk) -> None:
     """Write the public file with which a plan names you as its arbiter."""
-    key = signer.key_path
-    public, out = key.with_suffix(".pub"), out or key.with_suffix(".arbiter")
+    key = clerk.signer.key_path
+    public, out = key.with_suffix(".pub"), clerk.out or key.with_suffix(".arbiter")
     name = (read_public_key(public)[1] if public.is_file() else key.stem).strip()
     if not (name.isprintable() and 0 < len(name) <= 100):
         advice = f"Correct it in {public}."
         raise BadInput("bad_name", "a name is 1 to 100 printable characters", advice)
-    named = arbiter_of(name, signer.key)
+    named = arbiter_of(name, clerk.signer.key)
     write_arbiter(out, named)
     output.say(f"Wrote {out}. Send it to both parties, for `blindeval plan init --arbiter`.")
     output.result({"arbiter": out, "name": name, "key": named.public_key})
 
 
-def _evidence(
-    output: Output,
-    signer: Signer,
-    case_id: str,
-    export: Path | None,
-    receipt: Path,
-    allow_simulated: bool,
-) -> tuple[Case, Receipt, arbiter.RunTranscript, dict[str, Any]]:
+def _evidence(output: Output, clerk: _Clerk) -> tuple[Receipt, RunTranscript, dict[str, Any]]:
     """Also prints how the run ended, and returns that as fields."""
-    case = find_case(case_id, signer.key_path, export)
-    verified = _receipt_under(receipt, case.opened.plan_digest, allow_simulated)
-    opened = arbiter.open_transcript(receipt.with_name(TRANSCRIPT), verified, signer.key)
+    assert clerk.receipt
+    verified = clerk.verified(clerk.receipt, clerk.case.opened.plan_digest)
+    opened = open_transcript(clerk.receipt.with_name(TRANSCRIPT), verified, clerk.signer.key)
     summary = opened.summary
     output.label_simulated(verified.simulated)
     cause = f": {summary.cause}" if summary.cause else ""
@@ -486,23 +463,24 @@ def _evidence(
     if not summary.complete:
         output.say("The transcript reached the plan's cap, so its end is missing.", fg="yellow")
     fields = {"simulated": verified.simulated, **summary.model_dump(exclude={"version", "symbols"})}
-    return case, verified, opened, fields
+    return verified, opened, fields
 
 
-@click.command()
+@case.command()
 @_evidence_options
 @_new_file_option("--out", "It will hold the prompts. Only you can read it.", required=True)
 @_signers_verb
-def transcript(output: Output, signer: Signer, out: Path, **options: Any) -> None:
+def transcript(output: Output, clerk: _Clerk) -> None:
     """Open the sealed transcript, and write each request and its reply as JSON Lines."""
-    _, _, opened, fields = _evidence(output, signer, **options)
+    assert clerk.out
+    _, opened, fields = _evidence(output, clerk)
     lines = list(arbiter.readable_lines(opened))
-    write_new_file(out, b"".join(lines), private=True)
-    output.say(f"Wrote {len(lines):,} requests to {out}. Show it to neither party.")
-    output.result({**fields, "requests": len(lines), "transcript": out})
+    write_new_file(clerk.out, b"".join(lines), private=True)
+    output.say(f"Wrote {len(lines):,} requests to {clerk.out}. Show it to neither party.")
+    output.result({**fields, "requests": len(lines), "transcript": clerk.out})
 
 
-@click.command()
+@case.command()
 @_evidence_options
 @path_option("--prompts", "PATH", "With their answers.", required=True)
 @click.option("--code", metavar="FILE|stock:NAME", help="The scorer. Default: the plan's.")
@@ -511,22 +489,14 @@ def transcript(output: Output, signer: Signer, out: Path, **options: Any) -> Non
 @_event_options
 @_signers_verb
 def rescore(
-    output: Output,
-    signer: Signer,
-    prompts: Path,
-    code: str | None,
-    settings: tuple[str, ...],
-    findings: Path | None,
-    note: str,
-    out: Path | None,
-    **options: Any,
+    output: Output, clerk: _Clerk, findings: Path | None, settings: tuple[str, ...], **scorer: Any
 ) -> None:
     """Score the transcript's replies again, and sign whether the run's scores agree."""
-    case, receipt, opened, fields = _evidence(output, signer, **options)
-    found = arbiter.rescore(receipt.plan, opened, prompts, code, typed_settings(settings))
+    receipt, opened, fields = _evidence(output, clerk)
+    found = arbiter.rescore(receipt.plan, opened, settings=typed_settings(settings), **scorer)
     fields |= asdict(found)
-    findings = findings or _unused_name(case.id, "findings")
-    digest = arbiter.write_findings(findings, case.id, fields)
+    findings = findings or _unused_name(clerk.case.id, "findings")
+    digest = arbiter.write_findings(findings, clerk.case.id, fields)
     for name, value in found.found.items():
         claimed = f", where the run gave {found.claimed[name]}" if found.claimed else ""
         output.say(f"  {name}: {'no value' if value is None else value}{claimed}")
@@ -535,24 +505,13 @@ def rescore(
         output.say(f"{lacking}. They count as errors, so nothing is compared.", fg="yellow")
     output.say(f"Wrote {findings}, which holds these scores. Keep it to yourself.")
     event = events.Rescored(
-        case=case.id,
+        case=clerk.case.id,
         clock=int(time.time()),
         scorer=found.scorer,
         evidence=str(receipt.transcript),
         findings=digest,
         agrees=found.agrees,
-        note=note,
+        note=clerk.note,
     )
-    sent = _report(output, signer.key_path, signer.add(case, [event]), "rescored", out)
+    sent = clerk.report(clerk.signer.add(clerk.case, [event]), "rescored")
     output.result({**fields, "findings": findings, **sent})
-
-
-case = Verbs(
-    "case",
-    [
-        *(raise_alert, list_cases, show, act, resolve, file_events),
-        *(arbiter_keys, transcript, rescore),
-        *(notify, remind),
-    ],
-    "Raise an alert, and follow its case to a ruling.",
-)

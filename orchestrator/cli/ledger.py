@@ -42,10 +42,14 @@ from orchestrator.receipt.verification import read_receipt
 from orchestrator.storage.files import write_file
 from orchestrator.storage.keys import read_public_key
 
+ledger = Verbs(
+    "ledger", [], "List, export and verify a key's count of attempts, and set its budgets."
+)
+
 _export_argument = click.argument("export", type=Path, required=False)
 
 
-def _keepers_verb(function: Callable[..., None]) -> Callable[..., None]:
+def _keepers_verb(function: Callable[..., None], is_behind: bool = False) -> Callable[..., None]:
     """A verb that is given the key's open ledger after its `Output`."""
 
     @key_option()
@@ -53,13 +57,13 @@ def _keepers_verb(function: Callable[..., None]) -> Callable[..., None]:
     @verb
     @functools.wraps(function)
     def run(output: Output, key: Path, passphrase_file: Path | None, **options: Any) -> None:
-        with Ledger(key, lambda: unlock(key, passphrase_file)) as ledger:
+        with Ledger(key, lambda: unlock(key, passphrase_file), is_behind=is_behind) as ledger:
             function(output, ledger, **options)
 
     return run
 
 
-@click.command("list")
+@ledger.command("list")
 @_export_argument
 @key_option(required=False)
 @click.option("--attempts", "each_attempt", is_flag=True, help="Also list every attempt.")
@@ -76,17 +80,14 @@ def list_counts(output: Output, export: Path | None, key: Path | None, each_atte
     listed = []
     for count in counts:
         series = history.series(count.last.series) if history and each_attempt else None
-        heading, *details = count.lines(series)
-        output.say(heading, bold=True)
-        for line in details:
-            output.say(f"  {line}")
+        output.section(*count.lines(series))
         listed.append(count.fields(series))
     if not counts:
         output.say("No attempts.")
     output.result({"counts": listed})
 
 
-@click.command("export")
+@ledger.command("export")
 @path_option("--receipt", "FILE", "Disclose what bears on this receipt.")
 @path_option("--party", "PUB", "Or all about this party.")
 @click.option("--all", "everyone", is_flag=True, help="Or all about every party.")
@@ -122,7 +123,7 @@ def _series_to_disclose(
     return [count.last.series for count in counts]
 
 
-@click.command("verify")
+@ledger.command("verify")
 @_export_argument
 @key_option(required=False)
 @path_option("--keeper", "PUB", "The key that must have signed it.")
@@ -198,7 +199,7 @@ def _counted_receipt(path: Path) -> Receipt:
     return receipt
 
 
-@click.command()
+@ledger.command()
 @path_option("--party", "PUB", "The other party. Default: each one.")
 @click.option("--benchmark", metavar="NAME", help="For an evaluator. Default: each one.")
 @click.option("--attempts", metavar="N|none", help="The most attempts.")
@@ -234,7 +235,7 @@ def _limit(name: str, text: str) -> tuple[Spending, int | None]:
     return totals[name], int(Decimal(text) * (100 if name == "bits" else 1))
 
 
-@click.command()
+@ledger.command()
 @click.argument("files", type=Path, nargs=-1, required=True, metavar="FILE...")
 @_keepers_verb
 def recount(output: Output, ledger: Ledger, files: tuple[Path, ...]) -> None:
@@ -247,7 +248,7 @@ def recount(output: Output, ledger: Ledger, files: tuple[Path, ...]) -> None:
     output.result({"bits": charged})
 
 
-@click.command()
+@ledger.command()
 @click.argument("record", type=Path, metavar="FILE")
 @_keepers_verb
 def preempted(output: Output, ledger: Ledger, record: Path) -> None:
@@ -259,22 +260,13 @@ def preempted(output: Output, ledger: Ledger, record: Path) -> None:
     output.result({"attempt": attempt.number, "plan_digest": attempt.terms.plan_digest})
 
 
-@click.command("catch-up")
+@ledger.command("catch-up")
 @click.argument("places", type=Path, nargs=-1, metavar="[RECEIPT|FOLDER]...")
-@key_option()
 @click.option("--accept-fork", is_flag=True, help="Go on although some entries are lost for good.")
-@passphrase_file_option
-@verb
-def catch_up(
-    output: Output,
-    places: tuple[Path, ...],
-    key: Path,
-    accept_fork: bool,
-    passphrase_file: Path | None,
-) -> None:
+@functools.partial(_keepers_verb, is_behind=True)
+def catch_up(output: Output, ledger: Ledger, places: tuple[Path, ...], accept_fork: bool) -> None:
     """Bring a ledger that was restored from a backup up to date."""
-    with Ledger(key, lambda: unlock(key, passphrase_file), is_behind=True) as ledger:
-        done = recovery.catch_up(ledger, lost_attempts(ledger, places), accept_fork)
+    done = recovery.catch_up(ledger, lost_attempts(ledger, places), accept_fork)
     if done.entries_restored:
         output.say(f"Put back {done.entries_restored:,} entries from this account's mirror.")
     for place in done.recounted:
@@ -296,7 +288,7 @@ def catch_up(
     output.result(asdict(done))
 
 
-@click.command("add-benchmark")
+@ledger.command("add-benchmark")
 @click.argument("name")
 @_keepers_verb
 def add_benchmark(output: Output, ledger: Ledger, name: str) -> None:
@@ -308,7 +300,7 @@ def add_benchmark(output: Output, ledger: Ledger, name: str) -> None:
     output.result({"benchmark": name})
 
 
-@click.command("add-party")
+@ledger.command("add-party")
 @click.argument("public_key", type=Path, metavar="PUB")
 @path_option("--same-as", "PUB", "Its earlier key. The counts go on.")
 @click.option("--distinct", is_flag=True, help="It is another party, whatever its name.")
@@ -327,7 +319,7 @@ def add_party(
     output.result({"key": peer.key, "name": peer.name, "first_key": peer.account})
 
 
-@click.command()
+@ledger.command()
 @key_option()
 @passphrase_file_option
 @verb
@@ -336,21 +328,3 @@ def init(output: Output, key: Path, passphrase_file: Path | None) -> None:
     path = create_ledger(key, unlock(key, passphrase_file))
     output.say(f"Wrote {path}. Keep it beside the key, and back it up with the key.")
     output.result({"ledger": path})
-
-
-ledger = Verbs(
-    "ledger",
-    [
-        list_counts,
-        export_ledger,
-        verify_ledger,
-        budget,
-        recount,
-        preempted,
-        catch_up,
-        add_benchmark,
-        add_party,
-        init,
-    ],
-    "List, export and verify a key's count of attempts, and set its budgets.",
-)

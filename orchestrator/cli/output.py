@@ -37,6 +37,11 @@ class Output:
         if not self.as_json:
             click.secho(printable(line), **style)
 
+    def section(self, heading: str, *details: str) -> None:
+        self.say(heading, bold=True)
+        for line in details:
+            self.say(f"  {line}")
+
     def checks(self, checks: Sequence["Check"]) -> list[dict[str, Any]]:
         """Print a line for each check, and return them for `--json`."""
         for check in () if self.as_json else checks:
