@@ -10,13 +10,12 @@ from enclave.run.channel import Channel, count_fields
 from enclave.runner import wire
 from enclave.runner.entry import Reporter, load_entry_point, open_asset
 from orchestrator.confined.program import (
-    GenerateRequest,
     Generation,
     Likelihood,
     LikelihoodRequest,
-    Message,
     ProgramContext,
     Prompt,
+    as_request,
 )
 from orchestrator.protocol import limits
 from orchestrator.protocol.generated import broker_pb2 as pb
@@ -32,20 +31,9 @@ _Item = TypeVar("_Item", pb.GenerateRequest, pb.LikelihoodRequest)
 
 
 def _packed(prompt: Prompt, max_new_tokens: int) -> pb.GenerateRequest:
-    request = wire.pack_request(_as_request(prompt))
+    request = wire.pack_request(as_request(prompt))
     request.max_new_tokens = request.max_new_tokens or max_new_tokens
     return request
-
-
-def _as_request(prompt: Prompt) -> GenerateRequest:
-    if isinstance(prompt, GenerateRequest):
-        return prompt
-    turns = [Message("user", prompt)] if isinstance(prompt, str) else prompt
-    messages = (
-        turn if isinstance(turn, Message) else Message(turn["role"], turn["content"])
-        for turn in turns
-    )
-    return GenerateRequest(tuple(messages))
 
 
 def _share_of_a_frame(item: _Item) -> float:

@@ -24,14 +24,7 @@ from orchestrator.ledger import accounts, charges, recovery
 from orchestrator.ledger.attempts import record_preemption
 from orchestrator.ledger.counts import counts_in_export, counts_in_ledger
 from orchestrator.ledger.entries import Spending, moment
-from orchestrator.ledger.history import (
-    History,
-    audit,
-    export_bytes,
-    history_of,
-    read_export,
-    require_replaceable,
-)
+from orchestrator.ledger.history import History, audit, read_export, write_export
 from orchestrator.ledger.results import require_agrees
 from orchestrator.ledger.store import Ledger, create_ledger
 from orchestrator.party.counter import lost_attempts
@@ -39,7 +32,6 @@ from orchestrator.plan.file import read_plan
 from orchestrator.protocol.errors import BadInput, Refused
 from orchestrator.protocol.receipt import Receipt
 from orchestrator.receipt.verification import read_receipt
-from orchestrator.storage.files import write_file
 from orchestrator.storage.keys import read_public_key
 
 ledger = Verbs(
@@ -73,18 +65,15 @@ def list_counts(output: Output, export: Path | None, key: Path | None, each_atte
     _require_one(export, key)
     if key:
         with Ledger(key) as ledger:
-            counts, history = counts_in_ledger(ledger), history_of(ledger) if each_attempt else None
+            counts = counts_in_ledger(ledger, each_attempt)
     else:
-        counts = counts_in_export(history := read_export(str(export)))
+        counts = counts_in_export(history := read_export(str(export)), each_attempt)
         output.say(_signed_by(history))
-    listed = []
     for count in counts:
-        series = history.series(count.last.series) if history and each_attempt else None
-        output.section(*count.lines(series))
-        listed.append(count.fields(series))
+        output.section(*count.lines())
     if not counts:
         output.say("No attempts.")
-    output.result({"counts": listed})
+    output.result({"counts": [count.fields() for count in counts]})
 
 
 @ledger.command("export")
@@ -95,9 +84,8 @@ def list_counts(output: Output, export: Path | None, key: Path | None, each_atte
 @_keepers_verb
 def export_ledger(output: Output, ledger: Ledger, out: Path, **choice: Any) -> None:
     """Write a signed copy for readers. It holds no name and no score."""
-    require_replaceable(out)
     series = _series_to_disclose(ledger, **choice)
-    write_file(out, export_bytes(ledger, series), private=False)
+    write_export(out, ledger, series)
     output.say(f"Wrote {out}, which discloses {len(series):,} count(s) and withholds the rest.")
     output.result({"export": out, "disclosed": len(series)})
 

@@ -112,6 +112,17 @@ class Likelihood:
 Prompt = str | Sequence[Message | Mapping[str, str]] | GenerateRequest
 
 
+def as_request(prompt: Prompt) -> GenerateRequest:
+    if isinstance(prompt, GenerateRequest):
+        return prompt
+    turns = [Message("user", prompt)] if isinstance(prompt, str) else prompt
+    messages = (
+        turn if isinstance(turn, Message) else Message(turn["role"], turn["content"])
+        for turn in turns
+    )
+    return GenerateRequest(tuple(messages))
+
+
 class Model(Protocol):
     """What `evaluate` receives. Lists of any length are split into the plan's batches."""
 

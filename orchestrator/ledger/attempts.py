@@ -14,7 +14,6 @@ from orchestrator.ledger.entries import (
     UNSPENT_IN,
     Ended,
     HostsWord,
-    Peer,
     Preempted,
     Sent,
     Spending,
@@ -92,8 +91,9 @@ def tally(ledger: Ledger, proposal: Proposal, lifetime_bits: float | None = None
     ledger.require_keeper(proposal.keeper.public_key)
     ledger.require_writable()
     with ledger.reading():
-        found = _require_allowed(ledger, proposal)
-        _require_within_lifetime(ledger, proposal, lifetime_bits)
+        candidate = Candidate(ledger, proposal)
+        found = candidate.require_allowed()
+        candidate.require_within_lifetime(lifetime_bits)
     return found
 
 
@@ -101,44 +101,15 @@ def count(ledger: Ledger, proposal: Proposal, lifetime_bits: float | None = None
     """Record an attempt, once for each plan, and prove that it is recorded."""
     # One transaction, so that no other approval can come between the checks and the entry.
     with ledger.writing():
-        _require_allowed(ledger, proposal)
-        attempt = ledger.attempt(proposal.plan.digest)
-        if attempt is None or attempt.terms != proposal.terms:
-            _require_within_lifetime(ledger, proposal, lifetime_bits)
-            attempt = append_attempt(ledger, proposal)
+        candidate = Candidate(ledger, proposal)
+        candidate.require_allowed()
+        if (attempt := candidate.earlier) is None or attempt.terms != proposal.terms:
+            candidate.require_within_lifetime(lifetime_bits)
+            attempt = candidate.append()
         position = ledger.position_of_latest(Attempt, proposal.plan.digest)
     checkpoint = ledger.checkpoint
     path = tuple(map(bytes.hex, tree.inclusion_proof(ledger.node, position, checkpoint.size)))
     return Counted(attempt=attempt, position=position, path=path, checkpoint=checkpoint)
-
-
-def append_attempt(ledger: Ledger, proposal: Proposal, scorer: str | None = None) -> Attempt:
-    """Called while writing. It checks no limit. `scorer` is that of an entry that was lost."""
-    assert proposal.manifest is not None
-    plan, now = proposal.plan, ledger.now()
-    peer, series = _series_of(ledger, proposal)
-    totals = _totals_with(ledger, proposal, series)
-    accounts.record_peer(ledger, peer)
-    if proposal.benchmark:
-        accounts.add_benchmark(ledger, proposal.benchmark)
-        ladders.start_ladders(ledger, series, plan)
-    sent = _contents(ledger, proposal)
-    ledger.append(Sent(clock=now, plan_digest=plan.digest, benchmark=plan.benchmark, contents=sent))
-    cost = charges.cost_of(plan, proposal.keeper)
-    spent = charges.charge(ledger, plan, cost, series, _samples(ledger, proposal))
-    attempt = Attempt(
-        clock=now,
-        keeper=proposal.keeper.id,
-        series=series,
-        number=totals["attempts"],
-        scorer=scorer or _scorer(ledger, proposal),
-        instance_key=proposal.manifest.instance_key,
-        terms=proposal.terms,
-        centibits=spent.centibits,
-        calls=totals["calls"],
-    )
-    ledger.append(attempt)
-    return attempt
 
 
 def totals_in(ledger: Ledger, series: str) -> dict[Spending, int]:
@@ -150,87 +121,107 @@ def totals_in(ledger: Ledger, series: str) -> dict[Spending, int]:
     return totals_of(last, refunds) | {"centibits": charges.spent_in(ledger, series).centibits}
 
 
-def spent_on_secret(ledger: Ledger, proposal: Proposal) -> charges.Spent:
-    """Over every other party and recipient, without the attempt under this plan."""
-    plan = proposal.plan
-    if proposal.benchmark:
-        return charges.spent_on_benchmark(ledger, proposal.benchmark, plan.digest)
-    content = _contents(ledger, proposal).get(plan.slot_of(proposal.keeper).asset)
-    return charges.spent_on_weights(ledger, content, _samples(ledger, proposal), plan.digest)
+class Candidate:
+    """A proposal in the ledger's terms. It holds only within the transaction that made it.
 
+    No pseudonym is made from a party's id or a slot's, which the next plan could change.
+    """
 
-def _require_allowed(ledger: Ledger, proposal: Proposal) -> Tally:
-    """Checks the benchmark's name, the cases, the Ladder and the budget. Writes nothing."""
-    plan, manifest, benchmark = proposal.plan, proposal.manifest, proposal.benchmark
-    peer, series = _series_of(ledger, proposal)
-    contents = _contents(ledger, proposal)
-    if benchmark:
-        accounts.require_benchmark(ledger, benchmark, contents.get(plan.evaluation.asset))
-    uses = {proposal.keeper.public_key, _scorer(ledger, proposal), *contents.values()}
-    require_no_case(ledger, proposal.terms, peer.key, series, uses)
-    whose = peer.name + (f" on the benchmark {benchmark}" if benchmark else "")
-    totals = _totals_with(ledger, proposal, series)
-    budget = accounts.limits_for(ledger, peer.account, benchmark)
-    if counted := ledger.attempt(plan.digest):
-        if manifest and manifest.instance_key != counted.instance_key:
-            problem = f"attempt {counted.number} under this plan was on another enclave"
-            advice = "Another attempt needs the plan from `blindeval plan renew`."
-            raise Refused("second_instance", problem, advice)
-        return Tally(whose, totals, budget)
-    behind = False
-    if benchmark:
-        ladders.require_ladders(ledger, series, plan)
-        last = ledger.latest(Attempt, FIRST_IN + series)
-        is_uncollected = last is not None and not ledger.outcome(last.terms.plan_digest)
-        behind = is_uncollected and any(metric.ladder for metric in plan.release.metrics)
-    accounts.require_within(totals, budget, whose, charges.spent_in(ledger, series).advice)
-    return Tally(whose, totals, budget, behind)
+    def __init__(self, ledger: Ledger, proposal: Proposal) -> None:
+        plan, keeper, benchmark = proposal.plan, proposal.keeper, proposal.benchmark
+        other = plan.other_slot(keeper).party
+        self.ledger, self.proposal = ledger, proposal
+        self.peer = accounts.peer_for(ledger, other.public_key, other.name)
+        self.series = ledger.pseudonym("series", keeper.role, self.peer.account, benchmark or "")
+        self.scorer = _scorer(ledger, proposal)
+        self.samples = {ledger.pseudonym("sample", each) for each in proposal.samples}
+        self.contents = {
+            bundle: ledger.pseudonym("content", *sorted(digests.values()))
+            for bundle, digests in proposal.files.items()
+        }
+        self.cost = charges.cost_of(plan, keeper)
+        self.earlier = ledger.attempt(plan.digest)
+        # The series' totals once it has this attempt. A second approval adds nothing.
+        self.totals = totals_in(ledger, self.series)
+        if self.earlier:
+            self.totals |= {"attempts": self.earlier.number, "calls": self.earlier.calls}
+        else:
+            self.totals["attempts"] += 1
+            self.totals["centibits"] += self.cost.centibits
+            self.totals["calls"] += plan.budgets.calls
 
+    def require_allowed(self) -> Tally:
+        """Checks the benchmark's name, the cases, the Ladder and the budget. Writes nothing."""
+        ledger, proposal, series = self.ledger, self.proposal, self.series
+        plan, manifest, benchmark = proposal.plan, proposal.manifest, proposal.benchmark
+        if benchmark:
+            accounts.require_benchmark(ledger, benchmark, self.contents.get(plan.evaluation.asset))
+        uses = {proposal.keeper.public_key, self.scorer, *self.contents.values()}
+        require_no_case(ledger, proposal.terms, self.peer.key, series, uses)
+        whose = self.peer.name + (f" on the benchmark {benchmark}" if benchmark else "")
+        budget = accounts.limits_for(ledger, self.peer.account, benchmark)
+        if self.earlier:
+            if manifest and manifest.instance_key != self.earlier.instance_key:
+                problem = f"attempt {self.earlier.number} under this plan was on another enclave"
+                advice = "Another attempt needs the plan from `blindeval plan renew`."
+                raise Refused("second_instance", problem, advice)
+            return Tally(whose, self.totals, budget)
+        behind = False
+        if benchmark:
+            ladders.require_ladders(ledger, series, plan)
+            last = ledger.latest(Attempt, FIRST_IN + series)
+            is_uncollected = last is not None and not ledger.outcome(last.terms.plan_digest)
+            behind = is_uncollected and any(metric.ladder for metric in plan.release.metrics)
+        accounts.require_within(self.totals, budget, whose, charges.spent_in(ledger, series).advice)
+        return Tally(whose, self.totals, budget, behind)
 
-def _require_within_lifetime(ledger: Ledger, proposal: Proposal, most: float | None) -> None:
-    if most is None:
-        return
-    spent = spent_on_secret(ledger, proposal) + charges.cost_of(proposal.plan, proposal.keeper)
-    if (total := spent.centibits / 100) > most:
-        secret = f"the benchmark {proposal.benchmark}" if proposal.benchmark else "these weights"
-        raise Refused(
-            "over_lifetime_bits",
-            f"with this run, {total:,.2f} bits of {secret} could have left to all recipients "
-            f"together, and your policy's lifetime limit is {most:,.2f}",
-            f"{spent.advice}Raise it with `blindeval policy set --key KEY --lifetime-bits N`.",
+    def spent_on_secret(self) -> charges.Spent:
+        """Over every other party and recipient, without the attempt under this plan."""
+        plan, benchmark = self.proposal.plan, self.proposal.benchmark
+        if benchmark:
+            return charges.spent_on_benchmark(self.ledger, benchmark, plan.digest)
+        content = self.contents.get(plan.slot_of(self.proposal.keeper).asset)
+        return charges.spent_on_weights(self.ledger, content, self.samples, plan.digest)
+
+    def require_within_lifetime(self, most: float | None) -> None:
+        if most is None:
+            return
+        spent, benchmark = self.spent_on_secret() + self.cost, self.proposal.benchmark
+        if (total := spent.centibits / 100) > most:
+            secret = f"the benchmark {benchmark}" if benchmark else "these weights"
+            raise Refused(
+                "over_lifetime_bits",
+                f"with this run, {total:,.2f} bits of {secret} could have left to all recipients "
+                f"together, and your policy's lifetime limit is {most:,.2f}",
+                f"{spent.advice}Raise it with `blindeval policy set --key KEY --lifetime-bits N`.",
+            )
+
+    def append(self, scorer: str | None = None) -> Attempt:
+        """Called while writing. It checks no limit. `scorer` is that of an entry that was lost."""
+        ledger, proposal = self.ledger, self.proposal
+        plan, now, sent = proposal.plan, ledger.now(), self.contents
+        assert proposal.manifest is not None
+        accounts.record_peer(ledger, self.peer)
+        if proposal.benchmark:
+            accounts.add_benchmark(ledger, proposal.benchmark)
+            ladders.start_ladders(ledger, self.series, plan)
+        ledger.append(
+            Sent(clock=now, plan_digest=plan.digest, benchmark=plan.benchmark, contents=sent)
         )
-
-
-def _totals_with(ledger: Ledger, proposal: Proposal, series: str) -> dict[Spending, int]:
-    """The series' totals once it has this attempt. A second approval adds nothing."""
-    plan, totals = proposal.plan, totals_in(ledger, series)
-    if counted := ledger.attempt(plan.digest):
-        return totals_of(counted) | {"centibits": totals["centibits"]}
-    return {
-        "attempts": totals["attempts"] + 1,
-        "centibits": totals["centibits"] + charges.cost_of(plan, proposal.keeper).centibits,
-        "calls": totals["calls"] + plan.budgets.calls,
-    }
-
-
-# Pseudonyms. None is made from a party's id or a slot's, which the next plan could change.
-
-
-def _series_of(ledger: Ledger, proposal: Proposal) -> tuple[Peer, str]:
-    other, role = proposal.plan.other_slot(proposal.keeper).party, proposal.keeper.role
-    peer = accounts.peer_for(ledger, other.public_key, other.name)
-    return peer, ledger.pseudonym("series", role, peer.account, proposal.benchmark or "")
-
-
-def _contents(ledger: Ledger, proposal: Proposal) -> dict[Bundle, str]:
-    return {
-        bundle: ledger.pseudonym("content", *sorted(digests.values()))
-        for bundle, digests in proposal.files.items()
-    }
-
-
-def _samples(ledger: Ledger, proposal: Proposal) -> set[str]:
-    return {ledger.pseudonym("sample", each) for each in proposal.samples}
+        spent = charges.charge(ledger, plan, self.cost, self.series, self.samples)
+        attempt = Attempt(
+            clock=now,
+            keeper=proposal.keeper.id,
+            series=self.series,
+            number=self.totals["attempts"],
+            scorer=scorer or self.scorer,
+            instance_key=proposal.manifest.instance_key,
+            terms=proposal.terms,
+            centibits=spent.centibits,
+            calls=self.totals["calls"],
+        )
+        ledger.append(attempt)
+        return attempt
 
 
 def _scorer(ledger: Ledger, proposal: Proposal) -> str:

@@ -23,12 +23,16 @@ from orchestrator.protocol.attempt import Attempt, Checkpoint, Entry, entry_dige
 from orchestrator.protocol.encoding import Document, Format, canonical_json
 from orchestrator.protocol.errors import BadInput, Refused
 from orchestrator.protocol.outcomes import Outcome
-from orchestrator.storage.files import PathLike, parse_json, read_text
+from orchestrator.storage.files import PathLike, parse_json, read_text, write_file
 
 _DISTRUST = "Keep both files: they are signed evidence against the ledger's keeper."
 _HOW = "Pass the file that `blindeval ledger export` wrote."
 _HEADING_BYTES = 64 * limits.KIB
-_DIGEST = re.compile("[0-9a-f]{64}")
+# A line as `export_bytes` writes it, which is its canonical form.
+_LEAF = re.compile(
+    r'\{(?:"entry":(?P<entry>\{.*\})|"seal":"(?P<digest>[0-9a-f]{64})"),'
+    r'"topics":\[(?P<topics>"[0-9a-f]{64}"(?:,"[0-9a-f]{64}")*|)\]\}'
+)
 _KINDS: dict[bytes, type[Entry]] = {
     entries.kind_name(kind).encode(): kind
     for kind in (Attempt, Ended, Preempted, Filed, *entries.PRIVATE_KINDS)
@@ -42,6 +46,10 @@ def decode_entry(data: bytes) -> Entry:
     if not (kind := found and _KINDS.get(found[1])):
         raise Refused("malformed", "a ledger entry is of no known kind")
     return kind.decode(data)
+
+
+class _OtherEntries(Refused):
+    """The leaves do not hash to the root that their checkpoint signs for."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,6 +72,10 @@ class Series:
     refunds: list[Ended] = field(default_factory=list)
     cases: list[Case] = field(default_factory=list)
     unspent: int = 0
+
+    @property
+    def listed(self) -> list[tuple[Attempt, Ending]]:
+        return [(each, self.endings[plan]) for plan, each in self.attempts.items()]
 
     def replay(self, found: Iterable[Entry]) -> None:
         outcomes: dict[str, Outcome] = {}
@@ -134,13 +146,11 @@ class History:
         self.nodes = tree.nodes_over(self._hashes)
         size, advice = len(self._hashes), "Get a fresh copy from the ledger's keeper."
         if size < checkpoint.size:
-            problem = (
-                f"the ledger has {size:,} of the {checkpoint.size:,} entries that it signs for"
-            )
+            problem = f"the ledger has {size:,} of its {checkpoint.size:,} signed entries"
             raise Refused("ledger_shortened", problem, advice)
         if (size, tree.root(self.nodes, size).hex()) != (checkpoint.size, checkpoint.root):
             problem = "the ledger's entries are not those that its checkpoint signs for"
-            raise Refused("ledger_rewritten", problem, advice)
+            raise _OtherEntries("ledger_rewritten", problem, advice)
 
     def require_extends(self, earlier: Checkpoint, known: tuple[int, bytes] | None = None) -> None:
         """`known` is a position and a leaf that the earlier checkpoint is proved to cover."""
@@ -154,9 +164,7 @@ class History:
         if known and known[1] in self._hashes:
             moved = self._hashes.index(known[1]) != known[0]
             if moved or ours.size >= earlier.size:
-                problem = (
-                    "the ledger holds the receipt's attempt, but the history around it differs"
-                )
+                problem = "the ledger has the receipt's attempt, but the history around it differs"
                 raise Refused("ledger_rewritten", problem, _DISTRUST)
         if ours.size >= earlier.size:
             problem = "the ledger has another history than the one that was signed for earlier"
@@ -270,11 +278,12 @@ def export_bytes(ledger: Ledger, series: Collection[str]) -> bytes:
     return b"\n".join(lines) + b"\n"
 
 
-def require_replaceable(out: Path) -> None:
+def write_export(out: Path, ledger: Ledger, series: Collection[str]) -> None:
     """A slip in --out must not cost anyone a key, a ledger or a receipt."""
     if out.exists() and not _parse_heading(_first_line(out), out):
         problem = f"{out} exists, and is not an earlier export"
         raise BadInput("file_exists", problem, "Name another file with --out.")
+    write_file(out, export_bytes(ledger, series), private=False)
 
 
 def read_export(path: PathLike) -> History:
@@ -289,7 +298,12 @@ def parse_export(text: str, name: PathLike) -> History:
     lines = [(number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
     if not (lines and (heading := _parse_heading(lines[0][1], name))):
         raise BadInput("not_an_export", f"{name} is not a ledger's export", _HOW)
-    return History(heading.checkpoint, (_parse_leaf(*line, name) for line in lines[1:]))
+    # Bytes that hash to the signed root are the keeper's own, so they need not be encoded again.
+    as_written = [found for _, line in lines[1:] if (found := _LEAF.fullmatch(line))]
+    if len(as_written) == len(lines) - 1:
+        with contextlib.suppress(_OtherEntries):
+            return History(heading.checkpoint, map(_leaf, as_written))
+    return History(heading.checkpoint, (_leaf(_canonical(*line, name)) for line in lines[1:]))
 
 
 def _parse_heading(line: str, name: PathLike) -> _Heading | None:
@@ -300,22 +314,20 @@ def _parse_heading(line: str, name: PathLike) -> _Heading | None:
         return None
 
 
-def _parse_leaf(number: int, line: str, name: PathLike) -> Leaf:
-    """Another tool may have saved the file again, so each entry is encoded afresh."""
+def _canonical(number: int, line: str, name: PathLike) -> re.Match[str]:
+    """For a file that another tool has saved again."""
     with contextlib.suppress(ValueError, RecursionError):
-        match parse_json(line):
-            case {"topics": list(topics), "seal": digest, **rest} if not rest:
-                if all(map(_is_digest, (digest, *topics))):
-                    return Leaf(topics, bytes.fromhex(digest), None)
-            case {"topics": list(topics), "entry": fields, **rest} if not rest:
-                if all(map(_is_digest, topics)):
-                    return Leaf(topics, entry_digest(entry := canonical_json(fields)), entry)
+        if found := _LEAF.fullmatch(canonical_json(parse_json(line)).decode()):
+            return found
     problem = f"line {number} of {name} is not a leaf of a ledger"
     raise Refused("malformed", problem, "Get a fresh copy of the export.")
 
 
-def _is_digest(value: object) -> bool:
-    return isinstance(value, str) and bool(_DIGEST.fullmatch(value))
+def _leaf(line: re.Match[str]) -> Leaf:
+    topics = line["topics"].split('"')[1::2]
+    if line["digest"]:
+        return Leaf(topics, bytes.fromhex(line["digest"]), None)
+    return Leaf(topics, entry_digest(entry := line["entry"].encode()), entry)
 
 
 def _first_line(path: Path) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from orchestrator.ledger.attempts import Proposal, append_attempt, record_ending
+from orchestrator.ledger.attempts import Candidate, Proposal, record_ending
 from orchestrator.ledger.cases.docket import case_names
 from orchestrator.ledger.history import decode_entry
 from orchestrator.ledger.store import CATCH_UP, Ledger
@@ -58,8 +58,12 @@ def catch_up(ledger: Ledger, traces: Collection[Trace], accept_fork: bool) -> Re
                 "see that the ledger does not continue those receipts.",
             )
         short: dict[str, int] = {}
+        # These have happened, so no budget or case can refuse them.
         for trace in lost:
-            counted = _count_again(ledger, trace)
+            scorer = trace.attempt.scorer if trace.attempt else None
+            counted = Candidate(ledger, trace.proposal).append(scorer)
+            if trace.ending:
+                record_ending(ledger, trace.proposal.plan, *trace.ending)
             short[counted.series] = (trace.attempt or counted).number - counted.number
     if (seen := ledger.mirror.checkpoint) and not ledger.continues(seen):
         ledger.mirror.set_aside()
@@ -93,13 +97,3 @@ def _copy_from_mirror(ledger: Ledger) -> int:
         problem = f"the entries in {ledger.mirror.path} are not those of its checkpoint"
         raise Refused("ledger_damaged", problem, "Move it away, and repeat the command.")
     return seen.size - own.size
-
-
-def _count_again(ledger: Ledger, trace: Trace) -> Attempt:
-    """It has happened, so no budget or case can refuse it."""
-    counted = append_attempt(
-        ledger, trace.proposal, trace.attempt.scorer if trace.attempt else None
-    )
-    if trace.ending:
-        record_ending(ledger, trace.proposal.plan, *trace.ending)
-    return counted

@@ -16,7 +16,7 @@ from evaluator_client.judges.spec import read_spec
 from evaluator_client.programs import prompts
 from evaluator_client.programs.worlds.replay.action_logs import read_log
 from orchestrator.confined.program import ProgramContext
-from orchestrator.ledger.attempts import Proposal, spent_on_secret
+from orchestrator.ledger.attempts import Candidate, Proposal
 from orchestrator.ledger.cases.events import Event, Filed, read_events
 from orchestrator.ledger.cases.notices import Notifier
 from orchestrator.ledger.charges import cost_of
@@ -265,7 +265,7 @@ def test_earlier_attempts_are_charged_for_the_arbiter(role, run):
     with Ledger(KEYS / f"{role}.key") as ledger:
         renewed = plans[0].model_copy(update={"run_id": "0" * 32})
         proposal = Proposal(renewed, renewed.party(role), None, sent)
-        spent = spent_on_secret(ledger, proposal).centibits / 100
+        spent = Candidate(ledger, proposal).spent_on_secret().centibits / 100
     # The two runs had one benchmark and different weights.
     assert spent == (exact if role is Role.EVALUATOR else cost_of(plans[0], role).centibits / 100)
     with contextlib.closing(sqlite3.connect(KEYS / f"{role}.key.ledger")) as database:

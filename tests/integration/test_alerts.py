@@ -236,9 +236,9 @@ def test_a_programs_alert_is_final_and_its_words_reach_only_the_arbiter(new_worl
     assert b"hidden" not in sealed + receipt.encode() + evaluators.view.read_bytes()
 
     transcript = open_transcript(owners.transcript, receipt, key_of(world, "arbiter"))
-    ((call, reply),) = transcript.exchanges
-    assert call.generate.items[0].messages[0].content == "a hidden question"
-    assert reply.generations.items[0].text == "A HIDDEN QUESTION"
+    ((request, reply),) = transcript.exchanges
+    assert request.messages[0].content == "a hidden question"
+    assert reply.text == "A HIDDEN QUESTION"
     assert (transcript.summary.cause, transcript.summary.complete) == ("a hidden detail", True)
     for party in ("owner", "evaluator"):
         with refusal("bad_seal"):

@@ -9,7 +9,7 @@ import pytest
 import tomli_w
 
 from orchestrator import Refused
-from orchestrator.ledger.attempts import spent_on_secret
+from orchestrator.ledger.attempts import Candidate
 from orchestrator.ledger.cases import events as ev
 from orchestrator.ledger.cases.docket import file_events
 from orchestrator.ledger.store import Ledger
@@ -157,7 +157,7 @@ def bits_spent(owner):
     """On the weights that are on its disk, in other attempts than this plan's."""
     proposal = owner._counter._at_home(owner._inputs.sources())
     with Ledger(owner._inputs.key_path) as ledger:
-        return spent_on_secret(ledger, proposal).centibits / 100
+        return Candidate(ledger, proposal).spent_on_secret().centibits / 100
 
 
 def test_weights_keep_their_sum_with_a_new_evaluator_workspace_and_small_file(world, new_world):

@@ -10,6 +10,7 @@ import traceback
 from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any, NoReturn, Self, cast
 
@@ -18,7 +19,7 @@ from google.protobuf.json_format import MessageToDict
 
 from orchestrator.confined import program as api
 from orchestrator.confined.assets import as_a_folder
-from orchestrator.confined.program import Generation, Likelihood, LikelihoodRequest, Message, Model
+from orchestrator.confined.program import Generation, Likelihood, LikelihoodRequest, Model
 from orchestrator.confined.stock import stock_evaluation
 from orchestrator.confined.thinking import split_thinking
 from orchestrator.protocol import limits, rpc
@@ -50,10 +51,17 @@ class RunTranscript:
         return cls(summary, tuple(rpc.parse(pb.Frame, record) for record in records))
 
     @property
-    def exchanges(self) -> Iterator[tuple[pb.Frame, pb.Frame | None]]:
-        """Each call with its reply. The last call has none if the run ended first."""
+    def exchanges(self) -> Iterator[tuple[Any, Any]]:
+        """Each request with its reply, which is None if the run ended first."""
         frames = iter(self.frames)
-        return ((call, next(frames, None)) for call in frames)
+        for call in frames:
+            answer = next(frames, pb.Frame())
+            yield from _paired(call.generate.items, answer.generations.items)
+            yield from _paired(call.loglikelihood.items, answer.likelihoods.items)
+
+
+def _paired(requests: Sequence[Any], replies: Sequence[Any]) -> Iterator[tuple[Any, Any]]:
+    return zip_longest(requests, replies[: len(requests)])
 
 
 def _records(data: bytes) -> Iterator[bytes]:
@@ -84,17 +92,10 @@ def open_transcript(path: Path, receipt: Receipt, key: Ed25519PrivateKey) -> Run
 
 def readable_lines(transcript: RunTranscript) -> Iterator[bytes]:
     """JSON Lines: each request beside its reply, which is null if there was none."""
-    for call, reply in transcript.exchanges:
-        kind = "generate" if call.HasField("generate") else "loglikelihood"
-        answers = "generations" if kind == "generate" else "likelihoods"
-        replies = iter(getattr(reply, answers).items if reply else ())
-        for request in getattr(call, kind).items:
-            pair = {
-                "call": kind,
-                "request": _fields(request),
-                "reply": _fields(next(replies, None)),
-            }
-            yield json.dumps(pair).encode() + b"\n"
+    for request, reply in transcript.exchanges:
+        kind = "generate" if isinstance(request, pb.GenerateRequest) else "loglikelihood"
+        pair = {"call": kind, "request": _fields(request), "reply": _fields(reply)}
+        yield json.dumps(pair).encode() + b"\n"
 
 
 def _fields(message: Any) -> dict[str, Any] | None:
@@ -108,8 +109,8 @@ def _fields(message: Any) -> dict[str, Any] | None:
     return fields
 
 
-def _chat(messages: Sequence[Any], text: str) -> Hashable:
-    return tuple((turn.role, turn.content) for turn in messages), text
+def _chat(request: api.GenerateRequest | pb.GenerateRequest) -> Hashable:
+    return tuple((turn.role, turn.content) for turn in request.messages), request.text
 
 
 class Replay:
@@ -121,24 +122,20 @@ class Replay:
     def __init__(self, transcript: RunTranscript) -> None:
         self.asked = self.missing = 0
         self._replies: dict[Hashable, deque[tuple[str, Any]]] = defaultdict(deque)
-        for call, reply in transcript.exchanges:
-            if reply is None:
-                continue
-            for request, each in zip(call.generate.items, reply.generations.items, strict=False):
-                generation = _generation(each, transcript.summary.version)
-                chat = _chat(request.messages, request.text)
-                self._replies[chat].append((request.item, generation))
-            for pair, found in zip(call.loglikelihood.items, reply.likelihoods.items, strict=False):
-                asked = LikelihoodRequest(pair.context, pair.continuation, pair.rolling)
-                likelihood = Likelihood(found.logprob, found.greedy, found.failed)
+        for request, reply in transcript.exchanges:
+            if isinstance(reply, pb.Generation):
+                generation = _generation(reply, transcript.summary.version)
+                self._replies[_chat(request)].append((request.item, generation))
+            elif reply is not None:
+                asked = LikelihoodRequest(request.context, request.continuation, request.rolling)
+                likelihood = Likelihood(reply.logprob, reply.greedy, reply.failed)
                 self._replies[asked].append(("", likelihood))
 
     def generate(
         self, prompts: Sequence[api.Prompt], *, max_new_tokens: int = 0
     ) -> list[Generation]:
         failed = Generation(stop_reason="error")
-        requests = map(_as_request, prompts)
-        return [self._next(_chat(r.messages, r.text), failed, r.item) for r in requests]
+        return [self._next(_chat(r), failed, r.item) for r in map(api.as_request, prompts)]
 
     def loglikelihood(
         self, requests: Sequence[LikelihoodRequest | tuple[str, str]]
@@ -169,14 +166,6 @@ def _generation(reply: pb.Generation, version: int) -> Generation:
     )
     tools = tuple(api.ToolCall(call.id, call.name, call.arguments) for call in reply.tool_calls)
     return Generation(text, cast(StopReason, reply.stop_reason), tools, thinking)
-
-
-def _as_request(prompt: api.Prompt) -> api.GenerateRequest:
-    if isinstance(prompt, api.GenerateRequest):
-        return prompt
-    turns = [Message("user", prompt)] if isinstance(prompt, str) else prompt
-    chat = (t if isinstance(t, Message) else Message(t["role"], t["content"]) for t in turns)
-    return api.GenerateRequest(tuple(chat))
 
 
 @dataclass(frozen=True)

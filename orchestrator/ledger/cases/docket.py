@@ -17,8 +17,12 @@ from orchestrator.protocol.attempt import Entry, Terms
 from orchestrator.protocol.errors import Refused
 from orchestrator.protocol.parties import ARBITER
 
-# From the gravest.
-_REASONS = ("identity_suspended", "artefact_quarantined", "scorer_held", "case_open")
+# A refusal's reason and its words for each measure, from the gravest.
+_OBJECTIONS = [
+    (Suspended, "identity_suspended", "the {0.role} is suspended"),
+    (Quarantined, "artefact_quarantined", "the upload of the {0.bundle.words} is quarantined"),
+    (ScorerHeld, "scorer_held", "the scorer is held"),
+]
 
 
 def cases_of(ledger: Ledger, names: Iterable[str] = ("opened",)) -> list[Case]:
@@ -100,10 +104,11 @@ def require_no_case(ledger: Ledger, terms: Terms, other: str, series: str, uses:
     with_measures = cases_of(ledger, ledger.names(Filed, "bars "))
     binding = [case for case in with_measures if case.measures_bind(now)]
     found = [
-        _objection(case, filed.event)
+        (reason, f"{words.format(filed.event)} by case {case.id}")
+        for kind, reason, words in _OBJECTIONS
         for case in binding
         for filed in case.events
-        if isinstance(filed.event, events.Measure)
+        if isinstance(filed.event, kind)
         if _is_with(ledger, case, other) or _reaches(ledger, case, filed, terms, uses)
     ]
     found += [
@@ -112,7 +117,6 @@ def require_no_case(ledger: Ledger, terms: Terms, other: str, series: str, uses:
         if case.state(now) is State.SUSPENDED
     ]
     if found:
-        found.sort(key=lambda objection: _REASONS.index(objection[0]))
         problem = "; ".join(dict.fromkeys(words for _, words in found))
         advice = (
             "A new upload or plan changes nothing between the case's parties. The arbiter, or both "
@@ -121,17 +125,6 @@ def require_no_case(ledger: Ledger, terms: Terms, other: str, series: str, uses:
         raise Refused(found[0][0], problem, advice)
     if not known_peer(ledger, other):
         _require_nobody_barred(binding)
-
-
-def _objection(case: Case, measure: events.Measure) -> tuple[str, str]:
-    """A refusal's reason, and its words."""
-    by = f"by case {case.id}"
-    if isinstance(measure, Suspended):
-        return "identity_suspended", f"the {measure.role} is suspended {by}"
-    if isinstance(measure, Quarantined):
-        upload = f"the upload of the {measure.bundle.words}"
-        return "artefact_quarantined", f"{upload} is quarantined {by}"
-    return "scorer_held", f"the scorer is held {by}"
 
 
 def _barred_by(ledger: Ledger, case: Case, measure: events.Event) -> list[str]:

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 from enum import StrEnum
-from typing import Any, Self
+from typing import Self
 
 from orchestrator.ledger.cases.events import (
     Contained,
@@ -26,6 +26,8 @@ from orchestrator.protocol.outcomes import Outcome
 from orchestrator.protocol.parties import ARBITER, PartyId, Role
 from orchestrator.protocol.signing import parse_public_key
 from orchestrator.protocol.slots import Bundle
+
+_FACTS = {"receipt", "evidence", "containment_ms"}
 
 
 def recipients_of(terms: Terms) -> dict[PartyId, str]:
@@ -53,16 +55,24 @@ def _state(ruling: Resolved | None, lapses_at: int | None, at: int) -> State:
 
 @dataclass(frozen=True)
 class Case:
-    """`outcome` is how the attempt ended, if that is known. `events` starts with the opening."""
+    """`outcome` is how the attempt ended, if that is known. `events` starts with the opening.
+
+    The later fields hold the last that any event said of each.
+    """
 
     attempt: Attempt
     outcome: Outcome | None
-    events: tuple[Filed, ...]
+    events: tuple[Filed, ...] = ()
+    receipt: str | None = None
+    evidence: str | None = None
+    containment_ms: int | None = None
+    ruling: Resolved | None = None
+    signed_ruling: SignedEvent | None = None
 
     @classmethod
     def replay(cls, attempt: Attempt, outcome: Outcome | None, events: Iterable[Filed]) -> Self:
         # The outcome comes last: a ruling filed before it was recorded must not now be too late.
-        case = cls(attempt, None, ())
+        case = cls(attempt, None)
         for filed in events:
             case = case.after(filed)
         return replace(case, outcome=outcome)
@@ -87,19 +97,6 @@ class Case:
         return self.who_signed(self.events[0].signed)
 
     @property
-    def receipt(self) -> str | None:
-        return self._latest("receipt") or self.opened.receipt
-
-    @property
-    def evidence(self) -> str | None:
-        return self._latest("evidence") or self.opened.evidence
-
-    @property
-    def containment_ms(self) -> int | None:
-        found: int | None = self._latest("containment_ms")
-        return found
-
-    @property
     def measures(self) -> list[Measure]:
         return [e for each in self.events if isinstance(e := each.event, Measure)]
 
@@ -109,11 +106,6 @@ class Case:
         is_held = any(isinstance(each, ScorerHeld) for each in self.measures)
         is_evaluators = keepers_role(self.attempt) is Role.EVALUATOR
         return (self.attempt.scorer,) if is_held and is_evaluators else ()
-
-    @property
-    def ruling(self) -> Resolved | None:
-        filed = self._last_ruling
-        return filed.event if filed and isinstance(filed.event, Resolved) else None
 
     @property
     def next_round(self) -> int:
@@ -132,7 +124,7 @@ class Case:
             scorer=self.attempt.scorer,
             arbiter=self.attempt.terms.arbiter,
             lapses_at=self.lapses_at,
-            ruling=self._last_ruling.signed if self._last_ruling else None,
+            ruling=self.signed_ruling,
         )
 
     def state(self, at: int) -> State:
@@ -190,7 +182,12 @@ class Case:
             case _:
                 self._require_one_of(keeper_or_arbiter, who, "quarantine, suspend or hold")
                 self._require_may_impose(event, filed.clock)
-        return replace(self, events=(*self.events, filed))
+        case = replace(self, events=(*self.events, filed))
+        if isinstance(event, Opened | Contained):
+            return replace(case, **event.model_dump(include=_FACTS, exclude_none=True))
+        if isinstance(event, Resolved):
+            return replace(case, ruling=event, signed_ruling=filed.signed)
+        return case
 
     def _require_one_of(self, entitled: Collection[str], who: set[PartyId], action: str) -> None:
         if who.isdisjoint(entitled):
@@ -217,22 +214,11 @@ class Case:
         state = self.state(at)
         if state is State.REVOKED or (state is State.LAPSED and ruling.verdict == "upheld"):
             raise Refused("case_closed", f"case {self.id} is {state}", "Open a new case.")
-        earlier = self._last_ruling
-        if earlier and ARBITER in self.who_signed(earlier.signed):
+        if self.signed_ruling and ARBITER in self.who_signed(self.signed_ruling):
             self._require_one_of([ARBITER], who, "change the arbiter's ruling")
         if ruling.round != (due := self.next_round):
             problem = f"this ruling is for round {ruling.round}, and round {due} is due"
             raise Refused("wrong_round", problem, "Look at the case again, and sign a new one.")
-
-    @property
-    def _last_ruling(self) -> Filed | None:
-        rulings = [each for each in self.events if isinstance(each.event, Resolved)]
-        return rulings[-1] if rulings else None
-
-    def _latest(self, fact: str) -> Any:
-        events = (each.event for each in reversed(self.events))
-        values = (getattr(event, fact) for event in events if isinstance(event, Contained))
-        return next((value for value in values if value is not None), None)
 
 
 @dataclass(frozen=True)
@@ -305,9 +291,7 @@ class Hold:
         ruling, signers = signed.event, signed.signers
         by_arbiter = self.reach.arbiter in signers - {keeper}
         jointly = {keeper} < signers and self.reach.arbiter not in self.signers
-        if not (
-            isinstance(ruling, Resolved) and ruling.case == self.id and (by_arbiter or jointly)
-        ):
+        if ruling.kind != "resolved" or ruling.case != self.id or not (by_arbiter or jointly):
             raise _unsigned_hold()
         if self.ruling and ruling.round <= self.ruling.round:
             raise Refused("wrong_round", "the rulings on a scorer are out of order")

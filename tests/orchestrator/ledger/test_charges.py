@@ -5,7 +5,7 @@ from unittest import mock
 import pytest
 
 from orchestrator.ledger.accounts import add_benchmark, set_budget
-from orchestrator.ledger.attempts import Proposal, spent_on_secret
+from orchestrator.ledger.attempts import Candidate, Proposal
 from orchestrator.ledger.store import Ledger
 from orchestrator.plan.capacity import capacity_bits, exposure_bits
 from orchestrator.protocol.limits import MIB
@@ -28,7 +28,8 @@ def approve(keeper, ledger, plan, sent=WEIGHTS, manifest=None, **lifetime):
 
 
 def bits_spent(ledger, plan, slot, sent):
-    return spent_on_secret(ledger, Proposal(plan, slot.party, None, sent)).centibits / 100
+    candidate = Candidate(ledger, Proposal(plan, slot.party, None, sent))
+    return candidate.spent_on_secret().centibits / 100
 
 
 def test_a_transcript_to_the_evaluators_second_key_is_charged_to_the_owners_budget(keeper, owners):

@@ -10,7 +10,7 @@ from orchestrator.ledger.accounts import set_budget
 from orchestrator.ledger.attempts import record_ending
 from orchestrator.ledger.counts import counts_in_export, counts_in_ledger
 from orchestrator.ledger.entries import Ended
-from orchestrator.ledger.history import audit, history_of
+from orchestrator.ledger.history import audit
 from orchestrator.ledger.results import standing_words
 from orchestrator.protocol.outcomes import Outcome
 from orchestrator.protocol.receipt import ending_bytes
@@ -97,9 +97,8 @@ def test_readers_tell_an_interruption_from_the_hosts_word_and_from_silence(keepe
     endings = ("interrupted", "interrupted_unsigned", "preempted_says_host", None, "completed")
     assert found.outcomes == endings
     assert "pre-empted on the host's word alone" in standing_words(found)
-    (count,) = counts_in_ledger(keeper.ledger)
-    series = history_of(keeper.ledger).series(count.last.series)
-    assert tuple(each["outcome"] for each in count.fields(series)["attempts"]) == endings
+    (count,) = counts_in_ledger(keeper.ledger, each_attempt=True)
+    assert tuple(each["outcome"] for each in count.fields()["attempts"]) == endings
     assert "already_ended" in file_preemption(keeper, interrupted.plan.digest, code=1).stderr
     assert "unknown_attempt" in file_preemption(keeper, "0" * 64, code=1).stderr
     assert "no valid record" in file_preemption(keeper, "0", code=2).stderr
