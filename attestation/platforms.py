@@ -1,7 +1,7 @@
 """The table of platforms. Each is one folder, whose modules load only when they are needed.
 
 `documents` has the platform's policy and evidence, and `collector` runs in the enclave. `verifier`
-and `description` run at a party, and `simulator` plays the hardware.
+and `description` run at a party, and `simulator` plays the hardware that `catalog` lists.
 """
 
 import importlib

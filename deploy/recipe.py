@@ -76,6 +76,7 @@ NEVER_SHIPPED = (
     "attestation/verify.py",
     "attestation/simulator/",
     "attestation/*/simulator",
+    "attestation/*/catalog.py",
     "attestation/*/description.py",
     "attestation/confidential_space/verifier.py",
     "enclave/dev/",

@@ -1,7 +1,24 @@
-"""A Confidential Space policy in plain words, and the ways in which it can be relaxed."""
+"""A Confidential Space policy in plain words, its relaxations, and advice on its refusals."""
 
 from attestation.confidential_space.documents import OLDEST_SAFE_OS, ConfidentialSpacePolicy
 from attestation.describe import describe_versions, listed
+from attestation.refusals import CLOCK, HOSTILE
+
+ADVICE = {
+    "bad_token_algorithm": HOSTILE,
+    "token_key_missing": "Supply the issuer's key set of that time; a Google PKI token takes none.",
+    "token_key_not_published": "Send no secret: the issuer does not vouch for the signing key.",
+    "wrong_issuer": "Launch the VM with the token issuer that the plan names.",
+    "wrong_audience": "Send no secret: the token was made for another service.",
+    "token_expired": CLOCK,
+    "not_confidential_space": "Launch the VM from a production Confidential Space image.",
+    "wrong_hardware": "Launch the VM on a machine type with Intel TDX.",
+    "os_not_accepted": "Launch the VM from the current stable Confidential Space image.",
+    "command_overridden": "Launch the VM without tee-cmd.",
+    "environment_overridden": "Launch the VM with no tee-env- setting but the plan digest.",
+    "restart_allowed": "Launch the VM with tee-restart-policy=Never.",
+    "monitoring_enabled": "Launch the VM without memory monitoring.",
+}
 
 
 def describe(policy: ConfidentialSpacePolicy) -> list[str]:

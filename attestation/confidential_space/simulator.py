@@ -16,13 +16,13 @@ from cryptography.hazmat.primitives.asymmetric import rsa
 from cryptography.hazmat.primitives.serialization import Encoding
 from jwt.algorithms import RSAAlgorithm
 
+from attestation.confidential_space.catalog import KINDS
 from attestation.confidential_space.collector import KEY_SET_URLS, TokenCollector
 from attestation.confidential_space.documents import OLDEST_SAFE_OS, ConfidentialSpacePolicy, Issuer
 from attestation.confidential_space.verifier import GOOGLE, INTEL, key_fingerprint
 from attestation.evidence import LAUNCH_VARIABLE
 from attestation.fetch import Request, Response
 from attestation.policy import GpuVersions
-from attestation.simulator.catalog import TOKEN_KINDS
 from attestation.simulator.pki import Identity, certify, seeded
 from attestation.simulator.server import listening
 
@@ -192,7 +192,7 @@ def image_digest(source_digest: bytes) -> str:
 
 
 def policy_for(kind: str, source_digest: bytes) -> ConfidentialSpacePolicy:
-    issuer, gpus = TOKEN_KINDS[kind]
+    issuer, gpus = KINDS[kind]
     return ConfidentialSpacePolicy(
         kind="confidential-space",
         simulated=True,

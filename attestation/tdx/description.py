@@ -1,6 +1,7 @@
-"""A TDX policy in plain words, and the ways in which it can be relaxed."""
+"""A TDX policy in plain words, its relaxations, and advice on its refusals."""
 
 from attestation.describe import describe_versions, listed
+from attestation.refusals import CLOCK, DAMAGED, HOSTILE, OUTDATED
 from attestation.tdx.documents import (
     CURRENT_TCB_EVALUATION,
     ZERO_REGISTER,
@@ -14,6 +15,30 @@ _FEATURES: dict[TdFeature, str] = {
     "pks": "supervisor protection keys",
     "key-locker": "Intel Key Locker",
     "perfmon": "the processor's performance counters",
+}
+ADVICE = {
+    "bad_collateral": "Fetch the collateral for this quote's platform again.",
+    "collateral_expired": CLOCK,
+    "collateral_too_old": "Fetch current collateral, or agree on a lower min_tcb_evaluation.",
+    "bad_quoting_enclave": HOSTILE,
+    "bad_tdx_module": HOSTILE,
+    "no_matching_tcb_level": "Ask the host to update the machine's firmware and microcode.",
+    "tcb_revoked": "Ask the host to update the machine's firmware and microcode.",
+    "advisory_not_accepted": OUTDATED,
+    "sept_ve_disable_clear": "Ask the host to launch the VM with SEPT_VE_DISABLE set.",
+    "td_attributes_not_accepted": "Ask the host to launch the VM without that feature.",
+    "configuration_mismatch": "Launch the VM as the plan describes it, or agree on a new plan.",
+    "event_log_mismatch": "Use the event log from the same boot as the quote.",
+    "quote_refused": DAMAGED,
+    "gpu_nonce_mismatch": "Send no secret: the GPU report was made for another nonce.",
+    "gpu_fwid_mismatch": HOSTILE,
+    "gpu_firmware_mismatch": "Fetch the RIMs again, as NVIDIA reissues them; else send no secret.",
+    "gpu_topology": "Ask the host to give the VM one whole board in protected PCIe mode.",
+    "rim_missing": "Supply NVIDIA's RIM for that exact version.",
+    "bad_rim": "Fetch the RIM from NVIDIA again and leave its bytes unchanged.",
+    "ocsp_missing": "Supply an OCSP response for that certificate.",
+    "bad_ocsp": "Fetch the OCSP response from NVIDIA again.",
+    "ocsp_expired": CLOCK,
 }
 
 

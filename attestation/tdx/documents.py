@@ -4,12 +4,7 @@ import base64
 import hashlib
 from typing import Annotated, Literal
 
-from pydantic import (
-    BeforeValidator,
-    Field,
-    PlainSerializer,
-    StringConstraints,
-)
+from pydantic import BeforeValidator, Field, PlainSerializer, StringConstraints
 
 from attestation.evidence import KIB, Chain, Evidence, Part
 from attestation.policy import AnyOr, GpuVersions, NoneOr, Policy, Some, Word

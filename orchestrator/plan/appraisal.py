@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from datetime import UTC, datetime
 
 from attestation.evidence import EvidenceRefused
-from attestation.refusals import ADVICE
+from attestation.refusals import all_advice
 from attestation.verify import Verified, confirm_issuer, verify
 from orchestrator.protocol.errors import Refused
 from orchestrator.protocol.exchange import Confinement, Exchange
@@ -43,7 +43,8 @@ def with_advice(refusal: EvidenceRefused | Refused) -> Refused:
     """Add what to try next to a refusal of evidence. Any other refusal stays as it is."""
     if isinstance(refusal, Refused) and refusal.advice:
         return refusal
-    return Refused(refusal.reason, refusal.message.rstrip("."), ADVICE.get(refusal.reason, ""))
+    advice = all_advice().get(refusal.reason, "")
+    return Refused(refusal.reason, refusal.message.rstrip("."), advice)
 
 
 def require_manifest_for(manifest: Manifest, plan: Plan, instance_key: str) -> None:

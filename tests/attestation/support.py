@@ -15,7 +15,7 @@ import pytest
 from attestation.certificates import TEST_ROOTS
 from attestation.checks import Checklist
 from attestation.evidence import EvidenceRefused
-from attestation.refusals import ADVICE
+from attestation.refusals import all_advice
 from attestation.simulator.machine import policy_for, simulate
 from attestation.simulator.server import handler_for, running
 from attestation.verify import verify
@@ -87,7 +87,7 @@ def refused(reason: str, saying: str = "") -> Iterator[pytest.ExceptionInfo]:
         yield caught
     assert caught.value.reason == reason, caught.value.message
     assert saying in caught.value.message
-    assert reason in ADVICE
+    assert reason in all_advice()
 
 
 @contextmanager

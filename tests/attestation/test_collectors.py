@@ -262,7 +262,8 @@ def test_each_platform_has_what_is_loaded_from_it(folder):
     for module, names in {
         "collector": {"on_hardware"},
         "verifier": {"verify", "confirm_issuer"},
-        "description": {"describe", "relaxations"},
+        "description": {"describe", "relaxations", "ADVICE"},
+        "catalog": {"KINDS", "FAULTS", "entry_for"},
         "simulator": {"policy_for", "simulate"},
     }.items():
         assert names <= set(vars(folder.load(module)))

@@ -8,7 +8,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from attestation.describe import describe_policy, relaxations
 from attestation.platforms import AnyPolicy
-from attestation.refusals import ADVICE
+from attestation.refusals import all_advice
 from attestation.simulator.catalog import FAULTS, KINDS
 from tests.attestation.support import policy
 from tests.support import ROOT
@@ -122,4 +122,4 @@ def test_manual_lists_every_refusal_fault_and_key():
     quoted = set(re.findall("`([^`\n]+)`", (ROOT / "docs/design/attestation.md").read_text()))
     board, space = policy("tdx-8xh100"), policy("confidential-space")
     keys = {*board.model_dump(), *board.gpu.model_dump(), *space.model_dump()}
-    assert not {*ADVICE, *FAULTS, *KINDS, *keys} - quoted
+    assert not {*all_advice(), *FAULTS, *KINDS, *keys} - quoted

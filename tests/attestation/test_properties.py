@@ -19,7 +19,7 @@ from hypothesis import strategies as st
 from attestation.certificates import TEST_ROOTS, VENDOR_ROOTS
 from attestation.checks import Checklist
 from attestation.evidence import EvidenceRefused
-from attestation.refusals import ADVICE
+from attestation.refusals import all_advice
 from attestation.tdx.documents import Collateral, DeviceEvidence
 from attestation.tdx.eventlog import check_event_log, replay
 from attestation.tdx.gpu.device import authenticate_device
@@ -208,7 +208,7 @@ def test_damage_is_refused_or_changes_nothing(name, random):
     try:
         after = run(damage(original, random))
     except EvidenceRefused as refusal:
-        assert refusal.reason in ADVICE
+        assert refusal.reason in all_advice()
     else:
         assert after == before
 

@@ -57,6 +57,7 @@ def test_a_whole_evaluation_loads_nothing_more_by_name(new_world, tmp_path):
     ours = {name for name in loaded if name.partition(".")[0] in PACKAGES}
     assert "enclave.run.broker" in ours
     # The simulator's own modules, and whatever they import, are not in production.
-    simulator = reached_from(*(name for name in ours if ".dev." in name or ".simulator" in name))
+    marks = (".dev.", ".simulator", ".catalog")
+    simulator = reached_from(*(name for name in ours if any(mark in name for mark in marks)))
     assert ours <= process("confidential-space") | simulator
     assert not loaded & {"torch", "transformers", "syft", "syft_restrict", "model", "evaluate"}

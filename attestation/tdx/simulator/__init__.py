@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from attestation.certificates import TEST_ROOTS
-from attestation.simulator.catalog import TDX_KINDS
+from attestation.tdx.catalog import KINDS
 from attestation.tdx.collector import CollectGpu, Pcs, TdxCollector
 from attestation.tdx.documents import CURRENT_TCB_EVALUATION, GpuPolicy, TdxPolicy
 from attestation.tdx.eventlog import replay
@@ -14,7 +14,7 @@ from attestation.tdx.simulator.intel import OLD_SGX_SVNS, PcsStandIn
 
 
 def policy_for(kind: str, source_digest: bytes) -> TdxPolicy:
-    gpus = TDX_KINDS[kind]
+    gpus = KINDS[kind]
     (rtmr0, rtmr1, rtmr2, rtmr3), _ = replay(boot_log(source_digest))
     gpu = GpuPolicy(
         count=8 if gpus > 1 else 1, serials="any", driver_versions="any", vbios_versions="any"
