@@ -5,6 +5,7 @@ import os
 import subprocess
 import time
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 from benchmarks.harness import Bench, Row, Samples, require, wait_for
@@ -47,15 +48,12 @@ def _until_gone(command: list[str], programs: list[int]) -> tuple[float, dict[st
         return taken, json.loads(stopping.communicate()[0])
 
 
-def _stop_a_run(bench: Bench, by_alert: bool, recorded: list[float]) -> float:
+def _stop_a_run(bench: Bench, by_alert: bool) -> tuple[float, dict[str, int]]:
     with bench.folder() as folder:
-        sizes = {"mib": 512, "threads": 200, "files": 20_000}
-        model = folder / "model.py"
-        model.write_text(
-            _MODEL.format(ready=_READY, **{k: bench.scaled(n) for k, n in sizes.items()})
-        )
         stage = Stage(folder, "--model-code", "own")
-        stage.bring(Role.OWNER, TINY / "weights", model)
+        mib, threads, files = map(bench.scaled, (512, 200, 20_000))
+        model = _MODEL.format(ready=_READY, mib=mib, threads=threads, files=files)
+        stage.bring(Role.OWNER, TINY / "weights", stage.write("model.py", model))
         stage.bring(Role.EVALUATOR, TINY / "prompts.jsonl")
         with stage.enclave() as (address, pid):
             for step in ("attest", "upload", "review", "approve"):
@@ -68,20 +66,12 @@ def _stop_a_run(bench: Bench, by_alert: bool, recorded: list[float]) -> float:
             alert += ["--reason", "hostile_program", "--enclave", address, "--allow-simulated"]
             abort = stage.command_line(Role.EVALUATOR, "abort")
             command = command_line(None, *alert) if by_alert else abort
-            taken, said = _until_gone([*command, "--json"], programs)
-    if by_alert:
-        recorded.append(said["containment_ms"])
-    return taken
+            return _until_gone([*command, "--json"], programs)
 
 
 def measure(bench: Bench) -> Iterator[Row]:
-    recorded: list[float] = []
-    alert, abort = bench.in_turn(
-        {
-            "`case raise`": lambda: _stop_a_run(bench, True, recorded),
-            "`abort`": lambda: _stop_a_run(bench, False, recorded),
-        }
-    )
-    in_the_case = Samples("`case raise`", tuple(recorded))
-    yield Row("Alert to containment, as its case records it", "ms", in_the_case, at_most=_GOAL_MS)
+    stops = bench.rounds({"`case raise`": True, "`abort`": False}, partial(_stop_a_run, bench))
+    alert, abort = (Samples(name, tuple(taken for taken, _ in stops[name])) for name in stops)
+    recorded = Samples(alert.name, tuple(said["containment_ms"] for _, said in stops[alert.name]))
+    yield Row("Alert to containment, as its case records it", "ms", recorded, at_most=_GOAL_MS)
     yield Row("Starting the command to the programs' last process gone", "ms", alert, abort)

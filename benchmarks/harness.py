@@ -1,7 +1,9 @@
 """Takes measurements in turn, and states each result against its baseline."""
 
 import contextlib
+import operator
 import os
+import re
 import statistics
 import subprocess
 import sys
@@ -10,7 +12,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 ROOT = Path(__file__).resolve().parent.parent
 
@@ -25,9 +27,6 @@ class Samples:
     @property
     def median(self) -> float:
         return statistics.median(self.values)
-
-    def converted(self, convert: Callable[[float], float]) -> "Samples":
-        return Samples(self.name, tuple(map(convert, self.values)))
 
     def describe(self, unit: str) -> str:
         low, middle, high = map(_figure, (min(self.values), self.median, max(self.values)))
@@ -80,14 +79,22 @@ class Bench:
     def scaled(self, amount: int) -> int:
         return max(1, round(amount * self.scale))
 
-    def in_turn(self, contenders: Mapping[str, Callable[[], float]]) -> list[Samples]:
+    def rounds(
+        self, contenders: Mapping[str, Any], measure: Callable[[Any], _Result]
+    ) -> dict[str, list[_Result]]:
         """Each goes once in every round, so a machine that drifts treats all of them alike."""
-        values: dict[str, list[float]] = {name: [] for name in contenders}
+        results: dict[str, list[_Result]] = {name: [] for name in contenders}
         for _ in range(self.repeats):
-            for name, measure in contenders.items():
-                values[name].append(measure())
-                note(f"{name}: {_figure(values[name][-1])}")
-        return [Samples(name, tuple(each)) for name, each in values.items()]
+            for name, contender in contenders.items():
+                results[name].append(measure(contender))
+                note(f"{name}: {results[name][-1]}")
+        return results
+
+    def in_turn(
+        self, contenders: Mapping[str, Any], measure: Callable[[Any], float] = operator.call
+    ) -> list[Samples]:
+        """One figure of each contender in every round. With no `measure`, each is called."""
+        return [Samples(n, tuple(each)) for n, each in self.rounds(contenders, measure).items()]
 
     @contextlib.contextmanager
     def folder(self) -> Iterator[Path]:
@@ -113,6 +120,14 @@ def run_module(name: str, *words: object, **variables: str) -> tuple[float, str]
     )
     require(done.returncode == 0, f"{name} to succeed:\n{done.stderr}")
     return elapsed, done.stdout
+
+
+def peak_megabytes(pid: int) -> float:
+    """Of that process alone, or 0 once it is gone. getrusage would count its relatives too."""
+    with contextlib.suppress(OSError):
+        if found := re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text()):
+            return int(found[1]) * 1024 / 1e6
+    return 0
 
 
 def wait_for(condition: Callable[[], bool], expectation: str) -> None:

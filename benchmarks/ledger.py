@@ -16,7 +16,6 @@ from orchestrator.plan.file import read_plan
 from orchestrator.protocol.attempt import Attempt
 from orchestrator.protocol.manifest import Manifest
 from orchestrator.protocol.outcomes import Outcome
-from orchestrator.protocol.plan import Plan
 from orchestrator.protocol.slots import Bundle
 
 _SMALL, _LARGE = 1000, 100_000
@@ -49,7 +48,13 @@ class _Filled:
         ledger.append(Ended(clock=clock, series=first.series, plan_digest=digest, outcome=outcome))
 
     def approve(self) -> None:
-        plan, manifest = self._another()
+        plan = self._plan.model_copy(update={"run_id": secrets.token_hex(16)})
+        manifest = Manifest(
+            version=1,
+            plan_digest=plan.digest,
+            instance_key=secrets.token_hex(32),
+            commitments={slot.asset: secrets.token_hex(32) for slot in plan.slots},
+        )
         with Ledger(self._key_path) as ledger:
             counted = count(ledger, Proposal(plan, plan.evaluation.party, manifest, _FILES))
         self._attempts += 1
@@ -71,15 +76,6 @@ class _Filled:
     def milliseconds(self, work: str, times: int) -> float:
         return 1000 * sum(seconds(getattr(self, work)) for _ in range(times)) / times
 
-    def _another(self) -> tuple[Plan, Manifest]:
-        plan = self._plan.model_copy(update={"run_id": secrets.token_hex(16)})
-        return plan, Manifest(
-            version=1,
-            plan_digest=plan.digest,
-            instance_key=secrets.token_hex(32),
-            commitments={slot.asset: secrets.token_hex(32) for slot in plan.slots},
-        )
-
 
 def measure(bench: Bench) -> Iterator[Row]:
     with bench.folder() as folder:
@@ -92,5 +88,5 @@ def measure(bench: Bench) -> Iterator[Row]:
             ("Export a ledger", "export", 1, 150),
             ("Verify an export", "read_export", 1, 150),
         ]:
-            contenders = {n: partial(each.milliseconds, work, times) for n, each in ledgers.items()}
-            yield Row(title, "ms", *bench.in_turn(contenders), at_most=at_most)
+            measured = bench.in_turn(ledgers, partial(_Filled.milliseconds, work=work, times=times))
+            yield Row(title, "ms", *measured, at_most=at_most)

@@ -59,6 +59,10 @@ class Stage:
         keys = [f"--{role}={ask(None, 'keygen', folder / role)['public_key']}" for role in Role]
         ask(None, "plan", "init", *keys, "--out", self.plan, *plan_options)
 
+    def write(self, name: str, text: str = "") -> Path:
+        (self.folder / name).write_text(text)
+        return self.folder / name
+
     def workspace(self, role: Role) -> Path:
         return self.folder / f"{role}.workspace"
 
@@ -68,16 +72,14 @@ class Stage:
     def ask(self, role: Role, *words: object) -> dict[str, Any]:
         return ask(role, *words, "--workspace", self.workspace(role))
 
-    def before_launch(
-        self, role: Role, asset: Path, code: Path | None = None
-    ) -> list[list[object]]:
-        """The party's `check` and `mock`."""
+    def check(self, role: Role, asset: Path, code: Path | None = None) -> list[object]:
+        """The words of the party's `check`."""
         inputs = ["--plan", self.plan, "--key", self.folder / f"{role}.key", "--allow-simulated"]
-        return [["check", asset, *inputs, *(["--code", code] if code else [])], ["mock"]]
+        return ["check", asset, *inputs, *(["--code", code] if code else [])]
 
     def bring(self, role: Role, asset: Path, code: Path | None = None) -> None:
-        for words in self.before_launch(role, asset, code):
-            self.ask(role, *words)
+        self.ask(role, *self.check(role, asset, code))
+        self.ask(role, "mock")
 
     @contextlib.contextmanager
     def enclave(self, without: Sequence[str] = ()) -> Iterator[tuple[str, int]]:

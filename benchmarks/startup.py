@@ -3,7 +3,6 @@
 import subprocess
 import sys
 from collections.abc import Iterator
-from functools import partial
 
 from benchmarks.harness import Bench, Row, seconds
 from benchmarks.stage import command_line
@@ -20,6 +19,6 @@ def measure(bench: Bench) -> Iterator[Row]:
         "`blindeval`": command_line(None, "--help"),
         "`blindeval-owner`": command_line(Role.OWNER, "--help"),
     }
-    bare, *ours = bench.in_turn({k: partial(_milliseconds, each) for k, each in commands.items()})
+    bare, *ours = bench.in_turn(commands, _milliseconds)
     for each in ours:
         yield Row("`--help`", "ms", each, bare)

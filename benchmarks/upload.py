@@ -11,6 +11,7 @@ import sys
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
+from subprocess import PIPE
 
 from benchmarks.harness import ROOT, Bench, Row, require, run_module, seconds
 from benchmarks.stage import TINY, Stage
@@ -34,18 +35,18 @@ def _ours(folder: Path, weights: Path, seal_first: bool = False) -> float:
 
 
 def _age(folder: Path, weights: Path) -> float:
-    key, pipe = folder / "age.key", subprocess.PIPE
+    key = folder / "age.key"
     subprocess.run(["age-keygen", "-o", key], check=True, capture_output=True)
     with socket.create_server(("127.0.0.1", 0)) as listener:
         near = socket.create_connection(listener.getsockname())
         far = listener.accept()[0]
     with far:
-        opened = subprocess.Popen(["age", "-d", "-i", key], stdin=far.fileno(), stdout=pipe)
-    stored = subprocess.Popen(["tee", folder / "received"], stdin=opened.stdout, stdout=pipe)
-    hashed = subprocess.Popen(_SHA256, stdin=stored.stdout, stdout=pipe)
+        opened = subprocess.Popen(["age", "-d", "-i", key], stdin=far.fileno(), stdout=PIPE)
+    stored = subprocess.Popen(["tee", folder / "received"], stdin=opened.stdout, stdout=PIPE)
+    hashed = subprocess.Popen(_SHA256, stdin=stored.stdout, stdout=PIPE)
 
     def send() -> None:
-        at_home = subprocess.Popen([*_SHA256, weights], stdout=pipe)
+        at_home = subprocess.Popen([*_SHA256, weights], stdout=PIPE)
         with near:
             subprocess.run(["age", "-e", "-i", key, weights], stdout=near.fileno(), check=True)
         digests = {each.communicate()[0].split()[0] for each in (at_home, hashed)}
@@ -56,11 +57,8 @@ def _age(folder: Path, weights: Path) -> float:
 
 
 def _bare_grpc(folder: Path, weights: Path) -> float:
-    serve, pipe = (
-        [sys.executable, "-m", "benchmarks.bare_grpc", "serve", str(folder)],
-        subprocess.PIPE,
-    )
-    with subprocess.Popen(serve, cwd=ROOT, stdin=pipe, stdout=pipe, text=True) as server:
+    serve = [sys.executable, "-m", "benchmarks.bare_grpc", "serve", str(folder)]
+    with subprocess.Popen(serve, cwd=ROOT, stdin=PIPE, stdout=PIPE, text=True) as server:
         assert server.stdout
         port = server.stdout.readline().strip()
         elapsed, _ = run_module("bare_grpc", "send", folder, port, TLS_NAME, weights)
@@ -68,7 +66,7 @@ def _bare_grpc(folder: Path, weights: Path) -> float:
     return elapsed
 
 
-def _speed(bench: Bench, transfer: Callable[[Path, Path], float], weights: Path) -> float:
+def _speed(bench: Bench, weights: Path, transfer: Callable[[Path, Path], float]) -> float:
     os.sync()  # Or one contender would pay for writing out the last one's file.
     with bench.folder() as folder:
         return weights.stat().st_size / 1e6 / transfer(folder, weights)
@@ -76,7 +74,7 @@ def _speed(bench: Bench, transfer: Callable[[Path, Path], float], weights: Path)
 
 def measure(bench: Bench) -> Iterator[Row]:
     require(all(map(shutil.which, ("age", "openssl"))), "age and openssl to be installed")
-    transfers: dict[str, Callable[[Path, Path], float]] = {
+    transfers = {
         "`upload`": _ours,
         "`upload` after `seal`": partial(_ours, seal_first=True),
         "`age` over TCP": _age,
@@ -86,8 +84,7 @@ def measure(bench: Bench) -> Iterator[Row]:
         weights, size = folder / "weights.bin", bench.scaled(_MEBIBYTES)
         with weights.open("wb") as file:
             file.writelines(os.urandom(MIB) for _ in range(size))
-        contenders = {k: partial(_speed, bench, each, weights) for k, each in transfers.items()}
-        whole, presealed, age, bare = bench.in_turn(contenders)
+        whole, presealed, age, bare = bench.in_turn(transfers, partial(_speed, bench, weights))
     work = f"Upload {size:,} MiB, sealed, and hashed at both ends"
     yield Row(work, "MB/s", whole, age, at_least=2)
     yield Row("The same", "MB/s", whole, bare, at_least=0.75)

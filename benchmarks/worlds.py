@@ -4,23 +4,15 @@ An episode writes its whole action log. The long one pauses ten times for a shor
 machine that drifts treats both alike. Each peak of memory is that of a process with one episode.
 """
 
+import os
 import statistics
 import sys
 import tomllib
 from collections.abc import Callable, Iterator
-from functools import partial
 from pathlib import Path
 
-from benchmarks.harness import (
-    ROOT,
-    Bench,
-    Row,
-    Samples,
-    note,
-    require,
-    run_module,
-    seconds,
-)
+from benchmarks import harness
+from benchmarks.harness import ROOT, Bench, Row, Samples, note, require, run_module, seconds
 from evaluator_client.programs.worlds.batches import Batcher
 from evaluator_client.programs.worlds.episode import Episode
 from evaluator_client.programs.worlds.guard import Loaded
@@ -74,16 +66,13 @@ def _times(folder: Path, long: int, short: int) -> tuple[float, float]:
     return times
 
 
-def _peak_megabytes(folder: Path, steps: int) -> float:
-    return float(run_module("worlds", steps, folder / "alone.jsonl")[1])
-
-
 def measure(bench: Bench) -> Iterator[Row]:
     short = max(bench.scaled(_SHORT), _FEWEST_STEPS)
     lengths = {f"{steps:,} steps": steps for steps in (short * _LONG // _SHORT, short)}
     with bench.folder() as folder:
         rounds = [_times(folder, *lengths.values()) for _ in range(bench.repeats)]
-        peaks = bench.in_turn({k: partial(_peak_megabytes, folder, n) for k, n in lengths.items()})
+        log = folder / "alone.jsonl"
+        peaks = bench.in_turn(lengths, lambda steps: float(run_module("worlds", steps, log)[1]))
     times = list(map(Samples, lengths, zip(*rounds, strict=True)))
     yield Row("100 scripted agents in one world", "s", times[0], at_most=60)
     yield Row("The same", "s", *times, at_most=11)
@@ -92,6 +81,4 @@ def measure(bench: Bench) -> Iterator[Row]:
 
 if __name__ == "__main__":
     _play(int(sys.argv[1]), Path(sys.argv[2]))
-    # Not getrusage, whose peak starts from the parent's.
-    kilobytes = Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]
-    print(int(kilobytes) * 1024 / 1e6)
+    print(harness.peak_megabytes(os.getpid()))
