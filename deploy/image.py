@@ -3,6 +3,7 @@
 The image is an OCI layout. Its bill of materials, in CycloneDX 1.6, is as reproducible as it is.
 """
 
+import gzip
 import hashlib
 import json
 import os
@@ -10,8 +11,8 @@ import shutil
 import tempfile
 import uuid
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from datetime import UTC, datetime
+from io import BufferedIOBase
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -27,12 +28,6 @@ _FILES_PER_PROCESS = 200
 
 CREATED = datetime.fromtimestamp(recipe.EPOCH, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 _TYPE = "application/vnd.oci.image"
-
-
-@dataclass(frozen=True)
-class Layer:
-    file: Path
-    uncompressed_sha256: str
 
 
 def build(variant: str, lock: Lock, inputs: Path, out: Path) -> str:
@@ -59,15 +54,20 @@ def build(variant: str, lock: Lock, inputs: Path, out: Path) -> str:
     return digest
 
 
-def _pack(system: Path, roots: list[Path]) -> list[Layer]:
-    def layer(root: Path) -> Layer:
-        file = root.with_suffix(".tar.gz")
-        return Layer(file, _run_pack(system, "layer", root, file, str(recipe.EPOCH)).strip())
+def _pack(system: Path, roots: list[Path]) -> list[Path]:
+    """Compiles each folder's sources and makes a layer of it, with the image's own Python."""
+    python, variables = staged_python(system)
 
+    def pack(words: tuple[str | Path, ...]) -> None:
+        command = (*python, "-S", "-P", "-B", "-X", "utf8", _PACK, *words)
+        run(*command, environment={**variables, "PYTHONHASHSEED": "0"})
+
+    layers = {root: root.with_suffix(".tar.gz") for root in roots}
     batches = [("compile", root, *names) for root in roots for names in _source_batches(root)]
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        list(pool.map(lambda words: _run_pack(system, *words), batches))
-        return list(pool.map(layer, roots))
+        list(pool.map(pack, batches))
+        list(pool.map(pack, [("layer", root, layers[root], str(recipe.EPOCH)) for root in roots]))
+    return list(layers.values())
 
 
 def _source_batches(root: Path) -> list[list[str]]:
@@ -77,13 +77,7 @@ def _source_batches(root: Path) -> list[list[str]]:
     return [names[at : at + _FILES_PER_PROCESS] for at in range(0, len(names), _FILES_PER_PROCESS)]
 
 
-def _run_pack(system: Path, *arguments: str | Path) -> str:
-    python, variables = staged_python(system)
-    environment = {**variables, "PYTHONHASHSEED": "0"}
-    return run(*python, "-S", "-P", "-B", "-X", "utf8", _PACK, *arguments, environment=environment)
-
-
-def write_layout(folder: Path, layers: list[Layer], tag: str) -> str:
+def write_layout(folder: Path, layers: list[Path], tag: str) -> str:
     """Moves the layers' files in. Returns the manifest's digest, which is what a token names."""
     blobs = folder / "blobs" / "sha256"
     blobs.mkdir(parents=True)
@@ -92,16 +86,14 @@ def write_layout(folder: Path, layers: list[Layer], tag: str) -> str:
         "os": "linux",
         "created": CREATED,
         "config": recipe.CONTAINER,
-        "rootfs": {
-            "type": "layers",
-            "diff_ids": [f"sha256:{layer.uncompressed_sha256}" for layer in layers],
-        },
+        # It names a layer by the hash of its uncompressed bytes.
+        "rootfs": {"type": "layers", "diff_ids": [_digest(gzip.GzipFile(each)) for each in layers]},
     }
     manifest = {
         "schemaVersion": 2,
         "mediaType": f"{_TYPE}.manifest.v1+json",
         "config": _add_document(blobs, config, "config"),
-        "layers": [_add_blob(blobs, layer.file, "layer.v1.tar+gzip") for layer in layers],
+        "layers": [_add_blob(blobs, layer, "layer.v1.tar+gzip") for layer in layers],
     }
     entry = _add_document(blobs, manifest, "manifest")
     index = {
@@ -124,10 +116,14 @@ def _add_document(blobs: Path, document: dict[str, Any], kind: str) -> dict[str,
 
 
 def _add_blob(blobs: Path, file: Path, kind: str) -> dict[str, Any]:
-    with file.open("rb") as content:
-        sha256 = hashlib.file_digest(content, "sha256").hexdigest()
-    size = file.rename(blobs / sha256).stat().st_size
-    return {"mediaType": f"{_TYPE}.{kind}", "digest": f"sha256:{sha256}", "size": size}
+    digest = _digest(file.open("rb"))
+    size = file.rename(blobs / digest.removeprefix("sha256:")).stat().st_size
+    return {"mediaType": f"{_TYPE}.{kind}", "digest": digest, "size": size}
+
+
+def _digest(content: BufferedIOBase) -> str:
+    with content:
+        return "sha256:" + hashlib.file_digest(content, "sha256").hexdigest()
 
 
 def bill_of_materials(variant: str, digest: str, lock: Lock) -> dict[str, Any]:

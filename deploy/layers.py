@@ -6,13 +6,11 @@ No package's script runs, and nothing of the builder's umask or user gets into t
 import io
 import os
 import posixpath
-import shutil
 import sys
 import tarfile
 import zipfile
 from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
-from typing import IO
 
 from deploy import recipe
 from deploy.locks import Lock, Package
@@ -48,11 +46,10 @@ class Tree:
     def add_folder(self, name: str) -> None:
         self._place(name).mkdir(exist_ok=True)
 
-    def add_file(self, name: str, content: IO[bytes] | bytes, executable: bool = False) -> None:
+    def add_file(self, name: str, content: bytes, executable: bool = False) -> None:
         path = self._place(name)
         path.unlink(missing_ok=True)
-        with path.open("xb") as file:
-            shutil.copyfileobj(io.BytesIO(content) if isinstance(content, bytes) else content, file)
+        path.write_bytes(content)
         path.chmod(0o755 if executable else 0o644)
 
     def add_link(self, name: str, target: str) -> None:
@@ -104,7 +101,7 @@ def _unpack(tree: Tree, package: Path) -> None:
             if member.issym():
                 tree.add_link(name, member.linkname)
             elif content := archive.extractfile(member):
-                tree.add_file(name, content, executable=bool(member.mode & 0o100))
+                tree.add_file(name, content.read(), executable=bool(member.mode & 0o100))
 
 
 def _data_member(package: Path) -> bytes:

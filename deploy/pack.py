@@ -5,7 +5,6 @@ So the bytecode, the tar format and the compressor all come from the lock, not f
 
 import contextlib
 import gzip
-import hashlib
 import importlib.util
 import os
 import py_compile
@@ -39,23 +38,14 @@ def _normalised(header: tarfile.TarInfo, epoch: int) -> tarfile.TarInfo:
     return header
 
 
-class _Hashing(gzip.GzipFile):
-    """The image's configuration names a layer by the hash of its uncompressed bytes."""
-
-    uncompressed: "hashlib._Hash"
-
-    def write(self, data: bytes) -> int:  # type: ignore[override]
-        self.uncompressed.update(data)
-        return super().write(data)
-
-
-def write_layer(root: Path, out: Path, epoch: int) -> str:
-    with out.open("wb") as file, _Hashing("", "wb", _COMPRESSION_LEVEL, file, 0) as compressed:
-        compressed.uncompressed = hashlib.sha256()
-        with tarfile.open(fileobj=compressed, mode="w", format=tarfile.GNU_FORMAT) as archive:
-            for name in sorted(os.listdir(root)):  # `add` sorts what lies below.
-                archive.add(root / name, name, filter=lambda header: _normalised(header, epoch))
-    return compressed.uncompressed.hexdigest()
+def write_layer(root: Path, out: Path, epoch: int) -> None:
+    with (
+        out.open("wb") as file,
+        gzip.GzipFile("", "wb", _COMPRESSION_LEVEL, file, mtime=0) as compressed,
+        tarfile.open(fileobj=compressed, mode="w", format=tarfile.GNU_FORMAT) as archive,
+    ):
+        for name in sorted(os.listdir(root)):  # `add` sorts what lies below.
+            archive.add(root / name, name, filter=lambda header: _normalised(header, epoch))
 
 
 if __name__ == "__main__":
@@ -63,4 +53,4 @@ if __name__ == "__main__":
         case ["compile", root, *names]:
             compile_sources(Path(root), names)
         case ["layer", root, out, epoch]:
-            print(write_layer(Path(root), Path(out), int(epoch)))
+            write_layer(Path(root), Path(out), int(epoch))
