@@ -2,6 +2,7 @@
 
 An edit is a path such as "manifest/commitments/weights", with a value or a function of the old one.
 Its first part names a stage. Everything that comes after that stage is hashed and signed afresh.
+A stage names a party by its role, whatever id the plan gives it.
 """
 
 import copy
@@ -20,7 +21,7 @@ from attestation.simulator.machine import policy_for, simulate
 from orchestrator.protocol.signing import public_key_text
 from orchestrator.storage.keys import arbiter_of
 from tests.formats import second_verifier as spec
-from tests.formats.second_types import ROLES
+from tests.formats.second_types import ROLES, ids_of
 from tests.formats.second_verifier import H, L, raw
 
 GONE = object()
@@ -100,7 +101,9 @@ class Draft:
         self._edits, self._used, self._version = edits, set(), version
         self._kind = self._at("kind", "confidential-space")
         self.toml = tomli_w.dumps(self._at("toml", self._table()))
-        self.plan = self._at("plan", spec.plan_from_toml(self.toml))
+        self._agreed = spec.plan_from_toml(self.toml)
+        self.plan = self._at("plan", self._agreed)
+        self._ids = ids_of(self.plan)
         self._digest = H("plan", self.plan)
         self._confinement = self._at("confinement", [self._confined()])
         self._manifest = self._at("manifest", self._usual_manifest())
@@ -156,7 +159,7 @@ class Draft:
     def _exchange(self, role):
         transcript = {
             "version": 1,
-            "role": role,
+            "role": self._ids[role],
             "plan_digest": self._digest,
             "nonce": seeded(f"{role}'s nonce"),
             "clock": NOW,
@@ -172,17 +175,14 @@ class Draft:
         return self._at(f"{role} exchange", {"transcript": transcript, "evidence": evidence})
 
     def _usual_manifest(self):
-        programs = {f"{side}_program": each for side, each in self.plan["programs"].items()}
-        own = [name for name, each in programs.items() if each["code"] == "own"]
+        uploaded, redacted = spec.bundles_of(self._agreed)
         redaction = {"checker": "syft-restrict 0.1.0", "shown": seeded("copy")}
         return {
             "version": 1,
             "plan_digest": self._digest,
             "instance_key": instance_key(),
-            "commitments": {
-                name: H("commitment", name, index_of(name)) for name in ("weights", "prompts", *own)
-            },
-            "redactions": {n: redaction for n in own if programs[n]["shown"] == "redacted"},
+            "commitments": {name: spec.commitment_to(name, index_of(name)) for name in uploaded},
+            "redactions": dict.fromkeys(redacted, redaction),
         }
 
     def _attempt(self, number, **terms):
@@ -190,7 +190,7 @@ class Draft:
             "kind": "attempt",
             "salt": seeded(f"attempt {number}"),
             "clock": NOW,
-            "keeper": "evaluator",
+            "keeper": self._ids["evaluator"],
             "series": seeded("series"),
             "number": number,
             "scorer": seeded("scorer"),
@@ -239,7 +239,7 @@ class Draft:
 
     def _approval(self, role, exchange):
         approval = {
-            "role": role,
+            "role": self._ids[role],
             "manifest_digest": H("manifest", self._manifest),
             "exchange_digest": H("exchange", exchange),
             "clock": NOW,
@@ -253,15 +253,15 @@ class Draft:
         if (source := self._at("raiser", None)) is None:
             return None
         about = {"plan_digest": self._digest, "instance": seeded("certificate"), "clock": NOW}
-        alert = {"source": source, "reason": "contamination", **about, "signature": "00"}
-        alert = self._at("alert", alert)
+        said = {"source": self._ids.get(source, source), "reason": "contamination"}
+        alert = self._at("alert", {**said, **about, "signature": "00"})
         return alert | {"signature": self._signature("alert", source, L("alert", alert)).hex()}
 
     def _view(self, role):
-        release = spec.plan_from_toml(self.toml)["release"]
-        names = [metric["name"] for metric in release["metrics"] if role in metric["to"]]
+        release, party = self._agreed["release"], ids_of(self._agreed)[role]
+        names = [metric["name"] for metric in spec.metrics_for(self._agreed, party)]
         scores = _SCORES if self._outcome == "completed" else {}
-        view = {"recipient": role, "metrics": {name: scores.get(name) for name in names}}
+        view = {"recipient": party, "metrics": {name: scores.get(name) for name in names}}
         if role == "evaluator" and release["responses_bytes"]:
             view["responses"] = ['"Yes"\n\u0001\u007f\u2028', "", "\U0001f95a"]
         if self._version > 1:
@@ -273,21 +273,20 @@ class Draft:
         return self._at("outcome", "held" if "raiser" in self._edits else "completed")
 
     def _usual_receipt(self):
-        exchanges = {role: self._exchange(role) for role in ROLES}
-        agreed = spec.plan_from_toml(self.toml)
+        exchanges, ids = {role: self._exchange(role) for role in ROLES}, self._ids
         return {
             "version": self._version,
             "simulated": True,
             "plan": self.plan,
             "instance_key": instance_key(),
             "manifest": self._manifest,
-            "exchanges": exchanges,
-            "approvals": {role: self._approval(role, exchanges[role]) for role in ROLES},
+            "exchanges": {ids[role]: exchanges[role] for role in ROLES},
+            "approvals": {ids[role]: self._approval(role, exchanges[role]) for role in ROLES},
             "confinement": self._confinement,
             "outcome": self._outcome,
             "alert": self._signed_alert(),
             "tick": 7,
-            "views": {role: spec.view_commitment(agreed, self._views[role]) for role in ROLES},
+            "views": {ids[r]: spec.view_commitment(self._agreed, self._views[r]) for r in ROLES},
             "transcript": None,
             "teardown": {"programs_killed": True, "secrets_wiped": True},
         }
@@ -302,7 +301,7 @@ class Draft:
         """The entries of one case. See `Said`."""
         opening = {
             "plan_digest": self._digest,
-            "source": "evaluator",
+            "source": self._ids["evaluator"],
             "reason": "contamination",
             "alert": seeded("alert"),
         }

@@ -49,7 +49,7 @@ def _vector(files, case, draft):
         needs = {"needs": case.given["needs"]} if "needs" in case.given else {}
         return vector | {"refusal": case.refusal, "check": case.check, **needs}
     standing = {"attempts": case.given.get("attempts", 3), "cases": case.given.get("cases", [])}
-    metrics = {role: view["metrics"] for role, view in views.items()}
+    metrics = {view["recipient"]: view["metrics"] for view in views.values()}
     outcome = draft.receipt["outcome"]
     said = {"outcome": outcome, "metrics": metrics, **(standing if "ledger" in vector else {})}
     return vector | {"refusal": None, **said}
@@ -71,13 +71,13 @@ def make_vectors(folder, version):
     files = _Files(folder)
     receipts = [_vector(files, case, Draft(case.edits, version)) for case in CASES[version]]
     plans = dict.fromkeys(vector["plan"] for vector in receipts if "plan" in vector)
-    index = index_of("weights")
-    commitment = spec.H("commitment", "weights", index)
+    bundle, index = "weights" if version == 1 else "llama.weights", index_of("weights")
+    commitment = spec.commitment_to(bundle, index)
     whole = {
         "version": version,
         "clock": NOW,
         "plans": [_plan(files, folder, name) for name in plans],
-        "commitments": [{"bundle": "weights", "index": index, "commitment": commitment}],
+        "commitments": [{"bundle": bundle, "index": index, "commitment": commitment}],
         "receipts": receipts,
     }
     files.keep("index.json", pretty(whole))

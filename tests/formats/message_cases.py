@@ -1,4 +1,4 @@
-"""Vectors for signed requests and for sealing, made from docs/reference/protocol.md with no code of ours."""
+"""Vectors for requests and sealing, made from docs/reference/protocol.md with no code of ours."""
 
 import rfc8785 as jcs
 from cryptography.cobblestone import Cobblestone256Encryptor

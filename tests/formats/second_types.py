@@ -130,7 +130,8 @@ def decimal(value):
 
 
 ROLES = ("owner", "evaluator")
-PROGRAM_OF = {"owner": "model", "evaluator": "evaluation"}
+ROLE_FOR = {"model": "owner", "evaluation": "evaluator"}
+ASSET_OF = {"model": "weights", "evaluation": "prompts"}
 CHOSEN = "weak_grader grader_gamed contamination wrong_artefact hostile_program other".split()
 CAUSES = """
     out_of_memory out_of_gpu_memory missing_import bad_reply while_loading while_answering
@@ -149,7 +150,9 @@ clock, seconds, period = integer(0, 253402300799), integer(1, 7776000), integer(
 benchmark = matching("[a-z0-9][a-z0-9_.-]{0,63}")
 word = matching("[0-9A-Za-z][0-9A-Za-z.:-]{0,63}")
 role, profile = one_of(*ROLES), one_of("strict", "namespaced")
-bundle = one_of("weights", "model_program", "prompts", "evaluation_program")
+_ID = "[a-z][a-z0-9-]{0,31}"
+an_id = matching(_ID)
+bundle = matching(rf"({_ID}\.)?(weights|model_program|prompts|evaluation_program)")
 reason = one_of(*CHOSEN, "broken_budget", "malformed_frame")
 outcome = matching(
     "completed|(model|evaluation)_(failed|over_budget)|timed_out|aborted|interrupted|held"
@@ -188,6 +191,8 @@ _function = matching(r"(?=.{1,200}$)[A-Za-z]\w*(\.[A-Za-z]\w*)+")
 _operator = one_of("arithmetic", "comparison", "indexing")
 _setting = either(text(), boolean, list_of(text()), integer(1 - 2**53, 2**53 - 1))
 program = record(
+    kind=added(one_of(*ROLE_FOR, None), None),
+    party=added(nullable(an_id), None),
     code=text(),
     name=added(text(0, 100), ""),
     shown=one_of("open", "redacted", "sealed"),
@@ -209,7 +214,7 @@ metric = record(
     name=matching("[A-Za-z][A-Za-z0-9_./-]{0,95}"),
     range=(nullable(record(**each("min max step", decimal))), None),
     labels=(list_of(text(1, 64), 0, 256), []),
-    to=(list_of(role, 1, 2), ["evaluator"]),
+    to=(list_of(an_id, 1, 16), ["evaluator"]),
     ladder=(nullable(_ladder), None),
 )
 _interface = record(
@@ -239,24 +244,25 @@ _alerts = record(
     dispute_seconds=(period, 1209600),
     transcript_bytes=(either(one_of(0), integer(32768, 2**26)), 0),
 )
+_party = record(id=added(nullable(an_id), None), name=text(1, 100), role=role, public_key=key)
 _plan = record(
     version=either_version,
     run_id=matching("[0-9a-f]{32}"),
     benchmark=(benchmark, "default"),
-    parties=list_of(record(name=text(1, 100), role=role, public_key=key)),
-    host=one_of(*ROLES, "neither"),
+    parties=list_of(_party),
+    host=an_id,
     host_name=added(text(0, 100), ""),
     accept_host_channels=(boolean, False),
     attestation=either(tdx_policy, space_policy),
     interface=(_interface, {}),
-    programs=record(model=program, evaluation=program),
+    programs=map_of(an_id, program),
     budgets=(_budgets, {}),
     release=record(
         metrics=list_of(metric, 1, 512),
         first_tick_ms=(integer(10, 86400000), 500),
         tick_growth_percent=(integer(1, 1000), 2),
         progress_steps=(integer(0, 100), 0),
-        progress_to=(list_of(role, 0, 2), ["evaluator"]),
+        progress_to=(list_of(an_id, 0, 16), ["evaluator"]),
         responses_bytes=(integer(0, 2**26), 0),
         thinking_to=added(list_of(one_of("evaluator", "arbiter"), 0, 2), []),
     ),
@@ -269,10 +275,42 @@ def all_differ(values):
     return len(set(values)) == len(values)
 
 
+def ids_of(plan):
+    """Each party's id, by its role."""
+    return {party["role"]: party.get("id", party["role"]) for party in plan["parties"]}
+
+
+def roles_named(plan, names):
+    return {role for role, its_id in ids_of(plan).items() if role in names or its_id in names}
+
+
+def slots_of(plan):
+    """Each slot's id, kind and program."""
+    return [(slot, one.get("kind", slot), one) for slot, one in plan["programs"].items()]
+
+
+def _require_sound_ids(found):
+    ids, slots, release = ids_of(found), slots_of(found), found["release"]
+    need(all_differ(ids.values()))
+    for its_role, its_id in ids.items():
+        need(its_id == its_role or its_id not in (*ROLES, "arbiter", "neither", "tripwire"))
+    need(sorted(kind for _, kind, _ in slots) == sorted(ROLE_FOR))
+    for slot, kind, one in slots:
+        need(slot == kind or slot not in ROLE_FOR)
+        need(one.get("party") in (None, ids[ROLE_FOR[kind]]))
+    listed = [name for one in release["metrics"] for name in one["to"]] + release["progress_to"]
+    need(all(roles_named(found, [name]) for name in listed))
+    need(found["host"] == "neither" or roles_named(found, [found["host"]]))
+    if found["version"] == 1:
+        need(not any("id" in party for party in found["parties"]))
+        need(not any(one.keys() & {"kind", "party"} for _, _, one in slots))
+
+
 def plan(value):
     found = _plan(value)
     parties, arbiter, policy = found["parties"], found["arbiter"], found["attestation"]
     need(sorted(party["role"] for party in parties) == sorted(ROLES))
+    _require_sound_ids(found)
     need(all_differ([holder["public_key"] for holder in [*parties, arbiter] if holder]))
     need(arbiter or not found["alerts"]["transcript_bytes"])
     host_name = found.get("host_name", "").strip().casefold()
@@ -286,17 +324,18 @@ def plan(value):
     need(found["release"]["responses_bytes"] or "evaluator" not in thinking_to)
     need(found["alerts"]["transcript_bytes"] or "arbiter" not in thinking_to)
     need(found["interface"]["max_new_tokens"] < found["interface"]["context_tokens"])
-    for party, side in PROGRAM_OF.items():
-        one = found["programs"][side]
-        need(one["code"] in ("own", *(f"stock:{name}" for name in STOCK[side])))
+    for _, kind, one in slots_of(found):
+        hosts = ROLE_FOR[kind] in roles_named(found, [found["host"]])
+        need(one["code"] in ("own", *(f"stock:{name}" for name in STOCK[kind])))
         need(one["code"] != "stock:server" or one["sandbox"] == "namespaced")
         need(one["code"] == "own" if one["shown"] == "redacted" else not any(one["allow"].values()))
-        need(found["accept_host_channels"] or found["host"] != party or one["code"] in PINNED)
+        need(found["accept_host_channels"] or not hosts or one["code"] in PINNED)
     gpus = sum(one["gpu"] for one in found["programs"].values())
     need(gpus <= (policy["simulated"] or policy["gpu"] != "none"))
     need(all_differ([one["name"] for one in found["release"]["metrics"]]))
     for one in found["release"]["metrics"]:
         _require_a_grid(one)
+        need(not one["ladder"] or roles_named(found, one["to"]) == set(ROLES))
     return found
 
 
@@ -313,7 +352,7 @@ def _require_a_grid(one):
         need(step > 0 and (high - low) % step == 0 and 1 <= (high - low) / step <= 1_000_000)
     if ladder:
         rung, best = Fraction(ladder["step"]), Fraction(ladder["best"] or low)
-        need(len(one["to"]) == 2 and rung > 0 and rung % step == 0 and (high - low) % rung == 0)
+        need(rung > 0 and rung % step == 0 and (high - low) % rung == 0)
         need(low <= best <= high and (best - low) % rung == 0)
 
 
@@ -359,7 +398,7 @@ confinement = record(
 )
 transcript = record(
     version=version,
-    role=role,
+    role=an_id,
     **each("plan_digest nonce instance_key tls_certificate_sha256", hex32),
     clock=clock,
     **each("result_key exchange_key", hex_bytes),
@@ -368,7 +407,7 @@ transcript = record(
 manifest = record(
     version=version,
     **each("plan_digest instance_key", hex32),
-    commitments=map_of(bundle, hex32, 2, 4),
+    commitments=map_of(bundle, hex32, 2),
     redactions=map_of(
         bundle, record(checker=matching("syft-restrict [0-9a-z.]{1,20}"), shown=hex32)
     ),
@@ -376,25 +415,35 @@ manifest = record(
 checkpoint = record(
     **each("ledger root", hex32), keeper=key, size=total, clock=clock, signature=hex_bytes
 )
+_terms = record(
+    plan_digest=hex32,
+    benchmark=benchmark,
+    keys=map_of(an_id, key, 2, 2),
+    roles=added(map_of(an_id, role), {}),
+    arbiter=nullable(key),
+    dispute_seconds=period,
+    commitments=map_of(bundle, hex32),
+    simulated=boolean,
+)
+
+
+def terms(value):
+    found = _terms(value)
+    need({found.get("roles", {}).get(party, party) for party in found["keys"]} == set(ROLES))
+    return found
+
+
 attempt = record(
     kind=one_of("attempt"),
     **each("salt series scorer instance_key", hex32),
     clock=clock,
-    keeper=role,
+    keeper=an_id,
     number=integer(1, 2**53 - 1),
-    terms=record(
-        plan_digest=hex32,
-        benchmark=benchmark,
-        keys=map_of(role, key, 2, 2),
-        arbiter=nullable(key),
-        dispute_seconds=period,
-        commitments=map_of(bundle, hex32),
-        simulated=boolean,
-    ),
+    terms=terms,
     **each("centibits calls", total),
 )
 approval = record(
-    role=role,
+    role=an_id,
     **each("manifest_digest exchange_digest", hex32),
     clock=clock,
     counted=nullable(
@@ -404,7 +453,7 @@ approval = record(
 )
 alert = either(
     record(
-        source=one_of(*ROLES, "arbiter"),
+        source=an_id,
         reason=reason,
         **each("plan_digest instance", hex32),
         clock=clock,
@@ -423,13 +472,13 @@ receipt = record(
     plan=plan,
     instance_key=hex32,
     manifest=nullable(manifest),
-    exchanges=map_of(role, record(transcript=transcript, evidence=evidence), 1, 2),
-    approvals=map_of(role, approval),
+    exchanges=map_of(an_id, record(transcript=transcript, evidence=evidence), 1, 2),
+    approvals=map_of(an_id, approval),
     confinement=list_of(confinement),
     outcome=outcome,
     alert=nullable(alert),
     tick=nullable(integer(0, 2**32 - 1)),
-    views=map_of(role, hex32, 2, 2),
+    views=map_of(an_id, hex32, 2, 2),
     transcript=nullable(hex32),
     teardown=record(**each("programs_killed secrets_wiped", one_of(True))),
     loaded=added(boolean, True),

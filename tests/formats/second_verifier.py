@@ -1,4 +1,4 @@
-"""A verifier that follows docs/reference/receipt.md and docs/reference/protocol.md, and imports nothing of blindeval.
+"""A verifier that follows docs/reference/{receipt,protocol}.md, and imports nothing of blindeval.
 
 It shows that those pages suffice. It appraises no evidence and judges no case: do not rely on it.
 """
@@ -135,12 +135,38 @@ def open_envelope(envelope):
     if arbiter := receipt["plan"]["arbiter"]:
         vouched, said = L("arbiter", raw(arbiter["seal_key"])), raw(arbiter["seal_key_signature"])
         require_signed(arbiter["public_key"], said, vouched, "malformed")
+    ids = keys_of(receipt["plan"]).keys()
+    require(receipt["views"].keys() == ids, "malformed")
+    require({*receipt["exchanges"], *receipt["approvals"]} <= ids, "malformed")
     require(envelope == envelope_around(receipt, payload, signature), "malformed")
     return receipt
 
 
 def keys_of(plan):
-    return {party["role"]: party["public_key"] for party in plan["parties"]}
+    """Each party's key, by its id."""
+    ids = types.ids_of(plan)
+    return {ids[party["role"]]: party["public_key"] for party in plan["parties"]}
+
+
+def evaluator_of(plan):
+    return types.ids_of(plan)["evaluator"]
+
+
+def bundles_of(plan):
+    """The names of the bundles that are uploaded, and of those that are redacted."""
+    uploaded, redacted = [], []
+    for slot, kind, program in types.slots_of(plan):
+        prefix = "" if slot == kind else f"{slot}."
+        uploaded.append(prefix + types.ASSET_OF[kind])
+        if program["code"] == "own":
+            uploaded.append(f"{prefix}{kind}_program")
+        if program["shown"] == "redacted":
+            redacted.append(f"{prefix}{kind}_program")
+    return uploaded, redacted
+
+
+def commitment_to(bundle, index):
+    return H("commitment", bundle.split(".")[-1], index)
 
 
 def measurement(policy):
@@ -159,10 +185,12 @@ def ticks(plan):
 
 
 def terms_of(plan, manifest):
+    roles = {party: role for role, party in types.ids_of(plan).items() if party != role}
     return {
         "plan_digest": H("plan", plan),
         "benchmark": plan["benchmark"],
         "keys": keys_of(plan),
+        **({"roles": roles} if roles else {}),
         "arbiter": plan["arbiter"] and plan["arbiter"]["public_key"],
         "dispute_seconds": plan["alerts"]["dispute_seconds"],
         "commitments": manifest["commitments"],
@@ -198,8 +226,8 @@ def _gpus(gpu):
     return J(mode["protection"], bytes([mode["devtools"], mode["production"]]), *devices, *blobs)
 
 
-def check_exchange(receipt, role, allow_simulated):
-    plan, exchange = receipt["plan"], receipt["exchanges"][role]
+def check_exchange(receipt, party, allow_simulated):
+    plan, exchange = receipt["plan"], receipt["exchanges"][party]
     policy, said = plan["attestation"], exchange["transcript"]
     require(said["plan_digest"] == H("plan", plan), "wrong_plan")
     require(allow_simulated or not policy["simulated"], "simulated_evidence")
@@ -210,18 +238,16 @@ def check_exchange(receipt, role, allow_simulated):
     held = not any(each["escapes"] for each in said["confinement"])
     require(policy["simulated"] or held, "sandbox_failed")
     same = all(said[name] == receipt[name] for name in ("instance_key", "confinement"))
-    require(same and said["role"] == role, "wrong_instance")
+    require(same and said["role"] == party, "wrong_instance")
     require(receipt["simulated"] == policy["simulated"], "wrong_instance")
 
 
 def check_manifest(receipt):
     plan, manifest = receipt["plan"], receipt["manifest"]
-    programs = {f"{side}_program": each for side, each in plan["programs"].items()}
-    own = {name for name, each in programs.items() if each["code"] == "own"}
-    redacted = {name for name, each in programs.items() if each["shown"] == "redacted"}
+    uploaded, redacted = map(set, bundles_of(plan))
     require(manifest["plan_digest"] == H("plan", plan), "wrong_manifest")
     require(manifest["instance_key"] == receipt["instance_key"], "wrong_manifest")
-    require(manifest["commitments"].keys() == {"weights", "prompts", *own}, "wrong_manifest")
+    require(manifest["commitments"].keys() == uploaded, "wrong_manifest")
     require(manifest["redactions"].keys() == redacted, "wrong_manifest")
 
 
@@ -230,22 +256,23 @@ def approval_bytes(approval):
     return L("approval", approval["role"], *digests, approval["clock"], approval["counted"] or b"")
 
 
-def check_approval(receipt, role):
-    approval, exchange = receipt["approvals"].get(role), receipt["exchanges"].get(role)
+def check_approval(receipt, party):
+    approval, exchange = receipt["approvals"].get(party), receipt["exchanges"].get(party)
     plan, manifest = receipt["plan"], receipt["manifest"]
     require(approval and exchange and manifest, "not_approved")
+    require(approval["role"] in keys_of(plan), "unknown_role")
     require(approval["manifest_digest"] == H("manifest", manifest), "wrong_manifest")
-    require(approval["role"] == role, "wrong_exchange")
+    require(approval["role"] == party, "wrong_exchange")
     require(approval["exchange_digest"] == H("exchange", exchange), "wrong_exchange")
-    require_signed(keys_of(plan)[role], raw(approval["signature"]), approval_bytes(approval))
+    require_signed(keys_of(plan)[party], raw(approval["signature"]), approval_bytes(approval))
     counted = approval["counted"]
-    require(bool(counted) == (role == "evaluator"), "not_counted")
+    require(bool(counted) == (party == evaluator_of(plan)), "not_counted")
     if counted:
         attempt, checkpoint = counted["attempt"], counted["checkpoint"]
-        require(attempt["keeper"] == role, "not_counted")
+        require(attempt["keeper"] == party, "not_counted")
         require(attempt["instance_key"] == receipt["instance_key"], "not_counted")
         require(attempt["terms"] == terms_of(plan, manifest), "not_counted")
-        require(checkpoint["keeper"] == keys_of(plan)[role], "not_counted")
+        require(checkpoint["keeper"] == keys_of(plan)[party], "not_counted")
         check_checkpoint(checkpoint)
         position, size = counted["position"], checkpoint["size"]
         found = position < size and _climb(leaf_of(attempt), position, size, counted["path"])
@@ -265,6 +292,7 @@ def topics_of(entry):
 
 
 def leaf_hash(seal, topics):
+    """An export calls an entry's digest `seal`."""
     return hashlib.sha256(b"\0" + L("ledger leaf", raw(seal), *map(raw, topics))).digest()
 
 
@@ -301,14 +329,15 @@ def check_alert(receipt):
     plan, alert, outcome = receipt["plan"], receipt["alert"] or {}, receipt["outcome"]
     source, reason = alert.get("source"), alert.get("reason")
     if "signature" in alert and outcome == "held":
-        exchange = receipt["exchanges"].get("evaluator") or receipt["exchanges"]["owner"]
+        exchanges, ids = receipt["exchanges"], types.ids_of(plan)
+        exchange = exchanges.get(ids["evaluator"]) or exchanges[ids["owner"]]
         enclave = H("plan", plan), exchange["transcript"]["tls_certificate_sha256"]
         require((alert["plan_digest"], alert["instance"]) == enclave, "wrong_instance")
         require(reason in types.CHOSEN, "malformed")
-        key = keys_of(plan).get(source) or (plan["arbiter"] or {}).get("public_key")
+        key = (keys_of(plan) | {"arbiter": (plan["arbiter"] or {}).get("public_key")}).get(source)
         require(key, "unknown_role")
         require_signed(key, raw(alert["signature"]), L("alert", alert | {"signature": "00"}))
-    elif source == "tripwire":
+    elif source == "tripwire" and "signature" not in alert:
         ending = {"broken_budget": "_over_budget", "malformed_frame": "_failed"}.get(reason)
         require(ending and outcome.endswith(ending), "impossible_ending")
     else:
@@ -338,18 +367,23 @@ def _lines(view):
     return [*replies, view["responses_omitted"]]
 
 
+def metrics_for(plan, party):
+    (role,) = types.roles_named(plan, [party])
+    return [one for one in plan["release"]["metrics"] if role in types.roles_named(plan, one["to"])]
+
+
 def view_commitment(plan, view):
-    role, release = view["recipient"], plan["release"]
-    metrics = [metric for metric in release["metrics"] if role in metric["to"]]
+    party, release = view["recipient"], plan["release"]
+    metrics = metrics_for(plan, party)
     require(view["metrics"].keys() == {metric["name"] for metric in metrics}, "view_mismatch")
     symbols = [_symbol(each, view["metrics"][each["name"]]).to_bytes(4, "big") for each in metrics]
-    cap = release["responses_bytes"] if role == "evaluator" else 0
+    cap = release["responses_bytes"] if party == evaluator_of(plan) else 0
     lines = b"".join(jcs.dumps(each) + b"\n" for each in _lines(view))
     require(("responses" in view) == (cap > 0) and len(lines) <= cap, "view_mismatch")
     require(("cause" in view) == (plan["version"] > 1), "view_mismatch")
     require(view.get("cause") in (None, *types.CAUSES), "view_mismatch")
     cause = (view["cause"] or "").encode().ljust(32, b"\0") if "cause" in view else b""
-    return H("view", role, raw(view["salt"]) + b"".join(symbols) + lines.ljust(cap, b"\0") + cause)
+    return H("view", party, raw(view["salt"]) + b"".join(symbols) + lines.ljust(cap, b"\0") + cause)
 
 
 def view_heading(receipt, view):
@@ -365,7 +399,7 @@ def view_heading(receipt, view):
 
 def check_view(receipt, view):
     with parsing():
-        role = types.role(view["recipient"])
+        party = types.one_of(*keys_of(receipt["plan"]))(view["recipient"])
         types.hex32(view["salt"])
         types.need(isinstance(view["metrics"], dict))
         types.list_of(types.text())(view.get("responses", []))
@@ -377,7 +411,7 @@ def check_view(receipt, view):
             _lines(view)
     heading = jcs.dumps({name: view[name] for name in rest})
     require(heading == jcs.dumps(view_heading(receipt, view)), "view_mismatch")
-    require(view_commitment(receipt["plan"], view) == receipt["views"][role], "view_mismatch")
+    require(view_commitment(receipt["plan"], view) == receipt["views"][party], "view_mismatch")
 
 
 def count_attempts(receipt, export, now):
@@ -396,8 +430,9 @@ def count_attempts(receipt, export, now):
     require(len(leaves) >= head["size"], "ledger_shortened")
     whole = len(leaves) == head["size"] and root_of(leaves) == raw(head["root"])
     require(whole, "ledger_rewritten")
-    require(head["keeper"] == keys_of(receipt["plan"])["evaluator"], "wrong_ledger")
-    if counted := receipt["approvals"].get("evaluator", {}).get("counted"):
+    evaluator = evaluator_of(receipt["plan"])
+    require(head["keeper"] == keys_of(receipt["plan"])[evaluator], "wrong_ledger")
+    if counted := receipt["approvals"].get(evaluator, {}).get("counted"):
         _require_continues(head, leaves, counted)
     require(head["clock"] <= now + 300, "export_from_future")
     if not (attempt := counted["attempt"] if counted else _last_under(receipt["plan"], lines)):
@@ -406,10 +441,13 @@ def count_attempts(receipt, export, now):
     loaded, spent = {}, 0
     for entry in entries:
         if entry["kind"] == "attempt":
-            found, plan = (entry["number"], entry["instance_key"]), entry["terms"]["plan_digest"]
+            with parsing():
+                types.need(types.attempt(entry) == entry)
+            terms = entry["terms"] | {"commitments": None}
+            found, plan = (entry["number"], entry["instance_key"], terms), terms["plan_digest"]
             spent += plan not in attempts
-            require(found == attempts.setdefault(plan, (spent, found[1])), "ledger_miscounted")
-            require(entry["terms"]["keys"][entry["keeper"]] == head["keeper"], "ledger_miscounted")
+            require(terms["keys"].get(entry["keeper"]) == head["keeper"], "ledger_miscounted")
+            require(found == attempts.setdefault(plan, (spent, *found[1:])), "ledger_miscounted")
         elif entry["kind"] != "filed":
             require((plan := entry["plan_digest"]) in attempts, "ledger_miscounted")
         if entry["kind"] == "ended":
@@ -460,20 +498,21 @@ def verify(envelope, *, plan=None, evaluator_key=None, image=None, views=(), all
         refuse_newer(view)
     receipt = open_envelope(envelope)
     agreed, policy = receipt["plan"], receipt["plan"]["attestation"]
+    parties = [types.ids_of(agreed)[role] for role in types.ROLES]
     if plan:
         require(H("plan", plan) == H("plan", agreed), "wrong_plan")
     else:
-        require(keys_of(agreed)["evaluator"] == types.key(evaluator_key), "wrong_key")
+        require(keys_of(agreed)[evaluator_of(agreed)] == types.key(evaluator_key), "wrong_key")
         require(measurement(policy) == image, "wrong_image")
-        require("evaluator" in receipt["approvals"], "not_approved")
-    for role in types.ROLES:
-        if role in receipt["exchanges"]:
-            check_exchange(receipt, role, allow_simulated)
+        require(evaluator_of(agreed) in receipt["approvals"], "not_approved")
+    for party in parties:
+        if party in receipt["exchanges"]:
+            check_exchange(receipt, party, allow_simulated)
     if receipt["manifest"]:
         check_manifest(receipt)
-    for role in types.ROLES:
-        if role in receipt["approvals"] or receipt["tick"] is not None:
-            check_approval(receipt, role)
+    for party in parties:
+        if party in receipt["approvals"] or receipt["tick"] is not None:
+            check_approval(receipt, party)
     require(policy.get("issuer") != "google-oidc" or receipt["approvals"], "unvouched_key")
     if receipt["tick"] is None:
         possible = receipt["outcome"] in ("timed_out", "aborted", "interrupted", "held")

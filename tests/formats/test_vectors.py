@@ -113,8 +113,10 @@ def test_the_second_verifier_accepts_what_the_enclave_itself_signed(path):
     assert second_verifier.count_attempts(receipt, export, 2**40) == 2
 
 
-def test_the_second_verifier_accepts_this_releases_receipt_and_replies(new_world):
+@pytest.mark.parametrize("ids", [False, True])
+def test_the_second_verifier_accepts_this_releases_receipt_and_replies(new_world, ids):
     world = new_world(
+        ids=ids,
         interface={"thinking": "on", "thinking_tokens": 64},
         programs={"model": {"name": "Caf\u00e9 1B"}},
         release={"responses_bytes": 120, "thinking_to": ["evaluator"]},
@@ -148,8 +150,9 @@ def test_a_plan_keeps_its_bytes_digest_ticks_and_measurement(vector):
     assert (len(plan.ticks_ms), plan.ticks_ms[-1]) == (vector["ticks"], vector["last_tick_ms"])
 
 
-def test_an_index_keeps_its_commitment():
-    (vector,) = INDEXES[VECTORS]["commitments"]
+@pytest.mark.parametrize("folder", INDEXES, ids=lambda folder: folder.name)
+def test_an_index_keeps_its_commitment(folder):
+    (vector,) = INDEXES[folder]["commitments"]
     index = Index.decode(canonical_json(vector["index"]))
     assert index.commitment(Bundle(vector["bundle"])) == vector["commitment"]
 
@@ -176,6 +179,7 @@ def test_the_specification_names_every_key_of_a_receipt_and_every_stock_program(
     accepted = [each["folder"] / each["receipt"] for each in CASES if not each["refusal"]]
     found = keys([json.loads(base64.b64decode(read_json(path)["payload"])) for path in accepted])
     found -= {"most", "on", "words", "whole", "decimal"}  # the names of settings
+    found -= {"acme", "safety-1", "exam", "exam.prompts"}  # the vectors' own ids
     assert len(found) > 150
     for name in found.union(*(kind.stock for kind in Kind)):
         assert re.search(rf'[`"]{name}[`"]', SPECIFICATION), name
