@@ -134,7 +134,7 @@ def _launch_vm(
         output.say("This was a dry run: nothing was created.")
         output.result({**facts, "address": None})
         return
-    address = confidential_space.launch(deployment, choices, state, wait_minutes, output.say)
+    address = confidential_space.launch(deployment, state, wait_minutes, output.say)
     _say_next_steps(output, plan, agreed, address)
     output.say(f"Once both have collected: {command('stop', '--state', state)}")
     output.result({**facts, "address": address})

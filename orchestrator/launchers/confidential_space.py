@@ -12,27 +12,8 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
-from orchestrator.launchers.deployment import PORT, Choices, Deployment, Place, Provisioning, design
-from orchestrator.launchers.gcloud import (
-    KINDS,
-    OperationFailed,
-    Preemption,
-    describe,
-    find_preemption,
-    gcloud,
-    has_ended,
-    is_ours,
-    remove_all,
-)
-from orchestrator.launchers.host import (
-    USUAL_PARTIES,
-    Kept,
-    handling_stop_signals,
-    keep_for_the_parties,
-    locked,
-    record_in,
-    roles_in,
-)
+from orchestrator.launchers import gcloud, host
+from orchestrator.launchers.deployment import PORT, Choices, Deployment, Place, Provisioning
 from orchestrator.party import proxy
 from orchestrator.protocol.encoding import Format, added
 from orchestrator.protocol.errors import BadInput, Refused
@@ -46,9 +27,9 @@ _POLL_SECONDS = 10
 _QUEUE_MARGIN_SECONDS = 900
 _FILE_BYTES = 4096
 _ALIVE = ("PENDING", "PROVISIONING", "STAGING", "RUNNING")
-
 _CONNECT_SECONDS = 5
-
+# From the user's own file, gcloud would send a line end and a byte order mark as part of the key.
+_INTEL_KEY_COPY = "intel-api-key"
 
 Say = Callable[[str], None]
 
@@ -59,11 +40,11 @@ class Removal:
     removed: list[str]
     spared: list[str]
     was_running: bool
-    preemption: Preemption | None
+    preemption: gcloud.Preemption | None
     preemption_file: Path | None
     # Why Google could not say how the VM ended. The record then stays, for another `stop`.
     unanswered: str | None
-    kept: Kept
+    kept: host.Kept
 
 
 class _Record(BaseModel):
@@ -74,26 +55,20 @@ class _Record(BaseModel):
     instance_id: str = Field(pattern="^[0-9]*$")
     # A record without the digest still has its start, in the name.
     plan_digest: str = Field(default_factory=lambda given: given["name"].removeprefix("blindeval-"))
-    parties: dict[StoredPartyId, Role] = added(USUAL_PARTIES)
-
-    @property
-    def place(self) -> Place:
-        return Place(self.project, self.zone, self.name, self.description)
+    parties: dict[StoredPartyId, Role] = added(host.USUAL_PARTIES)
 
 
 def prepare(plan: Plan, choices: Choices, state: Path) -> Deployment:
     """All that can be checked without Google."""
-    deployment = design(plan, choices, _intel_key_copy(state), _launch_id(state))
+    # A folder has one launch at a time. Its id is not random, so --dry-run prints what will run.
+    folder = os.fsencode(f"{socket.gethostname()}:{state.resolve()}")
+    launch_id = hashlib.sha256(folder).hexdigest()[:16]
+    deployment = Deployment(plan, choices, state / _INTEL_KEY_COPY, launch_id)
     _intel_key(choices)
     return deployment
 
 
-def _launch_id(state: Path) -> str:
-    """A folder has one launch at a time. Not random, so that --dry-run prints what will run."""
-    return hashlib.sha256(os.fsencode(f"{socket.gethostname()}:{state.resolve()}")).hexdigest()[:16]
-
-
-def launch(deployment: Deployment, choices: Choices, state: Path, minutes: int, say: Say) -> str:
+def launch(deployment: Deployment, state: Path, minutes: int, say: Say) -> str:
     """The enclave's address, once it listens. On any failure, nothing is left behind."""
     place = deployment.place
     _require_nothing_there(place, state)
@@ -102,11 +77,11 @@ def launch(deployment: Deployment, choices: Choices, state: Path, minutes: int, 
         name_is_ours = False
         try:
             say(f"Creating the firewall rule {place.name}.")
-            gcloud(deployment.create_rule, lock)
+            gcloud.run(deployment.create_rule, lock)
             name_is_ours = True
             pause(0)
             say(f"Creating the VM {place.name} in {place.zone}.")
-            created = _create_vm(deployment, choices, state, lock)
+            created = _create_vm(deployment, state, lock)
             queued = deployment.provisioning is Provisioning.FLEX_START
             instance_id = str(created["targetId" if queued else "id"])
             _note(state, deployment, instance_id)
@@ -119,11 +94,8 @@ def launch(deployment: Deployment, choices: Choices, state: Path, minutes: int, 
             say("Waiting for the enclave to listen. That takes a few minutes.")
             return _wait(place, instance_id, minutes, pause)
         except BaseException as error:
-            if (
-                not name_is_ours
-                and isinstance(error, Refused)
-                and error.reason == "already_running"
-            ):
+            is_taken = isinstance(error, Refused) and error.reason == "already_running"
+            if is_taken and not name_is_ours:
                 _forget(state)  # Another launch of this plan made the rule first.
                 raise
             raise _undo(error, place, state, say) from None
@@ -131,34 +103,35 @@ def launch(deployment: Deployment, choices: Choices, state: Path, minutes: int, 
 
 def stop(state: Path, force: bool, say: Say) -> Removal:
     with _exclusive_use(state):
-        record = _read_record(state)
-        place, instance_id = record.place, record.instance_id
-        vm = describe(place, "instances")
-        running = vm is not None and is_ours(place, vm) and vm.get("status") in _ALIVE
+        advice = "Delete the VM, disk and firewall rule blindeval-... with gcloud, then this file."
+        path = host.record_in(state)
+        record = read_document(path, _Record, Format.LAUNCH, _FILE_BYTES, "bad_record", advice)
+        place = Place(record.project, record.zone, record.name, record.description)
+        vm = gcloud.describe(place, "instances")
+        running = vm is not None and gcloud.is_ours(place, vm) and vm.get("status") in _ALIVE
         kept = {}
         if vm and running and vm.get("status") != "PENDING":
             kept = _keep_results(public_address(vm), record, state, force)
         report = file = unanswered = None
-        if instance_id and not running:
+        if record.instance_id and not running:
             try:
-                report = find_preemption(place, instance_id)
+                report = gcloud.find_preemption(place, record.instance_id)
             except Refused as refusal:
                 unanswered = None if force else refusal.message
         if report:
             file = report.write(record.plan_digest, state)
         say(f"Deleting {place.name} from {place.project}.")
-        removed, spared = remove_all(place)
+        removed, spared = gcloud.remove_all(place)
         if not unanswered:
             _forget(state)
     return Removal(place, removed, spared, running, report, file, unanswered, kept)
 
 
-def _keep_results(host: str | None, record: _Record, state: Path, force: bool) -> Kept:
-    port = port_state(host)
+def _keep_results(ip: str | None, record: _Record, state: Path, force: bool) -> host.Kept:
+    port = port_state(ip)
     if port == "open":
-        return keep_for_the_parties(
-            f"{host}:{PORT}", record.plan_digest, record.parties, state, force
-        )
+        address = f"{ip}:{PORT}"
+        return host.keep_for_the_parties(address, record.plan_digest, record.parties, state, force)
     # An enclave exits once both have collected, and its VM stays on for two minutes more.
     if port != "closed" and not force:
         problem = "the enclave does not answer, so it may hold a run or an uncollected result"
@@ -171,7 +144,7 @@ def _keep_results(host: str | None, record: _Record, state: Path, force: bool) -
 def _exclusive_use(state: Path) -> Iterator[tuple[int, ...]]:
     """Keeps `stop` from calling a VM gone while a killed `launch`'s gcloud is still creating it."""
     state.mkdir(mode=0o700, parents=True, exist_ok=True)
-    with locked(state, os.O_RDONLY) as lock:
+    with host.locked(state, os.O_RDONLY) as lock:
         if lock is None:
             problem = f"a `launch` or `stop` from {state}, or its gcloud, is still at work"
             advice = "Repeat this when it has ended. Ctrl-C makes a `launch` undo its work."
@@ -180,10 +153,10 @@ def _exclusive_use(state: Path) -> Iterator[tuple[int, ...]]:
 
 
 def _require_nothing_there(place: Place, state: Path) -> None:
-    if record_in(state).exists():
+    if host.record_in(state).exists():
         raise _already_launched(state)
-    for kind, name in KINDS.items():
-        if describe(place, kind) is not None:
+    for kind, name in gcloud.KINDS.items():
+        if gcloud.describe(place, kind) is not None:
             problem = f"the {name} {place.name} exists, from another launch of this plan"
             advice = (
                 "Run `blindeval stop` where it was launched, or else "
@@ -197,14 +170,14 @@ def _already_launched(state: Path) -> Refused:
     return Refused("already_running", f"a VM was launched from {state}", advice)
 
 
-def _create_vm(deployment: Deployment, choices: Choices, state: Path, lock: Sequence[int]) -> Any:
+def _create_vm(deployment: Deployment, state: Path, lock: Sequence[int]) -> Any:
     """The VM, or with --async the operation that creates it."""
     try:
-        if key := _intel_key(choices):
-            write_file(_intel_key_copy(state), key.encode())
-        (created,) = gcloud(deployment.create_vm, lock)
+        if key := _intel_key(deployment.choices):
+            write_file(state / _INTEL_KEY_COPY, key.encode())
+        (created,) = gcloud.run(deployment.create_vm, lock)
     finally:
-        _intel_key_copy(state).unlink(missing_ok=True)
+        (state / _INTEL_KEY_COPY).unlink(missing_ok=True)
     return created
 
 
@@ -214,11 +187,11 @@ def _wait_in_queue(deployment: Deployment, operation: str, pause: Callable[[floa
     listed = False
     while time.monotonic() < deadline:
         try:
-            if has_ended(place.project, place.zone, operation):
+            if gcloud.has_ended(place, operation):
                 return
-            listed = listed or describe(place, "instances") is not None
+            listed = listed or gcloud.describe(place, "instances") is not None
         except Refused as refusal:
-            if refusal.reason != "cloud_error" or isinstance(refusal, OperationFailed):
+            if refusal.reason != "cloud_error" or isinstance(refusal, gcloud.OperationFailed):
                 raise
         # Until Google lists the VM, an interruption would find nothing to delete.
         (pause if listed else time.sleep)(_POLL_SECONDS)
@@ -230,16 +203,16 @@ def _wait(place: Place, instance_id: str, minutes: int, pause: Callable[[float],
     deadline = time.monotonic() + 60 * minutes
     while True:
         try:
-            host = _address_if_alive(place, instance_id)
+            ip = _address_if_alive(place, instance_id)
         except Refused as refusal:
             # A scarce machine is not given up for one lost request.
             if refusal.reason != "cloud_error" or time.monotonic() >= deadline:
                 raise
-            host = None
-        listening = port_state(host) == "open"
+            ip = None
+        listening = port_state(ip) == "open"
         pause(0 if listening else _POLL_SECONDS)
         if listening:
-            return f"{host}:{PORT}"
+            return f"{ip}:{PORT}"
         if time.monotonic() >= deadline:
             problem = f"the enclave did not answer on port {PORT} within {minutes} minutes"
             advice = (
@@ -250,29 +223,26 @@ def _wait(place: Place, instance_id: str, minutes: int, pause: Callable[[float],
 
 
 def _address_if_alive(place: Place, instance_id: str) -> str | None:
-    vm = describe(place, "instances")
-    if vm is None or vm.get("status") not in _ALIVE:
-        raise _ended_early(place, instance_id)
-    return public_address(vm)
-
-
-def _ended_early(place: Place, instance_id: str) -> Refused:
+    if (vm := gcloud.describe(place, "instances")) and vm.get("status") in _ALIVE:
+        return public_address(vm)
+    report = None
     with contextlib.suppress(Refused):  # It only explains the end, which is certain.
-        if report := find_preemption(place, instance_id):
-            advice = "Launch again, later or in another zone. The plan is still good."
-            return Refused("preempted", f"Google {report.words} before it was ready", advice)
+        report = gcloud.find_preemption(place, instance_id)
+    if report:
+        advice = "Launch again, later or in another zone. The plan is still good."
+        raise Refused("preempted", f"Google {report.words} before it was ready", advice)
     advice = (
         "Check that the plan's image was pushed to --repository, and that the service account "
         "has its three roles. The launcher's own log is `confidential-space-launcher` in Cloud "
         "Logging."
     )
-    return Refused("vm_stopped", "the VM shut down before the enclave listened", advice)
+    raise Refused("vm_stopped", "the VM shut down before the enclave listened", advice)
 
 
 def _undo(error: BaseException, place: Place, state: Path, say: Say) -> BaseException:
     _try_to(say, "Removing whatever was created.")
     try:
-        remove_all(place)
+        gcloud.remove_all(place)
     except Refused as left:
         cause = error.message if isinstance(error, Refused) else "the launch failed"
         return Refused(left.reason, f"{cause}; and {left.message}", left.advice)
@@ -304,13 +274,8 @@ def _interruptions(say: Say) -> Iterator[Callable[[float], None]]:
         if received:
             raise Refused("interrupted", "the launch was interrupted", "Repeat it when you like.")
 
-    with handling_stop_signals(note):
+    with host.handling_stop_signals(note):
         yield pause
-
-
-def _intel_key_copy(state: Path) -> Path:
-    """gcloud would send a file's line end and byte order mark as part of the key."""
-    return state / "intel-api-key"
 
 
 def _intel_key(choices: Choices) -> str | None:
@@ -325,26 +290,17 @@ def _intel_key(choices: Choices) -> str | None:
 def _note(state: Path, deployment: Deployment, instance_id: str = "", replace: bool = True) -> None:
     plan, place = deployment.plan, asdict(deployment.place)
     record = _Record(
-        **place, instance_id=instance_id, plan_digest=plan.digest, parties=roles_in(plan)
+        **place, instance_id=instance_id, plan_digest=plan.digest, parties=host.roles_in(plan)
     )
     fields = Format.LAUNCH.heading | record.model_dump()
     try:
-        write_file(record_in(state), json_bytes(fields), replace=replace)
+        write_file(host.record_in(state), json_bytes(fields), replace=replace)
     except FileExistsError:
         raise _already_launched(state) from None
 
 
-def _read_record(state: Path) -> _Record:
-    advice = (
-        "Delete the VM, disk and firewall rule named blindeval-... with gcloud, then this file."
-    )
-    return read_document(
-        record_in(state), _Record, Format.LAUNCH, _FILE_BYTES, "bad_record", advice
-    )
-
-
 def _forget(state: Path) -> None:
-    for path in (_intel_key_copy(state), record_in(state)):
+    for path in (state / _INTEL_KEY_COPY, host.record_in(state)):
         path.unlink(missing_ok=True)
     with contextlib.suppress(OSError):
         state.rmdir()
@@ -356,12 +312,12 @@ def public_address(vm: dict[str, Any]) -> str | None:
     return next((config["natIP"] for config in configs if "natIP" in config), None)
 
 
-def port_state(host: str | None) -> Literal["open", "closed", "unknown"]:
+def port_state(ip: str | None) -> Literal["open", "closed", "unknown"]:
     """Google's firewall drops packets, so a refusal is taken to come from the VM itself."""
-    if host is None:
+    if ip is None:
         return "unknown"
     try:
-        proxy.connect(host, PORT, _CONNECT_SECONDS).close()
+        proxy.connect(ip, PORT, _CONNECT_SECONDS).close()
     except ConnectionRefusedError:
         return "closed"
     except OSError:

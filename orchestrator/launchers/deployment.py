@@ -121,17 +121,6 @@ class Place:
         return ["compute", kind, verb, self.name, f"--project={self.project}", *zone, *flags]
 
 
-@dataclass(frozen=True)
-class Deployment:
-    place: Place
-    size: Size
-    plan: Plan
-    provisioning: Provisioning
-    queue_minutes: int
-    create_rule: list[str]
-    create_vm: list[str]
-
-
 def production_policy(
     image: str, issuer: Issuer, gpu: bool, projects: Sequence[str], zones: Sequence[str]
 ) -> ConfidentialSpacePolicy:
@@ -156,70 +145,56 @@ def production_policy(
         raise BadInput("bad_option", describe_invalid(error), advice) from None
 
 
-def design(plan: Plan, choices: Choices, intel_key_copy: Path, launch_id: str) -> Deployment:
-    policy = plan.attestation
-    if not isinstance(policy, ConfidentialSpacePolicy) or policy.simulated:
-        problem = "this plan does not ask for a real Confidential Space VM"
-        raise BadInput("wrong_platform", problem, "Write one with `plan init --image DIGEST`.")
-    place = Place(
-        _allowed("project", choices.project, policy.projects),
-        _allowed("zone", choices.zone, policy.zones),
-        f"blindeval-{plan.digest[:20]}",
-        f"blindeval-launch-{launch_id}",
-    )
-    size = size_for(plan, choices.machine_type, choices.max_hours)
-    provisioning = _provisioning(
-        choices.provisioning, size.machine_type, policy.requires_gpu, size.hours
-    )
-    if choices.queue_minutes and provisioning is not Provisioning.FLEX_START:
-        problem = f"only a flex-start VM waits in a queue, and this one is {provisioning}"
-        raise BadInput("bad_usage", problem, "Leave out --queue-minutes.")
-    queue_minutes = choices.queue_minutes or MAX_QUEUE_MINUTES
-    network = f"--network={valid_option('network', choices.network or 'default')}"
-    description = f"--description={place.description}"
-    rule = [
-        description,
-        network,
-        "--direction=INGRESS",
-        f"--allow=tcp:{PORT}",
-        f"--source-ranges={','.join(_source_ranges(choices.allow_from))}",
-        f"--target-tags={place.name}",
-    ]
-    vm = [
-        description,
-        f"--machine-type={size.machine_type}",
-        "--confidential-compute-type=TDX",
-        "--shielded-secure-boot",
-        "--image-project=confidential-space-images",
-        "--image-family=confidential-space",
-        f"--boot-disk-size={size.disk_gib}GB",
-        "--boot-disk-type=pd-balanced",
-        *provisioning.flags(queue_minutes),
-        "--maintenance-policy=TERMINATE",
-        "--no-restart-on-failure",
-        f"--max-run-duration={size.hours}h",
-        "--instance-termination-action=DELETE",
-        f"--service-account={valid_option('service-account', choices.service_account)}",
-        "--scopes=cloud-platform",
-        network,
-        *([f"--subnet={valid_option('subnet', choices.subnet)}"] if choices.subnet else []),
-        f"--tags={place.name}",
-        f"--metadata={_metadata(plan, policy, choices)}",
-    ]
-    if policy.issuer == "intel":
-        if "," in str(intel_key_copy):
-            problem = "gcloud would split the path of --state at its comma"
-            raise BadInput("bad_option", problem, "Choose a folder without one.")
-        vm.append(f"--metadata-from-file=ita-api-key={intel_key_copy}")
-    return Deployment(
-        place,
-        size,
-        plan,
-        provisioning,
-        queue_minutes,
-        create_rule=place.command("firewall-rules", "create", *rule),
-        create_vm=place.command("instances", "create", *vm),
-    )
+class Deployment:
+    """Refuses, as it is made, any choice that Google or a party would refuse later."""
+
+    def __init__(self, plan: Plan, choices: Choices, intel_key_copy: Path, launch_id: str) -> None:
+        policy = plan.attestation
+        if policy.kind != "confidential-space" or policy.simulated:
+            problem = "this plan does not ask for a real Confidential Space VM"
+            raise BadInput("wrong_platform", problem, "Write one with `plan init --image DIGEST`.")
+        self.plan, self.choices = plan, choices
+        self.place = place = Place(
+            _allowed("project", choices.project, policy.projects),
+            _allowed("zone", choices.zone, policy.zones),
+            f"blindeval-{plan.digest[:20]}",
+            f"blindeval-launch-{launch_id}",
+        )
+        self.size = size = _size(plan, choices)
+        self.provisioning = _provisioning(choices, size, policy.requires_gpu)
+        self.queue_minutes = choices.queue_minutes or MAX_QUEUE_MINUTES
+        network = f"--network={valid_option('network', choices.network or 'default')}"
+        self.create_rule = [
+            *place.command("firewall-rules", "create"),
+            f"--description={place.description}",
+            network,
+            "--direction=INGRESS",
+            f"--allow=tcp:{PORT}",
+            f"--source-ranges={','.join(_source_ranges(choices.allow_from))}",
+            f"--target-tags={place.name}",
+        ]
+        self.create_vm = [
+            *place.command("instances", "create"),
+            f"--description={place.description}",
+            f"--machine-type={size.machine_type}",
+            "--confidential-compute-type=TDX",
+            "--shielded-secure-boot",
+            "--image-project=confidential-space-images",
+            "--image-family=confidential-space",
+            f"--boot-disk-size={size.disk_gib}GB",
+            "--boot-disk-type=pd-balanced",
+            *self.provisioning.flags(self.queue_minutes),
+            "--maintenance-policy=TERMINATE",
+            "--no-restart-on-failure",
+            f"--max-run-duration={size.hours}h",
+            "--instance-termination-action=DELETE",
+            f"--service-account={valid_option('service-account', choices.service_account)}",
+            "--scopes=cloud-platform",
+            network,
+            *([f"--subnet={valid_option('subnet', choices.subnet)}"] if choices.subnet else []),
+            f"--tags={place.name}",
+            *_metadata_flags(plan, policy, choices, intel_key_copy),
+        ]
 
 
 def warnings(deployment: Deployment) -> list[str]:
@@ -237,27 +212,20 @@ def warnings(deployment: Deployment) -> list[str]:
     return found
 
 
-def size_for(plan: Plan, machine_type: str | None, hours: int | None) -> Size:
-    disk_gib, needed = _disk_gib(plan), _hours(plan)
+def _size(plan: Plan, choices: Choices) -> Size:
+    budgets = plan.budgets
+    uploads = sum(budgets.upload_bytes(each) for slot in plan.slots for each in slot.bundles)
+    disk_gib = _SYSTEM_DISK_GIB + math.ceil(uploads * _DISK_OVERHEAD / 2**30)
     if disk_gib > _MAX_DISK_GIB:
         problem = f"the plan's budgets need a disk of {disk_gib:,} GiB, which no VM can have"
         raise BadInput("plan_too_large", problem, "Lower weights_mib or prompts_mib.")
-    if (hours or needed) > _MAX_HOURS:
-        problem = f"a VM's run time can be limited to at most {_MAX_HOURS:,} hours"
-        raise BadInput("plan_too_large", problem, "Shorten the plan, or lower --max-hours.")
-    return Size(_machine_type(plan, disk_gib, machine_type), disk_gib, hours or needed, needed)
-
-
-def _disk_gib(plan: Plan) -> int:
-    uploads = sum(plan.budgets.upload_bytes(each) for slot in plan.slots for each in slot.bundles)
-    return _SYSTEM_DISK_GIB + math.ceil(uploads * _DISK_OVERHEAD / 2**30)
-
-
-def _hours(plan: Plan) -> int:
-    budgets = plan.budgets
     run = plan.ticks_ms[-1] / 1000 + limits.WIPE_SECONDS
     seconds = _START_SECONDS + budgets.setup_seconds + run + 2 * budgets.collect_seconds
-    return math.ceil(seconds / 3600)
+    needed = math.ceil(seconds / 3600)
+    if (hours := choices.max_hours or needed) > _MAX_HOURS:
+        problem = f"a VM's run time can be limited to at most {_MAX_HOURS:,} hours"
+        raise BadInput("plan_too_large", problem, "Shorten the plan, or lower --max-hours.")
+    return Size(_machine_type(plan, disk_gib, choices.machine_type), disk_gib, hours, needed)
 
 
 def _machine_type(plan: Plan, disk_gib: int, wanted: str | None) -> str:
@@ -271,52 +239,58 @@ def _machine_type(plan: Plan, disk_gib: int, wanted: str | None) -> str:
     # The broker holds one frame as bytes, parsed, and encoded again.
     frames_gib = 3 * max(plan.budgets.request_mib, plan.budgets.response_mib) / 1024
     needed = math.ceil(programs_gib + frames_gib + disk_gib * _MEMORY_FOR_DISK + _SYSTEM_MEMORY_GIB)
-    candidates = [wanted] if wanted else list(types)
-    for name in candidates:
+    for name in [wanted] if wanted else types:
         if types[name] >= needed:
             return name
     problem = f"the plan's budgets need {needed:,} GiB of memory, and {name} has {types[name]}"
     other = ", or drop --machine-type" if wanted else ""
-    advice = (
-        f"Lower each program's memory_mib or scratch_mib, or request_mib and response_mib{other}."
-    )
+    advice = f"Lower a program's memory_mib or scratch_mib, or request_mib and response_mib{other}."
     raise BadInput("plan_too_large", problem, advice)
 
 
-def _provisioning(wanted: str | None, machine_type: str, gpu: bool, hours: int) -> Provisioning:
+def _provisioning(choices: Choices, size: Size, gpu: bool) -> Provisioning:
     """Google lends a single H100 only by flex-start or Spot, and no C3 by flex-start."""
     offered = [Provisioning.FLEX_START if gpu else Provisioning.ON_DEMAND, Provisioning.SPOT]
-    chosen = Provisioning(wanted) if wanted else offered[0]
+    chosen = Provisioning(choices.provisioning or offered[0])
     if chosen not in offered:
-        problem = f"Google does not offer {machine_type} as {chosen}"
+        problem = f"Google does not offer {size.machine_type} as {chosen}"
         raise BadInput("bad_provisioning", problem, f"Choose {' or '.join(offered)}.")
-    if chosen is Provisioning.FLEX_START and hours > FLEX_START_MAX_HOURS:
-        problem = f"a flex-start VM lasts at most {FLEX_START_MAX_HOURS} hours, not {hours:,}"
+    if chosen is Provisioning.FLEX_START and size.hours > FLEX_START_MAX_HOURS:
+        problem = f"a flex-start VM lasts at most {FLEX_START_MAX_HOURS} hours, not {size.hours:,}"
         advice = (
             f"Shorten the plan's deadlines, or pass --max-hours {FLEX_START_MAX_HOURS}. "
             "--provisioning spot has no such limit, but Google can take that VM back at any time."
         )
         raise BadInput("plan_too_large", problem, advice)
+    if choices.queue_minutes and chosen is not Provisioning.FLEX_START:
+        problem = f"only a flex-start VM waits in a queue, and this one is {chosen}"
+        raise BadInput("bad_usage", problem, "Leave out --queue-minutes.")
     return chosen
 
 
-def _metadata(plan: Plan, policy: ConfidentialSpacePolicy, choices: Choices) -> str:
+def _metadata_flags(
+    plan: Plan, policy: ConfidentialSpacePolicy, choices: Choices, intel_key_copy: Path
+) -> list[str]:
     repository = valid_option("repository", choices.repository)
-    entries = {
-        "tee-image-reference": f"{repository}@{policy.image_digest}",
-        "tee-restart-policy": "Never",
-        f"tee-env-{LAUNCH_VARIABLE}": plan.digest,
-    }
+    metadata = (
+        f"--metadata=tee-image-reference={repository}@{policy.image_digest},"
+        f"tee-restart-policy=Never,tee-env-{LAUNCH_VARIABLE}={plan.digest}"
+    )
     if policy.requires_gpu:
-        entries["tee-install-gpu-driver"] = "true"
-    if policy.issuer == "intel":
-        entries["ita-region"] = valid_option("intel-region", choices.intel_region)
-        if choices.intel_api_key_file is None:
-            raise _missing("intel-api-key-file", "a file with your Intel Trust Authority API key")
-    elif choices.intel_api_key_file or choices.intel_region:
-        problem = "the plan's tokens come from Google, so Intel's options have no use"
-        raise BadInput("bad_usage", problem, "Leave out --intel-api-key-file and --intel-region.")
-    return ",".join(f"{key}={value}" for key, value in entries.items())
+        metadata += ",tee-install-gpu-driver=true"
+    if policy.issuer != "intel":
+        if choices.intel_api_key_file or choices.intel_region:
+            problem = "the plan's tokens come from Google, so Intel's options have no use"
+            advice = "Leave out --intel-api-key-file and --intel-region."
+            raise BadInput("bad_usage", problem, advice)
+        return [metadata]
+    region = valid_option("intel-region", choices.intel_region)
+    if choices.intel_api_key_file is None:
+        raise _missing("intel-api-key-file", "a file with your Intel Trust Authority API key")
+    if "," in str(intel_key_copy):
+        problem = "gcloud would split the path of --state at its comma"
+        raise BadInput("bad_option", problem, "Choose a folder without one.")
+    return [f"{metadata},ita-region={region}", f"--metadata-from-file=ita-api-key={intel_key_copy}"]
 
 
 def _missing(option: str, meaning: str) -> BadInput:

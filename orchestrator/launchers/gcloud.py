@@ -7,7 +7,7 @@ import shutil
 import subprocess
 import time
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -94,12 +94,10 @@ class OperationFailed(Refused):
 
 
 class NotFound(Refused):
-    """`resource` is the path by which Google names what it does not have."""
-
-    resource: str
+    """Google says that the very thing that the command names does not exist."""
 
 
-def gcloud(words: Sequence[str], inherited: Sequence[int] = ()) -> Any:
+def run(words: Sequence[str], inherited: Sequence[int] = ()) -> Any:
     """The command's JSON result."""
     executable = shutil.which("gcloud")
     if executable is None:
@@ -129,14 +127,12 @@ def gcloud(words: Sequence[str], inherited: Sequence[int] = ()) -> Any:
         raise _unexplained(words, "its answer is not JSON") from None
 
 
-def has_ended(project: str, zone: str, operation: str) -> bool:
+def has_ended(place: Place, operation: str) -> bool:
     """Whether what `--async` began is over. If it failed, this raises what gcloud would have."""
-    words = ["compute", "operations", "describe", operation]
-    found = gcloud([*words, f"--project={project}", f"--zone={zone}"])
+    found = run(replace(place, name=operation).command("operations", "describe"))
     if errors := found.get("error", {}).get("errors"):
         said = " ".join(f"{each.get('code', '')} {each.get('message', '')}" for each in errors)
-        failure = _explain(["compute", "instances", "create"], said)
-        raise OperationFailed(failure.reason, failure.message, failure.advice)
+        raise OperationFailed(*_explain(place.command("instances", "create"), said).parts)
     return bool(found.get("status") == "DONE")
 
 
@@ -148,9 +144,8 @@ def _explain(words: Sequence[str], printed: str) -> Refused:
             return Refused(reason, cause.format(*match.groups()), advice)
     if match := re.search("resource '([^']+)' was not found", error):
         advice = "Check --project, --zone, --network and --subnet."
-        missing = NotFound("not_found", f"Google Cloud has no {match[1]}", advice)
-        missing.resource = match[1]
-        return missing
+        kind = NotFound if match[1].endswith(f"/{words[3]}") else Refused
+        return kind("not_found", f"Google Cloud has no {match[1]}", advice)
     return _unexplained(words, error[:_MESSAGE_CHARACTERS].rstrip("."))
 
 
@@ -162,11 +157,9 @@ def _unexplained(words: Sequence[str], detail: str) -> Refused:
 def describe(place: Place, kind: str) -> dict[str, Any] | None:
     """None only if Google says that this very thing does not exist. `list` hides its failures."""
     try:
-        found = gcloud(place.command(kind, "describe"))
-    except NotFound as missing:
-        if missing.resource.endswith(f"/{place.name}"):
-            return None
-        raise
+        found = run(place.command(kind, "describe"))
+    except NotFound:
+        return None
     if not isinstance(found, dict):
         problem = f"gcloud did not describe the {KINDS[kind]} {place.name}"
         raise Refused("cloud_error", problem, "Update gcloud, and repeat the command.")
@@ -210,7 +203,7 @@ def _remove(place: Place, kind: str) -> None:
         time.sleep(pause)
         failure = Refused("cloud_error", "Google Cloud still lists it after its deletion")
         try:
-            gcloud(place.command(kind, "delete", "--quiet"))
+            run(place.command(kind, "delete", "--quiet"))
         except Refused as refusal:
             failure = refusal
         if describe(place, kind) is None:
@@ -251,7 +244,7 @@ class Preemption:
 def find_preemption(place: Place, instance_id: str) -> Preemption | None:
     where = [f"--project={place.project}", f"--zones={place.zone}"]
     only = f"--filter=targetId={instance_id}"
-    for each in gcloud(["compute", "operations", "list", *where, only]) or []:
+    for each in run(["compute", "operations", "list", *where, only]) or []:
         if each.get("targetId") == instance_id and each.get("operationType") in _CAUSES:
             cause = _CAUSES[each["operationType"]]
             time, name = each.get("insertTime", ""), each.get("name", "")

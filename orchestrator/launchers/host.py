@@ -23,7 +23,6 @@ STOP_SIGNALS = [each for each in signal.Signals if each.name in ("SIGINT", "SIGT
 # What a launch's record means if it lists no parties.
 USUAL_PARTIES = {PartyId(role): role for role in Role}
 
-
 # The file of each party's sealed result.
 Kept = dict[PartyId, Path]
 

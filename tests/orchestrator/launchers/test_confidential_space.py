@@ -10,7 +10,7 @@ import pytest
 import tomli_w
 
 from orchestrator import Refused
-from orchestrator.launchers import confidential_space
+from orchestrator.launchers import confidential_space, gcloud, host
 from orchestrator.launchers.deployment import PORT
 from orchestrator.launchers.simulator import stop_and_keep
 from orchestrator.party import connection
@@ -105,14 +105,14 @@ def test_a_failure_gets_plain_words_and_leaves_nothing(cloud, step, said, reason
 
 
 def test_one_lost_request_does_not_end_the_wait(cloud, monkeypatch):
-    lost, real = [Refused("cloud_error", "connection reset")], confidential_space.describe
+    lost, real = [Refused("cloud_error", "connection reset")], gcloud.describe
 
     def describe(place, kind):
         if cloud["instances"] and lost:
             raise lost.pop()
         return real(place, kind)
 
-    monkeypatch.setattr(confidential_space, "describe", describe)
+    monkeypatch.setattr(gcloud, "describe", describe)
     cloud.enclave_listens()
     assert (cloud.launch()["code"], lost) == (0, [])
 
@@ -213,7 +213,7 @@ def test_a_second_launch_never_touches_the_first_ones_vm(cloud, monkeypatch):
     assert cloud.run("launch")["reason"] == "already_running"
     assert cloud.launch(state="other")["reason"] == "already_running"
     with monkeypatch.context() as race:  # Both looked before either had created anything.
-        race.setattr(confidential_space, "describe", lambda place, kind: None)
+        race.setattr(gcloud, "describe", lambda place, kind: None)
         assert cloud.launch(state="other")["reason"] == "already_running"
     assert cloud.run("stop", "--state=other", "--force")["reason"] == "not_launched"
     assert cloud.things == EVERYTHING and record(cloud).exists()
@@ -237,9 +237,7 @@ def test_stop_needs_force_while_the_enclave_may_hold_a_result(launched, monkeypa
 
 def test_a_record_lists_the_parties_only_if_their_ids_are_their_own(cloud, monkeypatch):
     asked = []
-    monkeypatch.setattr(
-        confidential_space, "keep_for_the_parties", lambda *given: asked.append(given[2]) or {}
-    )
+    monkeypatch.setattr(host, "keep_for_the_parties", lambda *given: asked.append(given[2]) or {})
     cloud.enclave_listens()
     assert cloud.launch()["code"] == 0 and "parties" not in json.loads(record(cloud).read_text())
     assert cloud.run("stop")["code"] == 0

@@ -64,6 +64,9 @@ def test_an_export_cannot_withhold_drop_or_alter_a_later_attempt(keeper):
         ([lines[-1].replace('"number":2', '"number":1')], "ledger_rewritten"),
         ([lines[-1]] * 2, "ledger_rewritten"),
         ([lines[-1][:-9]], "malformed"),
+        ([lines[-1], "a line that is no leaf"], "malformed"),
+        ([lines[-1].replace('"]}', '",]}')], "malformed"),
+        ([lines[-1].replace('"number":2', '"number":1,"number":2')], "malformed"),
     ]:
         with refusal(reason):
             attempts(last_lines)
