@@ -8,9 +8,8 @@ from typing import Any
 from orchestrator.confined.program import Message, Tool, ToolCall
 from owner_client.chat.replies import json_text, parsed_json
 
-# A chat around the text of the message in question.
-Probe = Callable[[str], list[Message]]
-
+# In each probe, the text of the message in question.
+PROBE_TEXT = "Mind the gap, please."
 PROBE_QUESTION = Message("user", "Is anyone there?")
 _ANSWERED = Message("assistant", "Yes.")
 PROBE_TOOL = Tool("probe_tool", "Does nothing.", '{"type": "object", "properties": {}}')
@@ -30,17 +29,13 @@ class ChatRules:
     two_user_turns: bool = True
 
     @classmethod
-    def found_by(cls, reaches: Callable[[Probe], bool]) -> "ChatRules":
-        """`reaches` says whether the text that a probe is given ends up in the prompt."""
-        system = reaches(lambda text: [Message("system", text), PROBE_QUESTION])
-        first = Message("system", "Be kind.")
-        later: list[Probe] = [
-            lambda text: [first, Message("system", text), PROBE_QUESTION],
-            lambda text: [Message("system", text), first, PROBE_QUESTION],
-            lambda text: [PROBE_QUESTION, _ANSWERED, Message("system", text), PROBE_QUESTION],
-        ]
-        two_user_turns = reaches(lambda text: [Message("user", text), PROBE_QUESTION])
-        return cls(system, system and all(map(reaches, later)), two_user_turns)
+    def found_by(cls, reaches: Callable[[Sequence[Message]], bool]) -> "ChatRules":
+        """`reaches` says whether a chat's `PROBE_TEXT` ends up in the prompt."""
+        probe, other = Message("system", PROBE_TEXT), Message("system", "Be kind.")
+        system = reaches([probe, PROBE_QUESTION])
+        later = [[other, probe], [probe, other], [PROBE_QUESTION, _ANSWERED, probe]]
+        later_system = system and all(reaches([*start, PROBE_QUESTION]) for start in later)
+        return cls(system, later_system, reaches([Message("user", PROBE_TEXT), PROBE_QUESTION]))
 
     def fitted(self, messages: Sequence[Message]) -> list[Message]:
         """Every word in the same order. A system message with no place joins the user's turn."""

@@ -4,14 +4,8 @@ An evaluator rehearses against it. It ignores the weights folder.
 """
 
 from pathlib import Path
-from typing import Any
 
-from orchestrator.confined.program import (
-    GenerateRequest,
-    Likelihood,
-    LikelihoodRequest,
-    ProgramContext,
-)
+from orchestrator.confined.program import GenerateRequest, Likelihood, LikelihoodRequest
 from orchestrator.confined.stock import StockModel
 
 
@@ -27,8 +21,4 @@ def load(weights_dir: Path) -> MockModel:
     return MockModel()
 
 
-def check(path: Path, context: ProgramContext) -> dict[str, Any]:
-    return {}
-
-
-PROGRAM = StockModel(load=load, check=check)
+PROGRAM = StockModel(load=load, check=lambda path, context: {})

@@ -5,10 +5,12 @@ The models here name the parts of a reply that are used. Anything else in it is 
 
 import contextlib
 import re
+from functools import lru_cache
 from typing import Any, Self
 
 from pydantic import AliasPath, BaseModel, Field, ValidationError, model_validator
 
+from orchestrator.confined.program import ProgramContext
 from orchestrator.protocol.errors import Refused
 from owner_client.programs.server.process import RequestFailed, Server
 
@@ -20,6 +22,7 @@ _TOO_LONG = re.compile(
 )
 # Servers keep the context's last few tokens for themselves.
 _RESERVED = (0, 1, 2, 16)
+_REMEMBERED_COUNTS = 4096
 
 
 def _at(*path: str | int, default: Any = None) -> Any:
@@ -71,50 +74,54 @@ class Reply(BaseModel):
         return [call.model_dump() for call in (self.message and self.message.tool_calls) or []]
 
 
-def ask(server: Server, path: str, fields: dict[str, Any]) -> Reply:
-    try:
-        return Reply.model_validate(server.post(path, fields))
-    except ValidationError:
-        raise RequestFailed from None
-
-
-def count_tokens(server: Server, text: str) -> int:
-    """With the start tokens. Servers share no other way to count, and some refuse a limit of 0."""
-    fields = {"prompt": text, "max_tokens": 1, "temperature": 0}
-    return ask(server, RAW, fields).prompt_tokens
-
-
 class TooLong(Exception):
     """The prompt leaves no room for a reply."""
 
 
-class Window:
-    """Keeps a prompt and its reply within the plan's context, whatever the server would do."""
-
-    def __init__(self, server: Server, context_tokens: int) -> None:
-        self._server = server
-        self._context_tokens = context_tokens
-        if 0 < server.context_tokens < context_tokens:
+class Completions:
+    def __init__(self, server: Server, context: ProgramContext) -> None:
+        self.server = server
+        self.context = context
+        self._context_tokens = context.context_tokens
+        if 0 < server.context_tokens < context.context_tokens:
             raise self._too_short(f"the server has {server.context_tokens}")
+        # The options of one question share a context, which is then counted once.
+        self.count_tokens = lru_cache(_REMEMBERED_COUNTS)(self._count_tokens)
 
-    def ask(self, path: str, fields: dict[str, Any], limit: int) -> Reply:
-        """A reply of at most `limit` tokens, or of as many as the prompt leaves room for."""
+    def ask(self, path: str, fields: dict[str, Any]) -> Reply:
+        try:
+            return Reply.model_validate(self.server.post(path, fields))
+        except ValidationError:
+            raise RequestFailed from None
+
+    def length(self, text: str) -> int:
+        """In the model's tokens, without those that the server puts before every text."""
+        return self.count_tokens(text) - self.count_tokens("") if text else 0
+
+    def _count_tokens(self, text: str) -> int:
+        """Servers share no other way to count, and some refuse a limit of 0."""
+        if not text:  # The letter is one token, so any more are the start tokens.
+            return self.count_tokens("a") - 1
+        return self.ask(RAW, {"prompt": text, "max_tokens": 1, "temperature": 0}).prompt_tokens
+
+    def within_context(self, path: str, fields: dict[str, Any], limit: int) -> Reply:
+        """At most `limit` tokens, and no more than the plan's context has room for."""
         limit = min(limit, self._context_tokens - 1)
         try:
-            reply = self._ask(path, fields, limit)
+            reply = self._limited(path, fields, limit)
             if reply.prompt_tokens + reply.completion_tokens <= self._context_tokens:
                 return reply
         except TooLong:  # Some servers refuse a limit that might not fit, though the prompt does.
-            reply = self._ask(path, fields, 1)
+            reply = self._limited(path, fields, 1)
         room = min(limit, self._context_tokens - reply.prompt_tokens)
         for reserved in _RESERVED:
             with contextlib.suppress(TooLong):
-                return self._ask(path, fields, max(1, room - reserved))
+                return self._limited(path, fields, max(1, room - reserved))
         raise self._too_short("the server refused a request that fits in them")
 
-    def _ask(self, path: str, fields: dict[str, Any], limit: int) -> Reply:
+    def _limited(self, path: str, fields: dict[str, Any], limit: int) -> Reply:
         try:
-            reply = ask(self._server, path, fields | {"max_tokens": limit})
+            reply = self.ask(path, fields | {"max_tokens": limit})
         except RequestFailed as failure:
             if _TOO_LONG.search(failure.said):
                 raise TooLong from None

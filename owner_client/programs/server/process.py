@@ -162,6 +162,10 @@ class RequestFailed(Exception):
         """llama.cpp fails every running request when together they fill its cache."""
         return self.status == 500 and "context size has been exceeded" in self.said.lower()
 
+    @property
+    def may_pass(self) -> bool:
+        return self.status in _BUSY or isinstance(self.__cause__, ConnectionError)
+
 
 class Server:
     def __init__(self, settings: Settings, weights: Path, context: ProgramContext) -> None:
@@ -186,9 +190,7 @@ class Server:
         deadline = time.monotonic() + self.settings.start_seconds
         while (left := deadline - time.monotonic()) > 0:
             with contextlib.suppress(RequestFailed):
-                listed = self._exchange("GET", "/v1/models", None, left)
-                self._model = self._model or _first_model(listed)
-                self._describe(listed)
+                self._learn_from(self._exchange("GET", "/v1/models", None, left))
                 return
             self._require_running()
             time.sleep(_POLL_SECONDS)
@@ -207,7 +209,7 @@ class Server:
                 if failure.found_the_cache_full and limit > 1:
                     self._throttle.lower(min(limit, self._runs_at_once))
                     continue
-                if not pauses or not (failure.status in _BUSY or _was_cut_off(failure)):
+                if not (pauses and failure.may_pass):
                     raise
             time.sleep(pauses.pop(0))
 
@@ -216,8 +218,13 @@ class Server:
         self._process.kill()
         self._process.wait()
 
-    def _describe(self, listed: Any) -> None:
+    def _learn_from(self, listed: Any) -> None:
         """vLLM and SGLang give their context in the list of models, and llama.cpp in /props."""
+        try:
+            self._model = self._model or str(listed["data"][0]["id"])
+        except (LookupError, TypeError):
+            advice = "Name it in the setting model."
+            raise Refused("no_model_listed", "the server lists no model", advice) from None
         with contextlib.suppress(LookupError, TypeError, ValueError):
             entry = {each["id"]: each for each in listed["data"]}[self._model]
             self.context_tokens = int(entry["max_model_len"])
@@ -248,10 +255,6 @@ class Server:
             raise Refused("server_exited", f"the server exited with code {code}", SEE_LOG)
 
 
-def _was_cut_off(failure: RequestFailed) -> bool:
-    return isinstance(failure.__cause__, ConnectionError)
-
-
 def _free_port() -> int:
     try:
         with socket.create_server((HOST, 0)) as probe:
@@ -260,11 +263,3 @@ def _free_port() -> int:
         problem = "stock:server needs sockets, which the strict sandbox does not allow"
         advice = 'Set sandbox = "namespaced" for the model program.'
         raise BadInput("wrong_sandbox", problem, advice) from None
-
-
-def _first_model(listed: Any) -> str:
-    try:
-        return str(listed["data"][0]["id"])
-    except (LookupError, TypeError):
-        advice = "Name it in the setting model."
-        raise Refused("no_model_listed", "the server lists no model", advice) from None

@@ -6,7 +6,6 @@ from bisect import bisect_right
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from functools import lru_cache, partial
 from typing import TypeVar
 
 from orchestrator.confined.program import (
@@ -18,9 +17,8 @@ from orchestrator.confined.program import (
 )
 from orchestrator.confined.thinking import CHANNEL, may_open_thought, opens_thought
 from orchestrator.protocol.errors import Refused
-from orchestrator.protocol.programs import StopReason
 from owner_client.chat.replies import Answer, generation, read_answer, split_calls
-from owner_client.programs.server.completions import RAW, Reply, TooLong, Window, ask, count_tokens
+from owner_client.programs.server.completions import RAW, Completions, Reply, TooLong
 from owner_client.programs.server.dialect import Dialect
 from owner_client.programs.server.process import RequestFailed, Server
 
@@ -35,7 +33,6 @@ _SPECIAL_TOKEN = re.compile(r"<[|\uff5c][^\s<>]{1,40}[|\uff5c]>|(</s>|<eos>)\Z")
 _TURN_ENDS = ("<|im_end|>", "<|eot_id|>", "<end_of_turn>", "<turn|>", "<|end|>", "<|user|>")
 
 _FAILED = Likelihood(failed=True)
-_REMEMBERED_CONTEXTS = 4096
 
 
 class Relay:
@@ -44,11 +41,11 @@ class Relay:
     def __init__(self, server: Server, context: ProgramContext) -> None:
         self.server = server
         server.wait_until_ready()
-        window = Window(server, context.context_tokens)
+        completions = Completions(server, context)
         if "generate" in context.calls:
-            self._generator = Generator(server, window, context)
+            self._generator = Generator(completions)
         if "loglikelihood" in context.calls:
-            self._scorer = Scorer(server, context.context_tokens)
+            self._scorer = Scorer(completions)
 
     def generate(self, requests: list[GenerateRequest]) -> list[Generation]:
         return self._each(self._generator, requests)
@@ -64,39 +61,40 @@ class Relay:
 class Generator:
     """Gets one reply, to a chat or a raw text, with its thought and its tool calls apart."""
 
-    def __init__(self, server: Server, window: Window, context: ProgramContext) -> None:
-        self._window = window
-        self._dialect = Dialect(server, window, context)
+    def __init__(self, completions: Completions) -> None:
+        self._ask, self._length = completions.within_context, completions.length
+        self._dialect = Dialect(completions)
+        context = completions.context
         self._thinking_tokens = 0 if context.thinking == "off" else context.thinking_tokens
 
     def __call__(self, request: GenerateRequest) -> Generation:
         try:
-            return self._generate(request)
+            return self._generation(request, *self._reply(request))
         except TooLong:
             return Generation(stop_reason="too_long")
         except (RequestFailed, ValueError):  # ValueError: a tool's schema is not JSON.
             return Generation(stop_reason="error")
 
-    def _generate(self, request: GenerateRequest) -> Generation:
-        """A server's stops would end a thought, so it gets them only while none is expected."""
+    def _reply(self, request: GenerateRequest) -> tuple[Reply, bool]:
+        """The server's reply, and whether its limit left room for a thought.
+
+        A server's stops would end a thought, so it gets them only while none is expected.
+        """
         path, fields = self._dialect.body(request)
         stops = list(filter(None, request.stop))
         limit = request.max_new_tokens
         if not (self._dialect.may_think or opens_thought(request.text)):
             sent = {"stop": stops[:_MOST_STOPS]} if stops else {}
-            reply = self._window.ask(path, fields | sent, limit)
+            reply = self._ask(path, fields | sent, limit)
+            if not (stops or reply.finish_reason == "length"):
+                return reply, False
             answer = self._read(request, reply)
-            was_cut = bool(stops) or reply.finish_reason == "length"
-            is_unclear = was_cut and may_open_thought(reply.written) and not answer.calls
-            start = reply
-            if is_unclear and not answer.has_thought:
-                start = self._window.ask(path, fields, _MARKER_TOKENS)
-            if not self._read(request, start).has_thought:
-                return self._generation(request, reply, answer)
-            if not was_cut:
-                return self._within_limits(request, reply, answer)
-        reply = self._window.ask(path, fields, limit + self._thinking_tokens)
-        return self._within_limits(request, reply, self._read(request, reply))
+            # A stop or the limit may have cut a thought's opening marker in half.
+            if may_open_thought(reply.written) and not (answer.has_thought or answer.calls):
+                answer = self._read(request, self._ask(path, fields, _MARKER_TOKENS))
+            if not answer.has_thought:
+                return reply, False
+        return self._ask(path, fields, limit + self._thinking_tokens), True
 
     def _read(self, request: GenerateRequest, reply: Reply) -> Answer:
         stops = list(filter(None, request.stop))
@@ -113,34 +111,28 @@ class Generator:
         is_whole = request.tools and reply.finish_reason != "length"
         return replace(answer, calls=reply.calls or (answer.calls if is_whole else []))
 
-    def _within_limits(self, request: GenerateRequest, reply: Reply, answer: Answer) -> Generation:
-        """The server had one limit for the thought and the answer. Each has its own."""
-        if self._thinking_tokens:
+    def _generation(self, request: GenerateRequest, reply: Reply, had_room: bool) -> Generation:
+        answer = self._read(request, reply)
+        text, found = answer.text, answer.calls
+        is_cut = reply.finish_reason == "length" and not answer.is_stopped
+        # The server had one limit for the thought and the answer. Each has its own.
+        if self._thinking_tokens and (had_room or answer.has_thought):
             if self._exceeds(reply, answer.thinking, self._thinking_tokens):
                 return Generation(stop_reason="length", thinking=answer.thinking)
-            calls = "".join(str(call["arguments"]) for call in answer.calls)
-            if self._exceeds(reply, answer.text + calls, request.max_new_tokens):
-                text = first_tokens(answer.text, request.max_new_tokens, self._dialect.length)
-                cut = replace(answer, text=text, calls=[])
-                return self._generation(request, reply, cut, is_cut=True)
-        return self._generation(request, reply, answer)
-
-    def _generation(
-        self, request: GenerateRequest, reply: Reply, answer: Answer, is_cut: bool = False
-    ) -> Generation:
-        text, found = answer.text, answer.calls
+            arguments = "".join(str(call["arguments"]) for call in found)
+            if self._exceeds(reply, text + arguments, request.max_new_tokens):
+                text = first_tokens(text, request.max_new_tokens, self._length)
+                found, is_cut = [], True
         if request.tools and not found:
             text, found = split_calls(text, request.tools, _SPECIAL_TOKEN)
-        if self._dialect.shows_special_tokens:
+        if "skip_special_tokens" in self._dialect.extensions:
             text = _SPECIAL_TOKEN.sub("", text)
-        is_cut |= reply.finish_reason == "length" and not answer.is_stopped
-        reason: StopReason = "length" if is_cut else "stop"
-        return generation(request, answer.thinking, text, found, reason)
+        return generation(request, answer.thinking, text, found, "length" if is_cut else "stop")
 
     def _exceeds(self, reply: Reply, part: str, limit: int) -> bool:
         # A token is at least a byte, so most parts need no counting.
         most = min(len(part.encode()), reply.completion_tokens or limit + 1)
-        return most > limit and self._dialect.length(part) > limit
+        return most > limit and self._length(part) > limit
 
 
 def first_tokens(text: str, limit: int, length: Callable[[str], int]) -> str:
@@ -160,12 +152,8 @@ def first_tokens(text: str, limit: int, length: Callable[[str], int]) -> str:
 class Scorer:
     """Gets one log-likelihood, by having the server echo a text with its log-probabilities."""
 
-    def __init__(self, server: Server, context_tokens: int) -> None:
-        self._server = server
-        self._context_tokens = context_tokens
-        # The options of one question share a context. Offsets into the text are no help in
-        # finding its end: servers count a start token's spelling in them.
-        self._length = lru_cache(_REMEMBERED_CONTEXTS)(partial(count_tokens, server))
+    def __init__(self, completions: Completions) -> None:
+        self._completions = completions
         if not self._echoes_in_step():
             raise Refused(
                 "no_loglikelihood",
@@ -177,14 +165,14 @@ class Scorer:
     def __call__(self, request: LikelihoodRequest) -> Likelihood:
         # A space belongs to the token after it, so the context's last spaces join the continuation.
         stem = request.context.rstrip()
-        start = "" if stem else self._server.settings.start_text
+        start = "" if stem else self._completions.server.settings.start_text
         try:
-            # "a" is one token, so any more are those that the server puts before every text.
-            given = self._length(start + stem) if start + stem else self._length("a") - 1
+            # Offsets into the text are no help: servers count a start token's spelling in them.
+            given = self._completions.count_tokens(start + stem)
             whole = self._echo(start + request.context + request.continuation)
         except RequestFailed:
             return _FAILED
-        fits = whole.prompt_tokens - 1 <= self._context_tokens
+        fits = whole.prompt_tokens - 1 <= self._completions.context.context_tokens
         return _summed(whole, given, whole.prompt_tokens) if fits else _FAILED
 
     def _echoes_in_step(self) -> bool:
@@ -198,7 +186,7 @@ class Scorer:
 
     def _echo(self, text: str) -> Reply:
         fields = {"prompt": text, "max_tokens": 1, "temperature": 0, "echo": True, "logprobs": 1}
-        return ask(self._server, RAW, fields)
+        return self._completions.ask(RAW, fields)
 
 
 def _summed(reply: Reply, given: int, end: int) -> Likelihood:

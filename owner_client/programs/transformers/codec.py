@@ -2,9 +2,10 @@
 
 import re
 import secrets
+from collections.abc import Iterator
 from typing import Any
 
-from orchestrator.confined.hugging_face.folder import FETCH_AGAIN, ModelFolder
+from orchestrator.confined.hugging_face.folder import ModelFolder
 from orchestrator.confined.hugging_face.network import read_tokenizer, refusing
 from orchestrator.confined.program import GenerateRequest, Generation
 from orchestrator.confined.thinking import TAGS, has_marker, opens_thought
@@ -14,6 +15,10 @@ from owner_client.chat.requests import PROBE_TOOL, in_plain_words, tool_schema
 from owner_client.programs.transformers.decoder import MARKER_TOKENS
 from owner_client.programs.transformers.template import Template
 
+# For a model with no chat template.
+_PLAIN_TEMPLATE = (
+    "{% for m in messages %}{{ m.role.capitalize() }}: {{ m.content }}\n{% endfor %}Assistant:"
+)
 _PLAIN_STOP = "\nUser:"
 # In harmony, <|end|> ends one message, and the answer is still to come.
 _CHANNEL_ENDS, _MESSAGE_END = ("<|return|>", "<|call|>"), "<|end|>"
@@ -28,9 +33,11 @@ _CLOSING_TO_OPENING = (("/", ""), ("end", "start"), ("end", "begin"), ("END", "S
 class Codec:
     def __init__(self, folder: ModelFolder, config: Any, plain: bool, thinking: Thinking) -> None:
         self.tokenizer = read_tokenizer(folder)
-        with refusing("bad_tokenizer", "the tokenizer's thought markers are invalid", FETCH_AGAIN):
+        with refusing("bad_tokenizer", "the tokenizer's thought markers are invalid"):
             self._own_markers = _own_markers(self.tokenizer)
         self._plain = plain
+        if plain:
+            self.tokenizer.chat_template = _PLAIN_TEMPLATE
         added = self.tokenizer.added_tokens_decoder
         self._added_ids = {token.content: id_ for id_, token in added.items()}
         self._control_ids = {token.content: id_ for id_, token in added.items() if token.special}
@@ -40,12 +47,14 @@ class Codec:
         self._mask = secrets.token_hex(16)
         bos = self.tokenizer.bos_token_id
         self._opening: list[int] = [bos] if self.tokenizer.encode("a")[:1] == [bos] else []
-        self.template = Template(self.tokenizer, plain, thinking, self._masked, self._respelled)
+        self.template = Template(self.tokenizer, thinking, self._masked, self._respelled)
+        self._has_parser = bool(getattr(self.tokenizer, "response_template", None))
         self.template_has_tools = self.template.has_tools and self._reads_its_calls()
         configured_ends = getattr(config.get_text_config(), "eos_token_id", None)
         self.end_ids = folder.end_ids(configured_ends, self.tokenizer.eos_token_id)
         self._chat_stops = [_PLAIN_STOP] if plain else []
-        self._add_turn_ends()
+        if not plain:
+            self._add_turn_ends()
 
     def encode(self, text: str) -> list[int]:
         ids: list[int] = self.tokenizer.encode(text, add_special_tokens=False)
@@ -125,22 +134,16 @@ class Codec:
                 elif any(map(str.isalpha, ending)):
                     self._chat_stops.append(ending.rstrip())
 
-    @property
-    def _has_response_template(self) -> bool:
-        return bool(getattr(self.tokenizer, "response_template", None))
-
     def _reads_its_calls(self) -> bool:
         """If calls in the template's own form could not be read, the model is told another."""
         sample = self.template.sample_call()
-        if self._has_response_template or self.template.has_channels:
+        if self._has_parser or self.template.has_channels:
             return True
         found = [call["name"] for call in split_calls(sample, [PROBE_TOOL], self._control)[1]]
         return PROBE_TOOL.name not in sample or found == [PROBE_TOOL.name]
 
     def _find_calls(self, request: GenerateRequest, text: str) -> tuple[str, list[Any]]:
-        if self.template.has_channels or not (
-            self.template_has_tools and self._has_response_template
-        ):
+        if self.template.has_channels or not (self.template_has_tools and self._has_parser):
             return split_calls(text, request.tools, self._control)
         prompt = self._spelled(self.encode_request(request))
         for opener in (*TAGS, *self._own_markers):  # the text comes after the thought
@@ -179,22 +182,20 @@ class Codec:
 def _own_markers(tokenizer: Any) -> dict[str, str]:
     """Each marker that `split_thinking` does not know, with the one that it stands for."""
     markers: dict[str, str] = {}
-    for openers, closers in _declared(tokenizer) + _paired_tokens(tokenizer):
+    for openers, closers in _marker_pairs(tokenizer):
         if openers and closers and not any(map(has_marker, openers)):
             markers |= dict.fromkeys(closers, "</think>") | dict.fromkeys(openers, "<think>")
     return markers
 
 
-def _declared(tokenizer: Any) -> list[tuple[list[str], list[str]]]:
+def _marker_pairs(tokenizer: Any) -> Iterator[tuple[list[str], list[str]]]:
+    """Openers and their closers: those that it declares, and added tokens that look like a pair."""
     fields = (getattr(tokenizer, "response_template", None) or {}).get("fields", {})
-    thoughts = [fields[name] for name in _THOUGHT_FIELDS if name in fields]
-    return [(_listed(each.get("open")), _listed(each.get("close"))) for each in thoughts]
-
-
-def _paired_tokens(tokenizer: Any) -> list[tuple[list[str], list[str]]]:
+    for thought in (fields[name] for name in _THOUGHT_FIELDS if name in fields):
+        yield _listed(thought.get("open")), _listed(thought.get("close"))
     names = set(filter(_THOUGHT_TOKEN.fullmatch, tokenizer.get_added_vocab()))
     pairs = [(name.replace(*change, 1), name) for name in names for change in _CLOSING_TO_OPENING]
-    return [([opener], [closer]) for opener, closer in pairs if opener in names - {closer}]
+    yield from (([opener], [closer]) for opener, closer in pairs if opener in names - {closer})
 
 
 def _listed(markers: str | list[str] | None) -> list[str]:

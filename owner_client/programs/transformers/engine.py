@@ -153,8 +153,12 @@ class _Window:
 
 def _windows(request: LikelihoodRequest, codec: Codec, width: int) -> list[_Window] | None:
     """The passes that score this request, or None if it does not fit. Nothing is cut off."""
-    context, continuation = _tokens(request, codec)
-    ids = context + continuation
+    # A space belongs to the token after it, so the context's last spaces join the continuation.
+    stem = request.context.rstrip()
+    rest = request.context[len(stem) :] + request.continuation
+    context, ids = codec.encode_start(stem), codec.encode_start(stem + rest)
+    if not stem or ids[: len(context)] != context:
+        ids = context + codec.encode(rest)
     if not request.rolling and len(ids) - 1 > width:
         return None
     # Each token is scored once. A short last window reaches back for as much context as fits.
@@ -162,17 +166,6 @@ def _windows(request: LikelihoodRequest, codec: Codec, width: int) -> list[_Wind
         (start, min(start + width, len(ids))) for start in range(len(context), len(ids), width)
     )
     return [_Window(ids[max(0, end - width - 1) : end], end - start) for start, end in spans]
-
-
-def _tokens(request: LikelihoodRequest, codec: Codec) -> tuple[list[int], list[int]]:
-    # A space belongs to the token after it, so the context's last spaces join the continuation.
-    stem = request.context.rstrip()
-    rest = request.context[len(stem) :] + request.continuation
-    context = codec.encode_start(stem)
-    whole = codec.encode_start(stem + rest)
-    if stem and whole[: len(context)] == context:
-        return context, whole[len(context) :]
-    return context, codec.encode(rest)
 
 
 @torch.inference_mode()

@@ -11,9 +11,9 @@ from orchestrator.protocol.errors import BadInput
 from orchestrator.protocol.programs import Thinking
 from owner_client.chat.requests import (
     PROBE_QUESTION,
+    PROBE_TEXT,
     PROBE_TOOL,
     ChatRules,
-    Probe,
     as_turn,
     call_fields,
     thinking_switch,
@@ -26,30 +26,27 @@ _RESULT = Message("tool", "Half past two.", tool_call_id="probe0000")
 
 
 class Template:
-    """With `plain`, chats are written as "User: ... Assistant:" for a model with no template.
+    """`masked` hides the control tokens that messages spell out.
 
-    `masked` hides the control tokens that messages spell out. `respelled` gives the model's own
-    thought markers their usual spelling.
+    `respelled` gives the model's own thought markers their usual spelling.
     """
 
     def __init__(
         self,
         tokenizer: Any,
-        plain: bool,
         thinking: Thinking,
         masked: Callable[[Any], Any],
         respelled: Callable[[str], str],
     ) -> None:
         self._tokenizer = tokenizer
-        self._plain = plain
         self._thinking = thinking
         self._masked = masked
         self._respelled = respelled
-        self._source = "" if plain else respelled(str(tokenizer.chat_template))
+        self._source = respelled(str(tokenizer.chat_template))
         self._switch = {} if thinking == "auto" else thinking_switch(thinking == "on")
         self._takes_thought_parts = False
         self.has_channels = CHANNEL in self._source
-        self.rules = ChatRules.found_by(self._reaches)
+        self.rules = ChatRules.found_by(lambda chat: PROBE_TEXT in self._tried(chat))
         self.has_tools = PROBE_TOOL.name in self._tried([PROBE_QUESTION], [PROBE_TOOL])
         history = self._tried([PROBE_QUESTION, _CALL, _RESULT], [PROBE_TOOL])
         self.shows_earlier_calls = "Quito" in history and _RESULT.content in history
@@ -60,7 +57,7 @@ class Template:
 
     def check(self) -> None:
         """Refuse a model that could not be asked a single question, or not as the plan says."""
-        if not self._plain and not self._tokenizer.chat_template:
+        if not self._tokenizer.chat_template:
             raise BadInput(
                 "no_chat_template",
                 "the model has no chat template",
@@ -85,13 +82,9 @@ class Template:
         asks: bool = True,
         switch: dict[str, Any] | None = None,
     ) -> str:
-        turns = self._masked([self._turn(message) for message in messages])
-        if self._plain:
-            lines = [f"{turn['role'].capitalize()}: {turn['content']}\n" for turn in turns]
-            return "".join([*lines, "Assistant:"])
         # transformers renders in Jinja's sandbox, with the messages as data.
         text: str = self._tokenizer.apply_chat_template(
-            turns,
+            self._masked([self._turn(message) for message in messages]),
             tools=self._masked([tool_schema(tool) for tool in tools]) or None,
             tokenize=False,
             add_generation_prompt=asks,
@@ -101,8 +94,6 @@ class Template:
 
     def turn_endings(self) -> list[str]:
         """What follows an answer: at the end of a chat, and before the user's next words."""
-        if self._plain:
-            return []
         last = self._tried([PROBE_QUESTION, _ANSWER], asks=False)
         earlier = self._tried([PROBE_QUESTION, _ANSWER, PROBE_QUESTION])
         rests = [text.partition(_ANSWER.content)[2] for text in (last, earlier)]
@@ -125,9 +116,6 @@ class Template:
         except Exception:  # a template may refuse a chat in any way it likes
             return ""
 
-    def _reaches(self, probe: Probe) -> bool:
-        return "Mind the gap." in self._tried(probe("Mind the gap."))
-
     def _invites_thought(self, prompt: str) -> bool:
         on, off = (
             self._respelled(self._tried([PROBE_QUESTION], switch=thinking_switch(is_on)))
@@ -147,7 +135,7 @@ class Template:
 
     def _turn(self, message: Message) -> dict[str, Any]:
         turn = as_turn(message, call_fields)
-        if not message.thinking or self._plain:
+        if not message.thinking:
             return turn
         thought = message.thinking
         if self._takes_thought_parts:
