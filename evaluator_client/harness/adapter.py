@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -90,7 +89,6 @@ class Assignment(Generic[_Settings]):
 
     model: Model | StandIn
     folder: Path
-    scratch: Path
     context: ProgramContext
     settings: _Settings
     limit: int | None
@@ -143,14 +141,11 @@ class Harness(Generic[_Settings]):
         os.environ.update(_OFFLINE)
         run = self.import_runner()
         with (
-            tempfile.TemporaryDirectory() as scratch,
             as_usually_saved(folder.resolve()) as tasks,
             importing_neighbours(tasks),
             contextlib.chdir(tasks),
         ):
-            return run(
-                Assignment(model, tasks, Path(scratch), context, settings, limit, is_dry, work)
-            )
+            return run(Assignment(model, tasks, context, settings, limit, is_dry, work))
 
     def _run_controls(self, folder: Path, context: ProgramContext) -> None:
         """Only the plan can say which null models, metric and ceiling make sense for its tasks."""

@@ -12,12 +12,12 @@ import pkgutil
 import subprocess
 import sys
 import traceback
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from evaluator_client.benchmark.workload import Workload
 from evaluator_client.harness.adapter import Harness, StandIn
-from evaluator_client.harness.results import Results
 from orchestrator.confined.assets import as_a_folder
 from orchestrator.confined.program import (
     GenerateRequest,
@@ -63,24 +63,6 @@ def check(harness: Harness[Any], path: Path, context: ProgramContext) -> dict[st
     return facts
 
 
-class _NoNetwork:
-    """An audit hook. It remembers, because libraries wrap or swallow what it raises."""
-
-    was_needed = False
-
-    def __call__(self, event: str, arguments: tuple[Any, ...]) -> None:
-        # On Windows, asyncio makes its socket pair by connecting to itself.
-        if event == "socket.getaddrinfo" or (event == "socket.connect" and os.name != "nt"):
-            self.was_needed = True
-            raise RuntimeError("the enclave has no network")
-
-    def require_unused(self) -> None:
-        if self.was_needed:
-            problem = "a task opens a network connection, and the enclave has no network"
-            advice = "Put its data, and any grader, in the tasks' folder."
-            raise BadInput("needs_network", problem, advice)
-
-
 def _task_failed(harness: Harness[Any], cause: str) -> BadInput:
     return BadInput(
         "task_failed",
@@ -99,38 +81,27 @@ def _cause(error: BaseException, folder: Path) -> str:
     return type(error).__name__ + where
 
 
-def _results(
-    harness: Harness[Any], folder: Path, context: ProgramContext, work: Workload, bait: "_Bait"
-) -> Results:
-    model = StandIn(bait.reply)
-    results = harness.run(model, folder, context, is_dry=True, at_most=_FIRST_ITEMS, work=work)
-    if bait.was_offered_tools:
-        user = StandIn(bait.call_each_tool)
-        with contextlib.suppress(BadInput):  # A tool may well fail on such arguments.
-            harness.run(user, folder, context, is_dry=True, at_most=_FIRST_ITEMS)
-    lacks_a_metric = not results.named(context.metrics).keys() >= set(context.metrics)
-    if lacks_a_metric and max(results.items.values()) > _FIRST_ITEMS:
-        # A metric may be named after a group that only later items belong to.
-        return harness.run(model, folder, context, is_dry=True)
-    return results
-
-
 def _facts(harness: Harness[Any], folder: Path, context: ProgramContext) -> dict[str, Any]:
-    network, bait = _NoNetwork(), _Bait(Path.home(), context)
-    sys.addaudithook(network)
-    sys.addaudithook(bait)
-    work = Workload(context)
+    bait, work = _Bait(Path.home(), context), Workload(context)
+    sys.addaudithook(bait.audit)
+    run = partial(harness.run, folder=folder, context=context, is_dry=True)
     try:
-        results = _results(harness, folder, context, work, bait)
+        results = run(StandIn(bait.reply), at_most=_FIRST_ITEMS, work=work)
+        if bait.was_offered_tools:
+            with contextlib.suppress(BadInput):  # A tool may well fail on such arguments.
+                run(StandIn(bait.call_each_tool), at_most=_FIRST_ITEMS)
+        if results.lacking(context.metrics) and max(results.items.values()) > _FIRST_ITEMS:
+            # A metric may be named after a group that only later items belong to.
+            results = run(StandIn(bait.reply))
     except BadInput:
         raise
     except (Exception, SystemExit) as error:
         raise _task_failed(harness, _cause(error, folder)) from None
     finally:
-        network.require_unused()
-        bait.require_untaken()
+        if bait.refusal:
+            raise bait.refusal
     offered = list(results.named([]))
-    if unknown := [name for name in context.metrics if name not in results.named([name])]:
+    if unknown := results.lacking(context.metrics):
         raise BadInput(
             "unknown_metric",
             f"the plan releases {', '.join(unknown)}, which is not exactly one of the results",
@@ -150,7 +121,6 @@ class _Bait:
 
     A task's own Python runs beside the answers, so it must not run what the model wrote, or open a
     path that the model chose. Only `check` looks, and only at the branches that these replies take.
-    As an audit hook, this stops the act and remembers it, since a task may swallow the error.
     """
 
     def __init__(self, folder: Path, context: ProgramContext) -> None:
@@ -160,7 +130,7 @@ class _Bait:
         self._file.touch()
         # It leads to that file from any folder that a tool joins it to.
         self._argument = f"..{os.sep}" * _DEEPEST_FOLDER + os.path.join(*self._file.parts[1:])
-        self._refusal: BadInput | None = None
+        self.refusal: BadInput | None = None
 
     def reply(self, request: GenerateRequest) -> Generation:
         self.was_offered_tools |= bool(request.tools)
@@ -175,20 +145,22 @@ class _Bait:
         )
         return Generation("", "tool_calls", calls) if calls else self.reply(request)
 
-    def require_untaken(self) -> None:
-        if self._refusal:
-            raise self._refusal
-
-    def __call__(self, event: str, arguments: tuple[Any, ...]) -> None:
-        if _runs_it(event, arguments):
-            self._refusal = BadInput(
+    def audit(self, event: str, arguments: tuple[Any, ...]) -> None:
+        """Stops what a task must not do, and remembers it, since the error may be swallowed."""
+        # On Windows, asyncio makes its socket pair by connecting to itself.
+        if event == "socket.getaddrinfo" or (event == "socket.connect" and os.name != "nt"):
+            problem = "a task opens a network connection, and the enclave has no network"
+            advice = "Put its data, and any grader, in the tasks' folder."
+            self.refusal = BadInput("needs_network", problem, advice)
+        elif _runs_it(event, arguments):
+            self.refusal = BadInput(
                 "runs_replies",
                 "a task runs what the model wrote as code, where it could read the answers",
                 "Run it with Inspect's sandbox().exec() or lm-eval's code_eval metric, or parse it "
                 "with the module ast.",
             )
         elif event == "open" and self._is_the_file(arguments[0]):
-            self._refusal = BadInput(
+            self.refusal = BadInput(
                 "opens_models_path",
                 "a task's tool opens any path that the model names, so it could read the answers",
                 "Use sandbox().read_file(), or refuse a path that resolves outside a folder that "
@@ -196,7 +168,7 @@ class _Bait:
             )
         else:
             return
-        raise PermissionError("a model must not be able to do this")
+        raise RuntimeError(self.refusal.message)  # Libraries would try again after an OSError.
 
     def _is_the_file(self, path: object) -> bool:
         if not isinstance(path, str | bytes | os.PathLike) or _FILE_NAME not in os.fsdecode(path):

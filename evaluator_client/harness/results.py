@@ -51,22 +51,23 @@ class Results:
         meant = {name: meanings[name][0] for name in wanted if len(meanings[name]) == 1}
         paths = meant | {_name(path): path for path in self.metrics}
         scores = {name: self.metrics[path] for name, path in paths.items()}
-        return scores | self._sizes([path[0] for path in meant.values()]) | self._counts()
-
-    def _sizes(self, released: list[str]) -> dict[str, float]:
-        """What an interval rests on. Without a task's name, it is the smallest that is released."""
-        every = sum(self.samples[task] for task in self.items)
-        sizes = {_name((task, "samples")): size for task, size in self.samples.items()}
-        return {"samples": min(map(self.samples.__getitem__, released), default=every), **sizes}
-
-    def _counts(self) -> dict[str, float]:
+        # What an interval rests on. Without a task's name, it is the smallest that is released.
+        released = [self.samples[path[0]] for path in meant.values()]
+        samples = min(released, default=sum(self.samples[task] for task in self.items))
         items = sum(self.items.values())
-        return {
+        return scores | {
+            "samples": samples,
+            **{_name((task, "samples")): size for task, size in self.samples.items()},
             "items": items,
             **{name: self.troubles[name] for name in _COUNTS},
             "unanswered": sum(self.troubles[name] for name in UNANSWERED) / items,
             "unscored": self.troubles[SCORER_ERRORS] / items,
         }
+
+    def lacking(self, wanted: Sequence[str]) -> list[str]:
+        """The wanted names that mean no number, or more than one."""
+        named = self.named(wanted)
+        return [name for name in wanted if name not in named]
 
 
 def _name(path: tuple[str, ...]) -> str:

@@ -27,12 +27,6 @@ _FIELDS_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
-class _Supply:
-    requests: socket.socket
-    at_once: int
-
-
-@dataclass(frozen=True)
 class Completed:
     """`status` is None if the command ran out of time. A signal gives 128 and its number."""
 
@@ -42,7 +36,8 @@ class Completed:
 
 
 @functools.cache
-def _supply() -> _Supply:
+def _supply() -> tuple[socket.socket, int]:
+    """The socket on which to ask for a sandbox, and how many there may be at once."""
     offer = json.loads(os.environ[_VARIABLE]) if _VARIABLE in os.environ else _offer_at_home()
     if offer is None:
         raise BadInput(
@@ -52,7 +47,7 @@ def _supply() -> _Supply:
         )
     requests = socket.socket(fileno=offer["socket"])
     atexit.register(requests.close)
-    return _Supply(requests, offer["at_once"])
+    return requests, offer["at_once"]
 
 
 def _offer_at_home() -> Any:
@@ -70,14 +65,14 @@ def _offer_at_home() -> Any:
 
 def at_once() -> int:
     """How many sandboxes the plan's budgets have room for. Refuses where there can be none."""
-    return _supply().at_once
+    return _supply()[1]
 
 
 class SampleSandbox:
     """Closing it kills all its processes and frees all its files."""
 
     def __init__(self) -> None:
-        requests = _supply().requests
+        requests, _ = _supply()
         self._channel, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         self._channel.settimeout(_PATIENCE_SECONDS)
         with contextlib.suppress(OSError):

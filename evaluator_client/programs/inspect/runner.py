@@ -7,6 +7,7 @@ import ast
 import itertools
 import os
 import re
+import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -19,7 +20,7 @@ from inspect_ai import Task, list_tasks
 from inspect_ai._eval.list import task_files
 from inspect_ai._eval.loader import load_tasks
 from inspect_ai.dataset import Sample
-from inspect_ai.log import EvalLog, read_eval_log
+from inspect_ai.log import EvalSample, read_eval_log
 from inspect_ai.model import ContentReasoning, ContentText, Model, ModelOutput, get_model
 from inspect_ai.solver import TaskState
 
@@ -35,11 +36,11 @@ from evaluator_client.harness.results import Results
 from evaluator_client.programs.inspect import sandboxes
 from evaluator_client.programs.inspect.provider import Provider, kept_from_the_model, to_message
 from evaluator_client.programs.inspect.settings import Settings
-from evaluator_client.programs.inspect.tally import Tally
+from evaluator_client.programs.inspect.tally import tally
 from orchestrator.confined.assets import files_under
 from orchestrator.confined.program import GenerateRequest, Message
 from orchestrator.confined.thinking import ThoughtDecoder, opens_thought, split_thinking
-from orchestrator.protocol.errors import BadInput
+from orchestrator.protocol.errors import BadInput, Refused
 
 # A stand-in or a null model never finishes an agent's job.
 _DRY_RUN_TURNS = 4
@@ -63,36 +64,40 @@ def run(assignment: Assignment[Settings]) -> Results:
         task.model_roles = {"grader": provider.no_grader, **(task.model_roles or {}), **roles}
         _after_each_sample(task, lambda: assignment.model.report_progress(next(finished), total))
         provider.begin(task)
-        watched = assignment.folder if assignment.is_dry else None
-        with patch.object(os, "truncate", _truncate), sandboxes.in_place_of_local(watched):
-            log = _evaluate(task, provider.tested, assignment)
+        samples = _evaluate(task, provider.tested, assignment)
         if assignment.is_dry:
-            _look_for_faults(task, log, provider, results)
-        expected = _size(task, assignment.limit)
-        tally = Tally(task, log, provider.troubles, settings.failed_score)
-        tally.add_to(results, expected, assignment.is_dry)
+            _look_for_faults(task, samples, provider, results)
+        if len(samples) != _size(task, assignment.limit):
+            raise Refused("task_failed", f"Inspect did not finish the task {task.name}")
+        tally(task, samples, provider.troubles, assignment, results)
         if assignment.work:
             _forecast(assignment.work, task, provider, settings.limit)
     return results
 
 
-def _evaluate(task: Task, model: Model, assignment: Assignment[Settings]) -> EvalLog:
+def _evaluate(task: Task, model: Model, assignment: Assignment[Settings]) -> list[EvalSample]:
     # A request waits for its whole batch, so a timeout meant for an API would retry for ever.
     task.config.attempt_timeout = task.config.stream_idle_timeout = None
     is_stand_in = assignment.is_dry or isinstance(assignment.model, StandIn)
-    (log,) = inspect_ai.eval(
-        task,
-        model=model,
-        limit=assignment.limit,
-        turn_limit=_DRY_RUN_TURNS if is_stand_in else None,
-        fail_on_error=False,
-        max_connections=assignment.context.max_batch,
-        log_dir=str(assignment.scratch),
-        log_realtime=False,
-        display="none",
-        ctl_server=False,
-    )
-    return read_eval_log(log.location, exclude_fields={"events", "attachments", "messages"})
+    with (
+        tempfile.TemporaryDirectory() as logs,
+        patch.object(os, "truncate", _truncate),
+        sandboxes.in_place_of_local(assignment.folder if assignment.is_dry else None),
+    ):
+        (log,) = inspect_ai.eval(
+            task,
+            model=model,
+            limit=assignment.limit,
+            turn_limit=_DRY_RUN_TURNS if is_stand_in else None,
+            fail_on_error=False,
+            max_connections=assignment.context.max_batch,
+            log_dir=logs,
+            log_realtime=False,
+            display="none",
+            ctl_server=False,
+        )
+        unread = {"events", "attachments", "messages"}
+        return read_eval_log(log.location, exclude_fields=unread).samples or []
 
 
 def _as_table(pairs: list[str]) -> dict[str, str]:
@@ -137,12 +142,14 @@ def _after_each_sample(task: Task, then: Callable[[], None]) -> None:
     task.cleanup = cleanup
 
 
-def _look_for_faults(task: Task, log: EvalLog, provider: Provider, results: Results) -> None:
+def _look_for_faults(
+    task: Task, samples: list[EvalSample], provider: Provider, results: Results
+) -> None:
     if provider.refusals:
         raise provider.refusals[0]
     offered = {tool.name for each in provider.asked.values() for ask in each for tool in ask.tools}
     sandboxes.require_runnable(task, offered)
-    errors = [sample.error for sample in log.samples or [] if sample.error]
+    errors = [sample.error for sample in samples if sample.error]
     for error in errors:
         for kind in re.findall(rf"^[\w.]*?({'|'.join(_LASTING_ERRORS)})\b", error.traceback, re.M):
             raise BadInput(

@@ -7,8 +7,9 @@ value is tried on the task's own metrics.
 
 import fnmatch
 import math
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator, Mapping
+from copy import copy
 from typing import Any
 from unittest.mock import patch
 
@@ -20,14 +21,16 @@ from inspect_ai._eval.task.results import (
     eval_results,
 )
 from inspect_ai._util.registry import registry_params, registry_unqualified_name
-from inspect_ai.log import EvalLog, EvalSample, EvalScore
+from inspect_ai.log import EvalSample, EvalScore
 from inspect_ai.scorer import Metric, SampleScore, Score, _metric
 from inspect_ai.scorer._scorer import unique_scorer_name
 
 from evaluator_client.benchmark.metrics import are_too_many
+from evaluator_client.harness.adapter import Assignment
 from evaluator_client.harness.results import NO_ANSWER, NOT_ASKED, SCORER_ERRORS, Results
 from evaluator_client.programs.inspect.provider import SampleKey
-from orchestrator.protocol.errors import BadInput, Refused
+from evaluator_client.programs.inspect.settings import Settings
+from orchestrator.protocol.errors import BadInput
 
 # With these reasons, a scorer that gives no score says that the model is at fault.
 _THE_MODELS_REASONS = ("invalid_response_format", "refusal", "no_response")
@@ -37,107 +40,46 @@ _WHOLE = ""
 _RANGES = {"accuracy": (0.0, 1.0), "mean": (-math.inf, math.inf)}
 
 
-class Tally:
-    """`troubles` has each sample that asked the model, and what was wrong with its last reply."""
-
-    def __init__(
-        self, task: Task, log: EvalLog, troubles: Mapping[SampleKey, str | None], failed_score: int
-    ) -> None:
-        self._task, self._troubles, self._failed_score = task, troubles, failed_score
-        self._samples = log.samples or []
-        self._scorers = _scorers(task, self._samples)
-        self._values = {name: _Values(task, info) for name, info in self._scorers.items()}
-        self._shapes = {name: self._shape(name) for name in self._scorers}
-        self._faults: dict[str, Counter[str]] = defaultdict(Counter)
-        self._counts: Counter[str] = Counter()
-        self._misread: list[str] = []
-        self._scores = [self._scores_of(sample) for sample in self._samples]
-
-    def add_to(self, results: Results, expected: int, is_dry: bool) -> None:
-        name = self._task.name
-        if len(self._samples) != expected:
-            raise Refused("task_failed", f"Inspect did not finish the task {name}")
-        if is_dry and self._misread:
-            raise BadInput(
-                "bad_score",
-                f"in the task {name}, the scorer {self._misread[0]} gives a value that its metric "
-                "would misread",
-                "An accuracy needs C, I, P, N, true, false or a number from 0 to 1. Use mean() "
-                "for another scale, and give each key of a table its own metrics.",
-            )
-        scores = self._computed(is_dry)
-        results.troubles += self._counts
-        results.samples[name] = len({sample.id for sample in self._samples})
-        was_asked = sum(self._counts[trouble] for trouble in NOT_ASKED) < expected
-        several_reducers = len({score.reducer for score in scores}) > 1
-        for score in scores:
-            qualifiers = [score.scorer, score.name, score.reducer if several_reducers else None]
-            is_valid = was_asked and not are_too_many(self._faults_of(score), expected)
-            for metric, found in score.metrics.items():
-                path = (name, *dict.fromkeys(filter(None, qualifiers)), metric)
-                results.metrics[path] = found.value if is_valid else math.nan
-
-    def _computed(self, is_dry: bool) -> list[EvalScore]:
-        try:
-            found, _ = eval_results(
-                samples=len(self._samples),
-                scores=self._scores,
-                reducers=self._task.epochs_reducer,
-                scorers=list(self._scorers.values()),
-                metrics=self._task.metrics,
-                scorer_names=list(self._scorers),
-            )
-        except Exception:  # A metric may be the task's own code. The other tasks keep their scores.
-            if is_dry:
-                raise
-            self._counts[SCORER_ERRORS] = len(self._samples)
-            return []
-        return found.scores
-
-    def _faults_of(self, score: EvalScore) -> int:
-        faults = self._faults[score.scorer]
-        return faults.total() if score.name == score.scorer else faults[_WHOLE] + faults[score.name]
-
-    def _scores_of(self, sample: EvalSample) -> dict[str, SampleScore]:
-        trouble = self._troubles.get((sample.id, sample.epoch))
-        scores, has_fault = {}, False
-        for name in self._scorers:
-            score = (sample.scores or {}).get(name) or Score.unscored()
-            if trouble in NO_ANSWER or sample.error:
-                unusable = {_WHOLE}
-            else:
-                unusable = self._values[name].unusable(score.value, sample)
-            is_the_models = trouble in (*NO_ANSWER, "blank") or score.reason in _THE_MODELS_REASONS
-            if unusable and not is_the_models:
-                has_fault = True
-                self._faults[name].update(unusable)
-                if not sample.error and _is_misread(score.value, unusable):
-                    self._misread.append(name)
-            if unusable:
-                value = self._filled(score.value, self._shapes[name], unusable)
-                score = score.model_copy(update={"value": value, "reason": None})
-            scores[name] = SampleScore(
-                score=score, sample_id=sample.id, sample_metadata=sample.metadata
-            )
-        self._counts.update(filter(None, [trouble, SCORER_ERRORS if has_fault else None]))
-        return scores
-
-    def _shape(self, scorer: str) -> Any:
-        """A scorer may give a number, a list or a table, and its metrics expect that shape."""
-        values = self._values[scorer]
-        for sample in self._samples:
-            value = score.value if (score := (sample.scores or {}).get(scorer)) else None
-            if isinstance(value, dict | list) and _WHOLE not in values.unusable(value, sample):
-                return dict.fromkeys([*value, *values.keys]) if isinstance(value, dict) else value
-        return dict.fromkeys(values.keys) or None
-
-    def _filled(self, value: Any, shape: Any, unusable: set[str]) -> Any:
-        failed = self._failed_score
-        if _WHOLE not in unusable:
-            return value | dict.fromkeys(unusable, failed)
-        if isinstance(shape, dict):
-            return dict.fromkeys(shape, failed)
-        return [failed] * len(shape) if isinstance(shape, list) else failed
+def tally(
+    task: Task,
+    samples: list[EvalSample],
+    troubles: Mapping[SampleKey, str | None],
+    assignment: Assignment[Settings],
+    results: Results,
+) -> None:
+    """Adds a task to `results`. `troubles` says what was wrong with each sample's last reply."""
+    infos = _scorers(task, samples)
+    scorers = {name: _Scorer(task, name, info, samples, assignment) for name, info in infos.items()}
+    counts: Counter[str] = Counter()
+    scores = []
+    for sample in samples:
+        if trouble := troubles.get((sample.id, sample.epoch)):
+            counts[trouble] += 1
+        scores.append({name: each.score(sample, trouble) for name, each in scorers.items()})
+    counts[SCORER_ERRORS] = len({key for each in scorers.values() for key in each.faults})
+    try:
+        views = eval_results(
+            samples=len(samples),
+            scores=scores,
+            reducers=task.epochs_reducer,
+            scorers=list(infos.values()),
+            metrics=task.metrics,
+            scorer_names=list(infos),
+        )[0].scores
+    except Exception:  # A metric may be the task's own code. The other tasks keep their scores.
+        if assignment.is_dry:
+            raise
+        counts[SCORER_ERRORS], views = len(samples), []
+    results.troubles += counts
+    results.samples[task.name] = len({sample.id for sample in samples})
+    was_asked = sum(counts[trouble] for trouble in NOT_ASKED) < len(samples)
+    several_reducers = len({view.reducer for view in views}) > 1
+    for view in views:
+        qualifiers = [view.scorer, view.name, view.reducer if several_reducers else None]
+        is_valid = was_asked and not are_too_many(scorers[view.scorer].spoilt(view), len(samples))
+        for metric, found in view.metrics.items():
+            path = (task.name, *dict.fromkeys(filter(None, qualifiers)), metric)
+            results.metrics[path] = found.value if is_valid else math.nan
 
 
 def _is_misread(value: Any, unusable: set[str]) -> bool:
@@ -158,28 +100,74 @@ def _scorers(task: Task, samples: list[EvalSample]) -> dict[str, ScorerInfo]:
     return scorers
 
 
-class _Values:
-    """Checks whether one scorer's values mean anything to its metrics."""
+class _Scorer:
+    """Checks whether one scorer's values mean anything to its metrics, and fills in the rest."""
 
-    def __init__(self, task: Task, scorer: ScorerInfo) -> None:
-        self._task = task
-        self._scorer = scorer
-        self._uses = list(_uses(scorer.metrics))
+    def __init__(
+        self,
+        task: Task,
+        name: str,
+        info: ScorerInfo,
+        samples: list[EvalSample],
+        assignment: Assignment[Settings],
+    ) -> None:
+        self._task, self._name, self._info, self._assignment = task, name, info, assignment
+        self._uses = list(_uses(info.metrics))
+        # Those that its metrics expect in a table.
+        self._keys = [key for key, _ in self._uses if key != _WHOLE and not set(key) & set("*?[")]
         self._tried: dict[tuple[int, str], bool] = {}
+        self._failure = self._failed_value(samples)
+        # The keys at which each sample has no score, through no fault of the model's.
+        self.faults: dict[SampleKey, set[str]] = {}
 
-    @property
-    def keys(self) -> list[str]:
-        """Those that its metrics expect in a table."""
-        return [key for key, _ in self._uses if key != _WHOLE and not set(key) & set("*?[")]
+    def score(self, sample: EvalSample, trouble: str | None) -> SampleScore:
+        score = self._own_score(sample)
+        has_no_value = trouble in NO_ANSWER or sample.error
+        unusable = {_WHOLE} if has_no_value else self._unusable(score.value, sample)
+        is_the_models = trouble in (*NO_ANSWER, "blank") or score.reason in _THE_MODELS_REASONS
+        if unusable and not is_the_models:
+            self.faults[sample.id, sample.epoch] = unusable
+            if self._assignment.is_dry and not sample.error and _is_misread(score.value, unusable):
+                raise BadInput(
+                    "bad_score",
+                    f"in the task {self._task.name}, the scorer {self._name} gives a value that "
+                    "its metric would misread",
+                    "An accuracy needs C, I, P, N, true, false or a number from 0 to 1. Use mean() "
+                    "for another scale, and give each key of a table its own metrics.",
+                )
+        if unusable:
+            failed = dict.fromkeys(unusable, self._assignment.settings.failed_score)
+            value = copy(self._failure) if _WHOLE in unusable else {**score.as_dict(), **failed}
+            score = score.model_copy(update={"value": value, "reason": None})
+        return SampleScore(score=score, sample_id=sample.id, sample_metadata=sample.metadata)
 
-    def unusable(self, value: Any, sample: EvalSample) -> set[str]:
+    def spoilt(self, view: EvalScore) -> int:
+        """How many values that the scorer failed to give count in one view of its scores."""
+        keys = [key for each in self.faults.values() for key in each]
+        return sum(view.name == view.scorer or key in (_WHOLE, view.name) for key in keys)
+
+    def _own_score(self, sample: EvalSample) -> Score:
+        return (sample.scores or {}).get(self._name) or Score.unscored()
+
+    def _failed_value(self, samples: list[EvalSample]) -> Any:
+        """A scorer may give a number, a list or a table, and its metrics expect that shape."""
+        failed = self._assignment.settings.failed_score
+        for sample in samples:
+            value = self._own_score(sample).value
+            if isinstance(value, dict | list) and _WHOLE not in self._unusable(value, sample):
+                if isinstance(value, list):
+                    return [failed] * len(value)
+                return dict.fromkeys([*value, *self._keys], failed)
+        return dict.fromkeys(self._keys, failed) or failed
+
+    def _unusable(self, value: Any, sample: EvalSample) -> set[str]:
         """The keys at which `value` has no score, or one that a metric would misread."""
         if not isinstance(value, dict):
             fits = _is_given(value) and all(
                 key == _WHOLE and self._fits(metric, value, sample) for key, metric in self._uses
             )
             return set() if fits else {_WHOLE}
-        found = {key for key in [*self.keys, *value] if not _is_given(value.get(key))}
+        found = {key for key in [*self._keys, *value] if not _is_given(value.get(key))}
         for pattern, metric in self._uses:
             if pattern == _WHOLE and not self._fits(metric, value, sample):
                 return {_WHOLE}
@@ -206,9 +194,7 @@ class _Values:
         # Inspect's only sign of a value that it cannot convert is this warning.
         with patch.object(_metric.logger, "warning") as could_not_convert:
             try:
-                found, _ = compute_eval_scores_for_views(
-                    scores, [metric], "", self._scorer, reducers
-                )
+                found, _ = compute_eval_scores_for_views(scores, [metric], "", self._info, reducers)
             except Exception:  # The conversion may be the task's own code.
                 return None
         numbers = [each.value for view in found for each in view.metrics.values()]

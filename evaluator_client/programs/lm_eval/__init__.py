@@ -21,10 +21,9 @@ HARNESS = Harness(
     usual_metric="acc",
     own_command="lm-eval run",
 )
-evaluate = HARNESS.evaluate
 
 PROGRAM = StockEvaluation(
-    evaluate=evaluate,
+    evaluate=HARNESS.evaluate,
     check=partial(dry_run.check, HARNESS),
     settings=Settings,
     default_metrics=HARNESS.default_metrics,

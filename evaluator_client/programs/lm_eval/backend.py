@@ -2,10 +2,8 @@
 
 import json
 import math
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from itertools import accumulate
 from typing import Any, TypeVar
 
 from lm_eval.api.instance import Instance
@@ -23,6 +21,7 @@ from evaluator_client.harness.requests import (
 )
 from evaluator_client.harness.results import NO_ANSWER, trouble_with
 from evaluator_client.programs.lm_eval.settings import Settings
+from evaluator_client.programs.lm_eval.tally import Tally
 from orchestrator.confined.program import (
     GenerateRequest,
     Generation,
@@ -38,16 +37,13 @@ _NO_TEMPLATE = "Run this task with apply_chat_template = false."
 
 
 class BrokeredLM(LM):  # type: ignore[misc]
-    """`troubles` holds, by task and document number, what was wrong with each of its replies."""
-
     tokenizer_name = "blindeval"
 
     def __init__(self, assignment: Assignment[Settings]) -> None:
         super().__init__()
-        self.tasks: dict[str, Any] = {}
-        self.troubles: dict[str, dict[int, list[str | None]]] = defaultdict(
-            lambda: defaultdict(list)
-        )
+        self.tasks: list[Any] = []
+        self.tallies: dict[str, Tally] = {}
+        self._earlier_documents: dict[str, int] = {}
         self._model = assignment.model
         self._context = assignment.context
         self._is_dry = assignment.is_dry
@@ -55,6 +51,11 @@ class BrokeredLM(LM):  # type: ignore[misc]
         self._chats: dict[str, tuple[Message, ...]] = {}
         self._seeds = Seeds()
         self._done = 0
+
+    def add(self, name: str, task: Any) -> None:
+        self._earlier_documents[name] = sum(len(each.eval_docs) for each in self.tasks)
+        self.tallies[name] = Tally(task, self._is_dry)
+        self.tasks.append(task)
 
     def apply_chat_template(
         self, chat_history: list[dict[str, str]], add_generation_prompt: bool = True
@@ -68,13 +69,12 @@ class BrokeredLM(LM):  # type: ignore[misc]
 
     def generate_until(self, requests: list[Instance]) -> list[str]:
         require_call(self._context, "generate")
-        earlier = self._earlier_documents()
         asked = [
             # The seed is made first: the model sees it, and must learn nothing of the document.
             replace(
                 self._seeds.seeded(self._generation(*request.args)),
                 item=f"{request.task_name}/{request.doc_id}",
-                position=earlier[request.task_name] + request.doc_id + 1,
+                position=self._earlier_documents[request.task_name] + request.doc_id + 1,
             )
             for request in requests
         ]
@@ -89,18 +89,13 @@ class BrokeredLM(LM):  # type: ignore[misc]
     def loglikelihood_rolling(self, requests: list[Instance]) -> list[float]:
         return [reply.logprob for reply in self._score(requests)]
 
-    def forecast(self, work: Workload) -> None:
-        """Adds the requests that the tasks have built."""
-        for name, task in self.tasks.items():
-            for request in task.instances:
-                place = f"document {request.doc_id + 1} of the task {name}"
-                writes = request.request_type == "generate_until"
-                asked = self._generation(*request.args) if writes else _likelihood(request)
-                work.add(asked, place, times=request.repeats)
-
-    def _earlier_documents(self) -> dict[str, int]:
-        sizes = accumulate((len(task.eval_docs) for task in self.tasks.values()), initial=0)
-        return dict(zip((task.task_name for task in self.tasks.values()), sizes, strict=False))
+    def forecast(self, task: Any, work: Workload) -> None:
+        """Adds the requests that a task has built."""
+        for request in task.instances:
+            place = f"document {request.doc_id + 1} of the task {task.task_name}"
+            writes = request.request_type == "generate_until"
+            asked = self._generation(*request.args) if writes else _likelihood(request)
+            work.add(asked, place, times=request.repeats)
 
     def _answer(self, request: Instance, asked: GenerateRequest, reply: Generation) -> str:
         """As in lm-eval's own back ends, stop strings apply to what follows the thought."""
@@ -108,10 +103,10 @@ class BrokeredLM(LM):  # type: ignore[misc]
         text: str = postprocess_generated_text(whole, list(asked.stop), None)
         if text != whole and reply.stop_reason not in ("error", "too_long"):
             reply = Generation(text)
-        trouble = trouble_with(reply)
-        self._note(request, trouble)
+        trouble, tally = trouble_with(reply), self.tallies[request.task_name]
+        tally.troubles[request.doc_id].append(trouble)
         if self._is_dry and request.doc_id % 2 == 0:  # to see what a right answer scores
-            return str(self.tasks[request.task_name].doc_to_target(request.doc))
+            return str(tally.task.doc_to_target(request.doc))
         return "" if trouble in NO_ANSWER else text
 
     def _generation(self, context: str, given: dict[str, Any]) -> GenerateRequest:
@@ -136,7 +131,8 @@ class BrokeredLM(LM):  # type: ignore[misc]
         replies = self._in_batches(self._model.loglikelihood, list(map(_likelihood, requests)))
         for n, (request, reply) in enumerate(zip(requests, replies, strict=True)):
             has_failed = reply.failed or not math.isfinite(reply.logprob)
-            self._note(request, "errors" if has_failed else None)
+            troubles = self.tallies[request.task_name].troubles[request.doc_id]
+            troubles.append("errors" if has_failed else None)
             if has_failed:
                 replies[n] = Likelihood(failed=True)
         return replies
@@ -146,7 +142,7 @@ class BrokeredLM(LM):  # type: ignore[misc]
     ) -> list[_Reply]:
         # Many tasks always list the right option first or last. Sorting hides which it is.
         order = sorted(range(len(asked)), key=lambda n: repr(asked[n]))
-        total = sum(each.repeats for task in self.tasks.values() for each in task.instances)
+        total = sum(each.repeats for task in self.tasks for each in task.instances)
         replies: dict[int, _Reply] = {}
         for start in range(0, len(order), self._context.max_batch):
             batch = order[start : start + self._context.max_batch]
@@ -154,9 +150,6 @@ class BrokeredLM(LM):  # type: ignore[misc]
             self._done += len(batch)
             self._model.report_progress(self._done, total)
         return [replies[n] for n in range(len(asked))]
-
-    def _note(self, request: Instance, trouble: str | None) -> None:
-        self.troubles[request.task_name][request.doc_id].append(trouble)
 
 
 def _likelihood(request: Instance) -> LikelihoodRequest:

@@ -24,59 +24,44 @@ from evaluator_client.programs.lm_eval import code_eval
 from evaluator_client.programs.lm_eval.backend import BrokeredLM
 from evaluator_client.programs.lm_eval.code_eval import require_confined
 from evaluator_client.programs.lm_eval.settings import Settings
-from evaluator_client.programs.lm_eval.tally import Tally
+from evaluator_client.programs.lm_eval.tally import results_of
 from orchestrator.protocol.errors import BadInput
 
 _BOOTSTRAP_ROUNDS = 100_000  # lm-eval's default
+_PROMPTING = {"apply_chat_template", "fewshot_as_multiturn", "system_instruction"}
 
 _SEND_THE_TARGET = ("loglikelihood", "loglikelihood_rolling")
 
 
 def run(assignment: Assignment[Settings]) -> Results:
-    with code_eval.in_place_of_the_original(assignment.folder):
-        return _evaluate(assignment)
-
-
-def _evaluate(assignment: Assignment[Settings]) -> Results:
     settings = assignment.settings
     backend = BrokeredLM(assignment)
-    tally = Tally(backend, assignment.is_dry)
-    tasks = _FolderTasks(assignment.folder, settings, on_load=tally.watch)
+    prompting = settings.model_dump(include=_PROMPTING)
     releases_stderr = any(name.endswith("_stderr") for name in assignment.context.metrics)
     # To describe the machine, which nobody here reads, it would import torch and run `pip list`.
     evaluator.add_env_info = lambda results: None
-    output = evaluator.simple_evaluate(
-        model=backend,
-        tasks=tasks.chosen(),
-        task_manager=tasks,
-        limit=assignment.limit,
-        num_fewshot=settings.num_fewshot,
-        apply_chat_template=settings.apply_chat_template,
-        fewshot_as_multiturn=settings.fewshot_as_multiturn,
-        system_instruction=settings.system_instruction,
-        bootstrap_iters=_BOOTSTRAP_ROUNDS if releases_stderr and not assignment.is_dry else 0,
-        log_samples=False,
-        # Only the model would use it, and it needs torch.
-        torch_random_seed=None,
-        # Such a task is refused unless it runs each reply in a sandbox of its own.
-        confirm_run_unsafe_code=True,
-    )
-    if assignment.work:
-        _build_every_request(backend, settings)
-        backend.forecast(assignment.work)
-    return tally.results(output, settings.limit)
-
-
-def _build_every_request(backend: BrokeredLM, settings: Settings) -> None:
-    """A dry run has built only those of the first documents."""
-    for task in backend.tasks.values():
-        task.build_all_requests(
-            limit=settings.limit,
-            system_instruction=settings.system_instruction,
-            apply_chat_template=settings.apply_chat_template,
-            fewshot_as_multiturn=settings.fewshot_as_multiturn,
-            chat_template=backend.apply_chat_template if settings.apply_chat_template else None,
+    with code_eval.in_place_of_the_original(assignment.folder):
+        tasks = _FolderTasks(assignment.folder, settings, on_load=backend.add)
+        output = evaluator.simple_evaluate(
+            model=backend,
+            tasks=tasks.chosen(),
+            task_manager=tasks,
+            limit=assignment.limit,
+            num_fewshot=settings.num_fewshot,
+            bootstrap_iters=_BOOTSTRAP_ROUNDS if releases_stderr and not assignment.is_dry else 0,
+            log_samples=False,
+            # Only the model would use it, and it needs torch.
+            torch_random_seed=None,
+            # Such a task is refused unless it runs each reply in a sandbox of its own.
+            confirm_run_unsafe_code=True,
+            **prompting,
         )
+        if assignment.work:
+            template = backend.apply_chat_template if settings.apply_chat_template else None
+            for task in backend.tasks:  # A dry run has built only the first documents' requests.
+                task.build_all_requests(limit=settings.limit, chat_template=template, **prompting)
+                backend.forecast(task, assignment.work)
+    return results_of(output, backend.tallies, settings.limit)
 
 
 class _FolderTasks(TaskManager):  # type: ignore[misc]
@@ -123,14 +108,12 @@ class _FolderTasks(TaskManager):  # type: ignore[misc]
             return
         if task.OUTPUT_TYPE in _SEND_THE_TARGET:
             raise _revealed(name, "asks how likely its gold answers are", "Use multiple_choice")
-        if self._shots(task) and _shares_examples(task):
+        # A task's own 0 overrides the setting, as it does in lm-eval.
+        own, wanted = task.config.num_fewshot, self._settings.num_fewshot
+        shots = own if own == 0 or wanted is None else wanted
+        if shots and _shares_examples(task):
             fault = "takes its few-shot examples from the documents that it scores"
             raise _revealed(name, fault, "Give it a separate fewshot_split")
-
-    def _shots(self, task: Any) -> int:
-        """A task's own 0 overrides the setting, as it does in lm-eval."""
-        own, wanted = task.config.num_fewshot, self._settings.num_fewshot
-        return (own or 0) if own == 0 or wanted is None else wanted
 
 
 def _require_readable(folder: Path) -> None:

@@ -3,7 +3,7 @@
 import math
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from numbers import Real
 from typing import Any
 
@@ -12,7 +12,6 @@ from lm_eval.api.metrics import mean
 
 from evaluator_client.benchmark.metrics import are_too_many
 from evaluator_client.harness.results import NOT_ASKED, SCORER_ERRORS, Results
-from evaluator_client.programs.lm_eval.backend import BrokeredLM
 from orchestrator.protocol.errors import BadInput
 
 _WORST_FIRST = ("errors", "too_long", "unfinished", "blank", "truncated")
@@ -23,47 +22,13 @@ _TRUTH = bool | numpy.bool_
 
 
 class Tally:
-    def __init__(self, backend: BrokeredLM, is_dry: bool) -> None:
-        self._backend = backend
+    """Stands between one task and its scorer."""
+
+    def __init__(self, task: Any, is_dry: bool) -> None:
+        self.task = task
+        # By document number, what was wrong with each of its replies.
+        self.troubles: dict[int, list[str | None]] = defaultdict(list)
         self._is_dry = is_dry
-        self._tasks: dict[str, _TaskTally] = {}
-
-    def watch(self, name: str, task: Any) -> None:
-        self._backend.tasks[name] = task
-        self._tasks[name] = _TaskTally(task, self._backend.troubles[task.task_name], self._is_dry)
-
-    def results(self, output: dict[str, Any], limit: int | None) -> Results:
-        sizes = {name: len(task.eval_docs) for name, task in self._backend.tasks.items()}
-        results = Results({name: min(size, limit or size) for name, size in sizes.items()})
-        for task in self._tasks.values():
-            results.troubles.update(task.counts())
-        for name, values in output["results"].items():
-            members = set(self._members(name, output))
-            tasks = [self._tasks[each] for each in members]
-            results.samples[name] = sum(results.items[each] for each in members)
-            for key, value in values.items():
-                metric, comma, chain = key.partition(",")
-                if comma:
-                    path = (name, metric) if chain == "none" else (name, chain, metric)
-                    is_valid = isinstance(value, Real) and all(
-                        task.stands(metric.removesuffix("_stderr")) for task in tasks
-                    )
-                    results.metrics[path] = float(value) if is_valid else math.nan
-        return results
-
-    def _members(self, name: str, output: dict[str, Any]) -> list[str]:
-        """A group's number is built from its tasks' numbers."""
-        if name in self._tasks:
-            return [name]
-        below = output["group_subtasks"].get(name) or self._tasks
-        return [task for each in below for task in self._members(each, output)]
-
-
-class _TaskTally:
-    """Stands between one task and its scorer. `troubles` is by document number."""
-
-    def __init__(self, task: Any, troubles: dict[int, list[str | None]], is_dry: bool) -> None:
-        self._task, self._troubles, self._is_dry = task, troubles, is_dry
         self._withheld: set[str] = set()
         self._faults: dict[str, set[int]] = defaultdict(set)
         self._number = 0
@@ -72,14 +37,14 @@ class _TaskTally:
         task.process_results, task.doc_iterator = self._scores, self._documents
 
     def counts(self) -> Iterator[str]:
-        for troubles in self._troubles.values():
+        for troubles in self.troubles.values():
             if any(troubles):
                 yield min(filter(None, troubles), key=_WORST_FIRST.index)
         yield from [SCORER_ERRORS] * len(set().union(*self._faults.values()))
 
     def stands(self, metric: str) -> bool:
-        was_asked = not all(map(_was_not_asked, self._troubles.values()))
-        has_faults = are_too_many(len(self._faults.get(metric, ())), len(self._troubles))
+        was_asked = not all(map(_was_not_asked, self.troubles.values()))
+        has_faults = are_too_many(len(self._faults.get(metric, ())), len(self.troubles))
         return was_asked and not has_faults and metric not in self._withheld
 
     def _documents(self, **options: Any) -> Iterator[tuple[int, Any]]:
@@ -89,7 +54,7 @@ class _TaskTally:
             yield number, document
 
     def _scores(self, document: Any, replies: Any) -> dict[str, Any]:
-        troubles = self._troubles[self._number]
+        troubles = self.troubles[self._number]
         # Among repeats, a thought that never ended is one empty reply, which a filter may outvote.
         has_no_answer = _was_not_asked(troubles) or (
             "unfinished" in troubles and (set(troubles) == {"unfinished"} or "" in replies)
@@ -100,12 +65,12 @@ class _TaskTally:
         except Exception:  # The scorer is the task's own code.
             if self._is_dry:
                 raise
-            scores = dict.fromkeys(self._task.aggregation())
+            scores = dict.fromkeys(self.task.aggregation())
             unusable = list(scores)
         if unusable and self._is_dry:
             raise BadInput(
                 "bad_score",
-                f"the task {self._task.task_name} gives {unusable[0]} an unsuitable value",
+                f"the task {self.task.task_name} gives {unusable[0]} an unsuitable value",
                 "A mean needs finite numbers, and an accuracy numbers from 0 to 1. Correct the "
                 "scorer, or give a metric on another scale another name.",
             )
@@ -124,12 +89,12 @@ class _TaskTally:
         return not _SHARE.fullmatch(metric) or 0 <= float(value) <= 1
 
     def _is_mean(self, metric: str) -> bool:
-        return self._task.aggregation().get(metric, mean) is mean
+        return self.task.aggregation().get(metric, mean) is mean
 
     def _worst(self, metric: str, value: Any) -> Any:
         """A metric that has no worst value to give a document is withheld."""
         is_share = bool(_SHARE.fullmatch(metric))
-        if self._task.higher_is_better().get(metric, is_share):
+        if self.task.higher_is_better().get(metric, is_share):
             can_be_less = isinstance(value, Real) and value < 0 and not is_share
             if isinstance(value, _TRUTH) or (self._is_mean(metric) and not can_be_less):
                 return 0.0
@@ -139,6 +104,34 @@ class _TaskTally:
                 return value
         self._withheld.add(metric)
         return 0.0 if self._is_mean(metric) else value
+
+
+def results_of(output: dict[str, Any], tallies: Mapping[str, Tally], limit: int | None) -> Results:
+    """Reads lm-eval's output. A number that does not stand becomes NaN."""
+
+    def members(name: str) -> set[str]:
+        """A group's number is built from its tasks' numbers."""
+        if name in tallies:
+            return {name}
+        return set().union(*map(members, output["group_subtasks"].get(name) or tallies))
+
+    results = Results()
+    for name, tally in tallies.items():
+        size = len(tally.task.eval_docs)
+        results.items[name] = min(size, limit or size)
+        results.troubles.update(tally.counts())
+    for name, values in output["results"].items():
+        tasks = members(name)
+        results.samples[name] = sum(results.items[each] for each in tasks)
+        for key, value in values.items():
+            metric, comma, chain = key.partition(",")
+            if comma:
+                path = (name, metric) if chain == "none" else (name, chain, metric)
+                is_valid = isinstance(value, Real) and all(
+                    tallies[each].stands(metric.removesuffix("_stderr")) for each in tasks
+                )
+                results.metrics[path] = float(value) if is_valid else math.nan
+    return results
 
 
 def _was_not_asked(troubles: list[str | None]) -> bool:
