@@ -97,11 +97,9 @@ def pickles_in(folder: Path) -> list[str]:
 
 
 def _first_holding(folders: list[Path], *names: str) -> Path | None:
-    return next((each for each in folders if any(_holds(each, name) for name in names)), None)
-
-
-def _holds(folder: Path, pattern: str) -> bool:
-    return any(file.is_file() for file in folder.glob(pattern))
+    """Each name may be a pattern."""
+    files = (file for folder in folders for name in names for file in folder.glob(name))
+    return next((file.parent for file in files if file.is_file()), None)
 
 
 def _refuse_dangling_links(folder: Path) -> None:
@@ -121,20 +119,14 @@ def _no_base(path: Path, adapter: Path | None) -> BadInput:
             f"{path} holds an adapter without its base model, and the enclave downloads nothing",
             f"Put the base model, or a link to its folder, at {path / 'base'}.",
         )
+    problem = f"{path} has no {CONFIG}"
+    advice = "Give a folder written by save_pretrained(), or bring a model program of your own."
     if any(path.glob("*.gguf")):
-        return BadInput(
-            "not_a_model",
-            f"{path} holds GGUF weights, which the loader cannot read",
-            "Serve them with llama.cpp, in a plan written with --model-code stock:server.",
-        )
-    in_cache = (path / "snapshots").is_dir()
-    return BadInput(
-        "not_a_model",
-        f"{path} has no {CONFIG}",
-        f"Give one of the folders in {path / 'snapshots'}."
-        if in_cache
-        else "Give a folder written by save_pretrained(), or bring a model program of your own.",
-    )
+        problem = f"{path} holds GGUF weights, which the loader cannot read"
+        advice = "Serve them with llama.cpp, in a plan written with --model-code stock:server."
+    elif (path / "snapshots").is_dir():  # a hub's cache
+        advice = f"Give one of the folders in {path / 'snapshots'}."
+    return BadInput("not_a_model", problem, advice)
 
 
 def _check_config(base: Path) -> None:

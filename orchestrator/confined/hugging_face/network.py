@@ -39,7 +39,7 @@ def build_network(
     if network_class.config_class is type(config.get_text_config()):
         config = config.get_text_config()
     tensors = _read_tensors(folder.shards, device)
-    with refusing("unloadable_model", f"the weights do not fit {CONFIG}", FETCH_AGAIN):
+    with refusing("unloadable_model", f"the weights do not fit {CONFIG}"):
         network, report = network_class.from_pretrained(
             None,
             config=config,
@@ -61,7 +61,7 @@ def build_network(
 
 
 @contextmanager
-def refusing(reason: str, message: str, advice: str) -> Iterator[None]:
+def refusing(reason: str, message: str, advice: str = FETCH_AGAIN) -> Iterator[None]:
     """The libraries raise many types, and their text can quote secret files."""
     try:
         with warnings.catch_warnings(action="ignore"):  # torch warns of each tensor with no data
@@ -86,13 +86,12 @@ def read_config(folder: ModelFolder) -> Any:
             f"transformers {transformers.__version__} does not know the model_type in {CONFIG}",
             OWN_PROGRAM,
         )
-    with refusing("damaged_file", f"{CONFIG} is not a valid configuration", FETCH_AGAIN):
+    with refusing("damaged_file", f"{CONFIG} is not a valid configuration"):
         return transformers.AutoConfig.from_pretrained(folder.base, **_LOCAL)
 
 
 def read_tokenizer(folder: ModelFolder) -> Any:
-    problem = f"the tokenizer in {folder.tokenizer} cannot be read"
-    with refusing("bad_tokenizer", problem, FETCH_AGAIN):
+    with refusing("bad_tokenizer", f"the tokenizer in {folder.tokenizer} cannot be read"):
         return transformers.AutoTokenizer.from_pretrained(folder.tokenizer, **_LOCAL)
 
 
@@ -100,7 +99,7 @@ def _read_tensors(files: Iterable[Path], device: str) -> dict[str, torch.Tensor]
     tensors = {}
     for file in files:
         with (
-            refusing("damaged_file", f"{file} is cut short, or is not safetensors", FETCH_AGAIN),
+            refusing("damaged_file", f"{file} is cut short, or is not safetensors"),
             safe_open(file, framework="pt") as opened,
         ):
             for name in opened.offset_keys():
@@ -153,10 +152,7 @@ def _with_adapter(network: Any, adapter: Path, device: str) -> Any:
         report = peft.set_peft_model_state_dict(adapted, tensors)
         missing = [name for name in report.missing_keys if "lora_" in name]
         _refuse_any("missing_tensor", "the adapter lacks", missing)
-        if report.unexpected_keys:
-            raise BadInput(
-                "adapter_mismatch", "the adapter has layers the base model lacks", advice
-            )
+        _refuse_any("adapter_mismatch", "the base has no layer for", report.unexpected_keys, advice)
         # Left unmerged: adding a small update to 16-bit weights would round much of it away.
         return adapted.get_base_model()
 

@@ -6,6 +6,7 @@ That library checks calls. But hidden code can call any value that it can name, 
 
 import ast
 import builtins
+import functools
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
@@ -46,7 +47,7 @@ class GapRules:
         self._allowed = set(allow.functions)
         self._nodes = list(ast.walk(file.tree))
         self._parent = {child: node for node in self._nodes for child in ast.iter_child_nodes(node)}
-        self._bound: dict[ast.AST, Counter[str]] = {}
+        self._bindings_in = functools.cache(names_bound)
         self._imported: dict[str, set[str]] = defaultdict(set)
         self._imported_inside: set[str] = set()
         self._in_annotations: set[ast.AST] = set()
@@ -169,11 +170,6 @@ class GapRules:
                 isinstance(child, ast.stmt) or child is getattr(node, "body", None)
             ):
                 return node
-
-    def _bindings_in(self, scope: ast.AST) -> Counter[str]:
-        if scope not in self._bound:
-            self._bound[scope] = names_bound(scope)
-        return self._bound[scope]
 
 
 def _is_plain_in_a_type(node: ast.AST) -> bool:
