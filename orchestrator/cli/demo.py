@@ -232,7 +232,7 @@ class _Party(Narrator):
         self._files[kind.asset] = asset
 
     def open_client(self, **options: Any) -> Client:
-        make = pkgutil.resolve_name(_CLIENTS[self._kind])
+        make: Callable[..., Client] = pkgutil.resolve_name(_CLIENTS[self._kind])
         workspace = self._folder / f"{self.role}.workspace"
         self.client = make(workspace, observer=self, **self._files, **options)
         return self.client

@@ -17,40 +17,31 @@ from orchestrator.cli.options import allow_simulated_option, path_option
 from orchestrator.cli.output import Output, bad_usage, verb
 from orchestrator.plan.appraisal import with_advice
 from orchestrator.plan.file import read_plan
-from orchestrator.protocol.plan import Plan
 from orchestrator.receipt.evidence import Inspection
 
 
-def _inspects(kind: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+def _inspects(check: Callable[..., None]) -> Callable[..., None]:
     """Give a verb the shared options, as an `Inspection`. Then print what that found."""
 
-    def decorate(check: Callable[..., None]) -> Callable[..., None]:
-        @click.option("--at", metavar="TIME", help="ISO 8601 (UTC) or Unix seconds. Default: now.")
-        @path_option("--plan", "FILE", "Apply this plan's policy.", "plan_file")
-        @allow_simulated_option
-        @verb
-        @functools.wraps(check)
-        def run(
-            output: Output,
-            at: str | None,
-            plan_file: Path | None,
-            allow_simulated: bool,
-            **given: Any,
-        ) -> None:
-            inspection = Inspection(
-                _read_plan_for(plan_file, kind), Checklist(_parse_time(at)), allow_simulated
-            )
-            try:
-                check(inspection, **given)
-            except EvidenceRefused as refusal:
-                output.not_verified(with_advice(refusal), **_show(output, inspection))
-            fields = _show(output, inspection)
-            output.say("VERIFIED (SIMULATED)." if fields["simulated"] else "VERIFIED.", bold=True)
-            output.result({"verified": True, **fields})
+    @click.option("--at", metavar="TIME", help="ISO 8601 (UTC) or Unix seconds. Default: now.")
+    @path_option("--plan", "FILE", "Apply this plan's policy.")
+    @allow_simulated_option
+    @verb
+    @functools.wraps(check)
+    def run(
+        output: Output, at: str | None, plan: Path | None, allow_simulated: bool, **given: Any
+    ) -> None:
+        checks = Checklist(_parse_time(at))
+        inspection = Inspection(read_plan(plan) if plan else None, checks, allow_simulated)
+        try:
+            check(inspection, **given)
+        except EvidenceRefused as refusal:
+            output.not_verified(with_advice(refusal), **_show(output, inspection))
+        fields = _show(output, inspection)
+        output.say("VERIFIED (SIMULATED)." if fields["simulated"] else "VERIFIED.", bold=True)
+        output.result({"verified": True, **fields})
 
-        return run
-
-    return decorate
+    return run
 
 
 @click.command()
@@ -58,7 +49,7 @@ def _inspects(kind: str) -> Callable[[Callable[..., None]], Callable[..., None]]
 @path_option("--collateral", "FILE", "Intel's collateral, as JSON.", required=True)
 @path_option("--event-log", "FILE", "A CCEL or dstack log to replay into the RTMRs.")
 @click.option("--report-data", metavar="HEX", help="The 64 bytes that the quote must carry.")
-@_inspects("tdx")
+@_inspects
 def tdx(inspection: Inspection, report_data: str | None, **files: Any) -> None:
     """Check an Intel TDX quote and print its measurements."""
     expected = None if report_data is None else _parse_hex(report_data, 64, "--report-data")
@@ -73,7 +64,7 @@ def tdx(inspection: Inspection, report_data: str | None, **files: Any) -> None:
 @path_option("--ocsp", "FILE", "An OCSP response. Repeat, or list several.", multiple=True)
 @click.argument("more_ocsp", type=Path, nargs=-1, metavar="")
 @click.option("--skip-revocation", is_flag=True, help="Do without OCSP responses.")
-@_inspects("tdx")
+@_inspects
 def gpu(
     inspection: Inspection,
     nonce: str,
@@ -98,7 +89,7 @@ def gpu(
 @click.option("--nonce", "nonces", multiple=True, required=True, help="Repeat for each, in order.")
 @path_option("--jwks", "FILE", "The issuer's key set, for a Google OIDC or Intel token.")
 @click.option("--min-os-version", type=click.IntRange(100000, 999999), help="Default: 261001.")
-@_inspects("confidential-space")
+@_inspects
 def token(inspection: Inspection, audience: str, nonces: tuple[str, ...], **given: Any) -> None:
     """Check a Confidential Space token."""
     if not audience or not all(nonces):
@@ -122,16 +113,6 @@ def _show(output: Output, inspection: Inspection) -> dict[str, Any]:
     simulated = plan is not None and plan.attestation.simulated
     output.label_simulated(simulated)
     return {"simulated": simulated, "not_checked": gaps, **facts, "checks": shown}
-
-
-def _read_plan_for(path: Path | None, kind: str) -> Plan | None:
-    if path is None:
-        return None
-    plan = read_plan(path)
-    if plan.attestation.kind != kind:
-        problem = f"{path} is a plan for {plan.attestation.kind} evidence, not for this kind"
-        raise bad_usage(problem, "Leave out --plan, or use the matching `evidence` command.")
-    return plan
 
 
 def _parse_time(text: str | None) -> datetime:

@@ -192,5 +192,4 @@ def _stop_vm(output: Output, state: Path, force: bool) -> None:
         output.say(f"Google Cloud confirms: no VM, disk or firewall rule {name} is left.")
     fields = asdict(removal)
     fields["preempted"] = removal.preemption is not None
-    fields["preemption_file"] = removal.preemption_file and str(removal.preemption_file)
     output.result({**fields.pop("place"), **fields, "simulated": False})

@@ -108,7 +108,7 @@ def _validated(fields: dict[str, Any], path: Path) -> StandingPolicy:
 
 
 def _invalid(path: Path, cause: str) -> BadInput:
-    advice = "Correct it; docs/policy.md lists every key. Without the file, the defaults apply."
+    advice = "Correct it; docs/reference/plan.md has its keys. Without it, the defaults apply."
     return BadInput("bad_policy", f"the standing policy {path} is invalid: {cause}", advice)
 
 

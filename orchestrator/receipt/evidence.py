@@ -11,7 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
@@ -51,6 +51,7 @@ from attestation.tdx.verifier import (
     authenticate_quote,
 )
 from attestation.verify import choose_roots
+from orchestrator.protocol.encoding import describe_invalid
 from orchestrator.protocol.errors import BadInput
 from orchestrator.protocol.plan import Plan
 from orchestrator.storage.files import read_bytes, read_json, read_text
@@ -60,6 +61,8 @@ MAX_FILE = 1024 * 1024
 # Without a plan, the floor is the edition that Intel served as standard at the time.
 _EARLIER_TCB_EVALUATION = 17
 _CURRENT_SINCE = datetime(2026, 9, 1, tzinfo=UTC)
+
+_Policy = TypeVar("_Policy", TdxPolicy, ConfidentialSpacePolicy)
 
 
 @dataclass
@@ -75,14 +78,13 @@ class Inspection:
     def check_quote(
         self, quote: Path, collateral: Path, event_log: Path | None, report_data: bytes | None
     ) -> None:
-        checks, policy = self.checks, self.plan and self.plan.attestation
+        checks, policy = self.checks, self._adopt_policy(TdxPolicy)
         data, statements = _read_binary(quote, "the quote"), _read_collateral(collateral)
         log = _read_event_log(event_log) if event_log else None
-        self._choose_roots()
         self.facts = dict.fromkeys(("tcb_status", "advisory_ids", "mrtd"))  # null if not authentic
         authentic = authenticate_quote(checks, data, statements)
         self.facts |= _quote_facts(authentic)
-        if isinstance(policy, TdxPolicy):
+        if policy:
             appraise_quote(checks, authentic, policy)
         else:
             recent = checks.at >= _CURRENT_SINCE
@@ -103,20 +105,18 @@ class Inspection:
         self, report: Path, chain: Path, rims: Sequence[Path], ocsp: Sequence[Path], nonce: bytes
     ) -> None:
         """With no `ocsp`, revocation goes unchecked."""
-        checks = self.checks
+        checks, planned = self.checks, self._adopt_policy(TdxPolicy)
         anything = GpuPolicy(count=1, serials="any", driver_versions="any", vbios_versions="any")
-        policy = self.plan.attestation.gpu if self.plan else anything
+        policy = planned.gpu if planned else anything
         if not isinstance(policy, GpuPolicy):
-            raise BadInput(
-                "bad_usage", "the plan names no GPU", "Leave out --plan, or use another plan."
-            )
+            advice = "Leave out --plan, or use another plan."
+            raise BadInput("bad_usage", "the plan names no GPU", advice)
         # Built unvalidated, since the readers bound these and the verifier names what is wrong.
         evidence = DeviceEvidence.model_construct(
             report=_read_binary(report, "the report"), chain=_read_string(chain, "the chain")
         )
         files = list(map(_read_rim, rims))
         answers = [_read_binary(path, "the OCSP response") for path in ocsp]
-        self._choose_roots()
         gpu = authenticate_device(checks, "GPU", evidence, nonce)
         with checks.step("GPU fields"):
             self.facts = _gpu_facts(gpu)
@@ -142,11 +142,13 @@ class Inspection:
         image_digest: str | None,
         min_os_version: int | None,
     ) -> None:
-        checks, plan = self.checks, self.plan
+        checks, plan, planned = self.checks, self.plan, self._adopt_policy(ConfidentialSpacePolicy)
         token = "".join(_read_string(file, "the token").split())
         keys = _read_key_set(jwks) if jwks else []
-        policy = _token_policy(plan, keys, image_digest, min_os_version)
-        self._choose_roots()
+        if planned and (image_digest is not None or min_os_version is not None):
+            advice = "Leave out --image-digest and --min-os-version, or --plan."
+            raise BadInput("bad_usage", "the plan already names the image and the OS", advice)
+        policy = planned or _token_policy(keys, image_digest, min_os_version)
         source = "vouched for only by the key set that you supplied"
         claims = authenticate_token(checks, token, keys, policy.issuer, source)
         self.facts = {
@@ -161,9 +163,15 @@ class Inspection:
             checks, claims, policy, audience=audience, nonces=nonces, overrides=overrides
         )
 
-    def _choose_roots(self) -> None:
-        if self.plan:
-            choose_roots(self.checks, self.plan.attestation, self.allow_simulated)
+    def _adopt_policy(self, kind: type[_Policy]) -> _Policy | None:
+        """The plan's, if there is a plan. It decides which roots the checks trust."""
+        if self.plan is None:
+            return None
+        if not isinstance(policy := self.plan.attestation, kind):
+            advice = "Leave out --plan, or use the matching `evidence` command."
+            raise BadInput("bad_usage", f"the plan is for {policy.kind} evidence instead", advice)
+        choose_roots(self.checks, policy, self.allow_simulated)
+        return policy
 
 
 def _quote_facts(authentic: AuthenticQuote) -> dict[str, Any]:
@@ -192,15 +200,8 @@ def _gpu_facts(device: Device) -> dict[str, Any]:
 
 
 def _token_policy(
-    plan: Plan | None, keys: list[TokenKey], digest: str | None, min_os_version: int | None
+    keys: list[TokenKey], digest: str | None, min_os_version: int | None
 ) -> ConfidentialSpacePolicy:
-    if plan and isinstance(plan.attestation, ConfidentialSpacePolicy):
-        if digest is not None or min_os_version is not None:
-            advice = "Leave out --image-digest and --min-os-version, or --plan."
-            raise BadInput(
-                "bad_usage", "the plan already names the image and the OS version", advice
-            )
-        return plan.attestation
     if not re.fullmatch("sha256:[0-9a-f]{64}", digest := (digest or "").strip().lower()):
         advice = "Pass sha256: and the 64 hex digits of the image that you reviewed, or --plan."
         raise BadInput("bad_usage", "--image-digest is missing or not a digest", advice)
@@ -219,14 +220,12 @@ def _token_policy(
 
 
 def _read_collateral(path: Path) -> Collateral:
+    fields = read_json(path, "the collateral", MAX_FILE)
     try:
         # Other tools add a PCK chain. Only the one inside the quote is used.
-        return Collateral.model_validate(
-            read_json(path, "the collateral", MAX_FILE), extra="ignore"
-        )
+        return Collateral.model_validate(fields, extra="ignore")
     except ValidationError as error:
-        first = error.errors()[0]
-        cause = ": ".join([*map(str, first["loc"]), first["msg"]])
+        cause = describe_invalid(error)
         advice = f"It must be a JSON object with {', '.join(Collateral.model_fields)}."
         raise BadInput("bad_file", f"{path} is not TDX collateral ({cause})", advice) from None
 
@@ -240,15 +239,14 @@ def _read_key_set(path: Path) -> list[TokenKey]:
 
 
 def _read_event_log(path: Path) -> bytes:
-    data = _read_data(path, "the event log")
-    text = _as_text(data)
+    data, text = _read_either(path, "the event log")
     return text.encode() if text.startswith("[") else data
 
 
 def _read_binary(path: Path, what: str) -> bytes:
     """Raw bytes, or the hex or base64 text in which vendors' tools print them."""
-    data = _read_data(path, what)
-    text = "".join(_as_text(data).split())
+    data, text = _read_either(path, what)
+    text = "".join(text.split())
     with suppress(ValueError):
         return bytes.fromhex(text.removeprefix("0x"))
     with suppress(ValueError):
@@ -264,22 +262,18 @@ def _read_string(path: Path, what: str) -> str:
 
 def _read_rim(path: Path) -> bytes:
     """The XML itself, or the JSON in which NVIDIA's service sends it."""
-    data = _read_data(path, "the RIM")
+    data, _ = _read_either(path, "the RIM")
     with suppress(ValueError):
         return unwrap_rim(data)
     return data
 
 
-def _read_data(path: Path, what: str) -> bytes:
+def _read_either(path: Path, what: str) -> tuple[bytes, str]:
+    """A file that may be binary or text, as both. It may be a pipe, which can be read only once."""
     if not (data := read_bytes(path, what, MAX_FILE)):
         raise _empty(path, what)
-    return data
+    return data, data.decode(json.detect_encoding(data), errors="replace").strip()
 
 
 def _empty(path: Path, what: str) -> BadInput:
     return BadInput("bad_file", f"{what} {path} is empty", "Check how it was saved.")
-
-
-def _as_text(data: bytes) -> str:
-    """For files that may be binary or text, and may be pipes that can be read only once."""
-    return data.decode(json.detect_encoding(data), errors="replace").strip()

@@ -1,4 +1,4 @@
-"""Reads a view's metrics as scores, by the naming that docs/report.md describes.
+"""Reads a view's metrics as scores, by the naming that docs/start/reader.md describes.
 
 Metrics whose names share all but the last part, such as `hazard/vcr/safe` and `hazard/vcr/items`,
 describe one group. Whatever fits no pattern is kept, and shown as it is.

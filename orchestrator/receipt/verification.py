@@ -230,7 +230,7 @@ def verify_opened(
     ledger: PathLike | None = None,
     attested_first_hand: bool = False,
 ) -> Verified:
-    """For a receipt from `open_receipt`. docs/receipt.md specifies these checks and their order."""
+    """For a receipt from `open_receipt`. docs/reference/receipt.md gives these checks in order."""
     verifier, policy = _Verifier(receipt), receipt.plan.attestation
     check, parties = verifier.check, [slot.party for slot in receipt.plan.slots]
     verifier.note("signature", f"signed by instance key {receipt.instance_key}")

@@ -45,6 +45,15 @@ def test_the_demo_exits_1_with_a_receipt_when_a_program_fails(tmp_path):
     assert verify_demo(tmp_path / "out").receipt.outcome == "evaluation_failed"
 
 
+def test_a_party_that_stops_early_ends_the_run_for_both(tmp_path):
+    (tmp_path / "broken.py").write_text("def load(weights): raise ValueError('SECRET')")
+    done = cli("blindeval", "demo", "--model-code=broken.py", cwd=tmp_path, code=1)
+    assert "owner | Error [model_failed]" in done.stdout
+    assert "SECRET" not in done.stdout + done.stderr
+    receipt = verify_demo(tmp_path / "demo-out").receipt
+    assert (receipt.outcome, receipt.loaded) == ("model_failed", False)
+
+
 def test_the_demo_explains_your_own_programs_on_request(tmp_path):
     (tmp_path / "f1.py").write_text(
         "def evaluate(model, data):\n print('hello')\n return {'f1': 1}"
