@@ -86,8 +86,8 @@ class Bench:
         results: dict[str, list[_Result]] = {name: [] for name in contenders}
         for _ in range(self.repeats):
             for name, contender in contenders.items():
-                results[name].append(measure(contender))
-                note(f"{name}: {results[name][-1]}")
+                results[name].append(result := measure(contender))
+                note(f"{name}: {_figure(result) if isinstance(result, float) else 'measured'}")
         return results
 
     def in_turn(
