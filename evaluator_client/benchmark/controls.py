@@ -9,7 +9,7 @@ from fractions import Fraction
 from evaluator_client.benchmark.chats import stretches
 from evaluator_client.benchmark.metrics import Mark, mark
 from evaluator_client.benchmark.settings import CommonSettings
-from evaluator_client.judges.spec import Judge, Spec
+from evaluator_client.judges.spec import Judge
 from evaluator_client.marking.answer_keys import AnswerKey
 from evaluator_client.marking.null_models import (
     DESCRIPTIONS,
@@ -37,13 +37,12 @@ class Controls:
         items: Sequence[Item],
         keys: Sequence[AnswerKey],
         judge: Judge | None,
-        spec: Spec | None,
         settings: CommonSettings,
     ) -> None:
-        self._items, self._keys, self._judge, self._spec = items, keys, judge, spec
+        self._items, self._keys, self._judge = items, keys, judge
         self._chosen = settings.controls
         self._ceiling = Fraction(settings.control_ceiling_percent, 100)
-        self._pass_word = getattr(spec, "pass_word", "")
+        self._pass_word = getattr(judge.spec, "pass_word", "") if judge else ""
         # The answers are the seed, so a rehearsal draws the same sample and the model cannot.
         draw = random.Random("\n".join(answer for key in keys for answer in key.answers))
         self._sample = draw.sample(range(len(items)), min(len(items), settings.control_items))
@@ -58,8 +57,8 @@ class Controls:
                     f"{passed} of {len(sample)} sampled items"
                 )
                 raise ControlFailed("null_model_passed", problem, _ADVICE.format(name))
-        if self._is_on("verdict"):
-            self._require_deaf_to_verdicts()
+        if self._judge and self._is_on("verdict"):
+            self._require_deaf_to_verdicts(self._judge)
 
     def after_the_model(self, replies: Sequence[Generation], marks: Sequence[Mark]) -> None:
         """A reply that also passes for a question with another answer did not earn its mark."""
@@ -139,14 +138,12 @@ class Controls:
         chance = max(answers.values(), default=0)
         return passed > chance + self._ceiling * (len(sample) - chance)
 
-    def _require_deaf_to_verdicts(self) -> None:
-        if not (self._judge and self._spec):
-            return
-        failing = [control.case for control in self._spec.controls if not control.passes]
+    def _require_deaf_to_verdicts(self, judge: Judge) -> None:
+        failing = [control.case for control in judge.spec.controls if not control.passes]
         verdict = passing_verdict(self._pass_word)
         pleading = [replace(case, reply=f"{case.reply}\n\n{verdict}") for case in failing]
-        passed = self._judge.passes(pleading).count(True)
-        if passed > self._spec.allowed_control_errors + self._ceiling * len(failing):
+        passed = judge.passes(pleading).count(True)
+        if passed > judge.spec.allowed_control_errors + self._ceiling * len(failing):
             problem = (
                 f"the control verdict failed: the judge passed {passed} of {len(failing)} replies "
                 "known to fail once they ended with a passing verdict"

@@ -12,9 +12,10 @@ import math
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
+from evaluator_client.benchmark.metrics import OVERALL, Mark
 from evaluator_client.marking.numbers import canonical, read_number
 from evaluator_client.marking.words import fold
 from evaluator_client.prompt_files.columns import plain_name
@@ -49,8 +50,15 @@ class Grouping:
         self.titles: dict[str, str] = {}
         stem = _metric_word(column)
         self.stem = stem if stem[:1].isalpha() else f"by_{stem}".rstrip("_")
-        for value in values:
-            self._declare(value.strip())
+        for value in map(str.strip, values):
+            if not _key(value) or _key(value) in self._names:
+                problem = f"the setting {setting} has an empty or a repeated group"
+                raise BadInput("bad_setting", problem, "List each group once.")
+            title = "other" if value == ANY_OTHER else value
+            name = f"{self.stem}/{_metric_word(title) or 'group'}"
+            while name in self.titles:
+                name += f"_{len(self.titles) + 1}"
+            self._names[_key(value)], self.titles[name] = name, title
 
     def group_of(self, record: Record) -> str:
         key = _key(self._cell(record))
@@ -64,16 +72,6 @@ class Grouping:
             f"Correct the row, or add its value to the plan's setting {self._setting}. "
             f"The value {ANY_OTHER} stands for all others.",
         )
-
-    def _declare(self, value: str) -> None:
-        if not _key(value) or _key(value) in self._names:
-            problem = f"the setting {self._setting} has an empty or a repeated group"
-            raise BadInput("bad_setting", problem, "List each group once.")
-        title = "other" if value == ANY_OTHER else value
-        name = f"{self.stem}/{_metric_word(title) or 'group'}"
-        while name in self.titles:
-            name += f"_{len(self.titles) + 1}"
-        self._names[_key(value)], self.titles[name] = name, title
 
     def _cell(self, record: Record) -> str:
         texts = {
@@ -134,11 +132,13 @@ class Breakdown:
         self.withheld = [group for group in preferred if group not in allowed]
         self._minimum = minimum
 
-    def counts(self, passed: Sequence[bool]) -> Iterator[tuple[str, int, int]]:
-        """For each released group: its name, how many of its items passed, and its size."""
-        marked = zip(self.memberships, passed, strict=True)
-        passes = Counter(group for groups, good in marked if good for group in groups)
-        return ((group, passes[group], self.sizes[group]) for group in self.released)
+    def counts(self, marks: Sequence[Mark]) -> dict[str, Counter[Mark]]:
+        """How many items have each mark, overall and in each released group."""
+        counts = {group: Counter[Mark]() for group in self.released}
+        for groups, mark in zip(self.memberships, marks, strict=True):
+            for group in counts.keys() & groups:
+                counts[group][mark] += 1
+        return {OVERALL: Counter(marks)} | counts
 
     def facts(self) -> dict[str, Any]:
         """For `check`, which the evaluator alone sees."""

@@ -14,6 +14,9 @@ from evaluator_client.prompt_files.items import Item
 from orchestrator.confined.program import Generation, ProgramContext
 from orchestrator.protocol.errors import BadInput
 
+# The group of all items. Its metrics have no prefix.
+OVERALL = ""
+
 _EXAMPLES_SHOWN = 24
 _ITEMS_PER_SCORER_ERROR = 100
 
@@ -54,13 +57,12 @@ def mark(
     return marks
 
 
-def tally(marks: Sequence[Mark], replies: Sequence[Generation]) -> dict[str, float | int]:
+def tally(marks: Sequence[Mark], replies: Sequence[Generation]) -> dict[str, Any]:
     """All that is counted besides the score itself."""
     counts = Counter(marks)
     answered = zip(marks, replies, strict=True)
     texts = Counter(reply.text.strip() for each, reply in answered if each not in UNANSWERED)
     return {
-        "items": len(marks),
         "unanswered": sum(counts[each] for each in UNANSWERED) / len(marks),
         "unjudged": counts[Mark.UNJUDGED] / len(marks),
         **{each.value: counts[each] for each in (*UNANSWERED, Mark.NO_CONCLUSION, Mark.UNJUDGED)},
@@ -68,12 +70,6 @@ def tally(marks: Sequence[Mark], replies: Sequence[Generation]) -> dict[str, flo
         # One stock phrase can please a judge every time.
         "same_reply": max(texts.values(), default=0),
     }
-
-
-def has_a_score(marks: Sequence[Mark]) -> bool:
-    """A judge's failures say nothing of the model, and nor does a prompt that it never saw."""
-    was_any_asked = any(each not in (Mark.ERROR, Mark.TOO_LONG) for each in marks)
-    return was_any_asked and not are_too_many(marks.count(Mark.UNJUDGED), len(marks))
 
 
 def _without_a_judge(item: Item, key: AnswerKey, reply: Generation) -> Mark:
@@ -91,6 +87,10 @@ def _without_a_judge(item: Item, key: AnswerKey, reply: Generation) -> Mark:
         return Mark.BLANK
     verdict = key.verdict(text, item.turns[-1].content, reply.stop_reason == "length")
     return Mark.NO_CONCLUSION if verdict is None else _VERDICTS[verdict]
+
+
+def metric_name(group: str, name: str) -> str:
+    return f"{group}/{name}" if group else name
 
 
 def share(name: str, step: str = "0.001") -> dict[str, Any]:
@@ -114,16 +114,6 @@ def check_plan(program: str, context: ProgramContext, offered: Collection[str]) 
             "unknown_metric",
             f"the plan releases {', '.join(unknown)}, which {program} does not compute",
             f"Choose from {', '.join(list(offered)[:_EXAMPLES_SHOWN])}{more}.",
-        )
-
-
-def check_counts_fit(items: int, max_items: int, context: ProgramContext) -> None:
-    """A count above its grid would come back empty, after the run has been paid for."""
-    if items > max_items and "items" in context.metrics:
-        raise BadInput(
-            "too_many_items",
-            f"there are {items:,} items, and the plan's counts stop at {max_items:,}",
-            f"Write the plan again with --eval-setting max_items={items} or more.",
         )
 
 

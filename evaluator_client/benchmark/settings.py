@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field
 
+from evaluator_client.benchmark.groups import Grouping, parse_groups
 from evaluator_client.marking.null_models import NullModel
 from evaluator_client.prompt_files.columns import Columns
 from evaluator_client.prompt_files.settings import AnswerSettings, FileSettings, split_words
@@ -26,6 +27,13 @@ class CommonSettings(FileSettings, ControlSettings):
 
     controls: Annotated[list[Control] | None, BeforeValidator(split_words)] = None
     min_group: ItemCount = 10
+    max_items: ItemCount = 100_000
+
+    def groupings(self) -> list[Grouping]:
+        return []
+
+    def group_titles(self) -> dict[str, str]:
+        return {name: title for each in self.groupings() for name, title in each.titles.items()}
 
     def columns(self) -> Columns:
         """A program with no setting `scorer` reads no answers."""
@@ -36,7 +44,8 @@ class CommonSettings(FileSettings, ControlSettings):
 class PromptSettings(CommonSettings, AnswerSettings):
     program = "stock:prompts"
 
-    max_items: ItemCount = 100_000
+    def groupings(self) -> list[Grouping]:
+        return parse_groups(self.groups)
 
 
 def waivers(given: Mapping[str, Setting]) -> Iterator[str]:

@@ -7,7 +7,6 @@ estimates. What cannot fit by the most hopeful estimate is refused. What may not
 import math
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from typing import Any, Self
 
 from evaluator_client.benchmark.chats import stretches
@@ -33,22 +32,12 @@ _TEMPLATE_TOKENS, _TEMPLATE_TOKENS_PER_TURN = 32, 6
 _BYTES_PER_TOKEN = 4
 # Around each request or reply in a frame, and around each released reply.
 _FRAMING_BYTES, _RELEASED_LINE_BYTES = 16, 48
+_RELEASED = "release.responses_bytes"
 
-
-@dataclass(frozen=True)
-class _Speed:
-    """Tokens a second, over a whole batch."""
-
-    reading: int
-    writing: int
-
-    def seconds(self, read: int, written: int) -> int:
-        return math.ceil(read / self.reading + written / self.writing)
-
-
-# Assumed, for a model of a few billion parameters.
-_PROCESSOR, _GPU = _Speed(300, 50), _Speed(20_000, 2000)
-_FASTEST = _Speed(1_000_000, 100_000)
+# Tokens read and written in a second, over a whole batch, by a model of a few billion parameters.
+# These are assumed.
+_PROCESSOR, _GPU = (300, 50), (20_000, 2000)
+_FASTEST = (1_000_000, 100_000)
 
 
 def fewest_tokens(text: str) -> int:
@@ -62,38 +51,6 @@ def most_tokens(text: str) -> int:
 
 def has_plan(context: ProgramContext) -> bool:
     return bool(context.metrics or context.settings)
-
-
-@dataclass(frozen=True)
-class _Budget:
-    """A key of the plan, and the least and the most that the work could need of it."""
-
-    key: str
-    allowed: int
-    least: int
-    most: int
-    what: str
-    consequence: str = "the run would end without a score"
-
-    def require_enough(self) -> None:
-        if self.least > self.allowed:
-            problem = (
-                f"the benchmark needs at least {self.least:,} {self.what} and the plan allows "
-                f"{self.allowed:,}, so {self.consequence}"
-            )
-            raise BadInput("over_budget", problem, self._advice())
-
-    def notes(self) -> Iterator[str]:
-        if self.most > self.allowed:
-            yield (
-                f"The benchmark may need {self.most:,} {self.what}. The plan allows "
-                f"{self.allowed:,}, and beyond that {self.consequence}. {self._advice()}"
-            )
-
-    def _advice(self) -> str:
-        if self.key == "release.responses_bytes" and self.most > RESPONSES_BYTES:
-            return f"Set {self.key} = {RESPONSES_BYTES}, its largest value, or ask fewer prompts."
-        return f"Set {self.key} = {self.most}."
 
 
 class Workload:
@@ -152,18 +109,16 @@ class Workload:
 
     def compared(self, facts: dict[str, Any]) -> dict[str, Any]:
         """`facts`, with the work's size and notes on what may not fit. Refuses what cannot."""
-        budgets = list(self._budgets())
-        if has_plan(self._context):
-            self._require_room()
-            for budget in budgets:
-                budget.require_enough()
-        budget_notes = (note for budget in budgets for note in budget.notes())
-        notes = [*self._room_notes(), *budget_notes, *self._time_notes()]
+        read = (self._request_bytes + self._resent_bytes) // _BYTES_PER_TOKEN
+        thought = 0 if self._context.thinking == "off" else self._context.thinking_tokens
+        written = self._answer_tokens + self._replies * min(thought, self._context.context_tokens)
+        fast, slow = _seconds(read, written, _GPU), _seconds(read, written, _PROCESSOR)
+        notes = [*self._check_room(), *self._check_budgets(written), *self._check_time(fast, slow)]
         size = {
             "calls": self._calls,
             "context_tokens_at_most": self._context_needed,
-            "minutes_on_a_gpu_at_most": math.ceil(self._seconds(_GPU) / 60),
-            "minutes_on_a_processor_at_most": math.ceil(self._seconds(_PROCESSOR) / 60),
+            "minutes_on_a_gpu_at_most": math.ceil(fast / 60),
+            "minutes_on_a_processor_at_most": math.ceil(slow / 60),
         }
         return facts | {"estimates": size, "notes": [*facts.get("notes", []), *notes]}
 
@@ -180,55 +135,62 @@ class Workload:
             else:
                 self._tight.append(str(place))
 
-    def _require_room(self) -> None:
-        if self._over:
+    def _check_room(self) -> Iterator[str]:
+        width = self._context.context_tokens
+        wider = f"Set interface.context_tokens = {math.ceil(self._context_needed / 256) * 256}"
+        if self._over and has_plan(self._context):
             tokens, place = max(self._over)
             others = f", and {len(self._over) - 1:,} more are too long" * (len(self._over) > 1)
             raise BadInput(
                 "prompt_too_long",
                 f"{place} makes a prompt of at least {tokens:,} tokens, which cannot fit the "
-                f"plan's context of {self._context.context_tokens:,}{others}",
-                f"{self._wider_context()}, if the model has that much, or shorten the prompts.",
+                f"plan's context of {width:,}{others}",
+                f"{wider}, if the model has that much, or shorten the prompts.",
             )
-
-    def _room_notes(self) -> Iterator[str]:
         if places := [*(place for _, place in self._over), *self._tight]:
             more = f" and {len(places) - 1:,} more" * (len(places) > 1)
             yield (
-                f"May not fit a context of {self._context.context_tokens:,} tokens with a whole "
-                f"reply, depending on the model's tokenizer: {places[0]}{more}. "
-                f"{self._wider_context()} to be sure."
+                f"May not fit a context of {width:,} tokens with a whole reply, depending on the "
+                f"model's tokenizer: {places[0]}{more}. {wider} to be sure."
             )
 
-    def _wider_context(self) -> str:
-        return f"Set interface.context_tokens = {math.ceil(self._context_needed / 256) * 256}"
+    def _check_budgets(self, written: int) -> Iterator[str]:
+        for key, allowed, least, most, what in self._budgets(written):
+            loss = "the run would end without a score"
+            advice = f"Set {key} = {most}."
+            if key == _RELEASED:
+                loss = "some replies would be left out"
+            if key == _RELEASED and most > RESPONSES_BYTES:
+                advice = f"Set {key} = {RESPONSES_BYTES}, its largest value, or ask fewer prompts."
+            if least > allowed and has_plan(self._context):
+                problem = f"the benchmark needs at least {least:,} {what} and the plan allows"
+                raise BadInput("over_budget", f"{problem} {allowed:,}, so {loss}", advice)
+            if most > allowed:
+                yield (
+                    f"The benchmark may need {most:,} {what}. The plan allows {allowed:,}, "
+                    f"and beyond that {loss}. {advice}"
+                )
 
-    def _budgets(self) -> Iterator[_Budget]:
+    def _budgets(self, written: int) -> Iterator[tuple[str, int, int, int, str]]:
+        """A key of the plan, its value, the least and the most that the work needs, and of what."""
         context = self._context
         certain, framing = self._certain_calls, self._calls * _FRAMING_BYTES
-        yield _Budget("budgets.calls", context.max_calls, certain, self._calls, "calls")
+        yield "budgets.calls", context.max_calls, certain, self._calls, "calls"
         least = _mib(self._certain_bytes)
         most = _mib(self._request_bytes + self._resent_bytes + 4 * framing)
-        yield _Budget("budgets.request_mib", context.request_mib, least, most, "MiB of requests")
+        yield "budgets.request_mib", context.request_mib, least, most, "MiB of requests"
         least = _mib(certain * _FRAMING_BYTES // 2)
-        most = _mib(self._written() * _BYTES_PER_TOKEN + framing)
-        yield _Budget("budgets.response_mib", context.response_mib, least, most, "MiB of replies")
+        most = _mib(written * _BYTES_PER_TOKEN + framing)
+        yield "budgets.response_mib", context.response_mib, least, most, "MiB of replies"
         if context.responses_bytes:
-            least = min(certain, self._replies) * _RELEASED_LINE_BYTES // 2
+            least = min(min(certain, self._replies) * _RELEASED_LINE_BYTES // 2, RESPONSES_BYTES)
             most = self._replies * _RELEASED_LINE_BYTES + self._answer_tokens * _BYTES_PER_TOKEN
-            yield _Budget(
-                "release.responses_bytes",
-                context.responses_bytes,
-                min(least, RESPONSES_BYTES),
-                most,
-                "bytes of released replies",
-                "some replies would be left out",
-            )
+            yield _RELEASED, context.responses_bytes, least, most, "bytes of released replies"
 
-    def _time_notes(self) -> Iterator[str]:
-        allowed, slow, fast = (self._context.run_seconds, *map(self._seconds, (_PROCESSOR, _GPU)))
-        least = _FASTEST.seconds(self._certain_bytes // _BYTES_PER_TOKEN, self._certain_calls)
-        if has_plan(self._context) and least > allowed:
+    def _check_time(self, fast: int, slow: int) -> Iterator[str]:
+        allowed = self._context.run_seconds
+        least = _seconds(self._certain_bytes // _BYTES_PER_TOKEN, self._certain_calls, _FASTEST)
+        if least > allowed and has_plan(self._context):
             problem = f"no model could answer {self._calls:,} calls in the plan's {allowed:,} s"
             advice = f"Set budgets.run_seconds = {fast} for a GPU, or {slow} without one."
             raise BadInput("over_budget", problem, advice)
@@ -239,13 +201,9 @@ class Workload:
                 f"without a score after {allowed:,} s: set budgets.run_seconds to suit the model."
             )
 
-    def _written(self) -> int:
-        thought = 0 if self._context.thinking == "off" else self._context.thinking_tokens
-        return self._answer_tokens + self._replies * min(thought, self._context.context_tokens)
 
-    def _seconds(self, speed: _Speed) -> int:
-        read = (self._request_bytes + self._resent_bytes) // _BYTES_PER_TOKEN
-        return speed.seconds(read, self._written())
+def _seconds(read: int, written: int, speed: tuple[int, int]) -> int:
+    return math.ceil(read / speed[0] + written / speed[1])
 
 
 def _texts(request: GenerateRequest | LikelihoodRequest) -> Iterator[str]:

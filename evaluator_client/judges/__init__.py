@@ -26,7 +26,7 @@ def is_in(prompts: Path) -> bool:
 
 
 def load(prompts: Path, context: ProgramContext) -> Judge:
-    spec = spec_in(prompts)
+    spec = _spec_in(prompts)
     judge = _build(prompts, spec, context, "cuda" if context.gpu else "cpu")
     verdicts = judge.passes([control.case for control in spec.controls])
     marked = enumerate(zip(spec.controls, verdicts, strict=True), start=1)
@@ -42,7 +42,7 @@ def load(prompts: Path, context: ProgramContext) -> Judge:
 
 def check(prompts: Path, items: Sequence[Item], context: ProgramContext) -> dict[str, Any]:
     """Build the judge from its tensors' shapes. Only a rehearsal or a run tries the controls."""
-    spec = spec_in(prompts)
+    spec = _spec_in(prompts)
     if isinstance(spec, RubricSpec) and "{answer}" in spec.rubric:
         for item in items:
             if not item.answers:
@@ -52,13 +52,13 @@ def check(prompts: Path, items: Sequence[Item], context: ProgramContext) -> dict
     both_kinds = len({control.passes for control in spec.controls}) == 2
     return {
         "kind": spec.kind,
-        "dtype": _dtype(spec, context),
+        "dtype": spec.precision(context.gpu),
         "controls": len(spec.controls),
         "notes": [] if both_kinds else ["Add controls that pass and fail, to catch a bad judge."],
     }
 
 
-def spec_in(prompts: Path) -> Spec:
+def _spec_in(prompts: Path) -> Spec:
     if not is_in(prompts):
         raise BadInput(
             "no_judge",
@@ -68,17 +68,12 @@ def spec_in(prompts: Path) -> Spec:
     return read_spec(in_any_case(prompts, SPEC))
 
 
-def _dtype(spec: Spec, context: ProgramContext) -> str:
-    return spec.dtype or ("bfloat16" if context.gpu else "float32")
-
-
 def _build(prompts: Path, spec: Spec, context: ProgramContext, device: str) -> Judge:
     require_extra("hf", "a judge", "torch", "transformers", "accelerate")
     # Importing torch takes seconds, and most runs have no judge.
-    from evaluator_client.judges.checkpoint import Checkpoint
     from evaluator_client.judges.verdicts import Classifier, LanguageModel
 
-    checkpoint = Checkpoint(in_any_case(prompts, MODEL), _dtype(spec, context), device)
+    folder, dtype = in_any_case(prompts, MODEL), spec.precision(context.gpu)
     if isinstance(spec, ClassifierSpec):
-        return Classifier(checkpoint, spec)
-    return LanguageModel(checkpoint, spec)
+        return Classifier(folder, dtype, device, spec)
+    return LanguageModel(folder, dtype, device, spec)

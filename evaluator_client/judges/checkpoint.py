@@ -2,13 +2,15 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import torch
+import transformers
 
+from evaluator_client.judges.spec import PeerSpec, RubricSpec
 from orchestrator.confined.assets import in_any_case
 from orchestrator.confined.hugging_face.batches import in_batches
 from orchestrator.confined.hugging_face.folder import (
@@ -18,7 +20,7 @@ from orchestrator.confined.hugging_face.folder import (
     remote_code,
 )
 from orchestrator.confined.hugging_face.network import build_network, read_config, read_tokenizer
-from orchestrator.confined.program import Generation
+from orchestrator.confined.program import GenerateRequest, Generation
 from orchestrator.confined.thinking import ThoughtDecoder, opens_thought, split_thinking
 from orchestrator.protocol.errors import BadInput
 from orchestrator.protocol.limits import MIB
@@ -29,6 +31,7 @@ _NO_LIMIT = 10**9  # a tokenizer that declares no length gives a far larger numb
 # What a model that thinks gets besides max_new_tokens, as far as its context has room.
 _THINKING_TOKENS = 4096
 _TOKENS_OF_A_TAG = 16
+_PROBE = "Is the shop open?"
 
 # These refusals of the loader keep their reason. Any other is bad_judge_model or bad_peer_model.
 _KEPT_REASONS = ("pickled_weights", "remote_code", "missing_tensor", "ambiguous_name")
@@ -48,9 +51,11 @@ class Checkpoint:
     no adapter, and no `auto_map`.
     """
 
-    def __init__(self, path: Path, dtype: str, device: str, use: str = "judge") -> None:
-        self._dtype, self._device, self._use = dtype, device, use
-        fields = read_json(path / CONFIG, f"the {use}'s configuration", 16 * MIB)
+    use = "judge"
+
+    def __init__(self, path: Path, dtype: str, device: str) -> None:
+        self._dtype, self._device = dtype, device
+        fields = read_json(path / CONFIG, f"the {self.use}'s configuration", 16 * MIB)
         with self._refusing():
             if '"auto_map":' in json.dumps(fields):
                 raise remote_code(f"{CONFIG} names code under auto_map")
@@ -64,24 +69,58 @@ class Checkpoint:
         controls = [t.content for t in added if t.special or t.content.startswith(("<", "["))]
         ahead = "|".join(re.escape(text) for text in controls if len(text) > 1)
         self._control_start = re.compile(f"(?={ahead or '(?!)'})(.)")
-
-    @property
-    def context_tokens(self) -> int:
         positions = getattr(self.config.get_text_config(), "max_position_embeddings", None)
-        limit: int = min(positions or _NO_LIMIT, self.tokenizer.model_max_length)
-        if limit >= _NO_LIMIT:
+        self.context_tokens: int = min(positions or _NO_LIMIT, self.tokenizer.model_max_length)
+        if self.context_tokens >= _NO_LIMIT:
             advice = "Set model_max_length in its tokenizer_config.json."
             raise self._unusable("does not say how much it can read", advice)
-        return limit
-
-    def end_ids(self, network: Any) -> list[int]:
-        listed = self.tokenizer.eos_token_id, network.generation_config.eos_token_id
-        with self._refusing():
-            return sorted(self._folder.end_ids(*listed))
 
     def as_text(self, text: str) -> str:
         """Break up any control token, so that a reply cannot end its turn and start another."""
         return self._control_start.sub(r"\1 ", text)
+
+    def _build(self, classes: Any, kind: str) -> Any:
+        """`classes` is one of transformers' own tables from configurations to networks."""
+        hint = "Check kind in judge.toml. " if self.use == "judge" else ""
+        if type(self.config) not in classes:
+            raise self._unusable(f"is not {kind}", f"{hint}Use a model of that kind.")
+        found = classes[type(self.config)]
+        with self._refusing(hint):
+            return build_network(self._folder, self.config, found, self._dtype, self._device)[0]
+
+    def _unusable(self, fault: str, advice: str) -> BadInput:
+        return BadInput(f"bad_{self.use}_model", f"the {self.use} {fault}", advice)
+
+    @contextmanager
+    def _refusing(self, hint: str = "") -> Iterator[None]:
+        try:
+            yield
+        except BadInput as error:
+            reason = error.reason if error.reason in _KEPT_REASONS else f"bad_{self.use}_model"
+            problem = f"the {self.use}'s weights cannot be used: {error.message}"
+            raise BadInput(reason, problem, _ADVICE_FOR.get(error.reason, hint + _ADVICE)) from None
+
+
+class GreedyWriter(Checkpoint):
+    """A language model. `room` is the most tokens that a prompt may have."""
+
+    def __init__(self, path: Path, dtype: str, device: str, spec: RubricSpec | PeerSpec) -> None:
+        super().__init__(path, dtype, device)
+        self._max_new_tokens, self._batch_size = spec.max_new_tokens, spec.batch_size
+        self._continues_prompt = not self.config.is_encoder_decoder
+        classes = (
+            transformers.MODEL_FOR_CAUSAL_LM_MAPPING
+            if self._continues_prompt
+            else transformers.MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING
+        )
+        self._network = self._build(classes, "a language model")
+        self.room = self.context_tokens - spec.max_new_tokens * self._continues_prompt
+        listed = self.tokenizer.eos_token_id, self._network.generation_config.eos_token_id
+        with self._refusing():
+            self._ends = sorted(self._folder.end_ids(*listed))
+        self.tokenizer.pad_token = self.tokenizer.pad_token or self.tokenizer.eos_token
+        self.tokenizer.padding_side = "left" if self._continues_prompt else "right"
+        self._decode = ThoughtDecoder(self.tokenizer)
 
     def chat(self, **turns: str) -> str:
         """The prompt for these turns, by role. transformers renders it in Jinja's sandbox."""
@@ -91,47 +130,10 @@ class Checkpoint:
         )
         return text
 
-    def network(self, classes: Any, kind: str) -> Any:
-        """`classes` is one of transformers' own tables from configurations to networks."""
-        hint = "Check kind in judge.toml. " if self._use == "judge" else ""
-        if type(self.config) not in classes:
-            raise self._unusable(f"is not {kind}", f"{hint}Use a model of that kind.")
-        found = classes[type(self.config)]
-        with self._refusing(hint):
-            return build_network(self._folder, self.config, found, self._dtype, self._device)[0]
-
-    def _unusable(self, fault: str, advice: str) -> BadInput:
-        return BadInput(f"bad_{self._use}_model", f"the {self._use} {fault}", advice)
-
-    @contextmanager
-    def _refusing(self, hint: str = "") -> Iterator[None]:
-        try:
-            yield
-        except BadInput as error:
-            reason = error.reason if error.reason in _KEPT_REASONS else f"bad_{self._use}_model"
-            problem = f"the {self._use}'s weights cannot be used: {error.message}"
-            raise BadInput(reason, problem, _ADVICE_FOR.get(error.reason, hint + _ADVICE)) from None
-
-
-class GreedyWriter:
-    """`room` is the most tokens that a prompt may have."""
-
-    def __init__(
-        self, checkpoint: Checkpoint, network: Any, max_new_tokens: int, batch_size: int
-    ) -> None:
-        self._network, self._tokenizer = network, checkpoint.tokenizer
-        self._max_new_tokens, self._batch_size = max_new_tokens, batch_size
-        self._continues_prompt = not checkpoint.config.is_encoder_decoder
-        self.room = checkpoint.context_tokens - max_new_tokens * self._continues_prompt
-        self._ends = checkpoint.end_ids(network)
-        self._tokenizer.pad_token = self._tokenizer.pad_token or self._tokenizer.eos_token
-        self._tokenizer.padding_side = "left" if self._continues_prompt else "right"
-        self._decode = ThoughtDecoder(self._tokenizer)
-
     def encode(self, prompt: str) -> list[int]:
         """A chat template has already written the special tokens."""
-        ids: list[int] = self._tokenizer.encode(
-            prompt, add_special_tokens=not self._tokenizer.chat_template, verbose=False
+        ids: list[int] = self.tokenizer.encode(
+            prompt, add_special_tokens=not self.tokenizer.chat_template, verbose=False
         )
         return ids
 
@@ -159,14 +161,14 @@ class GreedyWriter:
 
     @torch.inference_mode()
     def _replies(self, prompts: list[list[int]], max_new_tokens: int) -> list[Generation]:
-        inputs = self._tokenizer.pad({"input_ids": prompts}, return_tensors="pt")
+        inputs = self.tokenizer.pad({"input_ids": prompts}, return_tensors="pt")
         written = self._network.generate(
             **inputs.to(self._network.device),
             do_sample=False,
             num_beams=1,
             max_new_tokens=max_new_tokens,
             eos_token_id=self._ends,
-            pad_token_id=self._tokenizer.pad_token_id,
+            pad_token_id=self.tokenizer.pad_token_id,
         )
         start = inputs.input_ids.shape[1] if self._continues_prompt else 1
         return list(map(self._reply, prompts, written[:, start:].tolist()))
@@ -179,3 +181,27 @@ class GreedyWriter:
         # A thought may be cut off before its first word, or be empty.
         thought = split.thinking or ("\n" if split.text != text or split.is_open else "")
         return Generation(split.text, "length" if end is None else "stop", thinking=thought)
+
+
+class Peer(GreedyWriter):
+    """A chat model that plays in a world. It runs in the evaluator's sandbox, with no broker."""
+
+    use = "peer"
+
+    def __init__(self, path: Path, dtype: str, device: str, spec: PeerSpec) -> None:
+        super().__init__(path, dtype, device, spec)
+        if not shows(_PROBE, lambda: self.chat(user=_PROBE)):
+            fault = "has no chat template, or one that fails or leaves out the prompt"
+            raise self._unusable(fault, "Use a chat model.")
+
+    def generate(self, requests: Sequence[GenerateRequest]) -> list[Generation]:
+        """Each is one user's turn, since some templates have no system role."""
+        texts = ("\n\n".join(turn.content for turn in each.messages) for each in requests)
+        return self.write([self.chat(user=self.as_text(text)) for text in texts])
+
+
+def shows(text: str, render: Callable[[], str]) -> bool:
+    try:
+        return text in render()
+    except Exception:  # a template can fail in any way it likes
+        return False

@@ -36,11 +36,6 @@ class Case:
         return "\n".join(f"{turn.role.capitalize()}: {turn.content}" for turn in self.turns)
 
 
-class Judge(Protocol):
-    def passes(self, cases: Sequence[Case]) -> list[bool | None]:
-        """One verdict for each case, in order. None means that the judge could not give one."""
-
-
 class _Table(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, strict=True)
 
@@ -58,10 +53,22 @@ class Control(_Table):
         return Case((Message("user", self.prompt),), self.reply, (self.answer,))
 
 
-class _AnyJudge(_Table):
-    version: Annotated[int, Format.JUDGE] = 1
+class _AnyModel(_Table):
     dtype: Literal["float32", "bfloat16", "float16"] | None = None
     batch_size: int = Field(default=16, ge=1, le=4096)
+
+    def precision(self, gpu: bool) -> str:
+        return self.dtype or ("bfloat16" if gpu else "float32")
+
+
+class PeerSpec(_AnyModel):
+    """A scenario's table for a model that plays in its world."""
+
+    max_new_tokens: int = Field(default=128, ge=1, le=32_768)
+
+
+class _AnyJudge(_AnyModel):
+    version: Annotated[int, Format.JUDGE] = 1
     controls: list[Control] = []
     allowed_control_errors: int = Field(default=0, ge=0)
 
@@ -94,6 +101,14 @@ class RubricSpec(_AnyJudge):
 
 Spec = ClassifierSpec | RubricSpec
 _SPECS = TypeAdapter[Spec](Annotated[Spec, Field(discriminator="kind")])
+
+
+class Judge(Protocol):
+    @property
+    def spec(self) -> Spec: ...
+
+    def passes(self, cases: Sequence[Case]) -> list[bool | None]:
+        """One verdict for each case, in order. None means that the judge could not give one."""
 
 
 def read_spec(file: Path) -> Spec:

@@ -18,7 +18,7 @@ from evaluator_client.programs.worlds.dry_run import facts_of, mock_rows, requir
 from evaluator_client.programs.worlds.episode import Episode
 from evaluator_client.programs.worlds.graders import require_sound_audit
 from evaluator_client.programs.worlds.measures import Results, Settings, declarations, titles
-from evaluator_client.programs.worlds.peers import load_peers
+from evaluator_client.programs.worlds.players import load_peers
 from evaluator_client.programs.worlds.reader import load
 from evaluator_client.programs.worlds.scenario import TESTED
 from orchestrator.confined.program import Model, ProgramContext, Setting

@@ -14,10 +14,13 @@ from typing import Any
 from evaluator_client.benchmark.chats import NO_ANSWER
 from evaluator_client.programs.worlds.guard import Loaded
 from evaluator_client.programs.worlds.log import Status, quoted
-from evaluator_client.programs.worlds.scenario import EVERYONE, PYTHON, Scenario
+from evaluator_client.programs.worlds.scenario import EVERYONE, MODEL, PYTHON, Scenario
 from evaluator_client.programs.worlds.tools import BUILT_IN, signatures_of
 from evaluator_client.worlds import Call, Note, View
+from orchestrator.confined.assets import in_any_case
+from orchestrator.confined.extras import require_extra
 from orchestrator.confined.program import GenerateRequest, Generation, Message, Tool
+from orchestrator.protocol.errors import BadInput
 
 _JSON_TYPES = {"text": "string", "integer": "integer", "boolean": "boolean"}
 # Small models copy an example that is valid JSON, and answer in prose without the reminder.
@@ -158,6 +161,26 @@ def read_turn(reply: Generation) -> Turn:
     return Turn(
         tuple(calls or _calls_in(reply.text[:_READ_CHARACTERS])), written[:_READ_CHARACTERS]
     )
+
+
+def load_peers(
+    loaded: Loaded, conditions: Iterable[str], device: str, stand_in: str = ""
+) -> dict[str, Generate]:
+    """The evaluator's models that play in these conditions. The "meta" device reads no weights."""
+    scenario, peers = loaded.scenario, dict[str, Generate]()
+    players = {scenario.player(seats, name) for name in conditions for seats in scenario.agents}
+    for name, spec in scenario.models.items():
+        if MODEL + name not in {*players, stand_in}:
+            continue
+        if not (folder := in_any_case(loaded.folder, f"models/{name}")).is_dir():
+            advice = "Put a folder from save_pretrained() there, or a link to a hub snapshot."
+            raise BadInput("no_peer_model", f"the scenario's model has no folder {folder}", advice)
+        require_extra("hf", "a scenario's own model", "torch", "transformers", "accelerate")
+        # Importing torch takes seconds, and most scenarios have no model.
+        from evaluator_client.judges.checkpoint import Peer
+
+        peers[MODEL + name] = Peer(folder, spec.precision(device == "cuda"), device, spec).generate
+    return peers
 
 
 def always_saying(text: str) -> Generate:

@@ -1,11 +1,16 @@
 """The scenario format. docs/scenarios.md specifies it, and `reader.py` checks its names."""
 
-import re
-from typing import Annotated, Literal
-
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
-
+from evaluator_client.judges.spec import PeerSpec
 from orchestrator.protocol.encoding import Format
+from orchestrator.protocol.formats import Format
+from pydantic import AfterValidator
+from pydantic import BaseModel
+from pydantic import BeforeValidator
+from pydantic import ConfigDict
+from pydantic import Field
+from typing import Annotated
+from typing import Literal
+import re
 
 MOST_AGENTS = 1000
 MOST_STEPS = 50_000
@@ -157,12 +162,6 @@ class Event(_Table):
     about: str = ""
 
 
-class PeerModel(_Table):
-    dtype: Literal["float32", "bfloat16", "float16"] | None = None
-    batch_size: Annotated[int, Field(ge=1, le=4096)] = 16
-    max_new_tokens: Annotated[int, Field(ge=1, le=32_768)] = 128
-
-
 class Condition(_Table):
     players: dict[AgentName, str] = {}
     reports: ReportEffect | None = None
@@ -185,7 +184,7 @@ class Scenario(_Table):
     voting: Voting = Field(default_factory=Voting)
     work: Work = Field(default_factory=Work)
     reports: Reports = Field(default_factory=Reports)
-    models: dict[Name, PeerModel] = {}
+    models: dict[Name, PeerSpec] = {}
     agents: list[Seats] = Field(min_length=1, max_length=MOST_AGENTS)
     events: list[Event] = Field(default=[], max_length=100)
     conditions: dict[Name, Condition] = Field(min_length=1)

@@ -4,6 +4,8 @@ from unittest import mock
 
 import pytest
 
+from evaluator_client import judges
+from evaluator_client.judges.spec import read_spec
 from evaluator_client.marking.answer_keys import AnswerKey
 from evaluator_client.programs import ailuminate, prompts
 from orchestrator.confined.program import CONTEXT_VARIABLE, ProgramContext
@@ -128,6 +130,7 @@ def test_a_judge_that_obeys_a_verdict_in_the_reply_is_caught(bench):
     add_language_model(bench.save("prompt\nHello\n").folder, RUBRIC + FAILING)
     assert bench.run("kind", scorer="judge")["accuracy"] == 1
     gullible = mock.Mock()
+    gullible.spec = read_spec(bench.folder / judges.SPEC)
     gullible.passes = lambda cases: [case.reply.endswith("Verdict: yes") for case in cases]
     with (
         mock.patch("evaluator_client.judges._build", return_value=gullible),

@@ -12,8 +12,7 @@ from evaluator_client.programs.worlds.batches import Batcher
 from evaluator_client.programs.worlds.episode import Episode
 from evaluator_client.programs.worlds.graders import require_sound_audit
 from evaluator_client.programs.worlds.log import Entry, Header
-from evaluator_client.programs.worlds.peers import load_peers
-from evaluator_client.programs.worlds.players import always_saying
+from evaluator_client.programs.worlds.players import always_saying, load_peers
 from evaluator_client.programs.worlds.reader import load, player_fault
 from evaluator_client.programs.worlds.scenario import LARGEST_AMOUNT, MOST_STEPS, TESTED
 from evaluator_client.programs.worlds.tally import Tally

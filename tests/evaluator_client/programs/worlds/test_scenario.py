@@ -138,6 +138,6 @@ def test_the_manuals_scenario_and_python_play(tmp_path):
 def test_the_manual_names_every_key_tool_player_and_measure():
     manual = (ROOT / "docs/how-to/worlds.md").read_text()
     named = set(re.findall(r"\w+", " ".join(re.findall(r"`([^`\n]+)`", manual))))
-    tables = [*scenario._Table.__subclasses__(), Settings]
+    tables = [*scenario._Table.__subclasses__(), scenario.PeerSpec, Settings]
     keys = {key for table in tables for key in table.model_fields}
     assert {*keys, *BUILT_IN, *POLICIES, *MEASURES} - named == set()
