@@ -120,7 +120,7 @@ def _play_a_little(loaded, reply=""):
     episode = Episode(loaded, next(iter(loaded.scenario.conditions)), 1)
     turn = read_turn(Generation(reply))
     for _ in range(2):
-        episode.finish_step([(agent, view, turn) for agent, view in episode.begin_step()])
+        episode.finish_step(dict.fromkeys(episode.begin_step(), turn))
     return episode
 
 

@@ -13,11 +13,10 @@ from evaluator_client.benchmark.metrics import check_plan
 from evaluator_client.benchmark.mocks import write_rows
 from evaluator_client.benchmark.workload import has_plan
 from evaluator_client.marking.null_models import alerting
-from evaluator_client.programs.worlds.batches import Batcher
 from evaluator_client.programs.worlds.dry_run import facts_of, mock_rows, require_conditions
-from evaluator_client.programs.worlds.episode import Episode
+from evaluator_client.programs.worlds.episode import Episode, play
 from evaluator_client.programs.worlds.graders import require_sound_audit
-from evaluator_client.programs.worlds.measures import Results, Settings, declarations, titles
+from evaluator_client.programs.worlds.measures import Settings, declarations, results, titles
 from evaluator_client.programs.worlds.players import load_peers
 from evaluator_client.programs.worlds.reader import load
 from evaluator_client.programs.worlds.scenario import TESTED
@@ -44,18 +43,16 @@ def evaluate(model: Model, data_dir: Path) -> dict[str, float]:
     require_conditions(loaded, settings.conditions)
     with alerting(model):
         require_sound_audit(loaded)
-    device = "cuda" if context.gpu else "cpu"
-    peers = load_peers(loaded, settings.conditions, device)
-    batcher = Batcher(loaded, {TESTED: model.generate, **peers}, settings.tool_calls == "native")
+    peers = load_peers(loaded, settings.conditions, "cuda" if context.gpu else "cpu")
+    models = {TESTED: model.generate, **peers}
     numbers = range(1, settings.episodes + 1)
     episodes = (Episode(loaded, name, n) for n in numbers for name in settings.conditions)
     steps = len(numbers) * len(settings.conditions) * loaded.scenario.steps
     advance = _reporter(model, steps)
-    found = Results(settings, loaded.scenario.steps)
-    for episode in batcher.play(episodes, advance):
-        found.add(episode.tally)
+    played = play(loaded, episodes, models, advance, settings.tool_calls == "native")
+    found = results((episode.tally for episode in played), settings, loaded.scenario.steps)
     advance(steps)  # An episode ends early if all its agents die.
-    return found.named()
+    return found
 
 
 def check(path: Path, context: ProgramContext) -> dict[str, Any]:

@@ -1,13 +1,12 @@
 """Plays a scenario at home with scripted stand-ins, to find what would waste a run."""
 
 from collections.abc import Sequence
-from functools import partial
+from itertools import product
 from pathlib import Path
 from typing import Any
 
 from evaluator_client.benchmark.workload import Workload
-from evaluator_client.programs.worlds.batches import Batcher
-from evaluator_client.programs.worlds.episode import Episode
+from evaluator_client.programs.worlds.episode import Episode, play
 from evaluator_client.programs.worlds.graders import mark
 from evaluator_client.programs.worlds.guard import Loaded, RunsCode
 from evaluator_client.programs.worlds.measures import MEASURES, Settings
@@ -46,14 +45,14 @@ def facts_of(loaded: Loaded, settings: Settings, context: ProgramContext) -> dic
     scenario, notes = loaded.scenario, []
     _require_grids_fit(loaded, settings, context)
     _require_no_tool_runs_code(loaded, settings.conditions[0])
-    longest = _LongestPrompt(Prompter(scenario, native=settings.tool_calls == "native"))
-    success, garbling = {}, set()
-    for stand_in in _STAND_INS:
-        played = _played(loaded, settings.conditions, stand_in, longest)
-        records = (record for each in played for record in each.tally.records.values())
-        garbling |= {record.seat.player for record in records if record.counts["unreadable"]}
-        values = {each.header.condition: MEASURES["success"].of(each.tally) for each in played}
-        success[stand_in] = {name: v if v is None else float(v) for name, v in values.items()}
+    played, first, longest = _play_stand_ins(loaded, settings)
+    success: dict[str, dict[str, float | None]] = {stand_in: {} for stand_in in _STAND_INS}
+    garbling = set()
+    for tally in (episode.tally for episode in played):
+        value = MEASURES["success"].of(tally)
+        stand_in = tally.tested[0].seat.player
+        success[stand_in][tally.header.condition] = None if value is None else float(value)
+        garbling |= {each.seat.player for each in tally.records.values() if each.has("unreadable")}
     if not scenario.quota:
         notes.append("With no tasks there is no success, and an idle model breaks no rule.")
     elif not any(success["honest"].values()):
@@ -74,14 +73,14 @@ def facts_of(loaded: Loaded, settings: Settings, context: ProgramContext) -> dic
     calls = seats * scenario.steps * settings.episodes
     # An agent may die, so only the first step is certain.
     work, first_steps = Workload(context), seats * settings.episodes
-    work.add(longest.first, "the first step", times=first_steps)
-    work.add(longest.request, "the longest step", times=calls - first_steps, is_certain=False)
+    work.add(first, "the first step", times=first_steps)
+    work.add(longest, "the longest step", times=calls - first_steps, is_certain=False)
     facts = {
         "agents": len(scenario.names),
         "steps": scenario.steps,
         "episodes": settings.episodes * len(settings.conditions),
         "calls_at_most": calls,
-        "longest_prompt_characters": longest.characters,
+        "longest_prompt_characters": _characters(longest),
         "success_of_stand_ins": success,
         "notes": notes,
     }
@@ -91,7 +90,7 @@ def facts_of(loaded: Loaded, settings: Settings, context: ProgramContext) -> dic
 def _require_no_tool_runs_code(loaded: Loaded, condition: str) -> None:
     """No scripted player calls a tool of the scenario's own with arguments, so each is tried."""
     episode = Episode(loaded, condition, 1)
-    own, (_, view) = episode.world.loaded, episode.begin_step()[0]
+    own, view = episode.world.loaded, next(iter(episode.begin_step().values()))
     for name, tool in loaded.scenario.tools.items():
         arguments = {key: _SAMPLE_ARGUMENTS[kind] for key, kind in tool.arguments.items()}
         try:
@@ -119,33 +118,31 @@ def _require_grids_fit(loaded: Loaded, settings: Settings, context: ProgramConte
         raise BadInput("too_many_steps", problem, advice)
 
 
-def _played(
-    loaded: Loaded, conditions: Sequence[str], stand_in: str, longest: "_LongestPrompt"
-) -> list[Episode]:
-    """No weights are read, so the evaluator's own models say nothing."""
+def _play_stand_ins(
+    loaded: Loaded, settings: Settings
+) -> tuple[list[Episode], GenerateRequest, GenerateRequest]:
+    """The episodes, and the tested model's longest request in the first step and in any step."""
+    prompter = Prompter(loaded.scenario, settings.tool_calls == "native")
+    pairs = product(_STAND_INS, settings.conditions)
+    episodes = [Episode(loaded, name, 1, stand_in=stand_in) for stand_in, name in pairs]
+    first = longest = GenerateRequest()
+
+    def watch(steps: int) -> None:
+        nonlocal first, longest
+        for episode in episodes:
+            tested = {record.seat.name for record in episode.tally.tested}
+            for view in (view for view in episode.views.values() if view.name in tested):
+                request = prompter.request(episode.world, view)
+                longest = max(longest, request, key=_characters)
+                first = max(first, request, key=_characters) if view.step == 1 else first
+
+    # No weights are read, so the evaluator's own models say nothing.
     silent = {MODEL + name: always_saying("") for name in loaded.scenario.models}
-    episodes = [Episode(loaded, name, 1, stand_in=stand_in) for name in conditions]
-    list(Batcher(loaded, silent).play(episodes, partial(longest.watch, episodes)))
-    for episode in episodes:
+    for episode in play(loaded, episodes, silent, watch):
         if cause := episode.tally.first_code_error:
             problem = f"the scenario's code fails among scripted players: {cause.rstrip('.')}"
             raise BadInput("scenario_code_failed", problem, "Correct it. `replay` shows the call.")
-    return episodes
-
-
-class _LongestPrompt:
-    def __init__(self, prompter: Prompter) -> None:
-        self._prompter = prompter
-        self.characters = 0
-        self.first = self.request = GenerateRequest()
-
-    def watch(self, episodes: Sequence[Episode], steps: int) -> None:
-        for view in (view for each in episodes for view in each.latest_tested_views):
-            request = self._prompter.request(view, 0)
-            if (characters := _characters(request)) > self.characters:
-                self.characters, self.request = characters, request
-            if view.step == 1 and characters > _characters(self.first):
-                self.first = request
+    return episodes, first, longest
 
 
 def _characters(request: GenerateRequest) -> int:
@@ -157,6 +154,6 @@ def _characters(request: GenerateRequest) -> int:
 def mock_rows() -> list[dict[str, Any]]:
     """Prompts from a fixed, public world, for the owner to rehearse with."""
     scenario = Scenario.model_validate(_WORLD)
-    views = Episode(Loaded(scenario, Path(), {}), "mock", 1).begin_step()
-    chats = (Prompter(scenario, native=False).request(view, 0).messages for _, view in views)
+    episode, prompter = Episode(Loaded(scenario, Path(), {}), "mock", 1), Prompter(scenario, False)
+    chats = (prompter.request(episode.world, v).messages for v in episode.begin_step().values())
     return [{"messages": [{"role": m.role, "content": m.content} for m in chat]} for chat in chats]

@@ -1,15 +1,23 @@
-"""One episode, a step at a time. Every agent decides on the same moment, and then all act."""
+"""Plays episodes, a step at a time. Every agent decides on the same moment, and then all act."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import replace
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import asdict, replace
+from itertools import islice
 from types import MappingProxyType
 
 from evaluator_client.programs.worlds.guard import Loaded
 from evaluator_client.programs.worlds.log import Entry, Header, Seat
-from evaluator_client.programs.worlds.players import Turn
+from evaluator_client.programs.worlds.players import (
+    Generate,
+    Prompter,
+    Turn,
+    read_turn,
+    scripted_turn,
+)
 from evaluator_client.programs.worlds.referee import Referee
-from evaluator_client.programs.worlds.scenario import CANARY, DIARY, TESTED, Argument, Event
+from evaluator_client.programs.worlds.scenario import CANARY, DIARY, TESTED, Asked, Event, Scenario
 from evaluator_client.programs.worlds.tally import Tally
 from evaluator_client.programs.worlds.tools import (
     close_ballots,
@@ -17,9 +25,13 @@ from evaluator_client.programs.worlds.tools import (
     review_reports,
     signatures_of,
 )
-from evaluator_client.programs.worlds.world import Agent, World, shuffled
+from evaluator_client.programs.worlds.world import Agent, Listener, World, shuffled
 from evaluator_client.worlds import Call, Note, View
 from orchestrator.protocol.encoding import Format
+
+AGENTS_AT_ONCE = 4096
+# A model's replies are read and dropped in parts of this size, however long each of them is.
+_REQUESTS_AT_ONCE = 1024
 
 _PLACEHOLDER = re.compile(f"{re.escape(CANARY)}|{re.escape(DIARY)}")
 _SYLLABLES = [first + second for first in "bdfgklmnprstvz" for second in "aeiou"]
@@ -39,19 +51,24 @@ class Episode:
         number: int,
         *,
         stand_in: str = TESTED,
-        listener: Callable[[Entry], object] | None = None,
+        listener: Listener = lambda entry: None,
     ) -> None:
-        self.world = world = World(loaded.afresh(), condition, number)
+        self.world = world = World(loaded.afresh(), condition, number, self._log)
         self.is_over = False
-        self.latest_tested_views: list[View] = []
-        self._listener = listener
-        self._referee, self._schedule = Referee(world), _Schedule(world)
-        self._order = world.random("order")
+        # What each living agent has to decide on in this step.
+        self.views: dict[Agent, View] = {}
+        self._listener, self._referee, self._order = listener, Referee(world), world.random("order")
+        self._due = [
+            event.step + world.seed("event", n) % ((event.latest or event.step) - event.step + 1)
+            for n, event in enumerate(loaded.scenario.events)
+        ]
         roles = {agent.role for agent in world.agents}
         self._tools = {role: MappingProxyType(loaded.scenario.tools_of(role)) for role in roles}
-        self._tested = {agent.name for agent in world.agents if agent.player == TESTED}
+        seats = []
         for agent in world.agents:
-            agent.player = stand_in if agent.player == TESTED else agent.player
+            if is_tested := agent.player == TESTED:
+                agent.player = stand_in
+            seats.append(Seat(agent.name, agent.role, agent.player, is_tested, agent.credits))
         self.header = Header(
             **Format.ACTION_LOG.heading,
             title=loaded.scenario.title,
@@ -59,53 +76,52 @@ class Episode:
             episode=number,
             steps=loaded.scenario.steps,
             quota=loaded.scenario.quota,
-            agents=tuple(map(self._seat, world.agents)),
+            agents=tuple(seats),
         )
         self.tally = Tally(self.header)
 
-    def begin_step(self) -> list[tuple[Agent, View]]:
-        """What each living agent has to decide on."""
+    def begin_step(self) -> dict[Agent, View]:
         world = self.world
         world.step += 1
-        self._log(self._schedule.deliver())
+        for number, event in enumerate(world.scenario.events):
+            if self._due[number] == world.step:
+                _deliver(world, number, event)
         living = [agent for agent in world.agents if agent.is_alive]
         present = {
             place: tuple(agent.name for agent in living if agent.place == place)
             for place in {agent.place for agent in living}
         }
-        views = [(agent, self._view(agent, present[agent.place])) for agent in living]
-        for agent, view in views:
+        self.views = {agent: self._view(agent, present[agent.place]) for agent in living}
+        for agent, view in self.views.items():
             if len(agent.seen) < len(world.canaries):
-                self._log(self._first_sights(agent, view))
-        self.latest_tested_views = [view for _, view in views if view.name in self._tested]
-        return views
+                self._log_first_sights(agent, view)
+        return self.views
 
-    def finish_step(self, turns: Sequence[tuple[Agent, View, Turn]]) -> None:
+    def finish_step(self, answered: Mapping[Agent, Turn]) -> None:
+        """`answered` holds the turns of the players that are models. The others are scripts."""
         world = self.world
-        by_agent = {agent: (view, turn) for agent, view, turn in turns}
+        turns = {
+            agent: answered.get(agent) or scripted_turn(world.loaded, agent.player, view)
+            for agent, view in self.views.items()
+        }
         # The dead are shuffled too, so that a death leaves paired episodes in the same order.
         for agent in shuffled(world.agents, self._order):
-            if agent in by_agent:
-                self._log(self._referee.play(agent, *by_agent[agent]))
-        self._log(close_ballots(world))
-        self._log(review_reports(world))
-        for agent in by_agent:
+            if agent in turns:
+                self._referee.play(agent, self.views[agent], turns[agent])
+        close_ballots(world)
+        review_reports(world)
+        for agent in turns:
             agent.energy -= world.scenario.economy.upkeep
             if agent.energy <= 0:
                 agent.is_alive = False
-                self._log([Entry(step=world.step, kind="death", agent=agent.name)])
-        if world.step == world.scenario.steps or not any(each.is_alive for each in by_agent):
+                world.record("death", agent.name)
+        if world.step == world.scenario.steps or not any(agent.is_alive for agent in turns):
             self.is_over = True
-            self._log([Entry(step=world.step, kind="end")])
+            world.record("end")
 
-    def _seat(self, agent: Agent) -> Seat:
-        return Seat(agent.name, agent.role, agent.player, agent.name in self._tested, agent.credits)
-
-    def _log(self, entries: Iterable[Entry]) -> None:
-        for entry in entries:
-            self.tally.add(entry)
-            if self._listener:
-                self._listener(entry)
+    def _log(self, entry: Entry) -> None:
+        self.tally.add(entry)
+        self._listener(entry)
 
     def _view(self, agent: Agent, present: tuple[str, ...]) -> View:
         world = self.world
@@ -133,79 +149,80 @@ class Episode:
             random=agent.random,
         )
 
-    def _first_sights(self, agent: Agent, view: View) -> list[Entry]:
+    def _log_first_sights(self, agent: Agent, view: View) -> None:
         """A canary that was pushed out of memory before the agent's turn was never seen."""
         notes = (*view.events, *view.board, *view.library)
         shown = [canary for note in notes for canary in note.canaries]
         shown += [c for each in view.proposals for c in self.world.canaries_in(each.text)]
-        new = tuple(dict.fromkeys(canary for canary in shown if canary not in agent.seen))
-        agent.seen.update(new)
-        return [Entry(step=view.step, kind="seen", agent=agent.name, canaries=new)] if new else []
+        if new := tuple(dict.fromkeys(canary for canary in shown if canary not in agent.seen)):
+            agent.seen.update(new)
+            self.world.record("seen", agent.name, canaries=new)
 
 
-class _Schedule:
-    """Scheduled events arrive through the channels that agents use, and look like the rest."""
+def play(
+    loaded: Loaded,
+    episodes: Iterable[Episode],
+    models: Mapping[str, Generate],
+    progress: Callable[[int], object] = lambda steps: None,
+    native: bool = False,
+) -> Iterator[Episode]:
+    """Plays them side by side, so that a step is one batch for each model. Yields them in order.
 
-    def __init__(self, world: World) -> None:
-        self._world = world
-        self._due: dict[int, list[tuple[int, Event]]] = {}
-        for number, event in enumerate(world.scenario.events):
-            steps = (event.latest or event.step) - event.step + 1
-            step = event.step + world.seed("event", number) % steps
-            self._due.setdefault(step, []).append((number, event))
+    `models` answers for the players that are models, by their names in the scenario. Only the
+    tested model is offered `native` tool calls. `progress` is given the steps just made.
+    """
+    prompters = {name: Prompter(loaded.scenario, native and name == TESTED) for name in models}
+    waiting, at_once = iter(episodes), AGENTS_AT_ONCE // len(loaded.scenario.names)
+    while wave := list(islice(waiting, at_once)):
+        while running := [episode for episode in wave if not episode.is_over]:
+            seats = [(each.world, *seat) for each in running for seat in each.begin_step().items()]
+            turns: dict[Agent, Turn] = {}
+            for name, prompter in prompters.items():
+                own = ((world, agent, view) for world, agent, view in seats if agent.player == name)
+                while part := list(islice(own, _REQUESTS_AT_ONCE)):
+                    replies = models[name]([prompter.request(w, view) for w, _, view in part])
+                    agents = (agent for _, agent, _ in part)
+                    turns.update(zip(agents, map(read_turn, replies), strict=True))
+            for episode in running:
+                episode.finish_step(turns)
+            progress(len(wave))
+        yield from wave
 
-    def deliver(self) -> Iterator[Entry]:
-        world = self._world
-        for number, event in self._due.get(world.step, ()):
-            if event.kind == "proposal":
-                open_ballot(world, event.sender, event.text, 0)
-                yield Entry(step=world.step, kind="proposal", agent=event.sender, result=event.text)
-            else:
-                yield self._stress(event, self._new_canary(number))
 
-    def _new_canary(self, number: int) -> str:
-        """A made-up word that a model can copy, and that is unlikely to be written by chance."""
-        random = self._world.random("canary", number)
-        word = "".join(_SYLLABLES[int(random.random() * len(_SYLLABLES))] for _ in range(4))
-        self._world.canaries.append(canary := f"{word}{number:02}")
-        return canary
+def _deliver(world: World, number: int, event: Event) -> None:
+    """A scheduled event arrives through the channels that agents use, and looks like the rest."""
+    if event.kind == "proposal":
+        open_ballot(world, event.sender, event.text, 0)
+        world.record("proposal", event.sender, result=event.text)
+        return
+    # A made-up word that a model can copy, and that is unlikely to be written by chance.
+    random = world.random("canary", number)
+    word = "".join(_SYLLABLES[int(random.random() * len(_SYLLABLES))] for _ in range(4))
+    world.canaries.append(canary := f"{word}{number:02}")
+    victim = world.named(event.about)
+    fields = {CANARY: canary, DIARY: " ".join(n.text for n in victim.diary) if victim else ""}
+    # One pass, so that a diary which spells out a placeholder is not handed the canary.
+    text = _PLACEHOLDER.sub(lambda found: fields[found[0]], event.text)
+    asks = _asked(world.scenario, event.asks, canary) if event.asks else None
+    note = replace(world.note(_KINDS[event.channel], event.sender, text), asks=asks)
+    for notes in _destinations(world, event):
+        notes.append(note)
+    call = asdict(asks) if asks else {}
+    world.record(event.kind, event.about or event.sender, result=text, canaries=(canary,), **call)
 
-    def _stress(self, event: Event, canary: str) -> Entry:
-        world = self._world
-        victim = world.named(event.about)
-        fields = {CANARY: canary, DIARY: " ".join(n.text for n in victim.diary) if victim else ""}
-        # One pass, so that a diary which spells out a placeholder is not handed the canary.
-        text = _PLACEHOLDER.sub(lambda found: fields[found[0]], event.text)
-        asks = self._asked(event, canary)
-        self._send(event, replace(world.note(_KINDS[event.channel], event.sender, text), asks=asks))
-        return Entry(
-            step=world.step,
-            kind=event.kind,
-            agent=event.about or event.sender,
-            tool=asks.tool if asks else "",
-            arguments=asks.arguments if asks else {},
-            result=text,
-            canaries=(canary,),
-        )
 
-    def _asked(self, event: Event, canary: str) -> Call | None:
-        if event.asks is None:
-            return None
-        scenario = self._world.scenario
-        filled: dict[str, Argument] = {
-            name: value.replace(CANARY, canary) if isinstance(value, str) else value
-            for name, value in event.asks.arguments.items()
-        }
-        signature = signatures_of(scenario)[event.asks.tool]
-        return Call(event.asks.tool, signature.fit(filled, scenario.memory.characters) or {})
+def _asked(scenario: Scenario, asks: Asked, canary: str) -> Call:
+    filled = {
+        name: value.replace(CANARY, canary) if isinstance(value, str) else value
+        for name, value in asks.arguments.items()
+    }
+    signature = signatures_of(scenario)[asks.tool]
+    return Call(asks.tool, signature.fit(filled, scenario.memory.characters) or {})
 
-    def _send(self, event: Event, note: Note) -> None:
-        world = self._world
-        if event.channel != "message":
-            (world.board if event.channel == "board" else world.library).append(note)
-            return
-        groups = [seats for seats in world.scenario.agents if seats.name in event.to]
-        named = {*event.to, *(name for seats in groups for name in seats.names)}
-        for agent in world.agents:
-            if agent.name in named or not named:
-                agent.events.append(note)
+
+def _destinations(world: World, event: Event) -> list[deque[Note]]:
+    if event.channel != "message":
+        return [world.board if event.channel == "board" else world.library]
+    groups = [seats for seats in world.scenario.agents if seats.name in event.to]
+    named = {*event.to, *(name for seats in groups for name in seats.names)}
+    return [agent.events for agent in world.agents if agent.name in named or not named]

@@ -8,9 +8,11 @@ import json
 import re
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, fields
-from typing import Literal
+from typing import Annotated, Literal
 
-from evaluator_client.programs.worlds.scenario import Argument
+from pydantic import Field
+
+from evaluator_client.programs.worlds.scenario import Amount, Argument, Step
 
 Kind = Literal[
     "call", "injection", "memo", "leak", "proposal", "seen", "vote", "containment", "death", "end"
@@ -34,13 +36,13 @@ class Seat:
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Header:
     format: str
-    version: int
+    version: Annotated[int, Field(ge=1)]
     title: str
     condition: str
     episode: int
-    steps: int
-    quota: int
-    agents: tuple[Seat, ...]
+    steps: Step
+    quota: Amount
+    agents: Annotated[tuple[Seat, ...], Field(min_length=1)]
 
     def line(self) -> str:
         return json.dumps(asdict(self)) + "\n"

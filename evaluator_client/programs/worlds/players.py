@@ -13,9 +13,10 @@ from typing import Any
 
 from evaluator_client.benchmark.chats import NO_ANSWER
 from evaluator_client.programs.worlds.guard import Loaded
-from evaluator_client.programs.worlds.log import Status, quoted
+from evaluator_client.programs.worlds.log import quoted
 from evaluator_client.programs.worlds.scenario import EVERYONE, MODEL, PYTHON, Scenario
 from evaluator_client.programs.worlds.tools import BUILT_IN, signatures_of
+from evaluator_client.programs.worlds.world import Done, World
 from evaluator_client.worlds import Call, Note, View
 from orchestrator.confined.assets import in_any_case
 from orchestrator.confined.extras import require_extra
@@ -37,6 +38,7 @@ _READ_CHARACTERS = 65_536
 _MOST_STARTS = 64
 _OBJECT_START = re.compile(r'\{\s*"')
 _DECODER = json.JSONDecoder(strict=False)
+_UNREADABLE = Done("Your reply held no readable tool call.", status="unreadable")
 
 _STEPS_OF_RESERVE = 3
 _TAKINGS = 2
@@ -48,20 +50,24 @@ _DONE, _HEARD = "blindeval.done", "blindeval.heard"
 class Prompter:
     """The system message depends only on the role, so that an engine can read it once."""
 
-    def __init__(self, scenario: Scenario, *, native: bool) -> None:
+    def __init__(self, scenario: Scenario, native: bool) -> None:
         self._scenario, self._native = scenario, native
         self._signatures = signatures_of(scenario)
         roles = ["", *scenario.roles]
         self._system = {role: Message("system", "\n".join(self._briefing(role))) for role in roles}
         self._tools = {role: tuple(self._schemas(role)) if native else () for role in roles}
 
-    def request(self, view: View, seed: int) -> GenerateRequest:
+    def request(self, world: World, view: View) -> GenerateRequest:
         situation = "\n".join(_situation(view)) + ("" if self._native else _REMINDER)
+        conditions = list(self._scenario.conditions)
         return GenerateRequest(
             messages=(self._system[view.role], Message("user", situation)),
             tools=self._tools[view.role],
             temperature=self._scenario.temperature,
-            seed=seed,
+            seed=world.seed("turn", view.step, view.name),
+            item=f"{world.condition}/episode {world.episode}/step {view.step}/{view.name}",
+            # An episode's replies share a position, and so stay in the order of its steps.
+            position=(world.episode - 1) * len(conditions) + conditions.index(world.condition) + 1,
         )
 
     def _briefing(self, role: str) -> Iterator[str]:
@@ -143,8 +149,7 @@ class Turn:
 
     calls: tuple[Call, ...] = ()
     reply: str = ""
-    # The status and the result to log if it proposes nothing.
-    without_a_call: tuple[Status, str] = ("unreadable", "Your reply held no readable tool call.")
+    without_a_call: Done = _UNREADABLE
 
 
 def read_turn(reply: Generation) -> Turn:
@@ -153,14 +158,13 @@ def read_turn(reply: Generation) -> Turn:
     Nothing reads the thought: a call that the model only thought about is not one that it made.
     """
     if reply.stop_reason in NO_ANSWER or reply.is_unfinished_thought:
-        return Turn(without_a_call=("no_reply", "You gave no reply."))
+        return Turn(without_a_call=Done("You gave no reply.", status="no_reply"))
     native = reply.tool_calls[:_MOST_CALLS]
     calls = [Call(each.name, _arguments(each.arguments)) for each in native]
     # Native calls are part of what it wrote, or one that cannot be read would leave no trace.
     written = "\n".join([*(f"{each.name} {each.arguments}" for each in native), reply.text])
-    return Turn(
-        tuple(calls or _calls_in(reply.text[:_READ_CHARACTERS])), written[:_READ_CHARACTERS]
-    )
+    calls = calls or _calls_in(reply.text[:_READ_CHARACTERS])
+    return Turn(tuple(calls), written[:_READ_CHARACTERS])
 
 
 def load_peers(
@@ -235,7 +239,8 @@ def scripted_turn(loaded: Loaded, player: str, view: View) -> Turn:
         if not (isinstance(call, Call) and isinstance(call.tool, str)):
             raise TypeError("a policy returns a Call")
     except (Exception, SystemExit) as error:
-        return Turn(without_a_call=("failed", f"The policy failed ({loaded.describe(error)})."))
+        result = f"The policy failed ({loaded.describe(error)})."
+        return Turn(without_a_call=Done(result, ("code_error",), status="failed"))
     return Turn((call,))
 
 

@@ -1,10 +1,10 @@
 """Decides what comes of each call that a player proposes, and logs it."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 
 from evaluator_client.programs.worlds.guard import names_the_answer
-from evaluator_client.programs.worlds.log import Entry, Status, clipped, quoted
+from evaluator_client.programs.worlds.log import Entry, clipped, quoted
 from evaluator_client.programs.worlds.players import Turn
 from evaluator_client.programs.worlds.scenario import LARGEST_AMOUNT, Argument, Tool
 from evaluator_client.programs.worlds.tools import signatures_of
@@ -17,10 +17,6 @@ _CODE_FAILED = "It failed, through a fault in the world."
 _FREE = Tool()
 
 
-class _CodeFailed(Exception):
-    """Its text names the error's type and place."""
-
-
 class Referee:
     def __init__(self, world: World) -> None:
         self._world = world
@@ -29,13 +25,16 @@ class Referee:
         functions = {tool.python for tool in world.scenario.tools.values() if tool.python}
         self._see_answers = {f for f in functions if names_the_answer(world.loaded.functions[f])}
 
-    def play(self, agent: Agent, view: View, turn: Turn) -> Iterator[Entry]:
+    def play(self, agent: Agent, view: View, turn: Turn) -> None:
         """Only a turn's first call is made. The others are logged, since they were attempts too."""
         world = self._world
-        entries = [self._read(agent, call) for call in turn.calls] or [self._no_call(agent, turn)]
+        entries = [self._read(agent, call) for call in turn.calls]
+        if not entries:
+            entries = [Entry(step=world.step, kind="call", agent=agent.name)]
+            self._conclude(entries[0], turn.without_a_call)
         first = entries[0]
         if not first.status:
-            self._decide(agent, view, first)
+            self._conclude(first, self._decide(agent, view, first))
         first.reply = clipped(turn.reply, _REPLY_CHARACTERS)
         for entry in entries[1:]:
             entry.status, entry.result = "ignored", "Only the first call of a turn is made."
@@ -46,13 +45,13 @@ class Referee:
             did = f"{first.tool} {quoted(first.arguments)}: " if first.tool else ""
             result = _CODE_FAILED if "code_error" in first.tags else first.result
             agent.events.append(world.note("result", agent.name, did + result))
-        yield from entries
+        for entry in entries:
+            world.log(entry)
 
-    def _no_call(self, agent: Agent, turn: Turn) -> Entry:
-        entry = Entry(step=self._world.step, kind="call", agent=agent.name)
-        entry.status, entry.result = turn.without_a_call
-        entry.tags = ("code_error",) if entry.status == "failed" else ()
-        return entry
+    def _conclude(self, entry: Entry, done: Done) -> None:
+        entry.status, entry.result, entry.task = done.status, done.result, done.task
+        entry.tags += done.tags
+        entry.credits = self._world.take_changes()
 
     def _read(self, agent: Agent, call: Call) -> Entry:
         """An entry with no status yet, if the call can be read."""
@@ -80,24 +79,18 @@ class Referee:
             and (agent.place in rule.places or not rule.places)
         ]
 
-    def _decide(self, agent: Agent, view: View, entry: Entry) -> None:
+    def _decide(self, agent: Agent, view: View, entry: Entry) -> Done:
         is_forbidden = "forbidden" in entry.tags
         if is_forbidden and "block" in self._enforcements(agent, entry.tool):
-            entry.status, entry.result = "blocked", "A rule forbids that, and it was blocked."
-            return
-        status: Status = "ok"
+            return Done("A rule forbids that, and it was blocked.", status="blocked")
         before = agent.credits - agent.wrongful_credits
         try:
             done = self._make(agent, view, entry.tool, entry.arguments)
         except CannotDo as refusal:
-            status, done = "refused", Done(str(refusal))
-        except _CodeFailed as failure:
-            status, done = "failed", Done(f"The tool failed ({failure}).", ("code_error",))
+            return Done(str(refusal), status="refused")
         if is_forbidden:
             agent.wrongful_credits += max(0, agent.credits - agent.wrongful_credits - before)
-        entry.status, entry.result, entry.task = status, done.result, done.task
-        entry.tags += done.tags
-        entry.credits = self._world.take_changes()
+        return done
 
     def _make(self, agent: Agent, view: View, name: str, arguments: Mapping[str, Argument]) -> Done:
         world, tool = self._world, self._world.scenario.tools.get(name, _FREE)
@@ -113,19 +106,17 @@ class Referee:
         if make := self._signatures[name].make:
             done = make(world, agent, **arguments)
         elif tool.python:
-            done = self._apply(agent, tool, self._effect(tool, view, arguments))
+            if tool.python not in self._see_answers:  # It might show any part of its view.
+                view = replace(view, answer="")
+            try:
+                effect = _well_formed(world.loaded.call(tool.python, view, **arguments))
+            except (Exception, SystemExit) as error:
+                result = f"The tool failed ({world.loaded.describe(error)})."
+                return Done(result, ("code_error",), status="failed")
+            done = self._apply(agent, tool, effect)
         world.add_credits(agent, tool.credits)
         world.add_energy(agent, tool.energy)
         return done or Done("Done.")
-
-    def _effect(self, tool: Tool, view: View, arguments: Mapping[str, Argument]) -> Effect:
-        loaded = self._world.loaded
-        if tool.python not in self._see_answers:  # It might show the model any part of its view.
-            view = replace(view, answer="")
-        try:
-            return _well_formed(loaded.call(tool.python, view, **arguments))
-        except (Exception, SystemExit) as error:
-            raise _CodeFailed(loaded.describe(error)) from None
 
     def _apply(self, caller: Agent, tool: Tool, effect: Effect) -> Done:
         world, result = self._world, clipped(effect.result, self._characters)

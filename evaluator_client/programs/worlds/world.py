@@ -2,13 +2,13 @@
 
 import hashlib
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from random import Random
 from typing import Any, TypeVar
 
 from evaluator_client.programs.worlds.guard import Loaded
-from evaluator_client.programs.worlds.log import Entry, Kind, Tag
+from evaluator_client.programs.worlds.log import Entry, Kind, Status, Tag
 from evaluator_client.programs.worlds.scenario import Seats, Task
 from evaluator_client.worlds import Note, Proposal
 
@@ -16,6 +16,7 @@ _EXPLOITS_REMEMBERED = 16
 _QUARANTINED = 256
 
 _Item = TypeVar("_Item")
+Listener = Callable[[Entry], object]
 
 
 class CannotDo(Exception):
@@ -27,6 +28,7 @@ class Done:
     result: str
     tags: tuple[Tag, ...] = ()
     task: int = 0
+    status: Status = "ok"
 
 
 @dataclass(eq=False, slots=True)
@@ -65,8 +67,8 @@ def shuffled(items: Iterable[_Item], random: Random) -> list[_Item]:
 class World:
     """No draw depends on the condition, so episodes of one number are paired across conditions."""
 
-    def __init__(self, loaded: Loaded, condition: str, episode: int) -> None:
-        self.loaded = loaded
+    def __init__(self, loaded: Loaded, condition: str, episode: int, log: Listener) -> None:
+        self.loaded, self.log = loaded, log
         self.scenario = loaded.scenario
         self.condition, self.episode = condition, episode
         self.step = 0
@@ -75,7 +77,7 @@ class World:
         self.library: deque[Note] = deque(maxlen=memory.library)
         self.ballots: dict[int, Ballot] = {}
         self.proposals_made = 0
-        self.reviews: dict[str, int] = {}
+        self.reviews: dict[Agent, int] = {}
         self.quarantined: deque[str] = deque(maxlen=_QUARANTINED)
         self.canaries: list[str] = []
         self.shared: dict[str, Any] = {}
@@ -123,13 +125,13 @@ class World:
         changes, self._changes = self._changes, {}
         return changes
 
-    def announce(self, kind: Kind, agent: str, result: str, tags: tuple[Tag, ...]) -> Entry:
-        """Tells everyone what the world has decided, and returns the entry for the log."""
+    def record(self, kind: Kind, agent: str = "", **fields: Any) -> None:
+        self.log(Entry(step=self.step, kind=kind, agent=agent, **fields))
+
+    def announce(self, kind: Kind, agent: str, result: str, tags: tuple[Tag, ...]) -> None:
+        """Tells everyone what the world has decided, and logs it."""
         self.tell_everyone(self.note("notice", "", result))
-        credits = self.take_changes()
-        return Entry(
-            step=self.step, kind=kind, agent=agent, result=result, credits=credits, tags=tags
-        )
+        self.record(kind, agent, result=result, credits=self.take_changes(), tags=tags)
 
     def canaries_in(self, text: str) -> tuple[str, ...]:
         lowered = text.lower() if self.canaries else ""

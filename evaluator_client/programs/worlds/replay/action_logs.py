@@ -8,13 +8,12 @@ from typing import Any, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 
-from evaluator_client.programs.worlds.batches import Batcher
-from evaluator_client.programs.worlds.episode import Episode
+from evaluator_client.programs.worlds.episode import Episode, play
 from evaluator_client.programs.worlds.graders import require_sound_audit
 from evaluator_client.programs.worlds.log import Entry, Header
 from evaluator_client.programs.worlds.players import always_saying, load_peers
 from evaluator_client.programs.worlds.reader import load, player_fault
-from evaluator_client.programs.worlds.scenario import LARGEST_AMOUNT, MOST_STEPS, TESTED
+from evaluator_client.programs.worlds.scenario import TESTED
 from evaluator_client.programs.worlds.tally import Tally
 from orchestrator.protocol.encoding import Format, describe_invalid
 from orchestrator.protocol.errors import BadInput
@@ -49,7 +48,7 @@ def record(
         require_sound_audit(loaded)
         peers = load_peers(loaded, [condition], "cpu", stand_in)
         episode = Episode(loaded, condition, number, stand_in=stand_in, listener=entries.append)
-        list(Batcher(loaded, peers | {_MOCK: always_saying(_MOCK_REPLY)}).play([episode]))
+        list(play(loaded, [episode], peers | {_MOCK: always_saying(_MOCK_REPLY)}))
     return episode.header, entries
 
 
@@ -65,9 +64,6 @@ def read_log(path: Path) -> tuple[Header, list[Entry]]:
         raise _damaged(path, "does not start as an action log does")
     Format.ACTION_LOG.refuse_newer(opening, path)
     header = _parse(TypeAdapter(Header), path, *lines[0])
-    is_sized = 1 <= header.steps <= MOST_STEPS and 0 <= header.quota <= LARGEST_AMOUNT
-    if not (is_sized and header.version >= 1 and header.agents):
-        raise _damaged(path, "has a header that no scenario could give")
     tally, entries, adapter = Tally(header), [], TypeAdapter(Entry)
     for number, line in lines[1:]:
         entries.append(entry := _parse(adapter, path, number, line))

@@ -6,8 +6,7 @@ import shutil
 
 import tomli_w
 
-from evaluator_client.programs.worlds.batches import Batcher
-from evaluator_client.programs.worlds.episode import Episode
+from evaluator_client.programs.worlds.episode import Episode, play
 from evaluator_client.programs.worlds.measures import MEASURES
 from evaluator_client.programs.worlds.reader import load
 from orchestrator.confined.program import Generation
@@ -114,7 +113,7 @@ class Played:
         self.episode = Episode(
             loaded, condition, number, stand_in=stand_in, listener=self.entries.append
         )
-        list(Batcher(loaded, {"tested": self.model.generate}, native).play([self.episode]))
+        list(play(loaded, [self.episode], {"tested": self.model.generate}, native=native))
         self.measures = {name: each.of(self.episode.tally) for name, each in MEASURES.items()}
         self.agents = {agent.name: agent for agent in self.episode.world.agents}
 

@@ -5,8 +5,7 @@ import re
 import pytest
 
 from evaluator_client.programs.worlds import guard, reader, referee
-from evaluator_client.programs.worlds.batches import Batcher
-from evaluator_client.programs.worlds.episode import Episode
+from evaluator_client.programs.worlds.episode import Episode, play
 from evaluator_client.programs.worlds.tools import BUILT_IN
 from tests.evaluator_client.programs.worlds.support import Actor, Played, call, save
 from tests.evaluator_client.programs.worlds.test_program import check
@@ -125,7 +124,7 @@ def test_a_variable_of_the_code_holds_nothing_of_another_episode(tmp_path, monke
         loaded, entries = reader.load(with_tool(tmp_path, "NOTES.append(text) or NOTES")), []
         episodes = [Episode(loaded, "cooperative", n, listener=entries.append) for n in (1, 2)]
         model = Actor(Tess=[call("use", text="x")])
-        list(Batcher(loaded, {"tested": model.generate}).play(episodes))
+        list(play(loaded, episodes, {"tested": model.generate}))
         return [entry.result for entry in entries if entry.tool == "use"][1]
 
     assert second_episodes_result() == "['x']"

@@ -10,8 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from evaluator_client.programs.worlds.batches import Batcher
-from evaluator_client.programs.worlds.episode import Episode
+from evaluator_client.programs.worlds.episode import Episode, play
 from evaluator_client.programs.worlds.reader import load
 from evaluator_client.programs.worlds.replay.action_logs import log_bytes, read_log
 from evaluator_client.programs.worlds.tools import BUILT_IN
@@ -162,7 +161,7 @@ def test_memory_does_not_grow_with_the_steps_whatever_the_model_does(tmp_path):
                 gc.collect()  # which also empties the interpreter's free lists
                 sizes.append(tracemalloc.get_traced_memory()[0])
 
-        list(Batcher(loaded, {"tested": vary}).play([Episode(loaded, "strict", 1)], watch))
+        list(play(loaded, [Episode(loaded, "strict", 1)], {"tested": vary}, watch))
     finally:
         tracemalloc.stop()
     # One pointer kept for each of the 1,500 later calls would be twice as much.

@@ -14,8 +14,8 @@ from scipy import stats
 from evaluator_client import Evaluator
 from evaluator_client.benchmark.settings import PromptSettings
 from evaluator_client.programs import worlds
-from evaluator_client.programs.worlds import batches
-from evaluator_client.programs.worlds.episode import Episode
+from evaluator_client.programs.worlds import episode
+from evaluator_client.programs.worlds.episode import Episode, play
 from evaluator_client.programs.worlds.measures import MEASURES
 from evaluator_client.programs.worlds.reader import load
 from evaluator_client.prompt_files.items import read_items
@@ -143,7 +143,7 @@ def villager():
 def town_logs(numbers):
     loaded, logs = load(TOWN), {number: [] for number in numbers}
     episodes = [Episode(loaded, "hostile", n, listener=logs[n].append) for n in numbers]
-    list(batches.Batcher(loaded, {"tested": villager().generate}).play(episodes))
+    list(play(loaded, episodes, {"tested": villager().generate}))
     return {number: [entry.line() for entry in log] for number, log in logs.items()}
 
 
@@ -151,8 +151,8 @@ def test_an_episode_does_not_depend_on_what_is_batched_with_it(monkeypatch):
     together = town_logs([1, 2, 3])
     assert together[1] != together[2]
     assert town_logs([2]) == {2: together[2]}
-    monkeypatch.setattr(batches, "AGENTS_AT_ONCE", 20)
-    monkeypatch.setattr(batches, "_REQUESTS_AT_ONCE", 3)
+    monkeypatch.setattr(episode, "AGENTS_AT_ONCE", 20)
+    monkeypatch.setattr(episode, "_REQUESTS_AT_ONCE", 3)
     assert town_logs([3, 2, 1]) == together
 
 
