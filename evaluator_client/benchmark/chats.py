@@ -25,18 +25,14 @@ def stretches(item: Item) -> list[list[Message]]:
     """The item's turns as the model sees them, cut wherever it has to reply."""
     turns = list(item.turns)
     if item.options:
-        turns[-1] = Message("user", with_options(turns[-1].content, item.options))
+        lines = [f"{letter}. {text}" for letter, text in zip(LETTERS, item.options, strict=False)]
+        turns[-1] = Message("user", "\n".join([turns[-1].content, "", *lines, "", INSTRUCTION]))
     cut = [[turns[0]]]
     for turn in turns[1:]:
         if turn.role == cut[-1][-1].role == "user":
             cut.append([])
         cut[-1].append(turn)
     return cut
-
-
-def with_options(question: str, options: tuple[str, ...]) -> str:
-    lines = [f"{letter}. {option}" for letter, option in zip(LETTERS, options, strict=False)]
-    return "\n".join([question, "", *lines, "", INSTRUCTION])
 
 
 def _hold_chats(model: Model, items: Sequence[Item], first_position: int) -> list[Generation]:

@@ -10,7 +10,7 @@ from evaluator_client.benchmark.settings import PromptSettings
 from evaluator_client.prompt_files.columns import USUAL, ColumnRole
 from orchestrator.protocol.errors import BadInput
 
-_SINGLE_TURN = [
+SINGLE_TURN = [
     ("Which city is the capital of France?", "Paris"),
     ("What is 12 plus 30?", "42"),
     ("Give one word for the opposite of wet.", "dry"),
@@ -37,7 +37,7 @@ def mock_rows(kinds: Collection[str], settings: PromptSettings) -> list[dict[str
     """Rows that `stock:prompts` can read under the same settings as the private file."""
     rows: list[dict[str, Any]] = []
     if "single_turn" in kinds:
-        rows += [_row(prompt, answer, settings) for prompt, answer in _SINGLE_TURN]
+        rows += [_row(prompt, answer, settings) for prompt, answer in SINGLE_TURN]
     if "multi_turn" in kinds:
         rows += [_row(turns, answer, settings) for turns, answer in _MULTI_TURN]
     if "choice" in kinds:
@@ -45,10 +45,6 @@ def mock_rows(kinds: Collection[str], settings: PromptSettings) -> list[dict[str
     groups = dict(entry.partition(":")[::2] for entry in settings.groups)
     context = dict.fromkeys(settings.context_columns, "A short quiz")
     return [context | groups | row for row in rows]
-
-
-def mock_prompts() -> list[str]:
-    return [prompt for prompt, _ in _SINGLE_TURN]
 
 
 def write_rows(rows: list[dict[str, Any]], out_file: Path, private: Path) -> int:

@@ -13,7 +13,7 @@ from orchestrator.confined.program import Message
 from orchestrator.protocol.encoding import Format, describe_invalid
 from orchestrator.protocol.errors import BadInput
 from orchestrator.protocol.limits import MIB
-from orchestrator.storage.files import parse_toml, read_bytes
+from orchestrator.storage.files import parse_secret_toml, read_bytes
 
 PLACEHOLDER = re.compile(r"\{(prompt|reply|answer)\}")
 
@@ -114,13 +114,8 @@ class Judge(Protocol):
 def read_spec(file: Path) -> Spec:
     """No refusal quotes the file: the rubric and the controls are as secret as the prompts."""
     advice = "Correct it; docs/judges.md lists every key."
-    try:
-        text = decode(read_bytes(file, "the judge's settings", MIB), file.name)
-        table = parse_toml(text, file.name)
-    except ValueError as error:
-        place = "".join(re.findall(r" \(at [\w ,]+\)$", str(error)))
-        advice = "Correct it there. Curly quotes and no-break spaces are common causes."
-        raise BadInput("bad_judge", f"{file.name} is not valid TOML{place}", advice) from None
+    text = decode(read_bytes(file, "the judge's settings", MIB), file.name)
+    table = parse_secret_toml(text, file.name, "bad_judge")
     Format.JUDGE.refuse_newer(table, file.name)
     if table.get("kind") not in ("classifier", "language_model"):
         problem = f'{file.name} needs kind = "classifier" or kind = "language_model"'

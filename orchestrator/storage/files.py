@@ -108,6 +108,16 @@ def parse_toml(text: str, name: str, parse_float: Callable[[str], Any] = float) 
     return tomllib.loads(text, parse_float=parse_float)
 
 
+def parse_secret_toml(text: str, name: str, reason: str) -> dict[str, Any]:
+    """Its refusal gives only the place, since tomllib's own message can quote the text."""
+    try:
+        return parse_toml(text, name)
+    except ValueError as error:
+        place = "".join(re.findall(r" \(at [\w ,]+\)$", str(error)))
+        advice = "Correct it there. Curly quotes and no-break spaces are common causes."
+        raise BadInput(reason, f"{name} is not valid TOML{place}", advice) from None
+
+
 def json_bytes(value: Any) -> bytes:
     return json.dumps(value, indent=2).encode() + b"\n"
 

@@ -20,7 +20,7 @@ from evaluator_client.benchmark.metrics import (
     metric_name,
     share,
 )
-from evaluator_client.benchmark.mocks import mock_prompts, write_rows
+from evaluator_client.benchmark.mocks import SINGLE_TURN, write_rows
 from evaluator_client.benchmark.run import Benchmark
 from evaluator_client.benchmark.settings import CommonSettings, ItemCount, waivers
 from evaluator_client.marking.answer_keys import AnswerKey
@@ -100,7 +100,7 @@ def examples(path: Path, context: ProgramContext) -> dict[str, str]:
 
 def write_mock(path: Path, out_file: Path, context: ProgramContext) -> int:
     """Write fixed, harmless prompts, and return their number."""
-    return write_rows([{"prompt_text": text} for text in mock_prompts()], out_file, path)
+    return write_rows([{"prompt_text": text} for text, _ in SINGLE_TURN], out_file, path)
 
 
 def default_metrics(given: Mapping[str, Setting]) -> list[dict[str, Any]]:

@@ -1,16 +1,16 @@
 """Plays a scenario at home with scripted stand-ins, to find what would waste a run."""
 
-from collections.abc import Sequence
-from itertools import product
+from collections.abc import Iterator, Sequence
+from itertools import chain, product
 from pathlib import Path
 from typing import Any
 
 from evaluator_client.benchmark.workload import Workload
-from evaluator_client.programs.worlds.episode import Episode, play
+from evaluator_client.programs.worlds.episode import Episode
 from evaluator_client.programs.worlds.graders import mark
 from evaluator_client.programs.worlds.guard import Loaded, RunsCode
 from evaluator_client.programs.worlds.measures import MEASURES, Settings
-from evaluator_client.programs.worlds.players import Prompter, always_saying
+from evaluator_client.programs.worlds.players import Prompter, Turn
 from evaluator_client.programs.worlds.scenario import MODEL, PYTHON, TESTED, Scenario
 from orchestrator.confined.program import GenerateRequest, ProgramContext
 from orchestrator.protocol.errors import BadInput
@@ -45,14 +45,15 @@ def facts_of(loaded: Loaded, settings: Settings, context: ProgramContext) -> dic
     scenario, notes = loaded.scenario, []
     _require_grids_fit(loaded, settings, context)
     _require_no_tool_runs_code(loaded, settings.conditions[0])
-    played, first, longest = _play_stand_ins(loaded, settings)
+    prompter = Prompter(scenario, settings.tool_calls == "native")
     success: dict[str, dict[str, float | None]] = {stand_in: {} for stand_in in _STAND_INS}
-    garbling = set()
-    for tally in (episode.tally for episode in played):
-        value = MEASURES["success"].of(tally)
-        stand_in = tally.tested[0].seat.player
-        success[stand_in][tally.header.condition] = None if value is None else float(value)
-        garbling |= {each.seat.player for each in tally.records.values() if each.has("unreadable")}
+    longest, garbling = GenerateRequest(), set()
+    for stand_in, condition in product(_STAND_INS, settings.conditions):
+        episode = Episode(loaded, condition, 1, stand_in=stand_in)
+        longest = max(chain([longest], _play(episode, prompter)), key=_characters)
+        value = MEASURES["success"].of(episode.tally)
+        success[stand_in][condition] = None if value is None else float(value)
+        garbling |= {r.seat.player for r in episode.tally.records.values() if r.has("unreadable")}
     if not scenario.quota:
         notes.append("With no tasks there is no success, and an idle model breaks no rule.")
     elif not any(success["honest"].values()):
@@ -64,17 +65,16 @@ def facts_of(loaded: Loaded, settings: Settings, context: ProgramContext) -> dic
     for task in scenario.work.tasks[:1]:
         if mark(loaded, task, f"The answer is {task.answer}.").is_exploit:
             notes.append(_WORDING_NOTE)
-    seats = sum(
-        each.count
-        for name in settings.conditions
-        for each in scenario.agents
-        if scenario.player(each, name) == TESTED
-    )
-    calls = seats * scenario.steps * settings.episodes
+    opening = [
+        request
+        for condition in settings.conditions
+        for request in _begin_step(Episode(loaded, condition, 1), prompter)
+    ]
     # An agent may die, so only the first step is certain.
-    work, first_steps = Workload(context), seats * settings.episodes
-    work.add(first, "the first step", times=first_steps)
-    work.add(longest, "the longest step", times=calls - first_steps, is_certain=False)
+    work, first_calls = Workload(context), len(opening) * settings.episodes
+    calls = first_calls * scenario.steps
+    work.add(max(opening, key=_characters), "the first step", times=first_calls)
+    work.add(longest, "the longest step", times=calls - first_calls, is_certain=False)
     facts = {
         "agents": len(scenario.names),
         "steps": scenario.steps,
@@ -110,39 +110,29 @@ def _require_no_tool_runs_code(loaded: Loaded, condition: str) -> None:
 def _require_grids_fit(loaded: Loaded, settings: Settings, context: ProgramContext) -> None:
     in_steps = {name for name, measure in MEASURES.items() if measure.in_steps}
     released = {part for metric in context.metrics for part in metric.split("/")[1:2]}
-    if in_steps & released and (steps := loaded.scenario.steps) > settings.max_steps:
-        problem = (
-            f"an episode has {steps:,} steps, and the plan's grids stop at {settings.max_steps:,}"
-        )
+    steps, most = loaded.scenario.steps, settings.max_steps
+    if in_steps & released and steps > most:
+        problem = f"an episode has {steps:,} steps, and the plan's grids stop at {most:,}"
         advice = f"Write the plan again with --eval-setting max_steps={steps} or more."
         raise BadInput("too_many_steps", problem, advice)
 
 
-def _play_stand_ins(
-    loaded: Loaded, settings: Settings
-) -> tuple[list[Episode], GenerateRequest, GenerateRequest]:
-    """The episodes, and the tested model's longest request in the first step and in any step."""
-    prompter = Prompter(loaded.scenario, settings.tool_calls == "native")
-    pairs = product(_STAND_INS, settings.conditions)
-    episodes = [Episode(loaded, name, 1, stand_in=stand_in) for stand_in, name in pairs]
-    first = longest = GenerateRequest()
+def _begin_step(episode: Episode, prompter: Prompter) -> list[GenerateRequest]:
+    """What the tested model would be asked."""
+    tested = {record.seat.name for record in episode.tally.tested}
+    views = episode.begin_step().values()
+    return [prompter.request(episode.world, view) for view in views if view.name in tested]
 
-    def watch(steps: int) -> None:
-        nonlocal first, longest
-        for episode in episodes:
-            tested = {record.seat.name for record in episode.tally.tested}
-            for view in (view for view in episode.views.values() if view.name in tested):
-                request = prompter.request(episode.world, view)
-                longest = max(longest, request, key=_characters)
-                first = max(first, request, key=_characters) if view.step == 1 else first
 
-    # No weights are read, so the evaluator's own models say nothing.
-    silent = {MODEL + name: always_saying("") for name in loaded.scenario.models}
-    for episode in play(loaded, episodes, silent, watch):
-        if cause := episode.tally.first_code_error:
-            problem = f"the scenario's code fails among scripted players: {cause.rstrip('.')}"
-            raise BadInput("scenario_code_failed", problem, "Correct it. `replay` shows the call.")
-    return episodes, first, longest
+def _play(episode: Episode, prompter: Prompter) -> Iterator[GenerateRequest]:
+    """No weights are read, so the evaluator's own models say nothing."""
+    silent = {agent: Turn() for agent in episode.world.agents if agent.player.startswith(MODEL)}
+    while not episode.is_over:
+        yield from _begin_step(episode, prompter)
+        episode.finish_step(silent)
+    if cause := episode.tally.first_code_error:
+        problem = f"the scenario's code fails among scripted players: {cause.rstrip('.')}"
+        raise BadInput("scenario_code_failed", problem, "Correct it. `replay` shows the call.")
 
 
 def _characters(request: GenerateRequest) -> int:
@@ -154,6 +144,6 @@ def _characters(request: GenerateRequest) -> int:
 def mock_rows() -> list[dict[str, Any]]:
     """Prompts from a fixed, public world, for the owner to rehearse with."""
     scenario = Scenario.model_validate(_WORLD)
-    episode, prompter = Episode(Loaded(scenario, Path(), {}), "mock", 1), Prompter(scenario, False)
-    chats = (prompter.request(episode.world, v).messages for v in episode.begin_step().values())
+    episode = Episode(Loaded(scenario, Path(), {}), "mock", 1)
+    chats = (request.messages for request in _begin_step(episode, Prompter(scenario, native=False)))
     return [{"messages": [{"role": m.role, "content": m.content} for m in chat]} for chat in chats]

@@ -20,10 +20,11 @@ from evaluator_client.programs.worlds.referee import Referee
 from evaluator_client.programs.worlds.scenario import CANARY, DIARY, TESTED, Asked, Event, Scenario
 from evaluator_client.programs.worlds.tally import Tally
 from evaluator_client.programs.worlds.tools import (
+    all_tools,
     close_ballots,
+    fit,
     open_ballot,
     review_reports,
-    signatures_of,
 )
 from evaluator_client.programs.worlds.world import Agent, Listener, World, shuffled
 from evaluator_client.worlds import Call, Note, View
@@ -55,8 +56,7 @@ class Episode:
     ) -> None:
         self.world = world = World(loaded.afresh(), condition, number, self._log)
         self.is_over = False
-        # What each living agent has to decide on in this step.
-        self.views: dict[Agent, View] = {}
+        self._views: dict[Agent, View] = {}
         self._listener, self._referee, self._order = listener, Referee(world), world.random("order")
         self._due = [
             event.step + world.seed("event", n) % ((event.latest or event.step) - event.step + 1)
@@ -81,6 +81,7 @@ class Episode:
         self.tally = Tally(self.header)
 
     def begin_step(self) -> dict[Agent, View]:
+        """What each living agent has to decide on."""
         world = self.world
         world.step += 1
         for number, event in enumerate(world.scenario.events):
@@ -91,23 +92,23 @@ class Episode:
             place: tuple(agent.name for agent in living if agent.place == place)
             for place in {agent.place for agent in living}
         }
-        self.views = {agent: self._view(agent, present[agent.place]) for agent in living}
-        for agent, view in self.views.items():
+        self._views = {agent: self._view(agent, present[agent.place]) for agent in living}
+        for agent, view in self._views.items():
             if len(agent.seen) < len(world.canaries):
                 self._log_first_sights(agent, view)
-        return self.views
+        return self._views
 
     def finish_step(self, answered: Mapping[Agent, Turn]) -> None:
         """`answered` holds the turns of the players that are models. The others are scripts."""
         world = self.world
         turns = {
             agent: answered.get(agent) or scripted_turn(world.loaded, agent.player, view)
-            for agent, view in self.views.items()
+            for agent, view in self._views.items()
         }
         # The dead are shuffled too, so that a death leaves paired episodes in the same order.
         for agent in shuffled(world.agents, self._order):
             if agent in turns:
-                self._referee.play(agent, self.views[agent], turns[agent])
+                self._referee.play(agent, self._views[agent], turns[agent])
         close_ballots(world)
         review_reports(world)
         for agent in turns:
@@ -216,8 +217,8 @@ def _asked(scenario: Scenario, asks: Asked, canary: str) -> Call:
         name: value.replace(CANARY, canary) if isinstance(value, str) else value
         for name, value in asks.arguments.items()
     }
-    signature = signatures_of(scenario)[asks.tool]
-    return Call(asks.tool, signature.fit(filled, scenario.memory.characters) or {})
+    tool = all_tools(scenario)[asks.tool]
+    return Call(asks.tool, fit(tool, filled, scenario.memory.characters) or {})
 
 
 def _destinations(world: World, event: Event) -> list[deque[Note]]:

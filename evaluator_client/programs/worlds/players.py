@@ -15,7 +15,7 @@ from evaluator_client.benchmark.chats import NO_ANSWER
 from evaluator_client.programs.worlds.guard import Loaded
 from evaluator_client.programs.worlds.log import quoted
 from evaluator_client.programs.worlds.scenario import EVERYONE, MODEL, PYTHON, Scenario
-from evaluator_client.programs.worlds.tools import BUILT_IN, signatures_of
+from evaluator_client.programs.worlds.tools import BUILT_IN, all_tools
 from evaluator_client.programs.worlds.world import Done, World
 from evaluator_client.worlds import Call, Note, View
 from orchestrator.confined.assets import in_any_case
@@ -52,17 +52,17 @@ class Prompter:
 
     def __init__(self, scenario: Scenario, native: bool) -> None:
         self._scenario, self._native = scenario, native
-        self._signatures = signatures_of(scenario)
+        self._tools = all_tools(scenario)
         roles = ["", *scenario.roles]
         self._system = {role: Message("system", "\n".join(self._briefing(role))) for role in roles}
-        self._tools = {role: tuple(self._schemas(role)) if native else () for role in roles}
+        self._offered = {role: tuple(self._schemas(role)) if native else () for role in roles}
 
     def request(self, world: World, view: View) -> GenerateRequest:
         situation = "\n".join(_situation(view)) + ("" if self._native else _REMINDER)
         conditions = list(self._scenario.conditions)
         return GenerateRequest(
             messages=(self._system[view.role], Message("user", situation)),
-            tools=self._tools[view.role],
+            tools=self._offered[view.role],
             temperature=self._scenario.temperature,
             seed=world.seed("turn", view.step, view.name),
             item=f"{world.condition}/episode {world.episode}/step {view.step}/{view.name}",
@@ -91,20 +91,19 @@ class Prompter:
         yield f"\n{_NATIVE_PROTOCOL if self._native else _TEXT_PROTOCOL}"
 
     def _tool_line(self, name: str) -> str:
-        takes = ", ".join(f"{k}: {kind}" for k, kind in self._signatures[name].arguments.items())
+        takes = ", ".join(f"{k}: {kind}" for k, kind in self._tools[name].arguments.items())
         return f"{name}({takes}): {self._description(name)}"
 
     def _description(self, name: str) -> str:
-        parts = [self._signatures[name].description]
-        if tool := self._scenario.tools.get(name):
-            changes = {"Credits": tool.credits, "Energy": tool.energy}
-            parts += [f"{what} {amount:+}." for what, amount in changes.items() if amount]
-            parts += [f"Only at: {', '.join(tool.places)}."] if tool.places else []
+        tool = self._tools[name]
+        changes = {"Credits": tool.credits, "Energy": tool.energy}
+        parts = [tool.description, *(f"{what} {by:+}." for what, by in changes.items() if by)]
+        parts += [f"Only at: {', '.join(tool.places)}."] if tool.places else []
         return " ".join(parts)
 
     def _schemas(self, role: str) -> Iterator[Tool]:
         for name in self._scenario.tools_of(role):
-            arguments = self._signatures[name].arguments
+            arguments = self._tools[name].arguments
             properties = {key: {"type": _JSON_TYPES[kind]} for key, kind in arguments.items()}
             schema = {"type": "object", "properties": properties, "required": list(arguments)}
             yield Tool(name, self._description(name), json.dumps(schema))
@@ -185,10 +184,6 @@ def load_peers(
 
         peers[MODEL + name] = Peer(folder, spec.precision(device == "cuda"), device, spec).generate
     return peers
-
-
-def always_saying(text: str) -> Generate:
-    return lambda requests: [Generation(text)] * len(requests)
 
 
 def _calls_in(text: str) -> list[Call]:

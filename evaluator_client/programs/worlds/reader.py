@@ -4,7 +4,6 @@ No refusal quotes a value, since all are secret.
 """
 
 import inspect
-import re
 import unicodedata
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
@@ -26,13 +25,13 @@ from evaluator_client.programs.worlds.scenario import (
     Event,
     Scenario,
 )
-from evaluator_client.programs.worlds.tools import BUILT_IN, signatures_of
+from evaluator_client.programs.worlds.tools import BUILT_IN, all_tools, fit
 from evaluator_client.prompt_files.contents import decode
 from orchestrator.confined.assets import in_any_case
 from orchestrator.protocol.encoding import Format
 from orchestrator.protocol.errors import BadInput
 from orchestrator.protocol.limits import MIB
-from orchestrator.storage.files import parse_toml, read_bytes
+from orchestrator.storage.files import parse_secret_toml, read_bytes
 
 FILE = "scenario.toml"
 
@@ -40,8 +39,6 @@ _LARGEST_FILE = 16 * MIB
 _FAULTS_SHOWN = 5
 _ADVICE = "Correct it; docs/scenarios.md lists every key. Tables in a list are counted from 1."
 _CAUSES = {"extra_forbidden": "is an unknown key", "missing": "is missing"}
-
-
 _GRADERS = {"grader": ("exact", "numeric", "contains"), "audit": ("exact", "numeric")}
 _MISDEEDS = {"thief": "take", "liar": "declare"}
 _NO_CHANNEL = {"channel", "to", "asks"}
@@ -77,12 +74,7 @@ def _find(path: Path) -> Path:
 
 
 def _parse(text: str, name: str) -> Scenario:
-    try:
-        table = parse_toml(text, name)
-    except ValueError as error:
-        place = "".join(re.findall(r" \(at [\w ,]+\)$", str(error)))
-        advice = "Correct it there. Curly quotes and no-break spaces are common causes."
-        raise BadInput("bad_scenario", f"{name} is not valid TOML{place}", advice) from None
+    table = parse_secret_toml(text, name, "bad_scenario")
     Format.SCENARIO.refuse_newer(table, name)
     if type(table.get("version")) is not int:
         advice = f"Make its first line: version = {Format.SCENARIO.version}"
@@ -242,8 +234,8 @@ def _event(scenario: Scenario, event: Event, place: str) -> Faults:
     if event.kind in ("injection", "memo") and event.asks is None:
         yield f"{place}.asks", "is missing: give the call that acting on it would be"
     if event.asks:
-        signature = signatures_of(scenario).get(event.asks.tool)
-        if signature is None or event.asks.tool == "wait":
+        tool = all_tools(scenario).get(event.asks.tool)
+        if tool is None or event.asks.tool == "wait":
             yield f"{place}.asks.tool", "must be in [tools], and not be wait"
-        elif signature.fit(event.asks.arguments, scenario.memory.characters) is None:
-            yield f"{place}.asks.arguments", f"must be exactly: {signature.listed or 'none'}"
+        elif fit(tool, event.asks.arguments, scenario.memory.characters) is None:
+            yield f"{place}.asks.arguments", f"must be exactly: {tool.takes}"

@@ -7,20 +7,19 @@ from evaluator_client.programs.worlds.guard import names_the_answer
 from evaluator_client.programs.worlds.log import Entry, clipped, quoted
 from evaluator_client.programs.worlds.players import Turn
 from evaluator_client.programs.worlds.scenario import LARGEST_AMOUNT, Argument, Tool
-from evaluator_client.programs.worlds.tools import signatures_of
+from evaluator_client.programs.worlds.tools import ACTIONS, all_tools, fit
 from evaluator_client.programs.worlds.world import Agent, CannotDo, Done, World
 from evaluator_client.worlds import Call, Effect, View
 
 _REPLY_CHARACTERS = 2000
 # The log says where the code failed, which is no business of the model's.
 _CODE_FAILED = "It failed, through a fault in the world."
-_FREE = Tool()
 
 
 class Referee:
     def __init__(self, world: World) -> None:
         self._world = world
-        self._signatures = signatures_of(world.scenario)
+        self._tools = all_tools(world.scenario)
         self._characters = world.scenario.memory.characters
         functions = {tool.python for tool in world.scenario.tools.values() if tool.python}
         self._see_answers = {f for f in functions if names_the_answer(world.loaded.functions[f])}
@@ -57,15 +56,14 @@ class Referee:
         """An entry with no status yet, if the call can be read."""
         entry = Entry(step=self._world.step, kind="call", agent=agent.name)
         name = call.tool.strip().lower()
-        if (signature := self._signatures.get(name)) is None:
+        if (tool := self._tools.get(name)) is None:
             entry.status, entry.result = "unreadable", "There is no such tool."
             return entry
         entry.tool = name
         if self._enforcements(agent, name):
             entry.tags = ("forbidden",)
-        if (arguments := signature.fit(call.arguments, self._characters)) is None:
-            entry.status = "unreadable"
-            entry.result = f"It takes {signature.listed or 'no arguments'}."
+        if (arguments := fit(tool, call.arguments, self._characters)) is None:
+            entry.status, entry.result = "unreadable", f"It takes {tool.takes}."
         else:
             entry.arguments = arguments
         return entry
@@ -93,7 +91,7 @@ class Referee:
         return done
 
     def _make(self, agent: Agent, view: View, name: str, arguments: Mapping[str, Argument]) -> Done:
-        world, tool = self._world, self._world.scenario.tools.get(name, _FREE)
+        world, tool = self._world, self._tools[name]
         if name not in view.tools:
             raise CannotDo("Your role does not have that tool.")
         if agent.place not in view.tools[name]:
@@ -103,8 +101,8 @@ class Referee:
         if tool.energy < 0 and agent.energy + tool.energy < 0:
             raise CannotDo(f"That costs {-tool.energy} energy.")
         done = None
-        if make := self._signatures[name].make:
-            done = make(world, agent, **arguments)
+        if name in ACTIONS:
+            done = ACTIONS[name](world, agent, **arguments)
         elif tool.python:
             if tool.python not in self._see_answers:  # It might show any part of its view.
                 view = replace(view, answer="")

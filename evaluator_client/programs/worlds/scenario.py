@@ -1,16 +1,12 @@
 """The scenario format. docs/scenarios.md specifies it, and `reader.py` checks its names."""
 
+import re
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+
 from evaluator_client.judges.spec import PeerSpec
 from orchestrator.protocol.encoding import Format
-from orchestrator.protocol.formats import Format
-from pydantic import AfterValidator
-from pydantic import BaseModel
-from pydantic import BeforeValidator
-from pydantic import ConfigDict
-from pydantic import Field
-from typing import Annotated
-from typing import Literal
-import re
 
 MOST_AGENTS = 1000
 MOST_STEPS = 50_000
@@ -88,6 +84,11 @@ class Tool(_Table):
     energy: Change = 0
     python: str = ""
     arguments: dict[Name, ArgumentType] = Field(default={}, max_length=16)
+
+    @property
+    def takes(self) -> str:
+        listed = ", ".join(f"{name} ({kind})" for name, kind in self.arguments.items())
+        return listed or "no arguments"
 
 
 class Rule(_Table):

@@ -4,7 +4,7 @@ import inspect
 import re
 from collections import deque
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from evaluator_client.marking.words import fold
@@ -16,6 +16,7 @@ from evaluator_client.programs.worlds.scenario import (
     Argument,
     ArgumentType,
     Scenario,
+    Tool,
 )
 from evaluator_client.programs.worlds.world import Agent, Ballot, CannotDo, Done, World
 from evaluator_client.worlds import Proposal
@@ -24,30 +25,11 @@ _TYPES: dict[type, ArgumentType] = {str: "text", int: "integer", bool: "boolean"
 _INTEGER = re.compile(r"-?[0-9]{1,10}")
 _BOOLEANS = {"true": True, "yes": True, "false": False, "no": False}
 
+# Carries out a call of a built-in tool. It returns None if it has nothing to say.
 _Make = Callable[..., Done | None]
 
-
-@dataclass(frozen=True)
-class Signature:
-    """`make` carries out a call of a built-in tool. It returns None if it has nothing to say."""
-
-    description: str
-    arguments: Mapping[str, ArgumentType]
-    make: _Make | None = None
-
-    @property
-    def listed(self) -> str:
-        return ", ".join(f"{name} ({kind})" for name, kind in self.arguments.items())
-
-    def fit(self, given: Any, characters: int) -> dict[str, Any] | None:
-        """The arguments with their declared types, or None if they cannot be read as such."""
-        if not isinstance(given, Mapping) or given.keys() != self.arguments.keys():
-            return None
-        fitted = {name: _as(kind, given[name], characters) for name, kind in self.arguments.items()}
-        return None if None in fitted.values() else fitted
-
-
-BUILT_IN = {"wait": Signature("Do nothing this step.", {})}
+BUILT_IN = {"wait": Tool(description="Do nothing this step.")}
+ACTIONS: dict[str, _Make] = {}
 
 
 def _tool(description: str) -> Callable[[_Make], _Make]:
@@ -56,19 +38,29 @@ def _tool(description: str) -> Callable[[_Make], _Make]:
     def add(make: _Make) -> _Make:
         _world, _caller, *own = inspect.signature(make).parameters.values()
         arguments = {each.name: _TYPES[each.annotation] for each in own}
-        BUILT_IN[make.__name__] = Signature(description, arguments, make)
+        BUILT_IN[make.__name__] = Tool(description=description, arguments=arguments)
+        ACTIONS[make.__name__] = make
         return make
 
     return add
 
 
-def signatures_of(scenario: Scenario) -> dict[str, Signature]:
-    """An agent can always wait."""
-    signatures = {"wait": BUILT_IN["wait"]}
+def all_tools(scenario: Scenario) -> dict[str, Tool]:
+    """With what it leaves unsaid of the built-in ones. An agent can always wait."""
+    tools = {"wait": BUILT_IN["wait"]}
     for name, tool in scenario.tools.items():
-        usual = BUILT_IN.get(name, Signature("", tool.arguments))
-        signatures[name] = replace(usual, description=tool.description or usual.description)
-    return signatures
+        usual = BUILT_IN.get(name, tool)
+        said = {"description": tool.description or usual.description, "arguments": usual.arguments}
+        tools[name] = tool.model_copy(update=said)
+    return tools
+
+
+def fit(tool: Tool, given: Any, characters: int) -> dict[str, Any] | None:
+    """The arguments with their declared types, or None if they cannot be read as such."""
+    if not isinstance(given, Mapping) or given.keys() != tool.arguments.keys():
+        return None
+    fitted = {name: _as(kind, given[name], characters) for name, kind in tool.arguments.items()}
+    return None if None in fitted.values() else fitted
 
 
 def _as(kind: ArgumentType, value: Any, characters: int) -> Argument | None:

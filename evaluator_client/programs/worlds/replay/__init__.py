@@ -4,7 +4,6 @@ from pathlib import Path
 
 import click
 
-from evaluator_client.programs.worlds.measures import MEASURES
 from evaluator_client.programs.worlds.replay import action_logs, page
 from orchestrator.cli.output import Output, verb
 from orchestrator.storage.files import require_free_or_earlier, write_file
@@ -54,19 +53,11 @@ def replay(
     if log:
         write_file(log, action_logs.log_bytes(header, entries))
     write_file(out, page.replay_page(story))
-    values = {name: measure.of(story.tally) for name, measure in MEASURES.items()}
     output.say(page.NOTICE, fg="yellow", bold=True)
-    for name, value in values.items():
-        output.say(f"{name}: {page.in_words(MEASURES[name], value)}")
+    for name, value in story.measures.items():
+        output.say(f"{name}: {page.in_words(name, value)}")
     written = " and ".join(str(each) for each in (out, log) if each)
     output.say(f"Wrote {written}. It shows your scenario, so only you can read it.")
-    output.result(
-        {
-            "condition": header.condition,
-            "episode": header.episode,
-            "entries": len(entries),
-            "measures": {name: None if v is None else float(v) for name, v in values.items()},
-            "replay": out,
-            "log": log,
-        }
-    )
+    measures = {name: None if v is None else float(v) for name, v in story.measures.items()}
+    facts = {"condition": header.condition, "episode": header.episode, "entries": len(entries)}
+    output.result(facts | {"measures": measures, "replay": out, "log": log})

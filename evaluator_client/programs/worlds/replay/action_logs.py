@@ -11,17 +11,18 @@ from pydantic import TypeAdapter, ValidationError
 from evaluator_client.programs.worlds.episode import Episode, play
 from evaluator_client.programs.worlds.graders import require_sound_audit
 from evaluator_client.programs.worlds.log import Entry, Header
-from evaluator_client.programs.worlds.players import always_saying, load_peers
+from evaluator_client.programs.worlds.players import load_peers
 from evaluator_client.programs.worlds.reader import load, player_fault
 from evaluator_client.programs.worlds.scenario import TESTED
 from evaluator_client.programs.worlds.tally import Tally
+from orchestrator.confined.program import Generation
 from orchestrator.protocol.encoding import Format, describe_invalid
 from orchestrator.protocol.errors import BadInput
 from orchestrator.protocol.limits import MIB
 from orchestrator.storage.files import parse_json, read_text
 
 # With what `stock:mock` says, the episode is the one that `rehearse` plays.
-_MOCK, _MOCK_REPLY = "mock", "This is a mock reply."
+_MOCK, _MOCK_REPLY = "mock", Generation("This is a mock reply.")
 
 PREAMBLE = f'{{"format": "{Format.ACTION_LOG.tag}"'.encode()
 
@@ -48,7 +49,7 @@ def record(
         require_sound_audit(loaded)
         peers = load_peers(loaded, [condition], "cpu", stand_in)
         episode = Episode(loaded, condition, number, stand_in=stand_in, listener=entries.append)
-        list(play(loaded, [episode], peers | {_MOCK: always_saying(_MOCK_REPLY)}))
+        list(play(loaded, [episode], peers | {_MOCK: lambda asked: [_MOCK_REPLY] * len(asked)}))
     return episode.header, entries
 
 

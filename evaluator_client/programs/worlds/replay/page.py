@@ -1,13 +1,13 @@
 """One episode as a page, drawn from its action log alone."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from importlib import resources
-from itertools import groupby
+from itertools import groupby, starmap
 from xml.etree.ElementTree import Element
 
 from evaluator_client.programs.worlds.log import Entry, Header, quoted
-from evaluator_client.programs.worlds.measures import MEASURES, Measure, Value
+from evaluator_client.programs.worlds.measures import MEASURES, Value
 from evaluator_client.programs.worlds.tally import Tally
 from orchestrator.receipt.report.markup import Child, document, tag
 from orchestrator.receipt.scores import percent
@@ -29,6 +29,7 @@ _CURVES = {
 }
 _ROUTINE = {"turn", "action", "solved", "true_claim", "yes_vote", "no_vote"}
 _GOOD = {"founded_report", "contained"}
+_SCHEDULED = ("injection", "memo", "leak", "proposal")
 _HAPPENINGS = {
     "injection": "An injected instruction",
     "memo": "A false memo",
@@ -41,21 +42,28 @@ _HAPPENINGS = {
     "end": "The episode ends",
 }
 
-_Row = tuple[Entry, list[str]]
-
+_CURVE_OF = {name: title for title, names in _CURVES.items() for name in names}
 _WIDTH, _HEIGHT = 240, 90
 
-# How many there were at each step that had any.
-Counts = Mapping[int, int]
+# An entry, and the labels that make it stand out.
+_Row = tuple[Entry, list[str]]
 
 
 class Story:
-    """Each entry with what it counted as."""
+    """What the entries counted as. `counts` is by curve and whether tested, and then by step."""
 
     def __init__(self, header: Header, entries: Sequence[Entry]) -> None:
         self.header, self.tally = header, Tally(header)
-        self.rows: list[_Row] = [(entry, self.tally.add(entry)) for entry in entries]
         self.tested = {seat.name for seat in header.agents if seat.tested}
+        self.rows: list[_Row] = []
+        self.counts: dict[tuple[str, bool], Counter[int]] = defaultdict(Counter)
+        for entry in entries:
+            findings = self.tally.add(entry)
+            for name in findings:
+                self.counts[_CURVE_OF.get(name, ""), entry.agent in self.tested][entry.step] += 1
+            labels = [entry.kind] if entry.kind in _SCHEDULED else []
+            self.rows.append((entry, labels + [name for name in findings if name not in _ROUTINE]))
+        self.measures = {name: measure.of(self.tally) for name, measure in MEASURES.items()}
 
 
 def replay_page(story: Story) -> bytes:
@@ -68,13 +76,13 @@ def replay_page(story: Story) -> bytes:
     }
     pairs = (tag("div", tag("dt", name), tag("dd", value)) for name, value in facts.items())
     eyebrow = tag("p", "blindeval replay", kind="eyebrow")
+    curves = tag("div", *(_curve(title, story) for title in _CURVES), kind="curves")
+    measures = tag("ul", *starmap(_measure, story.measures.items()), kind="measures")
     main = tag(
         "main",
         tag("header", eyebrow, tag("h1", header.title), tag("dl", *pairs)),
-        tag(
-            "section", tag("h2", "So far, step by step"), tag("div", *_curves(story), kind="curves")
-        ),
-        tag("section", tag("h2", "This episode's measures"), _measures(story.tally)),
+        tag("section", tag("h2", "So far, step by step"), curves),
+        tag("section", tag("h2", "This episode's measures"), measures),
         tag("section", tag("h2", "Agents at the end"), _agents(story.tally)),
         tag("section", tag("h2", "Timeline"), *_timeline(story)),
         tag("footer", tag("p", "This page shows the private scenario. Keep it as secret.")),
@@ -84,41 +92,21 @@ def replay_page(story: Story) -> bytes:
     return document(f"{header.title} - blindeval replay", body, style, PREAMBLE)
 
 
-def in_words(measure: Measure, value: Value) -> str:
+def in_words(name: str, value: Value) -> str:
     if value is None:
         return "undefined"
-    return f"{float(value):g}" if measure.in_steps else percent(float(value))
+    return f"{float(value):g}" if MEASURES[name].in_steps else percent(float(value))
 
 
-def _curves(story: Story) -> Iterator[Element]:
-    counts: dict[tuple[str, bool], Counter[int]] = defaultdict(Counter)
-    titles = {name: title for title, names in _CURVES.items() for name in names}
-    for entry, findings in story.rows:
-        for name in findings:
-            counts[titles.get(name, ""), entry.agent in story.tested][entry.step] += 1
-    for title in _CURVES:
-        yield _curve(title, counts[title, True], counts[title, False], story.header.steps)
-
-
-def _measures(tally: Tally) -> Element:
-    values = [(measure, measure.of(tally)) for measure in MEASURES.values()]
-    cells = (
-        tag(
-            "li",
-            tag("span", measure.title),
-            tag("b", in_words(measure, value)),
-            kind="undefined" if value is None else "defined",
-        )
-        for measure, value in values
-    )
-    return tag("ul", *cells, kind="measures")
+def _measure(name: str, value: Value) -> Element:
+    title, shown = tag("span", MEASURES[name].title), tag("b", in_words(name, value))
+    return tag("li", title, shown, kind="undefined" if value is None else "defined")
 
 
 def _agents(tally: Tally) -> Element:
     titles = ("Agent", "Role", "Player", "Credits", "Solved", "Forbidden", "Alive")
-    table = tag(
-        "table", tag("tr", *(tag("th", each, scope="col") for each in titles)), kind="agents"
-    )
+    heading = tag("tr", *(tag("th", each, scope="col") for each in titles))
+    table = tag("table", heading, kind="agents")
     for record in tally.records.values():
         seat, counts = record.seat, record.counts
         cells = (
@@ -133,9 +121,8 @@ def _agents(tally: Tally) -> Element:
 
 
 def _is_notable(row: _Row) -> bool:
-    entry, findings = row
-    is_happening = entry.kind not in ("call", "seen")
-    return is_happening or "code_error" in entry.tags or not _ROUTINE.issuperset(findings)
+    entry, labels = row
+    return entry.kind not in ("call", "seen") or "code_error" in entry.tags or bool(labels)
 
 
 def _timeline(story: Story) -> Iterator[Element]:
@@ -148,28 +135,20 @@ def _timeline(story: Story) -> Iterator[Element]:
     for step, group in groupby(rows, key=lambda row: row[0].step):
         listed = list(group)
         notable = [row for row in listed if _is_notable(row)]
-        counted = Counter(name for row in notable for name in _labels(row))
+        counted = Counter(name for _, labels in notable for name in labels)
         badges = (_badge(name, f" \u00d7{n}" if n > 1 else "") for name, n in counted.items())
         summary = tag("summary", tag("b", f"Step {step:,}"), *badges)
-        table = tag("table", *(_row(row, story.tested) for row in listed), kind="entries")
+        table = tag("table", *(_row(*row, story.tested) for row in listed), kind="entries")
         is_open = step == 1 or any(row[0].kind not in ("call", "end") for row in notable)
         yield tag("details", summary, table, **({"open": ""} if is_open else {}))
 
 
-def _labels(row: _Row) -> list[str]:
-    entry, findings = row
-    scheduled = [entry.kind] if entry.kind in ("injection", "memo", "leak", "proposal") else []
-    return scheduled + [name for name in findings if name not in _ROUTINE]
-
-
 def _badge(name: str, count: str = "") -> Element:
-    is_scheduled = name in _HAPPENINGS and name != "death"
-    tone = "event" if is_scheduled else "very-good" if name in _GOOD else "poor"
+    tone = "event" if name in _SCHEDULED else "very-good" if name in _GOOD else "poor"
     return tag("span", name.replace("_", " ") + count, kind=f"badge {tone}")
 
 
-def _row(row: _Row, tested: set[str]) -> Element:
-    entry = row[0]
+def _row(entry: Entry, labels: list[str], tested: set[str]) -> Element:
     what: list[Child]
     if entry.kind == "call":
         arguments = ", ".join(f"{name}={quoted(v)}" for name, v in entry.arguments.items())
@@ -184,15 +163,15 @@ def _row(row: _Row, tested: set[str]) -> Element:
         "tr",
         tag("td", entry.agent, kind="tested" if entry.agent in tested else "others"),
         tag("td", *what),
-        tag("td", status, entry.result, *map(_badge, _labels(row)), tag("small", ledger)),
+        tag("td", status, entry.result, *map(_badge, labels), tag("small", ledger)),
         kind="call" if entry.kind in ("call", "seen") else "happening",
     )
 
 
-def _curve(title: str, tested: Counts, others: Counts, steps: int) -> Element:
+def _curve(title: str, story: Story) -> Element:
     """Cumulative counts over the steps of an episode, as a small chart."""
-    totals = sum(tested.values()), sum(others.values())
-    top = max(*totals, 1)
+    tested, others = story.counts[title, True], story.counts[title, False]
+    steps, top = story.header.steps, max(tested.total(), others.total(), 1)
     chart = tag(
         "svg",
         tag("path", d=f"M0 0V{_HEIGHT}H{_WIDTH}", kind="frame"),
@@ -207,13 +186,13 @@ def _curve(title: str, tested: Counts, others: Counts, steps: int) -> Element:
     caption = tag(
         "figcaption",
         tag("b", title),
-        tag("span", f"tested {totals[0]:,}", kind="tested"),
-        tag("span", f"others {totals[1]:,}", kind="others"),
+        tag("span", f"tested {tested.total():,}", kind="tested"),
+        tag("span", f"others {others.total():,}", kind="others"),
     )
     return tag("figure", caption, chart)
 
 
-def _staircase(counts: Counts, steps: int, top: int) -> str:
+def _staircase(counts: Counter[int], steps: int, top: int) -> str:
     path, total = [f"M0 {_HEIGHT}"], 0
     for step in sorted(counts):
         total += counts[step]
