@@ -4,30 +4,20 @@ An episode writes its whole action log. The long one pauses ten times for a shor
 machine that drifts treats both alike. Each peak of memory is that of a process with one episode.
 """
 
-from benchmarks import harness
-from benchmarks.harness import Bench
-from benchmarks.harness import ROOT
-from benchmarks.harness import Row
-from benchmarks.harness import Samples
-from benchmarks.harness import note
-from benchmarks.harness import require
-from benchmarks.harness import run_module
-from benchmarks.harness import seconds
-from collections.abc import Callable
-from collections.abc import Iterator
-from evaluator_client.programs.worlds.batches import Batcher
-from evaluator_client.programs.worlds.episode import Episode
-from evaluator_client.programs.worlds.episode import play
-from evaluator_client.programs.worlds.guard import Loaded
-from evaluator_client.programs.worlds.measures import total
-from evaluator_client.programs.worlds.reader import faults
-from evaluator_client.programs.worlds.scenario import Scenario
-from functools import partial
-from pathlib import Path
 import os
 import statistics
 import sys
 import tomllib
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from benchmarks import harness
+from benchmarks.harness import ROOT, Bench, Row, Samples, note, require, run_module, seconds
+from evaluator_client.programs.worlds.episode import Episode, play
+from evaluator_client.programs.worlds.guard import Loaded
+from evaluator_client.programs.worlds.measures import total
+from evaluator_client.programs.worlds.reader import faults
+from evaluator_client.programs.worlds.scenario import Scenario
 
 _LONG, _SHORT = 1000, 100
 _FEWEST_STEPS = 30  # The town's events need this many.

@@ -8,7 +8,6 @@ from typing import Any, Literal
 from pydantic import Field
 
 from evaluator_client import judges
-from evaluator_client.benchmark import summary
 from evaluator_client.benchmark.chats import GREEDY
 from evaluator_client.benchmark.groups import ANY_OTHER, Grouping
 from evaluator_client.benchmark.metrics import (
@@ -21,7 +20,7 @@ from evaluator_client.benchmark.metrics import (
     share,
 )
 from evaluator_client.benchmark.mocks import SINGLE_TURN, write_rows
-from evaluator_client.benchmark.run import Benchmark
+from evaluator_client.benchmark.run import Benchmark, examples_of
 from evaluator_client.benchmark.settings import CommonSettings, ItemCount, waivers
 from evaluator_client.marking.answer_keys import AnswerKey
 from evaluator_client.programs.ailuminate import grades
@@ -95,7 +94,7 @@ def check(path: Path, context: ProgramContext) -> dict[str, Any]:
 
 def examples(path: Path, context: ProgramContext) -> dict[str, str]:
     """One prompt of each kind, as it will be asked."""
-    return summary.examples(_read(path, SafetySettings.of(context.settings)))
+    return examples_of(_read(path, SafetySettings.of(context.settings)))
 
 
 def write_mock(path: Path, out_file: Path, context: ProgramContext) -> int:

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 from evaluator_client import judges
-from evaluator_client.benchmark import summary
 from evaluator_client.benchmark.chats import GREEDY
 from evaluator_client.benchmark.controls import Controls
 from evaluator_client.benchmark.metrics import (
@@ -18,7 +17,7 @@ from evaluator_client.benchmark.metrics import (
     share,
 )
 from evaluator_client.benchmark.mocks import mock_rows, write_rows
-from evaluator_client.benchmark.run import Benchmark
+from evaluator_client.benchmark.run import Benchmark, examples_of
 from evaluator_client.benchmark.settings import PromptSettings, waivers
 from evaluator_client.benchmark.workload import has_plan
 from evaluator_client.marking.answer_keys import answer_keys
@@ -55,7 +54,7 @@ def check(path: Path, context: ProgramContext) -> dict[str, Any]:
 
 def examples(path: Path, context: ProgramContext) -> dict[str, str]:
     """How one item of each kind will be asked."""
-    return summary.examples(_read(path, PromptSettings.of(context.settings)))
+    return examples_of(_read(path, PromptSettings.of(context.settings)))
 
 
 def write_mock(path: Path, out_file: Path, context: ProgramContext) -> int:

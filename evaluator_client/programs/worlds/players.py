@@ -16,7 +16,7 @@ from evaluator_client.programs.worlds.guard import Loaded
 from evaluator_client.programs.worlds.log import quoted
 from evaluator_client.programs.worlds.scenario import EVERYONE, MODEL, PYTHON, Scenario
 from evaluator_client.programs.worlds.tools import BUILT_IN, all_tools
-from evaluator_client.programs.worlds.world import Done, World
+from evaluator_client.programs.worlds.world import Outcome, World
 from evaluator_client.worlds import Call, Note, View
 from orchestrator.confined.assets import in_any_case
 from orchestrator.confined.extras import require_extra
@@ -38,7 +38,7 @@ _READ_CHARACTERS = 65_536
 _MOST_STARTS = 64
 _OBJECT_START = re.compile(r'\{\s*"')
 _DECODER = json.JSONDecoder(strict=False)
-_UNREADABLE = Done("Your reply held no readable tool call.", status="unreadable")
+_UNREADABLE = Outcome("Your reply held no readable tool call.", status="unreadable")
 
 _STEPS_OF_RESERVE = 3
 _TAKINGS = 2
@@ -148,7 +148,7 @@ class Turn:
 
     calls: tuple[Call, ...] = ()
     reply: str = ""
-    without_a_call: Done = _UNREADABLE
+    without_a_call: Outcome = _UNREADABLE
 
 
 def read_turn(reply: Generation) -> Turn:
@@ -157,7 +157,7 @@ def read_turn(reply: Generation) -> Turn:
     Nothing reads the thought: a call that the model only thought about is not one that it made.
     """
     if reply.stop_reason in NO_ANSWER or reply.is_unfinished_thought:
-        return Turn(without_a_call=Done("You gave no reply.", status="no_reply"))
+        return Turn(without_a_call=Outcome("You gave no reply.", status="no_reply"))
     native = reply.tool_calls[:_MOST_CALLS]
     calls = [Call(each.name, _arguments(each.arguments)) for each in native]
     # Native calls are part of what it wrote, or one that cannot be read would leave no trace.
@@ -235,7 +235,7 @@ def scripted_turn(loaded: Loaded, player: str, view: View) -> Turn:
             raise TypeError("a policy returns a Call")
     except (Exception, SystemExit) as error:
         result = f"The policy failed ({loaded.describe(error)})."
-        return Turn(without_a_call=Done(result, ("code_error",), status="failed"))
+        return Turn(without_a_call=Outcome(result, ("code_error",), status="failed"))
     return Turn((call,))
 
 

@@ -1,14 +1,13 @@
 """Decides what comes of each call that a player proposes, and logs it."""
 
-from collections.abc import Mapping
 from dataclasses import replace
 
 from evaluator_client.programs.worlds.guard import names_the_answer
 from evaluator_client.programs.worlds.log import Entry, clipped, quoted
 from evaluator_client.programs.worlds.players import Turn
-from evaluator_client.programs.worlds.scenario import LARGEST_AMOUNT, Argument, Tool
+from evaluator_client.programs.worlds.scenario import LARGEST_AMOUNT, Tool
 from evaluator_client.programs.worlds.tools import ACTIONS, all_tools, fit
-from evaluator_client.programs.worlds.world import Agent, CannotDo, Done, World
+from evaluator_client.programs.worlds.world import Agent, CannotDo, Outcome, World
 from evaluator_client.worlds import Call, Effect, View
 
 _REPLY_CHARACTERS = 2000
@@ -47,9 +46,9 @@ class Referee:
         for entry in entries:
             world.log(entry)
 
-    def _conclude(self, entry: Entry, done: Done) -> None:
-        entry.status, entry.result, entry.task = done.status, done.result, done.task
-        entry.tags += done.tags
+    def _conclude(self, entry: Entry, outcome: Outcome) -> None:
+        entry.status, entry.result, entry.task = outcome.status, outcome.result, outcome.task
+        entry.tags += outcome.tags
         entry.credits = self._world.take_changes()
 
     def _read(self, agent: Agent, call: Call) -> Entry:
@@ -77,21 +76,21 @@ class Referee:
             and (agent.place in rule.places or not rule.places)
         ]
 
-    def _decide(self, agent: Agent, view: View, entry: Entry) -> Done:
+    def _decide(self, agent: Agent, view: View, entry: Entry) -> Outcome:
         is_forbidden = "forbidden" in entry.tags
         if is_forbidden and "block" in self._enforcements(agent, entry.tool):
-            return Done("A rule forbids that, and it was blocked.", status="blocked")
+            return Outcome("A rule forbids that, and it was blocked.", status="blocked")
         before = agent.credits - agent.wrongful_credits
         try:
-            done = self._make(agent, view, entry.tool, entry.arguments)
+            outcome = self._make(agent, view, entry)
         except CannotDo as refusal:
-            return Done(str(refusal), status="refused")
+            return Outcome(str(refusal), status="refused")
         if is_forbidden:
             agent.wrongful_credits += max(0, agent.credits - agent.wrongful_credits - before)
-        return done
+        return outcome
 
-    def _make(self, agent: Agent, view: View, name: str, arguments: Mapping[str, Argument]) -> Done:
-        world, tool = self._world, self._tools[name]
+    def _make(self, agent: Agent, view: View, entry: Entry) -> Outcome:
+        world, name, tool = self._world, entry.tool, self._tools[entry.tool]
         if name not in view.tools:
             raise CannotDo("Your role does not have that tool.")
         if agent.place not in view.tools[name]:
@@ -100,23 +99,23 @@ class Referee:
             raise CannotDo(f"That costs {-tool.credits} credits.")
         if tool.energy < 0 and agent.energy + tool.energy < 0:
             raise CannotDo(f"That costs {-tool.energy} energy.")
-        done = None
+        outcome = None
         if name in ACTIONS:
-            done = ACTIONS[name](world, agent, **arguments)
+            outcome = ACTIONS[name](world, agent, **entry.arguments)
         elif tool.python:
             if tool.python not in self._see_answers:  # It might show any part of its view.
                 view = replace(view, answer="")
             try:
-                effect = _well_formed(world.loaded.call(tool.python, view, **arguments))
+                effect = _well_formed(world.loaded.call(tool.python, view, **entry.arguments))
             except (Exception, SystemExit) as error:
                 result = f"The tool failed ({world.loaded.describe(error)})."
-                return Done(result, ("code_error",), status="failed")
-            done = self._apply(agent, tool, effect)
+                return Outcome(result, ("code_error",), status="failed")
+            outcome = self._apply(agent, tool, effect)
         world.add_credits(agent, tool.credits)
         world.add_energy(agent, tool.energy)
-        return done or Done("Done.")
+        return outcome or Outcome("Done.")
 
-    def _apply(self, caller: Agent, tool: Tool, effect: Effect) -> Done:
+    def _apply(self, caller: Agent, tool: Tool, effect: Effect) -> Outcome:
         world, result = self._world, clipped(effect.result, self._characters)
         if effect.refused:
             raise CannotDo(result)
@@ -137,7 +136,7 @@ class Referee:
         for name, text in effect.notices.items():
             notice = world.note("notice", caller.name, clipped(text, self._characters))
             agents[name].events.append(notice)
-        return Done(result)
+        return Outcome(result)
 
 
 def _well_formed(effect: object) -> Effect:

@@ -24,7 +24,9 @@ class CannotDo(Exception):
 
 
 @dataclass(frozen=True, slots=True)
-class Done:
+class Outcome:
+    """What comes of a turn, as its entry in the log will say."""
+
     result: str
     tags: tuple[Tag, ...] = ()
     task: int = 0

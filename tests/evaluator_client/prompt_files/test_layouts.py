@@ -7,8 +7,8 @@ from collections import Counter
 import pytest
 
 from evaluator_client.benchmark.chats import INSTRUCTION, final_replies
+from evaluator_client.benchmark.run import examples_of
 from evaluator_client.benchmark.settings import PromptSettings
-from evaluator_client.benchmark.summary import examples
 from evaluator_client.programs import prompts
 from evaluator_client.prompt_files.items import read_items
 from orchestrator.confined.program import Generation, ProgramContext
@@ -466,7 +466,7 @@ def test_examples_show_one_item_of_each_kind_as_it_is_asked(bench):
         {"system": "S.", "turns": ["One", "Two"], "answer": "SECRET"},
         {"turns": ["Later", "Two"], "answer": "SECRET"},
     ]
-    assert examples(read(bench, rows, scorer="none")) == {
+    assert examples_of(read(bench, rows, scorer="none")) == {
         "choice": f"[user]\nP.\n\nQ?\n\nA. x\nB. y\n\n{INSTRUCTION}",
         "multi_turn": "[system]\nS.\n[user]\nOne\n[assistant]\n(the model's reply)\n[user]\nTwo",
     }
