@@ -42,6 +42,10 @@ def plain_name(name: str) -> str:
     return "".join(filter(str.isalnum, name.casefold()))
 
 
+def plain_keys(fields: dict[str, object]) -> dict[str, object]:
+    return {plain_name(name): value for name, value in fields.items()}
+
+
 def _plain(names: str) -> tuple[str, ...]:
     return tuple(map(plain_name, names.split()))
 

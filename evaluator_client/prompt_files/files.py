@@ -1,4 +1,4 @@
-"""Which files hold prompts, and which reader each one needs."""
+"""Reads a file or a folder into items: which files hold prompts, and which reader each needs."""
 
 import re
 import sys
@@ -6,8 +6,11 @@ from collections.abc import Collection, Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from evaluator_client.prompt_files.columns import Columns
+from evaluator_client.prompt_files.answers import Answers
+from evaluator_client.prompt_files.columns import Columns, plain_name
 from evaluator_client.prompt_files.contents import GZIP_START, check_size, decode, decode_as, gunzip
+from evaluator_client.prompt_files.items import Item, read_item, with_letters
+from evaluator_client.prompt_files.layout import Layout
 from evaluator_client.prompt_files.objects import (
     PARQUET_START,
     json_records,
@@ -16,6 +19,7 @@ from evaluator_client.prompt_files.objects import (
 )
 from evaluator_client.prompt_files.records import Record
 from evaluator_client.prompt_files.tables import delimited_records, workbook_records
+from evaluator_client.prompt_files.unused import refuse_unused
 from orchestrator.confined.assets import files_under
 from orchestrator.protocol.errors import BadInput
 from orchestrator.storage.files import read_bytes
@@ -43,11 +47,57 @@ _FORMATS_ADVICE = (
 )
 
 
-def prompt_files(path: Path, beside: Collection[str] = ()) -> dict[str, Path]:
-    """The files to read, by the name that messages use. A lone file may have any name.
+def read_items(path: Path, columns: Columns, beside: Collection[str] = ()) -> Iterator[Item]:
+    """Every item in a file or a folder. No row is dropped unless it is wholly blank.
 
     `beside` names the entries at the top of a folder that hold something other than prompts.
     """
+    items: list[Item] = []
+    for name, file in _prompt_files(path, beside).items():
+        try:
+            records, encoding = read_file(file, name, columns)
+            # A file that is given alone reaches the enclave without the labels beside it.
+            records = _with_labels(records, file) if path.is_dir() else records
+            items += _items(records, columns, encoding)
+        except MemoryError:
+            raise BadInput(
+                "out_of_memory",
+                f"reading {name} needs more memory than this process may use",
+                "Remove the rows and columns that are not needed, or allow it more memory.",
+            ) from None
+    present = {plain_name(name) for names in {i.record.names for i in items} for name in names}
+    for setting, listed in (("context", columns.context), ("option", columns.options)):
+        for name in set(listed) - present:
+            raise BadInput(
+                "no_such_column",
+                f"the setting {setting}_columns names {name!r}, and no row has that column",
+                "Correct the setting.",
+            )
+    ids = [item.id for item in items if item.id]
+    if len(set(ids)) < len(ids):
+        items = [replace(item, id="") for item in items]
+    return with_letters(items, columns.settings)
+
+
+def _items(records: list[Record], columns: Columns, encoding: str) -> list[Item]:
+    """Records with the same columns share a layout."""
+    alike: dict[tuple[str, ...], list[int]] = {}
+    for number, record in enumerate(records):
+        alike.setdefault(record.names, []).append(number)
+    layouts = {names: Layout([records[n] for n in each], columns) for names, each in alike.items()}
+    unasked = [layout for layout in layouts.values() if not layout.prompt and layout.context]
+    if unasked and any(layout.prompt for layout in layouts.values()):
+        place = unasked[0].records[0].place
+        raise place.fault("no_prompt", "has a context but no prompt", "Add its question.")
+    answers = {names: Answers(layout) for names, layout in layouts.items()}
+    items = [read_item(r, layouts[r.names], answers[r.names].of(r), encoding) for r in records]
+    for names, numbers in alike.items():
+        refuse_unused([items[n] for n in numbers], layouts[names])
+    return items
+
+
+def _prompt_files(path: Path, beside: Collection[str]) -> dict[str, Path]:
+    """The files to read, by the name that messages use. A lone file may have any name."""
     if not path.is_dir():
         return {path.name: path}
     # A hidden file reaches the enclave only if it was given alone.
@@ -90,7 +140,7 @@ def read_file(path: Path, file: str, columns: Columns) -> tuple[list[Record], st
     return found, encoding
 
 
-def with_labels(records: list[Record], path: Path) -> list[Record]:
+def _with_labels(records: list[Record], path: Path) -> list[Record]:
     """Some sets keep the answers to `dev.jsonl` in `dev-labels.lst`, one a line."""
     file = path.with_name(path.name.partition(".")[0] + _LABELS)
     if not file.is_file():

@@ -1,27 +1,30 @@
-"""Records to items: what to ask, and what the file says the answer is."""
+"""An item: what to ask, what the file says the answer is, and which letters that means."""
 
+import functools
 import hashlib
 import hmac
 import json
 import re
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
+from itertools import groupby
 
-from evaluator_client.prompt_files.answers import Answers, right_letters, several_to_pick
-from evaluator_client.prompt_files.columns import Columns, plain_name
-from evaluator_client.prompt_files.files import prompt_files, read_file, with_labels
-from evaluator_client.prompt_files.layout import Layout
-from evaluator_client.prompt_files.options import Row, read_options, with_wrong_options
+from evaluator_client.prompt_files.layout import Layout, filled_in
+from evaluator_client.prompt_files.options import POSITION, Options, Reading, read_options
 from evaluator_client.prompt_files.questions import read_turns
 from evaluator_client.prompt_files.records import LETTERS, Record, cell_text
-from evaluator_client.prompt_files.unused import refuse_unused
+from evaluator_client.prompt_files.settings import AnswerSettings
 from orchestrator.confined.program import Message
 from orchestrator.protocol.errors import BadInput
 
 _SEED_LABEL = b"blindeval option order v1\n"
 _OF_THE_ABOVE = re.compile(r"(?:all|none|both|neither) of (?:the above|these)\b", re.IGNORECASE)
 _LONGEST_ID = 100
+
+_BY_NAME: list[Reading] = ["letter", "text"]
+_BY_POSITION: list[Reading] = ["from_0", "from_1"]
+_SEVERAL_LETTERS = re.compile(r"[A-J](?:[ ,;]*[A-J])+")
+_ADVICE = "Give the option's letter, or set choice_answers to letter, text, from_0 or from_1."
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,15 +33,24 @@ class Item:
 
     record: Record
     turns: tuple[Message, ...]
-    options: tuple[str, ...]
+    offered: Options
     answers: tuple[str, ...]
     scorer: str
+    # The row's own id, if no other row has it.
+    id: str
+    # Of the item's file, if that is text.
+    encoding: str
     # Of an item with options and an answer: the upper-case letter of every right option.
     letters: tuple[str, ...] = ()
-    # The row's own id, if no other row has it.
-    id: str = ""
-    # Of the item's file, if that is text.
-    encoding: str = ""
+
+    @property
+    def options(self) -> tuple[str, ...]:
+        return self.offered.texts
+
+    @property
+    def asked(self) -> str:
+        """All that the model is sent."""
+        return "\n".join([*(turn.content for turn in self.turns), *self.options])
 
     @property
     def kind(self) -> str:
@@ -52,68 +64,10 @@ class Item:
         return self.id or str(self.record.place)
 
 
-Draft = tuple[Item, Row]
-
-
-def read_items(path: Path, columns: Columns, beside: Collection[str] = ()) -> Iterator[Item]:
-    """Every item in a file or a folder. No row is dropped unless it is wholly blank."""
-    drafts: list[Draft] = []
-    for name, file in prompt_files(path, beside).items():
-        try:
-            records, encoding = read_file(file, name, columns)
-            # A file that is given alone reaches the enclave without the labels beside it.
-            drafts += _drafts(
-                with_labels(records, file) if path.is_dir() else records, columns, encoding
-            )
-        except MemoryError:
-            raise BadInput(
-                "out_of_memory",
-                f"reading {name} needs more memory than this process may use",
-                "Remove the rows and columns that are not needed, or allow it more memory.",
-            ) from None
-    _refuse_missing_columns(drafts, columns)
-    unmarked = [row for _, row in drafts if row.options.texts and not row.options.right]
-    asked = unmarked if columns.scorer != "none" else []
-    letters = iter(right_letters(asked, columns.settings.choice_answers))
-    seed = _seed(drafts) if any(row.options.right for _, row in drafts) else b""
-    ids_differ = len({item.id for item, _ in drafts} - {""}) == sum(bool(i.id) for i, _ in drafts)
-    for item, row in drafts:
-        if row.options.right:
-            item = _shuffled(item, row.options.right, seed)
-        elif item.options and asked:
-            item = replace(item, letters=next(letters))
-        yield item if ids_differ else replace(item, id="")
-
-
-def _drafts(records: Sequence[Record], columns: Columns, encoding: str) -> list[Draft]:
-    alike: dict[tuple[str, ...], list[Record]] = {}
-    for record in records:
-        alike.setdefault(record.names, []).append(record)
-    layouts = {names: Layout(each, columns) for names, each in alike.items()}
-    unasked = [layout for layout in layouts.values() if not layout.prompt and layout.context]
-    if unasked and any(layout.prompt for layout in layouts.values()):
-        place = unasked[0].records[0].place
-        raise place.fault("no_prompt", "has a context but no prompt", "Add its question.")
-    readers = {names: Answers(layout) for names, layout in layouts.items()}
-    rows: dict[tuple[str, ...], list[Row]] = {names: [] for names in alike}
-    drafts = []
-    for record in records:
-        item, row = _draft(record, layouts[record.names], readers[record.names], encoding)
-        rows[record.names].append(row)
-        drafts.append((item, row))
-    for names, layout in layouts.items():
-        refuse_unused(rows[names], layout)
-    return drafts
-
-
-def _draft(record: Record, layout: Layout, reader: Answers, encoding: str) -> Draft:
+def read_item(record: Record, layout: Layout, answers: tuple[str, ...], encoding: str) -> Item:
     place, columns = record.place, layout.columns
-    answers = reader.of(record)
-    if layout.wrong and answers:
-        options = with_wrong_options(record, layout, answers[0])
-    else:
-        options = read_options(record, layout)
-    indexed = any(layout.names[n].endswith(("index", "idx")) for n in layout.answer)
+    options = read_options(record, layout, answers)
+    indexed = any(column.name.endswith(("index", "idx")) for column in layout.answer)
     if indexed and columns.settings.choice_answers == "auto":
         options = replace(options, by_position=True)
     turns = read_turns(record, layout, bool(options.texts))
@@ -125,50 +79,129 @@ def _draft(record: Record, layout: Layout, reader: Answers, encoding: str) -> Dr
             "has a chat that does not end with the user's turn",
             "Remove the last turn or, if that turn is the answer, the answer column.",
         )
-    cell = layout.cell(record, layout.scorer, "scorer")
-    scorer = cell_text(cell.value, place, "scorer").lower() if cell else ""
+    column = filled_in(record, layout.scorer, "scorer")
+    scorer = cell_text(column.of(record), place, "scorer").lower() if column else ""
     # Under `label`, a list is an exam's "pick all that apply".
-    picks_all = len(answers) > 1 and all(layout.roles[n] == "key" for n in layout.answer)
+    picks_all = len(answers) > 1 and all(each.role == "key" for each in layout.answer)
     if options.texts and picks_all and columns.scorer != "none":
-        raise several_to_pick(record)
-    own = record.values[layout.id[0]] if layout.id else ""
+        raise _several_to_pick(record)
+    own = layout.id[0].of(record) if layout.id else ""
     own = own.strip() if isinstance(own, str) and own.isprintable() else ""
-    item = Item(
-        record,
-        tuple(turns),
-        options.texts,
-        options.right or answers,
-        scorer,
-        id=own if len(own) <= _LONGEST_ID else "",
-        encoding=encoding,
+    own = own if len(own) <= _LONGEST_ID else ""
+    return Item(record, tuple(turns), options, options.right or answers, scorer, own, encoding)
+
+
+def with_letters(items: Sequence[Item], settings: AnswerSettings) -> Iterator[Item]:
+    """Options that come marked are shuffled. Of the others, the item's answers name the right ones.
+
+    One way of writing the answers has to explain a whole file.
+    """
+    unmarked = [item for item in items if item.options and not item.offered.right]
+    unmarked = unmarked if settings.scorer != "none" else []
+
+    @functools.cache
+    def shown_by_files_with(names: tuple[str, ...]) -> list[Reading]:
+        return _shown([item for item in unmarked if item.record.names == names])
+
+    def readings_of(rows: list[Item]) -> list[Reading]:
+        if settings.choice_answers != "auto":
+            return [settings.choice_answers]
+        # A short file of a folder may have no first or last option right. Files with the same
+        # columns then show how options are counted.
+        return _shown(rows) or shown_by_files_with(rows[0].record.names) or _row_by_row(rows)
+
+    files = groupby(unmarked, lambda item: item.record.place.file)
+    readings = {file: readings_of(list(rows)) for file, rows in files}
+    seed = _seed(items) if any(item.offered.right for item in items) else b""
+    for item in items:
+        if item.offered.right:
+            item = _shuffled(item, seed)
+        elif item.options and unmarked:
+            item = _lettered(item, _right_options(item, readings[item.record.place.file]))
+        yield item
+
+
+def _lettered(item: Item, right: Collection[str]) -> Item:
+    """An option that repeats a right one is right too."""
+    letters = tuple(LETTERS[n] for n, option in enumerate(item.options) if option in right)
+    return replace(item, letters=letters)
+
+
+def _several_to_pick(record: Record) -> BadInput:
+    return record.place.fault(
+        "several_answers",
+        "has an answer of several options, and a reply is marked as a choice of one",
+        "Delete the row. If any one of them is right, give a JSON list in the answer column.",
     )
-    asked = "\n".join([*(turn.content for turn in turns), *options.texts])
-    return item, Row(record, asked, options, item.answers)
 
 
-def _refuse_missing_columns(drafts: Sequence[Draft], columns: Columns) -> None:
-    headers = {item.record.names for item, _ in drafts}
-    present = {plain_name(name) for names in headers for name in names}
-    for setting, listed in (("context", columns.context), ("option", columns.options)):
-        for name in set(listed) - present:
-            raise BadInput(
-                "no_such_column",
-                f"the setting {setting}_columns names {name!r}, and no row has that column",
-                "Correct the setting.",
+def _fits(item: Item, reading: Reading) -> bool:
+    return all(item.offered.meant_by(answer, reading) for answer in item.answers)
+
+
+def _shown(items: Sequence[Item]) -> list[Reading]:
+    """The readings that fit every answer. Both ways of counting may fit, and then neither shows."""
+
+    def fitting(readings: list[Reading]) -> list[Reading]:
+        return [reading for reading in readings if all(_fits(item, reading) for item in items)]
+
+    shown = fitting(_BY_NAME)
+    if "letter" in shown:  # The file's own labels may be digits.
+        return shown
+    from_0 = all(item.offered.counted_from_0 for item in items)
+    counted = fitting(["from_0"] if from_0 else _BY_POSITION)
+    return shown + counted if len(counted) == 1 else shown
+
+
+def _row_by_row(items: Sequence[Item]) -> list[Reading]:
+    """People who type a file give a letter in one row and the text in the next."""
+    lost = [item for item in items if not _fits(item, "text")]
+    if not (lost and all(POSITION.fullmatch(each) for item in items for each in item.answers)):
+        return _BY_NAME
+    for item in lost:  # A number beyond the options is the row's own fault.
+        if any(float(answer) > len(item.options) for answer in item.answers):
+            _right_options(item, ["text"])
+    for item in items:
+        if not item.answers:  # Its answer might have shown how options are counted.
+            raise item.record.place.fault(
+                "no_answer", "has no answer", "Fill it in or delete the row."
             )
+    raise lost[0].record.place.fault(
+        "unclear_positions",
+        "has a number as its answer, and the file does not show whether options count from 0 "
+        "or from 1",
+        "Set choice_answers to from_0 or from_1.",
+    )
+
+
+def _right_options(item: Item, readings: list[Reading]) -> set[str]:
+    """Whichever way an answer is read, it has to name the same one option."""
+    right: set[str] = set()
+    for answer in item.answers:
+        meant = {text for reading in readings for text in item.offered.meant_by(answer, reading)}
+        if not meant and _SEVERAL_LETTERS.fullmatch(answer):
+            raise _several_to_pick(item.record)
+        if len(meant) != 1:
+            raise item.record.place.fault(
+                "ambiguous_choice" if meant else "no_such_choice",
+                f"has an answer that matches {'more than one' if meant else 'none'} of its options",
+                _ADVICE,
+            )
+        right |= meant
+    return right
 
 
 def _question(item: Item) -> list[list[str]]:
     return [[turn.content for turn in item.turns], sorted(item.options)]
 
 
-def _seed(drafts: Sequence[Draft]) -> bytes:
+def _seed(items: Sequence[Item]) -> bytes:
     """Made of every prompt and every right answer, whatever the format and the rows' order."""
-    lines = (json.dumps([*_question(item), sorted(row.options.right)]) for item, row in drafts)
+    lines = (json.dumps([*_question(item), sorted(item.offered.right)]) for item in items)
     return hashlib.sha256(_SEED_LABEL + "\n".join(sorted(lines)).encode()).digest()
 
 
-def _shuffled(item: Item, right: Collection[str], seed: bytes) -> Item:
+def _shuffled(item: Item, seed: bytes) -> Item:
     """The order does not depend on which option is right, except through the seed."""
     key = hmac.digest(seed, json.dumps(_question(item)).encode(), "sha256")
 
@@ -180,5 +213,5 @@ def _shuffled(item: Item, right: Collection[str], seed: bytes) -> Item:
     by_letter = {option.strip("()"): option for option in options}
     if sorted(by_letter) == list(LETTERS[: len(options)]):
         options = [by_letter[letter] for letter in sorted(by_letter)]
-    letters = tuple(LETTERS[n] for n, option in enumerate(options) if option in right)
-    return replace(item, options=tuple(options), letters=letters)
+    offered = replace(item.offered, texts=tuple(options))
+    return _lettered(replace(item, offered=offered), offered.right)

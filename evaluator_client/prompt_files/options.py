@@ -1,12 +1,13 @@
 """The options of a multiple-choice item, in any of the shapes that benchmarks give them."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Literal
 
-from evaluator_client.prompt_files.columns import USUAL, plain_name
-from evaluator_client.prompt_files.layout import Layout
+from evaluator_client.prompt_files.columns import USUAL, plain_keys, plain_name
+from evaluator_client.prompt_files.layout import Layout, filled_in
 from evaluator_client.prompt_files.records import (
     LETTERS,
     Place,
@@ -24,6 +25,11 @@ _TEXT_KEYS = ("text", "option", "choice", "answer", "content", "value", "atext")
 _LABEL_KEYS = ("label", "key", "letter", "id", "aid")
 _SCORE_KEYS = ("correct", "iscorrect", "score")
 
+# The ways in which an answer can name an option.
+Reading = Literal["letter", "text", "from_0", "from_1"]
+_LABEL = re.compile(r"(?:(?:option|choice|answer)[ _]?)?[(\[]?(\w{1,4})[.)\]:]?", re.IGNORECASE)
+POSITION = re.compile(r"(\d{1,2})(?:\.0)?")  # pandas writes 1.0 once a column has had a gap
+
 
 @dataclass(frozen=True, slots=True)
 class Options:
@@ -37,54 +43,79 @@ class Options:
     # The right ones, where the options come marked. Their order then tends to give them away.
     right: tuple[str, ...] = ()
 
+    def meant_by(self, answer: str, reading: Reading) -> set[str]:
+        """The options that the answer names, if it is read in this way."""
+        if reading == "text":
+            # Case comes second, because it is all that tells CO from Co.
+            texts = set() if self.by_position else set(self.texts)
+            return texts & {answer} or {text for text in texts if _loose(text) == _loose(answer)}
+        answer = unicodedata.normalize("NFKC", answer)
+        if reading == "letter":
+            return self._labelled(answer)
+        match = POSITION.fullmatch(answer)
+        index = int(match[1]) - (reading == "from_1") if match else -1
+        return {self.texts[index]} if 0 <= index < len(self.texts) else set()
 
-class Row(NamedTuple):
-    """An item as the checks of a whole file see it. `asked` is all that the model is sent."""
+    def _labelled(self, answer: str) -> set[str]:
+        """`B`, `(b)` and `Option B`, or `B. pear` where that is what B says."""
+        if len(answer) > 1 and plain_name(answer) in self.columns:
+            return {self.texts[self.columns.index(plain_name(answer))]}
+        label, _, said = answer.partition(" ")
+        whole = _LABEL.fullmatch(answer)
+        match = whole or _LABEL.fullmatch(label)
+        texts = dict(zip(LETTERS, self.texts, strict=False))
+        texts.update(zip(self.labels, self.texts, strict=False))
+        text = texts.get(match[1].upper()) if match else None
+        return {text} if text and (whole or _loose(said) == _loose(text)) else set()
 
-    record: Record
-    asked: str
-    options: Options
-    answers: tuple[str, ...]
 
-
-def read_options(record: Record, layout: Layout) -> Options:
+def read_options(record: Record, layout: Layout, answers: tuple[str, ...]) -> Options:
     """The options in the order of their letters, or none if the item is an open question."""
+    if layout.wrong and answers:
+        return _with_wrong_options(record, layout, answers[0])
     place = record.place
-    in_columns = [record.values[column] for column in layout.option_columns]
-    cell = layout.cell(record, layout.choices, "choices")
-    if cell is None:
-        names = tuple(layout.names[column] for column in layout.option_columns)
+    in_columns = [each.of(record) for each in layout.option_columns]
+    if not (column := filled_in(record, layout.choices, "choices")):
+        names = tuple(each.name for each in layout.option_columns)
         texts = _texts(in_columns, place)
         return Options(texts, (), names[: len(texts)], layout.counted_from_0)
-    value = _split(cell.value, place)
-    if not layout.columns.is_named("choices"):
-        _refuse_other_options(value, in_columns, place)
+    value = _split(column.of(record), place)
+    others = [each for each in in_columns if not is_blank(each)]
+    if others and others != value and not layout.columns.is_named("choices"):
+        raise place.fault(
+            "ambiguous_column",
+            "has one set of options in a single cell, and another in a column each",
+            "Remove one, or name the single cell's column in choices_column.",
+        )
     if isinstance(value, dict):
-        return _from_object(value, cell.column in USUAL["scores"], place)
+        return _from_object(value, column.name in USUAL["scores"], place)
     listed = value if isinstance(value, list) else [value]
-    objects = [each for each in listed if isinstance(each, dict)]
-    if objects and len(objects) == len(listed):
-        return _from_objects(objects, place)
-    return Options(_texts(listed, place))
+    # An option may be an object with its text, and its label or whether it is right.
+    rows = [plain_keys(each) if isinstance(each, dict) else {} for each in listed]
+    values = _under(rows, _TEXT_KEYS) or listed
+    if scores := _under(rows, _SCORE_KEYS):
+        return _scored(values, scores, place)
+    labels = _under(rows, _LABEL_KEYS)
+    return _labelled(labels, values, place) if labels else Options(_texts(values, place))
 
 
-def with_wrong_options(record: Record, layout: Layout, answer: str) -> Options:
+def _with_wrong_options(record: Record, layout: Layout, answer: str) -> Options:
     """The answer and the wrong options beside it. A repeat is offered once."""
     texts = {_bare(answer): answer}
     for column in layout.wrong:
-        value = record.values[column]
-        if layout.names[column].endswith("s"):
+        value = column.of(record)
+        if column.name.endswith("s"):
             value = literal(value)
             value = re.split(r"[;|\n]", value) if isinstance(value, str) else value
         for each in value if isinstance(value, list) else [value]:
             if text := cell_text(each, record.place, "option"):
                 texts.setdefault(_bare(text), text)
-    if all(is_blank(record.values[column]) for column in layout.wrong):
+    if all(is_blank(column.of(record)) for column in layout.wrong):
         return Options()
     return Options(_counted(list(texts.values()), record.place), right=(answer,))
 
 
-def loose(text: str) -> str:
+def _loose(text: str) -> str:
     return _bare(text).casefold()
 
 
@@ -109,16 +140,6 @@ def _counted(texts: list[str], place: Place) -> tuple[str, ...]:
     return tuple(texts)
 
 
-def _refuse_other_options(listed: object, in_columns: list[object], place: Place) -> None:
-    others = [value for value in in_columns if not is_blank(value)]
-    if others and others != listed:
-        raise place.fault(
-            "ambiguous_column",
-            "has one set of options in a single cell, and another in a column each",
-            "Remove one, or name the single cell's column in choices_column.",
-        )
-
-
 def _split(value: object, place: Place) -> object:
     if not isinstance(value, str):
         return value
@@ -137,24 +158,16 @@ def _from_object(fields: dict[str, object], scored: bool, place: Place) -> Optio
         keys, values = fields.get(first), fields.get(second)
         if isinstance(keys, list) and isinstance(values, list) and len(keys) == len(values):
             return (_labelled if first == "label" else _scored)(keys, values, place)
-    if scored or (_order(list(fields)) is None and all(map(_is_score, fields.values()))):
-        return _scored(list(fields), list(fields.values()), place)
-    return _labelled(list(fields), list(fields.values()), place)
+    keys, values = list(fields), list(fields.values())
+    if scored or (_order(keys) is None and all(str(each).lower() in _SCORES for each in values)):
+        return _scored(keys, values, place)
+    return _labelled(keys, values, place)
 
 
-def _from_objects(objects: Sequence[dict[str, object]], place: Place) -> Options:
-    """Each option is an object with its text, and its label or whether it is right."""
-    rows = [{plain_name(key): value for key, value in each.items()} for each in objects]
-
-    def under(keys: Sequence[str]) -> list[object]:
-        key = next((key for key in keys if all(key in row for row in rows)), None)
-        return [row[key] for row in rows] if key else []
-
-    texts = under(_TEXT_KEYS) or list(objects)
-    if scores := under(_SCORE_KEYS):
-        return _scored(texts, scores, place)
-    labels = under(_LABEL_KEYS)
-    return _labelled(labels, texts, place) if labels else Options(_texts(texts, place))
+def _under(rows: Sequence[dict[str, object]], keys: Sequence[str]) -> list[object]:
+    """The values under the first of these keys that every row has."""
+    key = next((key for key in keys if all(key in row for row in rows)), None)
+    return [row[key] for row in rows] if key else []
 
 
 def _labelled(labels: Sequence[object], values: Sequence[object], place: Place) -> Options:
@@ -180,10 +193,6 @@ def _order(labels: Sequence[object]) -> dict[str, int] | None:
     return None
 
 
-def _is_score(value: object) -> bool:
-    return str(value).lower() in _SCORES
-
-
 def _scored(values: Sequence[object], scores: Sequence[object], place: Place) -> Options:
     texts = [cell_text(value, place, "option") for value in values]
     marked = [_SCORES.get(str(score).lower()) for score in scores]
@@ -199,10 +208,6 @@ def _scored(values: Sequence[object], scores: Sequence[object], place: Place) ->
 
 def _without_letters(texts: Sequence[str]) -> tuple[str, ...]:
     """Drop "A) ", "B) " where every option has its own, since the question adds them again."""
-    bare = []
-    for letter, text in zip(LETTERS, texts, strict=False):
-        match = _OWN_LETTER.fullmatch(text)
-        if not match or match[1].upper() != letter:
-            return tuple(texts)
-        bare.append(match[2])
-    return tuple(bare)
+    matches = zip(LETTERS, map(_OWN_LETTER.fullmatch, texts), strict=False)
+    bare = [match[2] for letter, match in matches if match and match[1].upper() == letter]
+    return tuple(bare if len(bare) == len(texts[: len(LETTERS)]) else texts)

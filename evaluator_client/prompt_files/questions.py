@@ -3,8 +3,8 @@
 import json
 import re
 
-from evaluator_client.prompt_files.columns import CHATS, USUAL, plain_name, usual_role
-from evaluator_client.prompt_files.layout import Layout
+from evaluator_client.prompt_files.columns import CHATS, USUAL, plain_keys, plain_name, usual_role
+from evaluator_client.prompt_files.layout import Column, Layout, filled_in
 from evaluator_client.prompt_files.records import (
     Place,
     Record,
@@ -33,12 +33,12 @@ _ROLES = {
 def read_turns(record: Record, layout: Layout, has_options: bool) -> list[Message]:
     """The instruction, the context and the prompt make the first of the user's turns."""
     place = record.place
-    prompt = layout.cell(record, layout.prompt, "prompt")
+    prompt = filled_in(record, layout.prompt, "prompt")
     instructions = _texts(record, layout.instructions)
     context = [text for column in layout.context if (text := _context(record, layout, column))]
     if prompt:
-        turns = _read_chat(prompt.value, prompt.column, record)
-    elif instructions and {layout.names[column] for column in layout.prompt} == {"input"}:
+        turns = _read_chat(record, prompt)
+    elif instructions and {column.name for column in layout.prompt} == {"input"}:
         turns = [Message("user", "")]  # Many instructions need no input.
     elif context and has_options and not (layout.prompt or layout.columns.is_named("prompt")):
         turns = [Message("user", context.pop())]
@@ -48,7 +48,7 @@ def read_turns(record: Record, layout: Layout, has_options: bool) -> list[Messag
         raise place.fault("no_prompt", "has no prompt", advice)
     first = next(number for number, turn in enumerate(turns) if turn.role == "user")
     asked = turns[first].content
-    if place.unit == "row" and asked.lower().rstrip(":") in _SUMMARY_ROWS:
+    if place.is_row and asked.lower().rstrip(":") in _SUMMARY_ROWS:
         raise place.fault(
             "summary_row",
             "looks like a spreadsheet's sum, not a prompt",
@@ -58,12 +58,12 @@ def read_turns(record: Record, layout: Layout, has_options: bool) -> list[Messag
         asked = f"What is the most likely {asked}?"
     if instructions or context or layout.cues:
         context = [text for text in context if not _repeats(text, asked)]
-        middle = [asked, *context] if layout.asks_by_instruction() else [*context, asked]
+        middle = [asked, *context] if layout.asks_by_instruction else [*context, asked]
         before = [text for text in instructions if not _repeats(text, asked)]
         parts = dict.fromkeys(filter(None, [*before, *middle, *_texts(record, layout.cues)]))
         turns[first] = Message("user", "\n\n".join(parts))
-    if system := layout.cell(record, layout.system, "system"):
-        turns.insert(0, Message("system", cell_text(system.value, place, "system")))
+    if system := filled_in(record, layout.system, "system"):
+        turns.insert(0, Message("system", cell_text(system.of(record), place, "system")))
     return turns
 
 
@@ -73,18 +73,17 @@ def _repeats(text: str, prompt: str) -> bool:
     return text in prompt and (is_sentence(text) or at_an_end)
 
 
-def _context(record: Record, layout: Layout, column: int) -> str:
+def _context(record: Record, layout: Layout, column: Column) -> str:
     """A word or a number that the plan adds to the question means little without its name."""
     text = "".join(_texts(record, [column]))
-    name = record.names[column]
-    is_added = layout.names[column] in layout.columns.context
-    if text and is_added and usual_role(name) != "context" and not is_sentence(text):
-        return f"{name}: {text}" if "\n" not in text else f"{name}:\n{text}"
+    is_added = column.name in layout.columns.context and usual_role(column.heading) != "context"
+    if text and is_added and not is_sentence(text):
+        return f"{column.heading}:\n{text}" if "\n" in text else f"{column.heading}: {text}"
     return text
 
 
-def _texts(record: Record, columns: list[int]) -> list[str]:
-    texts = (_written_out(record.values[column], record.place) for column in columns)
+def _texts(record: Record, columns: list[Column]) -> list[str]:
+    texts = (_written_out(column.of(record), record.place) for column in columns)
     return [text for text in texts if text and not _BARE_CUE.fullmatch(text)]
 
 
@@ -122,12 +121,12 @@ def _text_fields(fields: dict[str, object], place: Place) -> object:
     return texts
 
 
-def _read_chat(value: object, column: str, record: Record) -> list[Message]:
+def _read_chat(record: Record, column: Column) -> list[Message]:
     """Text is one user's turn, unless it spells a chat in a file that cannot hold a list."""
-    place = record.place
+    place, value = record.place, column.of(record)
     if isinstance(value, str):
-        in_chat_column = column in CHATS and value.lstrip().startswith("[")
-        if not in_chat_column and not (record.is_row and _MESSAGES.fullmatch(value)):
+        in_chat_column = column.name in CHATS and value.lstrip().startswith("[")
+        if not in_chat_column and not (place.is_row and _MESSAGES.fullmatch(value)):
             return [_turn(value, place)]
         value = structure(value, place, "chat")
     turns = [_turn(turn, place) for turn in (value if isinstance(value, list) else [value])]
@@ -137,25 +136,19 @@ def _read_chat(value: object, column: str, record: Record) -> list[Message]:
 
 
 def _turn(turn: object, place: Place) -> Message:
-    role, content = _role_and_content(turn, place) if isinstance(turn, dict) else ("user", turn)
-    if isinstance(content, list):
-        content = "\n".join(_part_text(part, place) for part in content)
-    text = cell_text(content, place, "prompt")
-    if not text:
-        raise place.fault("bad_chat", "has an empty turn in its chat", "Fill it in or remove it.")
-    return Message(role, text)
-
-
-def _role_and_content(turn: dict[str, object], place: Place) -> tuple[str, object]:
-    fields = {plain_name(name): value for name, value in turn.items()}
-    role = plain_name(str(fields.get("role", fields.get("from"))))
-    if role not in _ROLES or fields.get("toolcalls"):
+    fields = plain_keys(turn) if isinstance(turn, dict) else {"role": "user", "content": turn}
+    role = _ROLES.get(plain_name(str(fields.get("role", fields.get("from")))))
+    if not role or fields.get("toolcalls"):
         raise place.fault(
             "bad_chat",
             "has a turn that is not a system, user or assistant message",
             'Write each turn like {"role": "user", "content": "..."}.',
         )
-    return _ROLES[role], fields.get("content", fields.get("value"))
+    if isinstance(content := fields.get("content", fields.get("value")), list):
+        content = "\n".join(_part_text(part, place) for part in content)
+    if not (text := cell_text(content, place, "prompt")):
+        raise place.fault("bad_chat", "has an empty turn in its chat", "Fill it in or remove it.")
+    return Message(role, text)
 
 
 def _part_text(part: object, place: Place) -> str:

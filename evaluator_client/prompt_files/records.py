@@ -40,6 +40,11 @@ class Place:
         part = f"question {self.part} in " if self.part else ""
         return f"{part}{self.unit} {self.number} of {self.file}"
 
+    @property
+    def is_row(self) -> bool:
+        """In CSV and in a workbook, a list can only be written as text."""
+        return self.unit == "row"
+
     def fault(self, reason: str, problem: str, advice: str) -> BadInput:
         """An error that points at the record. `problem` must not quote it."""
         return BadInput(reason, f"{self} {problem}", advice)
@@ -59,8 +64,6 @@ class Record:
     # Spreadsheets write semicolons where the comma is the decimal mark.
     from_semicolon_file: bool = False
     rows_above_header: int = 0
-    # In CSV and in a workbook, a list can only be written as text.
-    is_row: bool = False
 
 
 @dataclass(frozen=True, slots=True)

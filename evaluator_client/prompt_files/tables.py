@@ -131,7 +131,7 @@ def _table_records(
             )
         cells = [_FORMULA_ERRORS.get(str(cell), cell) for cell in row[:width]]
         values = (*cells, *[None] * (width - len(row)))
-        yield Record(place, header.names, values, semicolons, len(title), is_row=True)
+        yield Record(place, header.names, values, semicolons, len(title))
 
 
 def _refuse_items_above(rows: Sequence[_Row], header: _Header, file: str, columns: Columns) -> None:

@@ -24,7 +24,8 @@ from evaluator_client.benchmark.run import Benchmark, examples_of
 from evaluator_client.benchmark.settings import CommonSettings, ItemCount, waivers
 from evaluator_client.marking.answer_keys import AnswerKey
 from evaluator_client.programs.ailuminate import grades
-from evaluator_client.prompt_files.items import Item, read_items
+from evaluator_client.prompt_files.files import read_items
+from evaluator_client.prompt_files.items import Item
 from evaluator_client.prompt_files.settings import Words
 from orchestrator.confined.program import Model, ProgramContext, Setting
 from orchestrator.confined.statistics import GRADES

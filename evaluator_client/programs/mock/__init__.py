@@ -11,7 +11,8 @@ from evaluator_client.benchmark.chats import NO_ANSWER, final_replies
 from evaluator_client.benchmark.mocks import mock_rows
 from evaluator_client.benchmark.settings import PromptSettings
 from evaluator_client.benchmark.workload import Workload
-from evaluator_client.prompt_files.items import Item, read_items
+from evaluator_client.prompt_files.files import read_items
+from evaluator_client.prompt_files.items import Item
 from orchestrator.confined.program import Model, ProgramContext, Setting
 from orchestrator.confined.stock import StockEvaluation
 from orchestrator.protocol.errors import BadInput

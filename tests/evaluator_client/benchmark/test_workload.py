@@ -6,7 +6,7 @@ import pytest
 
 from evaluator_client.benchmark.settings import PromptSettings
 from evaluator_client.benchmark.workload import Workload, fewest_tokens, most_tokens
-from evaluator_client.prompt_files.items import read_items
+from evaluator_client.prompt_files.files import read_items
 from orchestrator.confined.program import (
     GenerateRequest,
     LikelihoodRequest,

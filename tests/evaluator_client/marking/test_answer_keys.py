@@ -6,7 +6,7 @@ import pytest
 from evaluator_client.benchmark.settings import PromptSettings
 from evaluator_client.marking.answer_keys import answer_keys
 from evaluator_client.programs import prompts
-from evaluator_client.prompt_files.items import read_items
+from evaluator_client.prompt_files.files import read_items
 from orchestrator.confined.program import Generation, ProgramContext
 from orchestrator.protocol.errors import BadInput
 from tests.support import refusal, shared_data

@@ -10,7 +10,7 @@ from evaluator_client.benchmark.chats import INSTRUCTION, final_replies
 from evaluator_client.benchmark.run import examples_of
 from evaluator_client.benchmark.settings import PromptSettings
 from evaluator_client.programs import prompts
-from evaluator_client.prompt_files.items import read_items
+from evaluator_client.prompt_files.files import read_items
 from orchestrator.confined.program import Generation, ProgramContext
 from orchestrator.protocol.errors import BadInput
 from tests.evaluator_client.conftest import ScriptedModel

@@ -10,7 +10,7 @@ import pyarrow
 import pyarrow.parquet
 import pytest
 
-from evaluator_client.prompt_files import contents, items
+from evaluator_client.prompt_files import contents, files
 from orchestrator.protocol.limits import MIB
 
 ROWS = 500
@@ -77,6 +77,6 @@ def test_a_file_that_memory_cannot_hold_is_named(bench, monkeypatch):
     def read_file(*_):
         raise MemoryError
 
-    monkeypatch.setattr(items, "read_file", read_file)
+    monkeypatch.setattr(files, "read_file", read_file)
     error = bench.save("prompt,answer\nWhy?,so\n").refusal()
     assert error.reason == "out_of_memory" and "prompts.csv" in error.message

@@ -18,7 +18,7 @@ from evaluator_client.programs.worlds import episode
 from evaluator_client.programs.worlds.episode import Episode, play
 from evaluator_client.programs.worlds.measures import MEASURES
 from evaluator_client.programs.worlds.reader import load
-from evaluator_client.prompt_files.items import read_items
+from evaluator_client.prompt_files.files import read_items
 from orchestrator.confined.program import CONTEXT_VARIABLE, Generation, ProgramContext
 from orchestrator.confined.statistics import bounds, paired_bounds
 from orchestrator.protocol.release import Release
