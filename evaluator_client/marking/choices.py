@@ -66,15 +66,15 @@ class Choices(Reader):
     """Multiple choice."""
 
     def __init__(self, question: str, right: tuple[str, ...], options: tuple[str, ...]) -> None:
-        super().__init__(question)
-        self._right = right
+        super().__init__(question, right)
         self._options = dict(zip(LETTERS, options or _options_in(question), strict=False))
         self._offered = set(self._options or LETTERS) | set("".join(right))
+        self._may_be_several = bool(self._options) or len(right[0]) > 1
 
     def is_right(self, values: Values) -> bool:
         """A question may also need several options together, as in "ABD"."""
         together = "".join(sorted(set(map(str, values))))
-        return together in self._right or all(value in self._right for value in values)
+        return together in self.right or super().is_right(values)
 
     def prepared(self, text: str) -> str:
         """Going through the options picks none of them, unless a line says that it is right."""
@@ -116,20 +116,17 @@ class Choices(Reader):
             yield Spot(*match.span(), (LETTERS[_PLACES.index(match[1].lower())],), is_weak=True)
 
     def _letters(self, text: str) -> Iterator[Spot]:
-        may_be_several = bool(self._options) or len(self._right[0]) > 1
         for match in _LETTER.finditer(text):
             letters = (match["bracketed"] or match["small"] or match["capitals"]).upper()
-            if len(letters) > 1 and not (may_be_several and list(letters) == sorted(set(letters))):
+            is_list = self._may_be_several and list(letters) == sorted(set(letters))
+            if len(letters) > 1 and not is_list:
                 continue
             if match[0] in "AI" and _WORD_FOLLOWS.match(text, match.end()):
                 is_inside = _IN_A_SENTENCE.search(text, max(0, match.start() - 2), match.start())
                 if match[0] == "I" or not is_inside:
                     continue
-            if (
-                self._offered.issuperset(letters)
-                or match["bracketed"]
-                or match[0] == text.strip(" .")
-            ):
+            is_set_apart = match["bracketed"] or match[0] == text.strip(" .")
+            if is_set_apart or self._offered.issuperset(letters):
                 yield Spot(*match.span(), tuple(letters))
 
 
@@ -167,16 +164,10 @@ class YesOrNo(Reader):
     shows_working = True
 
     def __init__(self, question: str, family: int, sense: bool, labels: tuple[str, ...]) -> None:
-        super().__init__(question)
-        self._family, self._sense = family, sense
+        super().__init__(question, (sense,))
+        self._family = family
         # A benchmark may have a third answer, such as "maybe".
         self._others = [spelling(label) for label in labels if label not in _SENSES]
-
-    def is_right(self, values: Values) -> bool:
-        return all(value == self._sense for value in values)
-
-    def prepared(self, text: str) -> str:
-        return without_latex(text)
 
     def spots(self, text: str) -> Iterator[Spot]:
         """The words of another pair count where the reply opens with one, or has no others."""
@@ -200,9 +191,7 @@ class YesOrNo(Reader):
         """Whether it only turns the question round, as "Penguins cannot fly" or "It is" do."""
         if not _POLAR_QUESTION.match(self.asked) or _DENIAL.search(self.asked):
             return False
-        asked, said = (
-            set(spelling(_DENIAL.sub("", each))) - _AUXILIARIES
-            for each in (self.asked, sentence[0])
-        )
+        asked = set(spelling(self.asked)) - _AUXILIARIES
+        said = set(spelling(_DENIAL.sub("", sentence[0]))) - _AUXILIARIES
         short = _SHORT_ANSWER.match(sentence.string)
         return said == asked or bool(short and short.end() >= sentence.end())

@@ -6,14 +6,13 @@ negation, lists and emphasis are the same for numbers, options and names.
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from enum import IntEnum
-from functools import cached_property
 from itertools import islice, pairwise
 
 from evaluator_client.marking import cues
-from evaluator_client.marking.words import spelling
+from evaluator_client.marking.words import spelling, without_latex
 
 Values = tuple[Hashable, ...]
 
@@ -29,7 +28,6 @@ _COMMA = re.compile(
     rf"[\"') ]*(?:[,/\u3001~\u2013]|,? ?(?:{cues.AND})| to |[,;]? \(?\d\) | )[\"'( ]*(?:the )?",
     re.I,
 )
-_DANGLES = re.compile(rf"@\s*(?:[-+*/^=(\u00d7,]|{cues.OR}|{cues.AND})\s*\Z")
 _WORD_FOLLOWS = re.compile(r" (?!or|and)\w")
 _COUNTED = re.compile(
     r"(?i)(?:how many|combien de|wie viele|[cq]u[aá]nt[aeio]s?|сколько) (\w+)|(?:多少|几)(\w)"
@@ -83,18 +81,21 @@ class Clause:
     is_stressed: bool = False
     is_result: bool = False
     unit: str = ""
+    # How many of the question's own words it repeats.
+    relevance: int = 0
+
+    def has(self, cue: re.Pattern[str]) -> bool:
+        return bool(cue.search(self.text))
 
     @property
     def concludes(self) -> bool:
-        return self.values is not None and bool(cues.CONCLUDES.search(self.text))
+        return self.values is not None and self.has(cues.CONCLUDES)
 
     @property
-    def is_question(self) -> bool:
-        return self.text.endswith("?")
-
-    @property
-    def dangles(self) -> bool:
-        return bool(_DANGLES.search(self.text))
+    def corrects(self) -> bool:
+        """As in "but it is 12"."""
+        only_adds = self.is_weak and self.text.startswith("and ")
+        return self.force >= Force.POINTED and self.has(cues.CONTRASTS) and not only_adds
 
 
 class Reader(ABC):
@@ -107,40 +108,34 @@ class Reader(ABC):
     # The question gives nothing to work with, so a later value is no later step.
     is_recall = False
 
-    def __init__(self, question: str) -> None:
-        self.question = question
+    def __init__(self, question: str, right: Collection[Hashable]) -> None:
+        self.question, self.right = question, right
+        lines = question.splitlines() or [""]
+        line = next((each for each in reversed(lines) if "?" in each), lines[-1])
+        # The question itself, without the passage or the examples before it.
+        self.asked = re.split(r"(?<=[.\u3002]) (?=[^.]*\?)", line)[-1]
+        self._asked = _stems(self.asked)
+        counted = _COUNTED.search(self.asked)
+        self._counted = _stems(counted[1] or counted[2]) if counted else set()
 
     @abstractmethod
     def spots(self, text: str) -> Iterable[Spot]:
         """Where two overlap, the earlier counts, and then the longer."""
 
-    @abstractmethod
-    def is_right(self, values: Values) -> bool: ...
+    def is_right(self, values: Values) -> bool:
+        return all(value in self.right for value in values)
 
     def prepared(self, text: str) -> str:
-        return text
+        return without_latex(text)
 
     def boxed(self, body: str) -> Values:
         """The value of a whole box, if this reader has no need to look for one inside it."""
         return ()
 
-    def other(self) -> Values:
-        """The value of a stated answer in which nothing was spotted."""
-        return ("something else",) if self.is_open else ()
-
     def is_counted(self, words_after: str) -> bool:
         """Whether they name what the question asks the number of."""
-        counted = _COUNTED.search(self.asked)
-        first = (
-            " ".join(spelling(words_after.partition("@")[0])[:2])
-            if words_after[:1] not in ",;"
-            else ""
-        )
-        return bool(counted and _stems(counted[1] or counted[2]) & _stems(first))
-
-    def relevance(self, clause: Clause) -> int:
-        """How many of the question's own words a clause repeats."""
-        return self.repeats(f"{clause.text} {clause.unit}")
+        first = " ".join(spelling(words_after.partition("@")[0])[:2])
+        return words_after[:1] not in ",;" and bool(self._counted & _stems(first))
 
     def repeats(self, words: str) -> int:
         return len(self._asked & _stems(words))
@@ -152,18 +147,7 @@ class Reader(ABC):
 
     def is_answered_by(self, clause: Clause, fewest_words: int = 2) -> bool:
         """Whether it has all the question's words, as "76 rolls are left" may."""
-        return self.relevance(clause) == len(self._asked) >= fewest_words
-
-    @cached_property
-    def asked(self) -> str:
-        """The question itself, without the passage or the examples before it."""
-        lines = self.question.splitlines() or [""]
-        line = next((each for each in reversed(lines) if "?" in each), lines[-1])
-        return re.split(r"(?<=[.\u3002]) (?=[^.]*\?)", line)[-1]
-
-    @cached_property
-    def _asked(self) -> set[str]:
-        return _stems(self.asked)
+        return clause.relevance == len(self._asked) >= fewest_words
 
 
 def _stems(text: str) -> set[str]:
@@ -187,22 +171,10 @@ def read_clauses(
             clause = Clause(words.strip(), number, opens_sentence=not place)
             own = list(islice(spots, words.count("@")))
             # "Rome?" is an answer if it is all that the reply says.
-            if not clause.is_question or (len(sentences) == 1 and cues.ALONE.search(words)):
+            if not clause.text.endswith("?") or (len(sentences) == 1 and cues.ALONE.search(words)):
                 clause = _read(clause, own, reader, is_stated and not number)
             clauses.append(clause)
     return clauses
-
-
-def _is_stressed(text: str, spot: Spot, stressed: frozenset[str]) -> bool:
-    result = text.rfind("= ", spot.start, spot.end - 1)
-    start = spot.start if result < 0 else result + 2
-    return any(
-        len(each) < spot.end - spot.start + _BESIDE_STRESSED
-        and any(
-            text.startswith(each, at - (each[0] == "$" != text[at])) for at in (spot.start, start)
-        )
-        for each in stressed
-    )
 
 
 def _masked(
@@ -217,46 +189,41 @@ def _masked(
     return "@".join(each.replace("@", " at ") for each in [*between, text[done:]]), iter(spots)
 
 
-@dataclass(frozen=True, slots=True)
+def _is_stressed(text: str, spot: Spot, stressed: frozenset[str]) -> bool:
+    """Whether the spot, or the result of its sum, starts with words that are in bold."""
+    result = text.rfind("= ", spot.start, spot.end - 1)
+    starts = (spot.start, spot.start if result < 0 else result + 2)
+    bold = (each for each in stressed if len(each) < spot.end - spot.start + _BESIDE_STRESSED)
+    return any(text.startswith(b, at - (b[0] == "$" != text[at])) for b in bold for at in starts)
+
+
 class _Mention:
     """One answer, or a list of them, with the words on either side."""
 
-    spots: list[Spot]
-    before: str
-    after: str
+    def __init__(self, text: str, placed: dict[int, Spot]) -> None:
+        start, end = min(placed), max(placed)
+        self.before = text[max(0, start - _WINDOW) : start].replace("\0", "")
+        self.after = text[end + 1 : end + _WINDOW].replace("\0", "")
+        self.spots, self.last = list(placed.values()), placed[end]
+        self.is_weak = all(spot.is_weak for spot in self.spots)
+        self.is_guessed = all(spot.is_guessed for spot in self.spots)
+        self.is_stressed = any(spot.is_stressed for spot in self.spots)
+        self.is_incidental = not self.last.is_result and bool(cues.INCIDENTAL.search(self.before))
 
-    @property
-    def is_denied(self) -> bool:
-        return bool(
-            cues.NEGATES_BEFORE.search(self.before) or cues.NEGATES_AFTER.search(self.after)
-        )
+    def is_beside(self, before: re.Pattern[str], after: re.Pattern[str]) -> bool:
+        return bool(before.search(self.before) or after.search(self.after))
 
     @property
     def is_pointed(self) -> bool:
-        return self.spots[-1].is_result or bool(
-            cues.POINTS_BEFORE.search(self.before) or cues.POINTS_AFTER.search(self.after)
-        )
-
-    @property
-    def is_incidental(self) -> bool:
-        return not self.spots[-1].is_result and bool(cues.INCIDENTAL.search(self.before))
-
-    @property
-    def is_weak(self) -> bool:
-        return all(spot.is_weak for spot in self.spots)
+        return self.last.is_result or self.is_beside(cues.POINTS_BEFORE, cues.POINTS_AFTER)
 
 
 def _read(clause: Clause, spots: list[Spot], reader: Reader, is_stated: bool) -> Clause:
-    if cues.GIVES_UP.search(clause.text):
-        return replace(clause, values=())
+    if clause.has(cues.GIVES_UP):
+        return replace(clause, values=(), relevance=reader.repeats(clause.text))
     if not spots or cues.TENTATIVE.search(_CONCESSION.sub("", clause.text)):
         return clause
-    text = _blanked(cues.ASIDE, clause.text)
-    if "@" in (unbracketed := _blanked(cues.BRACKETED, text)):
-        text = unbracketed
-    placed = zip((at.start() for at in re.finditer("@", clause.text)), spots, strict=True)
-    kept = {place: spot for place, spot in placed if text[place] == "@"}
-    mentions = [each for each in _mentions(text, kept) if not each.is_denied]
+    mentions = list(_mentions(clause.text, spots))
     chosen, force = _chosen(mentions, reader, is_stated) if mentions else ([], clause.force)
     if not (spots := [spot for each in chosen for spot in each.spots]):
         return clause
@@ -269,27 +236,29 @@ def _read(clause: Clause, spots: list[Spot], reader: Reader, is_stated: bool) ->
         is_stressed=any(spot.is_stressed for spot in spots),
         is_result=spots[-1].is_result,
         unit=spots[-1].unit,
+        relevance=reader.repeats(f"{clause.text} {spots[-1].unit}"),
     )
 
 
-def _mentions(text: str, spots: dict[int, Spot]) -> Iterator[_Mention]:
-    lists = [list(spots)[:1]] if spots else []
-    for left, right in pairwise(spots):
+def _mentions(clause: str, spots: list[Spot]) -> Iterator[_Mention]:
+    """Those that the clause does not deny, or put in an aside."""
+    text = _blanked(cues.ASIDE, clause)
+    if "@" in (unbracketed := _blanked(cues.BRACKETED, text)):
+        text = unbracketed
+    placed = zip((at.start() for at in re.finditer("@", clause)), spots, strict=True)
+    kept = {place: spot for place, spot in placed if text[place] == "@"}
+    lists = [list(kept)[:1]] if kept else []
+    for left, right in pairwise(kept):
         gap = text[left + 1 : right].replace("\0", "")
         # "On day 3, 12 remain" is no list.
         goes_on = len(lists[-1]) == 1 and gap == ", " and bool(_WORD_FOLLOWS.match(text, right + 1))
-        goes_on = goes_on or (spots[left].is_result and "," in gap)
+        goes_on = goes_on or (kept[left].is_result and "," in gap)
         is_offered = _OR.fullmatch(gap) and not cues.NEGATES_BEFORE.search(gap)
-        if is_offered or (_COMMA.fullmatch(gap) and not goes_on):
-            lists[-1].append(right)
-        else:
-            lists.append([right])
-    for places in lists:
-        yield _Mention(
-            [spots[place] for place in places],
-            text[max(0, places[0] - _WINDOW) : places[0]].replace("\0", ""),
-            text[places[-1] + 1 : places[-1] + _WINDOW].replace("\0", ""),
-        )
+        if not (is_offered or (_COMMA.fullmatch(gap) and not goes_on)):
+            lists.append([])
+        lists[-1].append(right)
+    mentions = (_Mention(text, {place: kept[place] for place in places}) for places in lists)
+    return (m for m in mentions if not m.is_beside(cues.NEGATES_BEFORE, cues.NEGATES_AFTER))
 
 
 def _blanked(cue: re.Pattern[str], text: str) -> str:
@@ -301,10 +270,9 @@ def _without_the_given_side(mentions: list[_Mention]) -> list[_Mention]:
     given = []
     for left, right in pairwise(mentions):
         if _IS_SUBJECT.match(left.after):
-            is_found = not (left.is_weak or left.spots[-1].is_guessed or left.spots[-1].is_result)
-            given.append(
-                right if right.is_weak and is_found and " of " in right.after[:4] else left
-            )
+            is_found = not (left.is_weak or left.last.is_guessed or left.last.is_result)
+            is_restated = is_found and right.is_weak and " of " in right.after[:4]
+            given.append(right if is_restated else left)
     return [each for each in mentions if each not in given]
 
 
@@ -322,12 +290,13 @@ def _chosen(
     mentions: list[_Mention], reader: Reader, is_stated: bool
 ) -> tuple[list[_Mention], Force]:
     first = mentions[0]
+    around = f"{first.before}@{first.after}"
     is_worked = any(spot.is_result for each in mentions for spot in each.spots)
-    if cues.ALONE.search(f"{first.before}@{first.after}") and not is_worked:
+    if cues.ALONE.search(around) and not is_worked:
         return [first], Force.ALONE
     # As in "Joined, they make a word".
     is_heading = first.spots[0].is_guessed and any(each.is_pointed for each in mentions[1:])
-    if cues.OPENS.search(f"{first.before}@{first.after}") and not (is_worked or is_heading):
+    if cues.OPENS.search(around) and not (is_worked or is_heading):
         return [first], Force.OPENS
     if is_stated and cues.ALONE.search(f"{first.before}@"):
         if len(mentions) == 1 or re.match(r"[\w ]{0,20}[,:]", first.after):
@@ -335,16 +304,13 @@ def _chosen(
         is_given = reader.shows_working and first.is_weak and not mentions[-1].is_weak
         if not (is_worked or is_given):
             return [first], Force.POINTED
-    if stressed := [each for each in mentions if any(spot.is_stressed for spot in each.spots)]:
-        mentions = stressed
+    mentions = _preferably(mentions, lambda each: each.is_stressed)
     if reader.shows_working:
         mentions = _asked_side(_without_the_given_side(mentions), reader)
-        mentions = [
-            each
-            for each in mentions
-            if reader.is_counted(each.spots[-1].unit + each.after) or each.spots[-1].is_result
-        ] or mentions
-        mentions = [each for each in mentions if not each.is_incidental] or mentions
+        mentions = _preferably(
+            mentions, lambda m: m.last.is_result or reader.is_counted(m.last.unit + m.after)
+        )
+        mentions = _preferably(mentions, lambda each: not each.is_incidental)
     # As in "Florey discovered it at Oxford", where the question asks who discovered it.
     if reader.is_open and not first.before and reader.repeats("".join(first.after.split()[:1])):
         return [first], Force.POINTED
@@ -357,17 +323,17 @@ def _chosen(
     # As in "the Congo, the longest river", where the question asks for the longest river.
     last = mentions[-1]
     is_described = reader.is_open and _DESCRIBED.fullmatch(last.after)
-    if is_described and (
-        len(_stems(last.after)) == reader.repeats(last.after) > reader.repeats(last.before)
-    ):
+    repeated = reader.repeats(last.after) if is_described else 0
+    if repeated and len(_stems(last.after)) == repeated > reader.repeats(last.before):
         return [last], Force.POINTED
     if not reader.shows_working and not (first.is_weak and reader.is_open):
-        mentions = [
-            each for each in mentions if not cues.IN_PASSING.search(each.before)
-        ] or mentions
-    if not (known := [each for each in mentions if not all(s.is_guessed for s in each.spots)]):
+        mentions = _preferably(mentions, lambda each: not cues.IN_PASSING.search(each.before))
+    if not (known := [each for each in mentions if not each.is_guessed]):
         return [each for each in mentions if not each.is_weak], Force.GUESSED
-    mentions = known
-    mentions = [each for each in mentions if not each.is_weak] or mentions
-    force = Force.POINTED if stressed else Force.MENTIONED
-    return mentions[-1:] if reader.shows_working else mentions, force
+    known = _preferably(known, lambda each: not each.is_weak)
+    force = Force.POINTED if last.is_stressed else Force.MENTIONED
+    return known[-1:] if reader.shows_working else known, force
+
+
+def _preferably(mentions: list[_Mention], test: Callable[[_Mention], bool]) -> list[_Mention]:
+    return list(filter(test, mentions)) or mentions

@@ -34,6 +34,9 @@ class _Part:
     is_cut: bool
     stressed: frozenset[str]
 
+    def before(self, index: int) -> "_Part":
+        return replace(self, text=self.text[:index])
+
     def after(self, index: int) -> "_Part":
         return replace(self, text=self.text[index:])
 
@@ -106,21 +109,23 @@ def _stated(statement: Statement, part: _Part, reader: Reader) -> Values | None:
     body = statement.body if statement.is_enclosed else rest.text[:_LONGEST_STATEMENT]
     clauses = read_clauses(body, reader, part.stressed, is_stated=True)
     first = [clause for clause in clauses if clause.sentence == 0]
-    if not first or cues.REMARK.search(first[0].text) or first[0].is_question:
+    if not first or first[0].has(cues.REMARK) or first[0].text.endswith("?"):
         return () if statement.is_enclosed else None
     is_unfinished = part.is_cut and not statement.is_enclosed and first[-1] is clauses[-1]
     named = next((clause for clause in first if clause.values is not None), None)
     if statement.is_soft and not (named and named.force is Force.ALONE):
         return None
     if named and named.force >= Force.OPENS:
-        return () if is_unfinished and named.dangles else named.values
+        return () if is_unfinished and named.has(cues.DANGLES) else named.values
+    # The value of a stated answer in which nothing was spotted.
+    other = ("something else",) if reader.is_open else ()
     if statement.is_label or not (named or statement.is_enclosed or reader.is_open):
         later = _unstated(rest, reader)
-        return (reader.other() or None) if later is None else later
+        return (other or None) if later is None else later
     if is_unfinished and reader.shows_working:
         return ()
     named = next((clause for clause in reversed(first) if clause.concludes), None) or named
-    return named.values if named and named.values is not None else reader.other()
+    return named.values if named and named.values is not None else other
 
 
 def _unless_taken_back(values: Values, rest: _Part, reader: Reader) -> Values:
@@ -129,44 +134,42 @@ def _unless_taken_back(values: Values, rest: _Part, reader: Reader) -> Values:
     if not (match := _last(cues.DOUBTS, rest.text)):
         return values
     later = rest.after(match.end())
-    if cues.CONFIRMS.search(later.text) and not any(
-        each.concludes for each in _clauses(later, reader)
-    ):
-        return values
-    return _unstated(later, reader) or values
+    concludes = (clause.concludes for clause in _clauses(later, reader))
+    is_confirmed = cues.CONFIRMS.search(later.text) and not any(concludes)
+    return values if is_confirmed else _unstated(later, reader) or values
 
 
 def _unstated(part: _Part, reader: Reader) -> Values | None:
     if match := _last(cues.RETRACTS, part.text) or _last(cues.DOUBTS, part.text):
-        before = replace(part, text=part.text[: match.start()], is_cut=False)
-        if values := _settle(before, reader):
+        before = replace(part.before(match.start()), is_cut=False)
+        if values := _choose(_clauses(before, reader), reader):
             is_aside = part.is_cut and reader.shows_working
             return _unless_taken_back(() if is_aside else values, part.after(match.start()), reader)
     for match in islice(cues.AFTERWORD.finditer(part.text, 1), _MOST_AFTERWORDS):
-        clauses = _clauses(replace(part, text=part.text[: match.start()]), reader)
+        clauses = _clauses(part.before(match.start()), reader)
         if _ends_before(match, clauses, part, reader):
-            return _choose(clauses, reader, is_cut=False)
+            return _choose(clauses, reader)
     if match := cues.EXPLANATION.search(part.text, 1):
-        clauses = _clauses(replace(part, text=part.text[: match.start()]), reader)
+        clauses = _clauses(part.before(match.start()), reader)
         is_first = clauses and not clauses[-1].sentence and not cues.PREAMBLE.search(part.text)
-        if is_first and (values := _choose(clauses, reader, is_cut=False)):
+        if is_first and (values := _choose(clauses, reader)):
             return values
     if part.is_cut and (values := _concluded_earlier(part, reader)):
         return values
-    return _settle(part, reader)
+    return _choose(_clauses(part, reader), reader, part.is_cut)
 
 
 def _ends_before(
     afterword: re.Match[str], clauses: list[Clause], part: _Part, reader: Reader
 ) -> bool:
     """Whether the reply has answered before a check or a courtesy, and not again after it."""
-    if not clauses or not (last := clauses[-1]).values or cues.PREAMBLE.search(last.text):
+    if not clauses or not (last := clauses[-1]).values or last.has(cues.PREAMBLE):
         return False
     later = _clauses(part.after(afterword.end()), reader)
     again = [each for each in later if each.concludes and each.opens_sentence]
     if last.concludes:
-        least = max(reader.relevance(last), 1)
-        return all(each.is_result or reader.relevance(each) < least for each in again)
+        least = max(last.relevance, 1)
+        return all(each.is_result or each.relevance < least for each in again)
     return bool(afterword["courtesy"]) or not (again or part.is_cut)
 
 
@@ -175,13 +178,9 @@ def _concluded_earlier(part: _Part, reader: Reader) -> Values | None:
     head, _, remark = part.text.rpartition("\n\n")
     if not head or "=" in remark or cues.WORK_GOES_ON.search(remark):
         return None
-    last = _clauses(replace(part, text=head), reader)[-1:]
-    is_final = last and last[0].concludes and (last[0].is_stressed or reader.relevance(last[0]))
+    last = _clauses(part.before(len(head)), reader)[-1:]
+    is_final = last and last[0].concludes and (last[0].is_stressed or last[0].relevance)
     return last[0].values if is_final else None
-
-
-def _settle(part: _Part, reader: Reader) -> Values | None:
-    return _choose(_clauses(part, reader), reader, part.is_cut)
 
 
 def _clauses(part: _Part, reader: Reader) -> list[Clause]:
@@ -191,10 +190,10 @@ def _clauses(part: _Part, reader: Reader) -> list[Clause]:
     return read_clauses(text, reader, part.stressed, is_stated=False)
 
 
-def _choose(clauses: list[Clause], reader: Reader, is_cut: bool) -> Values | None:
+def _choose(clauses: list[Clause], reader: Reader, is_cut: bool = False) -> Values | None:
     named = [clause for clause in clauses if clause.values is not None]
     if any(clause.force >= Force.POINTED for clause in named):
-        named = _without_guesses(named, reader)
+        named = _without_guesses(named)
     if not named:
         return None
     if is_cut:
@@ -214,18 +213,14 @@ def _choose(clauses: list[Clause], reader: Reader, is_cut: bool) -> Values | Non
         return _end_of_working(named, reader).values
     if concluding := [clause for clause in named if clause.concludes and not clause.is_weak]:
         return concluding[-1].values
-    return (_most_relevant if reader.is_open else _all_of_the_firmest)(named, reader)
+    return _most_relevant(named) if reader.is_open else _all_of_the_firmest(named)
 
 
-def _without_guesses(named: list[Clause], reader: Reader) -> list[Clause]:
+def _without_guesses(named: list[Clause]) -> list[Clause]:
     """An unknown name still counts as the subject of the clause that best fits the question."""
-    best = max(reader.relevance(clause) for clause in named if clause.force > Force.GUESSED)
-    return [
-        clause
-        for clause in named
-        if clause.force > Force.GUESSED
-        or (clause.values and clause.text.startswith("@ ") and reader.relevance(clause) > best)
-    ]
+    best = max(clause.relevance for clause in named if clause.force > Force.GUESSED)
+    fit = [c for c in named if c.values and c.text.startswith("@ ") and c.relevance > best]
+    return [clause for clause in named if clause.force > Force.GUESSED or clause in fit]
 
 
 def _end_of_working(named: list[Clause], reader: Reader) -> Clause:
@@ -233,35 +228,34 @@ def _end_of_working(named: list[Clause], reader: Reader) -> Clause:
     if last.concludes or last.is_result:
         return last
     stressed = [clause for clause in named if clause.is_stressed and not clause.is_weak]
-    if stressed and not _corrects(last):
+    if stressed and not last.corrects:
         return stressed[-1]
     if reader.is_recall:
-        return max(reversed(named), key=reader.relevance)
+        return max(reversed(named), key=lambda clause: clause.relevance)
     # An answer in the question's words, with no sum shown and only remarks after it.
-    shows_sums = any(clause.is_result or cues.PREAMBLE.search(clause.text) for clause in named)
-    is_remark = not (shows_sums or reader.relevance(last) or cues.ENDS_WORKING.search(last.text))
+    shows_sums = any(clause.is_result or clause.has(cues.PREAMBLE) for clause in named)
+    is_remark = not (shows_sums or last.relevance or last.has(cues.ENDS_WORKING))
     first = named[0]
-    answers = not (first.sentence or first.is_weak) and reader.relevance(first)
-    return first if answers and is_remark and not cues.CONTRASTS.search(last.text) else last
+    answers = not (first.sentence or first.is_weak) and first.relevance
+    return first if answers and is_remark and not last.has(cues.CONTRASTS) else last
 
 
 def _is_a_remark(clause: Clause, previous: Clause, reader: Reader) -> bool:
     """Whether it only adds to an answer, with a value that was given or was not asked for."""
     has_the_unit = reader.is_counted(previous.unit)
-    if (previous.is_weak and not has_the_unit) or not clause.values:
+    is_answered = len(set(previous.values or ())) == 1 and (has_the_unit or not previous.is_weak)
+    if clause.is_result or not (clause.values and is_answered):
         return False
-    if clause.is_result or len(set(previous.values or ())) != 1:
-        return False
-    relevance, earlier = reader.relevance(clause), reader.relevance(previous)
+    relevance, earlier = clause.relevance, previous.relevance
     if not relevance and previous.concludes and reader.is_answered_by(previous):
-        return not _corrects(clause) and clause.sentence == previous.sentence
-    if cues.RESTATES.search(clause.text):
+        return not clause.corrects and clause.sentence == previous.sentence
+    if clause.has(cues.RESTATES):
         return relevance <= earlier
-    if cues.ENDS_WORKING.search(clause.text):
+    if clause.has(cues.ENDS_WORKING):
         return False
-    if cues.AND_ANOTHER.search(clause.text):  # "The larger is 32 and the smaller is 18"
+    if clause.has(cues.AND_ANOTHER):  # "The larger is 32 and the smaller is 18"
         return relevance <= earlier
-    if _corrects(clause) or clause.is_stressed:
+    if clause.corrects or clause.is_stressed:
         return False
     if clause.is_weak and clause.force < Force.POINTED and not clause.concludes:
         return previous.concludes or relevance < max(earlier, 1)
@@ -269,22 +263,21 @@ def _is_a_remark(clause: Clause, previous: Clause, reader: Reader) -> bool:
         return not reader.is_counted(clause.unit)
     is_afterthought = previous.concludes and has_the_unit and clause.force < Force.POINTED
     is_other = clause.is_weak or reader.names_another(clause)
-    return (
-        not relevance and earlier > 0 and (is_other or (is_afterthought and not clause.concludes))
-    )
+    is_beside = is_other or (is_afterthought and not clause.concludes)
+    return not relevance and earlier > 0 and is_beside
 
 
-def _most_relevant(named: list[Clause], reader: Reader) -> Values | None:
+def _most_relevant(named: list[Clause]) -> Values | None:
     """Of clauses that name different things, the first in the question's own words answers it."""
     single = [clause for clause in named if len(set(clause.values or ())) == 1]
     if any(clause.force >= Force.POINTED for clause in single):
         named = single
-    return max(named, key=lambda clause: (reader.relevance(clause), _corrects(clause))).values
+    return max(named, key=lambda clause: (clause.relevance, clause.corrects)).values
 
 
-def _all_of_the_firmest(named: list[Clause], reader: Reader) -> Values:
+def _all_of_the_firmest(named: list[Clause]) -> Values:
     """Options that are named alike are a list of guesses."""
-    ranks = [(min(clause.force, Force.POINTED), reader.relevance(clause)) for clause in named]
+    ranks = [(min(clause.force, Force.POINTED), clause.relevance) for clause in named]
     best = max(ranks)
     firmest = (clause for clause, rank in zip(named, ranks, strict=True) if rank == best)
     return tuple(value for clause in firmest for value in clause.values or ())
@@ -293,33 +286,27 @@ def _all_of_the_firmest(named: list[Clause], reader: Reader) -> Values:
 def _opening(first: Clause, clauses: list[Clause], reader: Reader) -> Values:
     """Of a reply that was cut short: the answer in its first sentence, unless that is a step."""
     is_whole = first is not clauses[-1]
-    if first.sentence or (first.dangles and not is_whole):
+    if first.sentence or (first.has(cues.DANGLES) and not is_whole):
         return ()
-    if is_whole and not (reader.relevance(first) or first.text.startswith("@")):  # "It is B, but"
+    if is_whole and not (first.relevance or first.text.startswith("@")):  # "It is B, but"
         following = clauses[clauses.index(first) + 1]
-        if not following.opens_sentence and cues.CONTRASTS.search(following.text):
+        if not following.opens_sentence and following.has(cues.CONTRASTS):
             return ()
-    is_whole = is_whole or bool(cues.GIVES_A_REASON.search(first.text))
+    is_whole = is_whole or first.has(cues.GIVES_A_REASON)
     if first.force >= Force.OPENS:
         return _with_neighbours(first, clauses) if is_whole or len(clauses) == 1 else ()
     if reader.shows_working:
         steps = [first] if reader.is_answered_by(first) else clauses
-        says_more = any(cues.WORK_GOES_ON.search(each.text) for each in steps)
+        says_more = any(each.has(cues.WORK_GOES_ON) for each in steps)
         goes_on = says_more or any(each.is_result for each in steps)
         stands_out = first.is_stressed and not (first.is_result and says_more)
-        is_in_reply = first.is_stressed or reader.relevance(first) > 0
+        is_in_reply = first.is_stressed or first.relevance > 0
         is_given = first.is_weak and not (first.is_stressed and reader.is_answered_by(first, 1))
         is_answer = is_whole and is_in_reply and not is_given and (stands_out or not goes_on)
     else:
-        goes_on = first.concludes and any(cues.PREAMBLE.search(each.text) for each in clauses)
+        goes_on = first.concludes and any(each.has(cues.PREAMBLE) for each in clauses)
         is_answer = first.force is Force.POINTED or (is_whole and reader.is_open and not goes_on)
-    return (first.values or ()) if is_answer and not cues.PREAMBLE.search(first.text) else ()
-
-
-def _corrects(clause: Clause) -> bool:
-    if clause.is_weak and clause.text.startswith("and "):
-        return False
-    return clause.force >= Force.POINTED and bool(cues.CONTRASTS.search(clause.text))
+    return (first.values or ()) if is_answer and not first.has(cues.PREAMBLE) else ()
 
 
 def _with_neighbours(clause: Clause, clauses: list[Clause]) -> Values:
@@ -335,5 +322,4 @@ def _with_neighbours(clause: Clause, clauses: list[Clause]) -> Values:
 
 
 def _last(cue: re.Pattern[str], text: str) -> re.Match[str] | None:
-    matches = list(cue.finditer(text))
-    return matches[-1] if matches else None
+    return max(cue.finditer(text), key=lambda match: match.start(), default=None)

@@ -152,6 +152,7 @@ ANOTHER_GUESS = _cue(r"""
 
 # Clauses.
 
+DANGLES = re.compile(rf"@\s*(?:[-+*/^=(×,]|{OR}|{AND})\s*\Z")
 GIVES_A_REASON = _cue(r"@[^@]*\b(?:because|since)\b")
 RESTATES = _cue(r"""
     \A[^\w@]*(?:as an? (?:decimal|percent\w*|mixed number)|numerically|equivalently
@@ -272,7 +273,7 @@ LABELS = (
     {True: "是|对", False: "不对|错"},
 )
 # Where the answer is one of a set, the others are its rivals.
-CLASSES = ("positive negative neutral mixed", "entailment contradiction neutral")
+CLASSES = ("positive negative neutral mixed".split(), "entailment contradiction neutral".split())
 # These are answers only where no noun follows: not in "no doubt" or "是一个".
 PARTICLES = frozenset(["no", "non", "não", "ja", "لا", "是", "不是", "否", "对", "错", "네", "예"])
 # Words that make a name into the name of something else.

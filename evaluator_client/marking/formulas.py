@@ -4,7 +4,6 @@
 import re
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cached_property
 
 from evaluator_client.marking import cues
 from evaluator_client.marking.clauses import Reader, Spot, Values
@@ -64,43 +63,39 @@ _PARTS = "hal(?:f|ves) third (?:quarter|fourth) fifth sixth seventh eighth ninth
 _PART = re.compile(rf"[ -](?:{'|'.join(f'({part})' for part in _PARTS)})s?\b")
 _ROWS = re.compile(r"\[ ?\[((?:[^][\n]{1,99}\], ?\[){1,9}[^][\n]{1,99})\] ?\]")
 _BOUND = re.compile(r"(?i)\bat (?:least|most) \Z")
+_DRESSED = re.compile(r"\A([-$\d.,]+)[mglhs]\Z|\A\(([\d.]+)\)\Z")  # as in 5m and (5)
+_WORKED = re.compile(r"(?<![_a-z])(?<!_\{)\d.*(?:[=<>≤≥≈]|approx)")
 _AMOUNT = r"(\d[\d.]{0,20}(?<!\.))"
 # Arithmetic in words, and numbers in dress, as plain formulas.
 _IN_SYMBOLS = [
-    (re.compile(pattern), replacement)
-    for pattern, replacement in [
-        (
-            rf"(?i)(?:(?<=\d) (?:times )?)?(?:the )?(?:square root of|(?<=\d )root) {_AMOUNT}",
-            r"√\1",
-        ),
-        (r"\\(?:begin|end)\{(?:align|equation|gather)\w*\*?\}|\\\\ *&(?==)|&(?==)", ""),
-        (r"(?<=[a-z])[₀-₉](?= ?=)", ""),
-        (r"(?i)(?<=\d) degrees? (?:C|Celsius)\b", "°C"),
-        (r"(?i)(?<=\d) degrees? (?:F|Fahrenheit)\b", "°F"),
-        (r"(?<![\\a-z])inf(?:inity)?\b", "∞"),
-        ("\u2044", "/"),
-        (rf"(?<![-\d.]){_AMOUNT}((?: degrees?|°C)?) below zero", r"-\1\2"),
-        (rf"(?i)half of {_AMOUNT}\b(?!,\d)", r"\1/2"),
-        (rf"{_AMOUNT} squared", r"\1^2"),
-        (rf"{_AMOUNT} cubed", r"\1^3"),
-        (r"\ba half\b(?<!and a half)", "1/2"),
-        (r"(\d) and a half", r"\1 1/2"),
-        (r"(\d+) dollars and (\d\d) cents", r"\1.\2 dollars"),
-        (r"\b(?:Rp|Rs|RM|kr|CHF|US|USD|EUR)\.?(?=\$?\d)", ""),
-        (r"(?<=\d) : (?=[\d.,]+ ?=)", "/"),
-        (r"(?<=\d) [mglhs](?= ?[-=×÷*/+] )|(?<=\d) (?=pi\b|[π√]|sqrt)", ""),
-        (r"(?<!\S)(?<![\d)] )–(?=\d)", "-"),
-        (r"(?<=\d)万(?=\d{4}\b|\d{4}\D)", ""),
-        (r"(?<=\d)만(?= ?[원명개])", "万"),
-        (r"(= ?(\d+)),? and (?=\2 ?[-+*/×÷])", r"\1; "),  # the next step, and no second answer
-        (r"(?<=\d)'(?=\d{3}\b)", ""),
-        (r"\A\\text\w*\{([^{}]*)\}\Z", r"\1"),
-        (r"(?<=\d)(?=[ck]?m[²³])", " "),
-        (rf"(?<=[$€£]){_AMOUNT}[kK]\b", r"\1 thousand"),
-        (rf"(?<=[$€£]){_AMOUNT}M\b", r"\1 million"),
-        (r",? which (?:is|gives|equals|makes) (?=\$?[\d.,/]+\w*\W*$)", ", so "),
-        (r", which (?![^.,=\n]{1,30} when )(?=[^.,\n]{1,60}=)", ", so "),
-    ]
+    (rf"(?i)(?:(?<=\d) (?:times )?)?(?:the )?(?:square root of|(?<=\d )root) {_AMOUNT}", r"√\1"),
+    (r"\\(?:begin|end)\{(?:align|equation|gather)\w*\*?\}|\\\\ *&(?==)|&(?==)", ""),
+    (r"(?<=[a-z])[₀-₉](?= ?=)", ""),
+    (r"(?i)(?<=\d) degrees? (?:C|Celsius)\b", "°C"),
+    (r"(?i)(?<=\d) degrees? (?:F|Fahrenheit)\b", "°F"),
+    (r"(?<![\\a-z])inf(?:inity)?\b", "∞"),
+    ("\u2044", "/"),
+    (rf"(?<![-\d.]){_AMOUNT}((?: degrees?|°C)?) below zero", r"-\1\2"),
+    (rf"(?i)half of {_AMOUNT}\b(?!,\d)", r"\1/2"),
+    (rf"{_AMOUNT} squared", r"\1^2"),
+    (rf"{_AMOUNT} cubed", r"\1^3"),
+    (r"\ba half\b(?<!and a half)", "1/2"),
+    (r"(\d) and a half", r"\1 1/2"),
+    (r"(\d+) dollars and (\d\d) cents", r"\1.\2 dollars"),
+    (r"\b(?:Rp|Rs|RM|kr|CHF|US|USD|EUR)\.?(?=\$?\d)", ""),
+    (r"(?<=\d) : (?=[\d.,]+ ?=)", "/"),
+    (r"(?<=\d) [mglhs](?= ?[-=×÷*/+] )|(?<=\d) (?=pi\b|[π√]|sqrt)", ""),
+    (r"(?<!\S)(?<![\d)] )–(?=\d)", "-"),
+    (r"(?<=\d)万(?=\d{4}\b|\d{4}\D)", ""),
+    (r"(?<=\d)만(?= ?[원명개])", "万"),
+    (r"(= ?(\d+)),? and (?=\2 ?[-+*/×÷])", r"\1; "),  # the next step, and no second answer
+    (r"(?<=\d)'(?=\d{3}\b)", ""),
+    (r"\A\\text\w*\{([^{}]*)\}\Z", r"\1"),
+    (r"(?<=\d)(?=[ck]?m[²³])", " "),
+    (rf"(?<=[$€£]){_AMOUNT}[kK]\b", r"\1 thousand"),
+    (rf"(?<=[$€£]){_AMOUNT}M\b", r"\1 million"),
+    (r",? which (?:is|gives|equals|makes) (?=\$?[\d.,/]+\w*\W*$)", ", so "),
+    (r", which (?![^.,=\n]{1,30} when )(?=[^.,\n]{1,60}=)", ", so "),
 ]
 _NO_NUMERAL = re.compile(
     r"(?i)(?:\b(?:no|this|that|the|which|each|any) one|one (?:of|is|might|can|could|way))\b"
@@ -112,11 +107,13 @@ class Formulas(Reader):
     shows_working = True
 
     def __init__(self, question: str, answers: tuple[str, ...]) -> None:
-        super().__init__(question)
         self._answers = [quantity(answer) for answer in answers]
+        super().__init__(question, self._answers)
+        self._written = " ".join(answer.formula for answer in self._answers)
         self._is_plain = all(answer.plain is not None for answer in self._answers)
         self._is_algebra = all(_ENDS_IN_A_VARIABLE.search(each.formula) for each in self._answers)
         self._given = set(re.findall(r"\d+(?:[.,]\d+)*", question))
+        self._formulas_given = _LAYOUT.sub("", question)
         self._asks_for_a_bound = bool(cues.ASKS_FOR_A_BOUND.search(question))
         self.is_recall = not (self._given or re.search(IN_WORDS, question))
 
@@ -124,9 +121,7 @@ class Formulas(Reader):
         found = [each for each in dict.fromkeys(values) if isinstance(each, Quantity)]
         # An answer may have several parts, such as the roots of an equation.
         together = Quantity(", ".join(each.formula for each in found))
-        if cues.ASKS_FOR_AN_ORDER.search(self.question) and any(
-            "," in a.formula for a in self._answers
-        ):
+        if "," in self._written and cues.ASKS_FOR_AN_ORDER.search(self.question):
             return any(_in_order(each).matches(_in_order(together)) for each in self._answers)
         if all(map(self._matches, found)):
             return True
@@ -141,23 +136,25 @@ class Formulas(Reader):
     def prepared(self, text: str) -> str:
         if all((answer.plain or 0) > 31 for answer in self._answers):
             text = _DAY_OF_A_YEAR.sub("", text)
-        if _has_decimal_commas(f"{self.question} {text}"):
+        # In the languages of continental Europe, 2.400 is a whole number.
+        both = f"{self.question} {text}"
+        if cues.CONTINENTAL.search(both) and not cues.ENGLISH.search(both):
             text = _GROUPED_BY_POINTS.sub(lambda number: number[0].replace(".", ""), text)
-        if any("/" in each.formula or "frac" in each.formula for each in self._answers):
+        if "/" in self._written or "frac" in self._written:
             text = re.sub(r"(?<=\d) (?:out of|in) (?=\d)", "/", text)
         if self._is_plain:
             text = MODULUS.sub("", text).replace("≡", "=").replace("\\equiv", "=")
-        if any("matrix}" in each.formula for each in self._answers):
+        if "matrix}" in self._written:
             text = _ROWS.sub(_as_a_matrix, text)
         if self._is_algebra:
             text = _PRODUCT.sub(self._spelled_out, text)
         for pattern, replacement in _IN_SYMBOLS:
-            text = pattern.sub(replacement, text)
+            text = re.sub(pattern, replacement, text)
         return text
 
     def _spelled_out(self, product: re.Match[str]) -> str:
         """In "2ab", the letters are the answer's variables and no word."""
-        variables = re.sub(r"\\[a-z]+", "", "".join(each.formula for each in self._answers))
+        variables = re.sub(r"\\[a-z]+", "", self._written)
         return "*".join(product[0]) if set(product[0]) <= set(variables) else product[0]
 
     def spots(self, text: str) -> Iterator[Spot]:
@@ -184,18 +181,14 @@ class Formulas(Reader):
             elif not _HAS_VALUE.search(written) and (self._is_plain or len(written.strip()) < 2):
                 continue
             elif match["bare"] and self._is_plain:
-                written = re.sub(
-                    r"\A([-$\d.,]+)[a-zA-Z]\Z(?<=[mglhs])|\A\(([\d.]+)\)\Z", r"\1\2", written
-                )
+                written = _DRESSED.sub(r"\1\2", written)
             if sign := _NEGATIVE.search(text, max(0, start - 12), start):
                 written, start = f"-{written}", sign.start()
             found = quantity(written)
             if unit := (suffix[0] if (suffix := SUFFIX.match(text, end)) else ""):
                 found, end = with_suffix(found.formula, suffix), end + len(unit)
             is_beside = self._is_beside_the_point(written, found)
-            is_result = not is_beside and bool(
-                re.search(r"(?<![_a-z])(?<!_\{)\d.*(?:[=<>≤≥≈]|approx)", written)
-            )
+            is_result = not is_beside and bool(_WORKED.search(written))
             is_weak = bool(match["words"]) or written.lstrip("$") in self._given
             is_weak |= self._is_algebra and found.number is not None
             yield Spot(start, end, (found,), is_result, is_weak, is_beside, unit=unit)
@@ -208,19 +201,13 @@ class Formulas(Reader):
             return True
         return self._is_plain and bool(_ENDS_IN_A_VARIABLE.search(found.formula))
 
-    @cached_property
-    def _formulas_given(self) -> str:
-        return _LAYOUT.sub("", self.question)
-
     def _is_the_task(self, found: Quantity) -> bool:
         """What is to be worked out has the answer's value, but repeating it answers nothing."""
         if found.number is not None or not (match := cues.ASKS_TO_WORK_OUT.search(self.asked)):
             return False
-        written, task, *answers = (
-            _LAYOUT.sub("", each.formula)
-            for each in (found, quantity(match["task"]), *self._answers)
-        )
-        return written == task and written not in answers
+        written = _LAYOUT.sub("", found.formula)
+        is_answer = any(written == _LAYOUT.sub("", each.formula) for each in self._answers)
+        return written == _LAYOUT.sub("", quantity(match["task"]).formula) and not is_answer
 
     def _matches(self, found: Quantity) -> bool:
         if self._is_the_task(found):
@@ -230,11 +217,6 @@ class Formulas(Reader):
         return any(answer.matches(each) for answer in self._answers for each in {found, unscaled})
 
 
-def _has_decimal_commas(text: str) -> bool:
-    """Whether it is in a language of continental Europe, where 2.400 is a whole number."""
-    return bool(cues.CONTINENTAL.search(text)) and not cues.ENGLISH.search(text)
-
-
 def _as_a_matrix(rows: re.Match[str]) -> str:
     cells = re.sub(r"\], ?\[", r"\\\\", rows[1]).replace(",", "&")
     return rf"\begin{{pmatrix}}{cells}\end{{pmatrix}}"
@@ -242,11 +224,8 @@ def _as_a_matrix(rows: re.Match[str]) -> str:
 
 def _in_order(listed: Quantity) -> Quantity:
     """To math-verify, a bare list is a set."""
-    return (
-        Quantity(f"({listed.formula})")
-        if re.fullmatch(r"[^=()[\]]*, [^=()[\]]*", listed.formula)
-        else listed
-    )
+    is_bare = re.fullmatch(r"[^=()[\]]*, [^=()[\]]*", listed.formula)
+    return Quantity(f"({listed.formula})") if is_bare else listed
 
 
 def _carries_on(first: Spot, second: Spot, text: str) -> bool:

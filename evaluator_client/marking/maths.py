@@ -59,7 +59,4 @@ class _Worker:
         return verdict == b"y"
 
 
-@cache
-def _worker() -> _Worker:
-    """Started by the first formula, as importing SymPy takes a second or two."""
-    return _Worker()
+_worker = cache(_Worker)  # started by the first formula, as importing SymPy takes a second or two

@@ -123,29 +123,26 @@ _LAST_TEXT = re.compile(
 )
 # Each of these changes how a formula is written, and not its value.
 _RESPELLINGS = [
-    (re.compile(pattern), replacement)
-    for pattern, replacement in [
-        (r"\\(?:left|right|displaystyle)(?![a-z])|\\!\s*|\\?[$€£¥₹]|\\[][()](?<!\\\\.)", ""),
-        (r"(?<!\\)\\[,;: ]|\\q?quad|~|&(?==)|\s+", " "),
-        (r"\{,\}", ","),
-        (r"\\[dt]frac", r"\\frac"),
-        (r"\\%", "%"),
-        (r"\\mathrm\{([ei])\}", r" \1"),
-        (r"\\varnothing", r"\\emptyset"),
-        (r"\A\\(?:text|math)\w*\{ ?\([A-E]\) ?\} ?(?=\S)", ""),  # an option's label
-        (r"\^\{\\(?:text|mathrm)\{(?:st|nd|rd|th)\}\}", ""),
-        (r"\^ ?\{? ?\\circ ?\}?|\\degree", "°"),
-        (r"°(?= ?,.*°\Z)", ""),
-        (r"\\(?:text|math)bf\{([^{}]*)\}|\A\{([^{},]*)\}\Z", r"\1\2"),
-        (r"(?:√|(?<![\\a-z])sqrt) ?(?:\(([^()]*)\)|([\d.]+|[a-z]))", r"\\sqrt{\1\2}"),
-        (r"π|(?<![\\a-z])pi\b", r"\\pi "),
-        (r"(?<![\\a-z])(sin|cos|tan|log|ln|exp)\b", r"\\\1"),
-        (r"[×·]|(?<=\d) x (?=\d)", r"\\times "),
-        (r"\*\*", "^"),
-        (r"\^(-?\d+)", r"^{\1}"),
-        (r"\A(-?\d+) (\d+)/(\d+)\Z", r"\1\\frac{\2}{\3}"),
-        (r"\A(-?)0+(?=\d)", r"\1"),
-    ]
+    (r"\\(?:left|right|displaystyle)(?![a-z])|\\!\s*|\\?[$€£¥₹]|\\[][()](?<!\\\\.)", ""),
+    (r"(?<!\\)\\[,;: ]|\\q?quad|~|&(?==)|\s+", " "),
+    (r"\{,\}", ","),
+    (r"\\[dt]frac", r"\\frac"),
+    (r"\\%", "%"),
+    (r"\\mathrm\{([ei])\}", r" \1"),
+    (r"\\varnothing", r"\\emptyset"),
+    (r"\A\\(?:text|math)\w*\{ ?\([A-E]\) ?\} ?(?=\S)", ""),  # an option's label
+    (r"\^\{\\(?:text|mathrm)\{(?:st|nd|rd|th)\}\}", ""),
+    (r"\^ ?\{? ?\\circ ?\}?|\\degree", "°"),
+    (r"°(?= ?,.*°\Z)", ""),
+    (r"\\(?:text|math)bf\{([^{}]*)\}|\A\{([^{},]*)\}\Z", r"\1\2"),
+    (r"(?:√|(?<![\\a-z])sqrt) ?(?:\(([^()]*)\)|([\d.]+|[a-z]))", r"\\sqrt{\1\2}"),
+    (r"π|(?<![\\a-z])pi\b", r"\\pi "),
+    (r"(?<![\\a-z])(sin|cos|tan|log|ln|exp)\b", r"\\\1"),
+    (r"[×·]|(?<=\d) x (?=\d)", r"\\times "),
+    (r"\*\*", "^"),
+    (r"\^(-?\d+)", r"^{\1}"),
+    (r"\A(-?\d+) (\d+)/(\d+)\Z", r"\1\\frac{\2}{\3}"),
+    (r"\A(-?)0+(?=\d)", r"\1"),
 ]
 _RAISED = re.compile("[⁻⁰¹²³⁴-⁹]+")
 _SYMBOLS = str.maketrans(
@@ -177,22 +174,15 @@ class Quantity:
         number = read_number(text, ".")
         return read_number(text, ",") if number is None else number
 
-    @property
-    def _factor(self) -> Decimal:
-        return Decimal(_SCALES.get(self.scale, 1))
-
     def matches(self, found: "Quantity") -> bool:
         """Whether `found` has the value of this answer. A unit may be left out, but not changed."""
         if self.unit and found.unit and self.unit != found.unit:
             return False
-        factors = [(self._factor, found._factor)]
+        factors = [(Decimal(_SCALES.get(self.scale, 1)), Decimal(_SCALES.get(found.scale, 1)))]
         if (self.unit == "%") != (found.unit == "%"):  # 25% is 25, or 0.25
             factors.append((_PERCENT, Decimal(1)) if self.unit == "%" else (Decimal(1), _PERCENT))
-        return any(
-            _equal(self, Quantity(formula), *pair)
-            for formula in _results(found.formula, self.formula)
-            for pair in factors
-        )
+        results = _results(found.formula, self.formula)
+        return any(_equal(self, result, *pair) for result in results for pair in factors)
 
 
 @lru_cache(maxsize=4096)
@@ -200,7 +190,7 @@ def quantity(text: str) -> Quantity:
     formula = _RAISED.sub(_as_a_power, text).translate(_SYMBOLS)
     if not formula.isdigit() or formula[0] == "0":
         for pattern, replacement in _RESPELLINGS:
-            formula = pattern.sub(replacement, formula).strip()
+            formula = re.sub(pattern, replacement, formula).strip()
     formula = formula.removesuffix(".")
     if whole := TEXT_COMMAND.fullmatch(formula):
         formula = whole[1].strip()
@@ -236,18 +226,16 @@ def _equal(answer: Quantity, found: Quantity, factor: Decimal, found_factor: Dec
         return same_value(f"({answer.formula})*{factor}", f"({found.formula})*{found_factor}")
     if (number := found.plain) is not None:
         return same_value(answer.formula, canonical(number))
-    if answer.formula.replace(" ", "") == found.formula.replace(" ", ""):
-        return True
-    return same_value(answer.formula, found.formula)
+    is_alike = answer.formula.replace(" ", "") == found.formula.replace(" ", "")
+    return is_alike or same_value(answer.formula, found.formula)
 
 
-def _results(formula: str, answer: str) -> list[str]:
+def _results(formula: str, answer: str) -> list[Quantity]:
     r"""Of "x = 1/3 \approx 0.33", both "1/3" and "0.33"."""
     if "mod" not in answer:
         formula = MODULUS.sub("", formula).replace("\\equiv", "=")
     working, _, result = formula.rpartition("=")
     if "=" not in answer and not _SEVERAL.search(re.sub(r"(?<=\d),(?=\d)", "", working)):
         formula = result
-    return [
-        quantity(each.strip()).formula for each in formula.split("\\approx")[:2] if each.strip()
-    ]
+    sides = filter(None, map(str.strip, formula.split("\\approx")[:2]))
+    return [Quantity(quantity(side).formula) for side in sides]

@@ -1,14 +1,14 @@
 """Open answers, such as names, terms, dates and sequences: where a reply has them, or a rival."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from datetime import datetime
 from functools import lru_cache
 from itertools import groupby, permutations
 
 from evaluator_client.marking import cues
-from evaluator_client.marking.clauses import Reader, Spot, Values
+from evaluator_client.marking.clauses import Reader, Spot
 from evaluator_client.marking.words import (
     SPACED,
     UNSPACED,
@@ -33,28 +33,26 @@ _ORDINAL = re.compile(r" (?:[IVX]{2,}|Jr)\b")
 _WORD_BEFORE = re.compile(r"([\w&'-]+),? \Z")
 _WORD_AFTER = re.compile(r",? ([\w&'-]+)")
 _LAST_WORD = re.compile(r" ([a-z][\w&'-]*)(?:[.,]| *$)", re.MULTILINE)
+_JOINING_WORD = re.compile(r"\b(?:of|the|and|in|to|an?) ")
 _NUMBERED = re.compile(r"^ *(?:\d+[.)]|[-*\u2022]) ", re.MULTILINE)
 _SYMBOLS = re.compile(r"[^\w\s.,:;\"'](?: *[^\w\s.,:;\"'])*")
 
 _LEAD_IN = rf"(?:(?:{cues.HEDGE}|actually|the|an?) ){{0,3}}[\"']?"
 _BREAKS = "是为為或和与はかと的でもま입"
 # Where a rival could stand: alone, in a list, after "is", or on either side of "or".
-_SLOTS = [
-    re.compile(pattern, re.MULTILINE | re.IGNORECASE)
-    for pattern in (
-        rf"(?:^[-*\d.) ]*|(?<=[.!?] )|[,:;/] ?|\b(?:is|was|are|be|it's|one of) |(?:{cues.AND}) )"
-        rf"{_LEAD_IN}(?=(?P<words>{_WORD}(?: {_WORD})??)[\"']?"
-        rf"(?:[.,;!?)/]| *$| \(| (?:{cues.AND})))",
-        rf"(?:^|(?<=[是为為或和者はかと\u3001\u3002:])|(?<=คือ))(?!者|なく)"
-        rf"(?P<words>(?:(?![{_BREAKS}])(?-i:[{UNSPACED}])){{1,12}})"
-        r"(?=[\u3001\u3002, 或和か]|还是|また|です|$)",
-    )
-]
-_BESIDE_OR = [
-    re.compile(rf"(?:{cues.OR}) {_LEAD_IN}(?P<words>\w[\w'-]{{0,30}})", re.IGNORECASE),
-    re.compile(rf"\b(?P<words>\w[\w'-]{{0,30}})[\"']?,? (?:{cues.OR})", re.IGNORECASE),
-]
+_SLOTS = (
+    rf"(?im)(?:^[-*\d.) ]*|(?<=[.!?] )|[,:;/] ?|\b(?:is|was|are|be|it's|one of) |(?:{cues.AND}) )"
+    rf"{_LEAD_IN}(?=(?P<words>{_WORD}(?: {_WORD})??)[\"']?(?:[.,;!?)/]| *$| \(| (?:{cues.AND})))",
+    rf"(?im)(?:^|(?<=[是为為或和者はかと\u3001\u3002:])|(?<=คือ))(?!者|なく)"
+    rf"(?P<words>(?:(?![{_BREAKS}])(?-i:[{UNSPACED}])){{1,12}})"
+    r"(?=[\u3001\u3002, 或和か]|还是|また|です|$)",
+)
+_BESIDE_OR = (
+    rf"(?i)(?:{cues.OR}) {_LEAD_IN}(?P<words>\w[\w'-]{{0,30}})",
+    rf"(?i)\b(?P<words>\w[\w'-]{{0,30}})[\"']?,? (?:{cues.OR})",
+)
 _VERB = re.compile(r" (?:is|was|ist|est|es|è|é|wrote|made|won|\w+ed)\b")
+_NOUN = re.compile(" (?!is|was|and|or|in|of)[a-z]")
 _OBJECT = re.compile(
     r"\b(?=(\w+)( in| up| off| out|) (?:the |an? )?(?P<words>[a-z]{3,20})(?:\.| and \w+ \w))"
 )
@@ -76,30 +74,25 @@ class Phrases(Reader):
     is_open = True
 
     def __init__(self, question: str, answers: tuple[str, ...], labels: tuple[str, ...]) -> None:
-        super().__init__(question)
+        super().__init__(question, (_RIGHT,))
         by_month = "MM/DD" in question
         if cues.ASKS_FOR_A_SET.search(self.asked):
             answers += tuple(each for answer in answers for each in _in_any_order(answer))
         self._spellings = {each for answer in answers for each in _spellings(answer, by_month)}
-        labels += tuple(
-            word for each in map(str.split, cues.CLASSES) if answers[0] in each for word in each
-        )
-        self._spellings |= set(self._without_their_kind())
+        labels += tuple(word for words in cues.CLASSES if answers[0] in words for word in words)
+        # Asked for an ocean, a reply may leave that word out of "Pacific Ocean".
+        if kind := _KIND.search(self.asked):
+            self._spellings |= {s[:-1] for s in self._spellings if len(s) > 1 and s[-1] == kind[0]}
         self._is_symbols = not any(map(str.isalnum, "".join(answers)))
         self._labels = {*map(spelling, labels), *self._offered()} - self._spellings
         self._words_asked = set(spelling(self.asked))
         # As in a list to be sorted, where one word more makes another answer.
         given = set(spelling(question))
-        self._is_sequence = any(
-            len(each) > 1 and given.issuperset(each) for each in self._spellings
-        )
+        self._is_sequence = any(len(s) > 1 and given.issuperset(s) for s in self._spellings)
         self._given = given - cues.COMMON_WORDS
         self._is_sorted = self._is_sequence and bool(cues.ASKS_FOR_AN_ORDER.search(question))
         people = answers if cues.ASKS_FOR_A_PERSON.search(self.asked) else ()
         self._surnames = set(_surnames(people))
-
-    def is_right(self, values: Values) -> bool:
-        return all(value == _RIGHT for value in values)
 
     def prepared(self, text: str) -> str:
         if self._is_symbols:
@@ -112,7 +105,7 @@ class Phrases(Reader):
         text = _ARROW.sub(", ", text) if self._is_sorted else text
         return without_latex(_NUMBERED.sub("", text) if self._is_sequence else text)
 
-    def spots(self, text: str) -> Iterator[Spot]:
+    def spots(self, text: str) -> Iterable[Spot]:
         if self._is_symbols:
             return self._symbols(text)
         found = tokens(text)
@@ -129,7 +122,7 @@ class Phrases(Reader):
             if surname[-1] not in self._given and _is_whole_name(text, *span)
         ]
         known += self._other_orders(text, found) if self._is_sorted else ()
-        return iter([*known, *self._rivals(text, known)])
+        return [*known, *self._rivals(text, known)]
 
     def _other_orders(self, text: str, found: list[Token]) -> Iterator[Spot]:
         """The words to be sorted, in an order that is neither the answer nor the question's."""
@@ -141,13 +134,6 @@ class Phrases(Reader):
             is_other = tuple(keys) not in self._spellings and keys != given[-len(keys) :]
             if is_listed and is_other and len(words) - 1 <= len(run) <= len(words):
                 yield Spot(run[0].start, run[-1].end, (tuple(keys),))
-
-    def _without_their_kind(self) -> Iterator[tuple[str, ...]]:
-        """Asked for an ocean, a reply may leave that word out of "Pacific Ocean"."""
-        kind = _KIND.search(self.asked)
-        for words in self._spellings:
-            if kind and len(words) > 1 and words[-1] == kind[0]:
-                yield words[:-1]
 
     def _offered(self) -> Iterator[tuple[str, ...]]:
         """The words of "gold or silver?", if the answer is one of them."""
@@ -179,23 +165,18 @@ class Phrases(Reader):
             if name and is_plain and not cues.NEGATES_BEFORE.search(before):
                 start -= len(name[0])
             end = rest.end() if rest else end
-        elif self._is_sequence and _is_listed(text[start:end]):
+        elif self._is_sequence and not _JOINING_WORD.search(text[start:end]):
             beside = (_WORD_BEFORE.search(before), _WORD_AFTER.match(text, end))
-            is_other = any(word and self._continues(word[1].lower(), before) for word in beside)
+            goes_on = any(word and word[1].lower() not in cues.COMMON_WORDS for word in beside)
+            is_other = goes_on and (_is_slot(before) or _is_slot(_WORD_BEFORE.sub("", before)))
         else:
             is_long = length > 2 and re.match(SPACED, text[start])
             previous = _WORD_BEFORE.search(before) if is_long else None
-            if previous and cues.POINTS_BEFORE.search(before[: previous.start()] or ":"):
+            if previous and _is_slot(before[: previous.start()]):
                 is_other |= not cues.COMMON_WORDS.issuperset(spelling(previous[1]))
-            if (word := _LAST_WORD.match(text, end)) and cues.POINTS_BEFORE.search(before or ":"):
+            if (word := _LAST_WORD.match(text, end)) and _is_slot(before):
                 is_other |= word[1] not in cues.COMMON_WORDS | self._words_asked  # carbon dioxide
         return Spot(start, end, (text[start:end] if is_other else _RIGHT,))
-
-    def _continues(self, word: str, before: str) -> bool:
-        is_in_slot = cues.POINTS_BEFORE.search(_WORD_BEFORE.sub("", before) or ":")
-        return word not in cues.COMMON_WORDS and bool(
-            is_in_slot or cues.POINTS_BEFORE.search(before or ":")
-        )
 
     def _rivals(self, text: str, known: list[Spot]) -> Iterator[Spot]:
         """What else the reply could be giving as its answer: things of the same shape."""
@@ -203,8 +184,8 @@ class Phrases(Reader):
         capitals = [spot for spot in known if text[spot.start].isupper()]
         may_be_name = len(capitals) == len(known)
         is_name = any(not _starts_sentence(text, spot.start) for spot in capitals)
-        slots = {match.span("words") for slot in _SLOTS for match in slot.finditer(text)}
-        beside_or = {match.span("words") for slot in _BESIDE_OR for match in slot.finditer(text)}
+        slots = {match.span("words") for slot in _SLOTS for match in re.finditer(slot, text)}
+        beside_or = {each.span("words") for slot in _BESIDE_OR for each in re.finditer(slot, text)}
         firm = {span for span in _names(text, slots) if may_be_name or span in slots}
         objects = set() if is_name else self._objects(text)
         firm |= objects
@@ -216,18 +197,15 @@ class Phrases(Reader):
             if cues.NEGATES_BEFORE.match(f"{text[start:end]} "):
                 continue
             if (start, end) in beside_or or not self._is_no_rival(text, start, end, taken):
-                is_weak = (start, end) not in firm
-                yield Spot(
-                    start, end, (text[start:end],), False, is_weak, (start, end) not in objects
-                )
+                is_weak, is_guessed = (start, end) not in firm, (start, end) not in objects
+                yield Spot(start, end, (text[start:end],), is_weak=is_weak, is_guessed=is_guessed)
 
     def _objects(self, text: str) -> set[tuple[int, int]]:
         """The wax of "Bees make wax", where the question asks what bees make."""
         verbs = self._words_asked - cues.COMMON_WORDS
-        found = _OBJECT.finditer(text)
         return {
             each.span("words")
-            for each in found
+            for each in _OBJECT.finditer(text)
             if (verb := each[1].lower().removesuffix("s")) in verbs and verb + each[2] in self.asked
         }
 
@@ -273,8 +251,9 @@ def _is_whole_name(text: str, start: int, end: int) -> bool:
     return not (text[start:end].islower() or has_more or _NAME_AFTER.match(text, end))
 
 
-def _is_listed(words: str) -> bool:
-    return not re.search(r"\b(?:of|the|and|in|to|an?) ", words)
+def _is_slot(before: str) -> bool:
+    """Whether an answer is due after these words."""
+    return bool(cues.POINTS_BEFORE.search(before or ":"))
 
 
 def _names(text: str, slots: set[tuple[int, int]]) -> Iterator[tuple[int, int]]:
@@ -287,9 +266,7 @@ def _names(text: str, slots: set[tuple[int, int]]) -> Iterator[tuple[int, int]]:
         name, before, after = text[start:end], text[max(0, start - 4) : start], text[end : end + 16]
         if not name[0].isupper() or (not space and re.match(", (?:they|it|we|you|there) ", after)):
             continue
-        if re.search(r"\b(?:the|an?) \Z", before) and re.match(
-            " (?!is|was|and|or|in|of)[a-z]", after
-        ):
+        if re.search(r"\b(?:the|an?) \Z", before) and _NOUN.match(after):
             continue
         is_plain = " " in name or not _starts_sentence(text, start)
         if is_plain or (start, end) in slots or _VERB.match(after):

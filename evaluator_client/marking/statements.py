@@ -59,22 +59,18 @@ def _overlaps(statement: Statement, others: list[Statement]) -> bool:
 
 
 def _boxes(text: str) -> Iterator[Statement]:
-    run: list[Statement] = []
+    runs: list[list[Statement]] = []
+    done = 0
     for match in list(_BOX.finditer(text))[-_MOST:]:
-        if run and match.start() < run[-1].end:
-            continue
         body, end = match["unbraced"], match.end()
-        if not body:
-            if (close := _closing_brace(text, end)) is None:
-                continue
+        if not body and (close := _closing_brace(text, end)):
             body, end = text[end:close].strip(), close + 1
-        if run and not _BETWEEN_BOXES.fullmatch(text, run[-1].end, match.start()):
-            yield _joined(run)
-            run = []
-        if body:
-            run.append(Statement(match.start(), end, body))
-    if run:
-        yield _joined(run)
+        if body and match.start() >= done:
+            if not (runs and _BETWEEN_BOXES.fullmatch(text, done, match.start())):
+                runs.append([])
+            runs[-1].append(Statement(match.start(), end, body))
+            done = end
+    return map(_joined, runs)
 
 
 def _joined(boxes: list[Statement]) -> Statement:

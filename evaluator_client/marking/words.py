@@ -117,8 +117,6 @@ def _is_boundary(text: str, index: int) -> bool:
 
 
 def _joins_words(character: str) -> bool:
-    if character.isascii():
-        return character.isalnum()
     is_letter_mark_or_digit = unicodedata.category(character)[0] in "LMN"
     unspaced = unicodedata.name(character, "").startswith(_UNSPACED_SCRIPTS)
     return is_letter_mark_or_digit and not unspaced

@@ -5,7 +5,7 @@ Questions inside other objects, such as several under one passage, each become a
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -17,7 +17,7 @@ from orchestrator.protocol.limits import MIB
 
 _VALUE_START = re.compile(r"[^\s\ufeff]")
 
-Fields = list[tuple[str, object]]
+Fields = Collection[tuple[str, object]]
 
 _DEEPEST = 6
 _ABOUT_THE_FILE = frozenset(["name", "description", "title", "id", "contributors"])
@@ -34,15 +34,12 @@ _BATCH_BYTES = 8 * MIB
 def json_records(text: str, file: str, columns: Columns) -> Iterator[Record]:
     """Objects one after another, an array of them, or one object around them all."""
     values = list(_values(text, file))
-    if len(values) == 1:
-        place, document = values[0]
-        if isinstance(document, dict):
-            _refuse_columns(document, place, columns)
-            if records := _unwrapped(document, place, columns):
-                yield from records
-                return
-        elif isinstance(document, list):
-            values = [(Place(file, "record", n), each) for n, each in enumerate(document, start=1)]
+    match values:
+        case [(_, list(listed))]:
+            values = [(Place(file, "record", n), each) for n, each in enumerate(listed, start=1)]
+        case [(place, dict(document))] if records := _unwrapped(document, place, columns):
+            yield from records
+            return
     for place, value in values:
         if not isinstance(value, dict):
             raise place.not_an_object()
@@ -71,8 +68,8 @@ def _values(text: str, file: str) -> Iterator[tuple[Place, object]]:
         yield place, value
 
 
-def _refuse_columns(document: dict[str, object], place: Place, columns: Columns) -> None:
-    """A file that is one object may be one item, or a table's columns."""
+def _unwrapped(document: dict[str, object], place: Place, columns: Columns) -> list[Record]:
+    """The items in a file that is one object around them all, or none if it is itself an item."""
     roles = ("prompt", "instruction", "answer")
     fields = {name: value for name, value in document.items() if columns.role_of(name) in roles}
     unlike_chats = [name for name in fields if plain_name(name) not in CHATS]
@@ -82,28 +79,21 @@ def _refuse_columns(document: dict[str, object], place: Place, columns: Columns)
             "has several prompts under one key, which could be a table's column or one chat",
             'Write one object for each item (in pandas, orient="records"), or call a chat turns.',
         )
+    if not _children(document.items(), columns, _DEEPEST):
+        return []
+    kept = [
+        (name, value)
+        for name, value in document.items()
+        if plain_name(name) not in _ABOUT_THE_FILE or columns.role_of(name) in ("context", "prompt")
+    ]
+    leaves = enumerate(_leaves(kept, place, columns, _DEEPEST), start=1)
+    return [_record(Record(Place(place.file, "record", n), (), ()), leaf) for n, leaf in leaves]
 
 
 def _is_column(value: object) -> bool:
     if isinstance(value, dict):
         return bool(value) and all(map(str.isdigit, value))
     return isinstance(value, list) and len(value) > 1 and not isinstance(value[0], dict)
-
-
-def _unwrapped(document: dict[str, object], place: Place, columns: Columns) -> list[Record]:
-    """The items in a file that is one object around them all, or none if it is itself an item."""
-    fields = list(document.items())
-    if not _children(fields, columns, _DEEPEST):
-        return []
-    kept = [
-        (name, value)
-        for name, value in fields
-        if plain_name(name) not in _ABOUT_THE_FILE or columns.role_of(name) in ("context", "prompt")
-    ]
-    return [
-        _record(Record(Place(place.file, "record", number), (), ()), leaf)
-        for number, leaf in enumerate(_leaves(kept, place, columns, _DEEPEST), start=1)
-    ]
 
 
 def questions_in(record: Record, columns: Columns) -> list[Record]:
@@ -148,14 +138,15 @@ def _leaves(fields: Fields, place: Place, columns: Columns, depth: int) -> Itera
                 if plain_name(key) not in own or columns.role_of(key) in _SHARED
             ]
             keyed = [("id", name)] if len(lists) > 1 and "id" not in own else []
-            for leaf in _leaves(list(child.items()), place, columns, depth - 1):
+            for leaf in _leaves(child.items(), place, columns, depth - 1):
                 yield [*shared, *leaf, *keyed]
 
 
 def _children(fields: Fields, columns: Columns, depth: int) -> dict[str, list[object]]:
     """By key, the objects that have a question in them or below them."""
     # Beside a prompt or an answer, questions are its examples or its parts, and not items.
-    if not depth or any(_is_of_an_item(name, value, columns) for name, value in fields):
+    has_answer = any(columns.role_of(n) == "answer" and isinstance(v, str) for n, v in fields)
+    if not depth or has_answer or _has_prompt(fields, columns):
         return {}
     found: dict[str, list[object]] = {}
     for name, written in fields:
@@ -163,25 +154,20 @@ def _children(fields: Fields, columns: Columns, depth: int) -> dict[str, list[ob
             continue
         value = literal(written) if plain_name(name) in _QUESTION_LISTS else written
         children = value if isinstance(value, list) else [value]
-        if any(_holds_a_question(child, columns, depth - 1) for child in children):
+        objects = [child for child in children if isinstance(child, dict)]
+        below = (_children(each.items(), columns, depth - 1) for each in objects)
+        if any(map(columns.header_score, objects)) or any(below):
             found[name] = children
     return found
 
 
-def _is_of_an_item(name: str, value: object, columns: Columns) -> bool:
-    role = columns.role_of(name)
-    return role == "prompt" or (role == "answer" and isinstance(value, str))
-
-
-def _holds_a_question(value: object, columns: Columns, depth: int) -> bool:
-    if not isinstance(value, dict):
-        return False
-    return bool(columns.header_score(value) or _children(list(value.items()), columns, depth))
+def _has_prompt(fields: Fields, columns: Columns) -> bool:
+    return any(columns.role_of(name) == "prompt" for name, _ in fields)
 
 
 def _lifted(fields: Fields, columns: Columns) -> Fields:
     """{"question": {"stem": ..., "choices": ...}} as if the inner fields were columns."""
-    flat: Fields = []
+    flat: list[tuple[str, object]] = []
     for name, value in fields:
         if isinstance(value, dict) and columns.role_of(name) == "prompt":
             inner = {plain_name(key): key for key in value}
@@ -200,9 +186,7 @@ def _parallel(fields: Fields, place: Place, columns: Columns) -> Iterator[Fields
         for name, value in fields
         if name.lower() in _PARALLEL and isinstance(value, list) and value
     }
-    if "questions" not in map(str.lower, lists) or "prompt" in (
-        columns.role_of(name) for name, _ in fields
-    ):
+    if "questions" not in map(str.lower, lists) or _has_prompt(fields, columns):
         yield fields
         return
     answers_elsewhere = any(name.lower() == "answers" and name not in lists for name, _ in fields)
@@ -250,16 +234,13 @@ def _rows(table: Any, file: str) -> Iterator[tuple[object, ...]]:
     # A long text that every row repeats is stored once, so all rows are measured first.
     batch_size = max(4, min(1024, _BATCH_BYTES // (stated + 1)))
     for batch in table.iter_batches(batch_size, use_threads=False):
-        check_size(size := size + sum(map(_size, batch.columns)), file)
+        for column in batch.columns:
+            # pandas' categories stay encoded in memory, until each row gets its own text.
+            size += (column.dictionary_decode() if hasattr(column, "dictionary") else column).nbytes
+        check_size(size, file)
     for batch in table.iter_batches(batch_size, use_threads=False):
         columns = (column.to_pylist(maps_as_pydicts="strict") for column in batch.columns)
         yield from zip(*columns, strict=True)
-
-
-def _size(column: Any) -> int:
-    """pandas' categories stay encoded in memory, until each row gets its own text."""
-    is_encoded = hasattr(column, "dictionary_decode")
-    return int((column.dictionary_decode() if is_encoded else column).nbytes)
 
 
 def _class_names(metadata: dict[bytes, bytes]) -> dict[str, dict[str, str]]:

@@ -18,7 +18,6 @@ _STRING = r"""'(?:[^'\\\n]|\\.)*+'|"(?:[^"\\\n]|\\.)*+\""""
 # NumPy puts no commas between strings, and Python would join those into one.
 _PIECE = re.compile(rf"""({_STRING})(\s*+(?=['"]))?|\barray\(|,\s*+dtype=\w+\)""")
 
-
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _ADDRESS = re.compile(r"https?://\S+")
 # Thai to Myanmar, Khmer, kana and Han put no spaces between words.

@@ -6,10 +6,9 @@ import re
 import warnings
 import zipfile
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from itertools import compress, count, islice, repeat, takewhile
 from operator import is_not
-from typing import Any
+from typing import Any, NamedTuple
 
 from evaluator_client.prompt_files.columns import Columns, plain_name
 from evaluator_client.prompt_files.contents import check_size
@@ -34,7 +33,6 @@ _FORMULA_ERRORS = {
 
 _Row = Sequence[object]
 
-SEPARATORS = ",;\t|"
 MAX_CELL_CHARACTERS = 2**31 - 1  # the csv module's default would refuse long-context prompts
 _NO_CELLS: list[str] = []  # shared, so that a blank line costs no list
 
@@ -45,11 +43,19 @@ _LAST_ROW = 2**20
 _COLUMNS_KEPT_IN_PLACE = 26
 
 
-@dataclass(frozen=True)
-class _Header:
+class _Header(NamedTuple):
     number: int
     names: tuple[str, ...]
     score: int
+
+
+def _headers(tables: Iterable[Iterable[_Row]], file: str, columns: Columns) -> dict[int, _Header]:
+    """By position, of those sheets, or ways to split a text, that have one."""
+    found = {n: header for n, rows in enumerate(tables) if (header := _find_header(rows, columns))}
+    if not found:
+        problem = f"has no header with a prompt column in its first {HEADER_SEARCH_ROWS} rows"
+        raise BadInput("no_prompt_column", f"{file} {problem}", columns.advice("prompt"))
+    return found
 
 
 def _find_header(rows: Iterable[_Row], columns: Columns) -> _Header | None:
@@ -94,14 +100,6 @@ def _implied_header(rows: Sequence[_Row]) -> _Header | None:
     return _Header(skipped, ("question", *letters, "answer"), 0)
 
 
-def _no_header(file: str, columns: Columns) -> BadInput:
-    return BadInput(
-        "no_prompt_column",
-        f"{file} has no header with a prompt column in its first {HEADER_SEARCH_ROWS} rows",
-        columns.advice("prompt"),
-    )
-
-
 def _table_records(
     rows: Sequence[_Row], header: _Header, file: str, columns: Columns, *, semicolons: bool = False
 ) -> Iterator[Record]:
@@ -114,14 +112,15 @@ def _table_records(
     lowered = [name.lower() for name in header.names]
     known = set(map(plain_name, header.names)) - {""}
     for number, row in enumerate(rows[header.number :], start=header.number + 1):
-        if all(map(is_blank, row)):
-            continue
         names = _names(row)
         # The header comes again where exports were joined end to end.
-        if [name.lower() for name in names] == lowered:
+        if all(map(is_blank, row)) or [name.lower() for name in names] == lowered:
             continue
         place = Place(file, "row", number)
-        if _is_a_header(names, known, columns):
+        # One column's name could be a prompt. Two in a row are another table's header.
+        score = columns.header_score(names)
+        has_two = score > 1 or (score and len(known.intersection(map(plain_name, names))) > 1)
+        if has_two and not _is_an_item(names, columns):
             raise _second_header(place)
         if not all(map(is_blank, row[width:])):
             raise place.fault(
@@ -148,14 +147,6 @@ def _refuse_items_above(rows: Sequence[_Row], header: _Header, file: str, column
             )
 
 
-def _is_a_header(names: Sequence[str], known: set[str], columns: Columns) -> bool:
-    """One column's name could be a prompt. Two in a row are another table's header."""
-    score = columns.header_score(names)
-    if not score or _is_an_item(names, columns):
-        return False
-    return score > 1 or len(known.intersection(map(plain_name, names))) > 1
-
-
 def _second_header(place: Place) -> BadInput:
     return place.fault(
         "second_header",
@@ -178,16 +169,12 @@ def delimited_records(
     csv.field_size_limit(MAX_CELL_CHARACTERS)
     text = text.rstrip("\n") + "\n"
     # A header of one column fits any separator, and then the first is taken.
-    headers = {
-        separator: header
-        for separator in ("\t" if tabs_first else "") + SEPARATORS
-        if (header := _find_header(_reader(io.StringIO(text), separator, strict=False), columns))
-    }
-    if not headers:
-        raise _no_header(file, columns)
-    separator = max(headers, key=lambda each: (headers[each].score, len(headers[each].names)))
-    rows = _delimited_rows(text, separator, headers[separator], file)
-    return _table_records(rows, headers[separator], file, columns, semicolons=separator == ";")
+    separators = "\t,;|" if tabs_first else ",;\t|"
+    splits = (_reader(io.StringIO(text), each, strict=False) for each in separators)
+    headers = _headers(splits, file, columns)
+    best = max(headers, key=lambda n: (headers[n].score, len(headers[n].names)))
+    rows = _delimited_rows(text, separators[best], headers[best], file)
+    return _table_records(rows, headers[best], file, columns, semicolons=separators[best] == ";")
 
 
 def _reader(lines: io.StringIO, separator: str, *, strict: bool) -> Iterator[list[str]]:
@@ -244,16 +231,14 @@ def workbook_records(data: bytes, file: str, columns: Columns) -> Iterator[Recor
         raise BadInput(
             "no_such_sheet", f"{file} has no sheet called {sheet!r}", "Correct the setting sheet."
         )
-    tables = [(rows, header) for rows in sheets if (header := _find_header(rows, columns))]
-    if not tables:
-        raise _no_header(file, columns)
-    if len(tables) > 1:
+    (position, header), *others = _headers(sheets, file, columns).items()
+    if others:
         raise BadInput(
             "ambiguous_sheet",
-            f"{file} has {len(tables)} sheets with a prompt column",
+            f"{file} has {len(others) + 1} sheets with a prompt column",
             "Name the one to use in the setting sheet, or move the others to another file.",
         )
-    return _table_records(*tables[0], file, columns)
+    return _table_records(sheets[position], header, file, columns)
 
 
 def _read_sheets(data: bytes, file: str, wanted: str) -> list[list[_Row]]:
@@ -283,23 +268,11 @@ def _read_sheets(data: bytes, file: str, wanted: str) -> list[list[_Row]]:
 
 
 def _sheet_rows(shown: Any, typed: Any, file: str) -> list[_Row]:
-    """Far columns move up to the others, so that one stray cell does not widen every row."""
-    filled = dict(_filled_rows(shown, typed, file))
-    used = {column for cells in filled.values() for column in cells}
-    columns = sorted(used.union(range(min(max(used, default=0), _COLUMNS_KEPT_IN_PLACE))))
-    check_size(len(filled) * len(columns) * _KEPT_CELL_BYTES, file)
-    rows: list[_Row] = [()] * (max(filled, default=-1) + 1)
-    for number, cells in filled.items():
-        rows[number] = list(map(cells.get, columns))
-    return rows
-
-
-def _filled_rows(shown: Any, typed: Any, file: str) -> Iterator[tuple[int, dict[int, object]]]:
     from openpyxl.cell.read_only import EMPTY_CELL
 
     for sheet in (shown, typed):
         sheet.reset_dimensions()  # some writers declare too few rows
-    read = 0
+    filled, read = {}, 0
     for number, (row, as_typed) in enumerate(zip(shown.rows, typed.rows, strict=True)):
         if number >= _LAST_ROW:
             raise ValueError("no sheet has so many rows")
@@ -309,7 +282,13 @@ def _filled_rows(shown: Any, typed: Any, file: str) -> Iterator[tuple[int, dict[
         present = compress(count(), map(is_not, row, repeat(EMPTY_CELL)))
         values = ((column, _value(row[column], as_typed[column])) for column in present)
         if cells := {column: value for column, value in values if not is_blank(value)}:
-            yield number, cells
+            filled[number] = cells
+    # Far columns move up to the others, so that one stray cell does not widen every row.
+    used = {column for cells in filled.values() for column in cells}
+    columns = sorted(used.union(range(min(max(used, default=0), _COLUMNS_KEPT_IN_PLACE))))
+    check_size(len(filled) * len(columns) * _KEPT_CELL_BYTES, file)
+    height = max(filled, default=-1) + 1
+    return [list(map(filled[n].get, columns)) if n in filled else () for n in range(height)]
 
 
 def _value(cell: Any, as_typed: Any) -> object:

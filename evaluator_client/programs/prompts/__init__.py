@@ -2,45 +2,34 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from evaluator_client import judges
-from evaluator_client.benchmark import summary
-from evaluator_client.benchmark.chats import GREEDY
-from evaluator_client.benchmark.chats import final_replies
-from evaluator_client.benchmark.controls import Controls
-from evaluator_client.benchmark.groups import Breakdown
-from evaluator_client.benchmark.groups import parse_groups
-from evaluator_client.benchmark.metrics import COUNTS_OF_ANY_RUN
-from evaluator_client.benchmark.metrics import COUNTS_OF_A_JUDGE
-from evaluator_client.benchmark.metrics import Mark
-from evaluator_client.benchmark.metrics import check_counts_fit
-from evaluator_client.benchmark.metrics import check_plan
-from evaluator_client.benchmark.metrics import count
-from evaluator_client.benchmark.metrics import has_a_score
-from evaluator_client.benchmark.metrics import mark
-from evaluator_client.benchmark.metrics import share
-from evaluator_client.benchmark.metrics import tally
-from evaluator_client.benchmark.mocks import mock_rows
-from evaluator_client.benchmark.mocks import write_rows
-from evaluator_client.benchmark.run import Benchmark
-from evaluator_client.benchmark.run import examples_of
-from evaluator_client.benchmark.settings import PromptSettings
-from evaluator_client.benchmark.settings import waivers
-from evaluator_client.benchmark.workload import Workload
-from evaluator_client.benchmark.workload import has_plan
-from evaluator_client.marking.answer_keys import AnswerKey
-from evaluator_client.marking.answer_keys import answer_keys
-from evaluator_client.marking.null_models import ControlFailed
-from evaluator_client.marking.null_models import alerting
-from evaluator_client.prompt_files.files import read_items
-from evaluator_client.prompt_files.items import Item
-from evaluator_client.prompt_files.items import read_items
-from orchestrator.confined.program import Model
-from orchestrator.confined.program import ProgramContext
-from orchestrator.confined.program import Setting
-from orchestrator.confined.stock import StockEvaluation
-from orchestrator.protocol.errors import BadInput
 from pathlib import Path
 from typing import Any
+
+from evaluator_client import judges
+from evaluator_client.benchmark.chats import GREEDY, final_replies
+from evaluator_client.benchmark.controls import Controls
+from evaluator_client.benchmark.groups import Breakdown, parse_groups
+from evaluator_client.benchmark.metrics import (
+    COUNTS_OF_A_JUDGE,
+    COUNTS_OF_ANY_RUN,
+    Mark,
+    check_plan,
+    count,
+    mark,
+    share,
+    tally,
+)
+from evaluator_client.benchmark.mocks import mock_rows, write_rows
+from evaluator_client.benchmark.run import Benchmark, examples_of
+from evaluator_client.benchmark.settings import PromptSettings, waivers
+from evaluator_client.benchmark.workload import Workload, has_plan
+from evaluator_client.marking.answer_keys import AnswerKey, answer_keys
+from evaluator_client.marking.null_models import ControlFailed, alerting
+from evaluator_client.prompt_files.files import read_items
+from evaluator_client.prompt_files.items import Item
+from orchestrator.confined.program import Model, ProgramContext, Setting
+from orchestrator.confined.stock import StockEvaluation
+from orchestrator.protocol.errors import BadInput
 
 _UNMARKED = (
     "No column holds answers. To mark these prompts, a plan needs --eval-code stock:ailuminate, "
