@@ -52,20 +52,6 @@ class Narrator(Observer):
     def other(self) -> Role:
         return self.client.plan.other_slot(self.client.party).party.role
 
-    @property
-    def fields(self) -> dict[str, Any]:
-        plan = self.client.plan
-        return {"simulated": plan.attestation.simulated, "plan_digest": plan.digest, **self.facts}
-
-    def report(self, **fields: Any) -> None:
-        self.output.result({**self.fields, **fields})
-
-    def report_status(self, status: Status) -> None:
-        self.say(status.describe())
-        if status.progress:
-            self.say("Progress: {} of {} steps.".format(*status.progress))
-        self.report(**asdict(status))
-
     def began(self, plan: Plan, other: Party) -> None:
         """A workspace remembers its plan, so say which one that is, and with whom."""
         self.output.label_simulated(plan.attestation.simulated)

@@ -26,9 +26,8 @@ class _PartyVerb(Lazy):
     """Its target is a `Client` class, whose kind decides what the verb's options are called."""
 
     def load(self) -> click.Command:
-        verbs = resolve_name("orchestrator.cli.party_verbs")
-        step = getattr(verbs, str(self.name))
-        command: click.Command = verbs.verb_of(resolve_name(self._target), step, self.help)
+        verb_of = resolve_name("orchestrator.cli.party_verbs:verb_of")
+        command: click.Command = verb_of(resolve_name(self._target), self.name, self.help)
         return command
 
 
