@@ -6,6 +6,7 @@ Run with a path, it wipes that vault. `launch`, `stop` and a vault's janitor do 
 import contextlib
 import fcntl
 import os
+import subprocess
 import sys
 import time
 from pathlib import Path
@@ -24,16 +25,9 @@ def guard(vault: Path) -> None:
     with contextlib.suppress(OSError):  # Some network file systems cannot lock a folder.
         fcntl.flock(os.open(vault, os.O_RDONLY), fcntl.LOCK_EX)
     lifeline, _ = os.pipe()
-    silenced = [(os.POSIX_SPAWN_OPEN, stream, os.devnull, os.O_WRONLY, 0) for stream in (1, 2)]
     # It must not hold what we inherited, such as the lock that says that a simulator is running.
-    closed = [(os.POSIX_SPAWN_CLOSE, int(n)) for n in os.listdir("/proc/self/fd") if int(n) > 2]
-    os.posix_spawn(
-        "/bin/sh",
-        ["sh", "-c", _JANITOR, sys.executable, str(vault)],
-        os.environ,
-        file_actions=[(os.POSIX_SPAWN_DUP2, lifeline, 0), *silenced, *closed],
-        setsid=True,
-    )
+    command, quiet = ["/bin/sh", "-c", _JANITOR, sys.executable, str(vault)], subprocess.DEVNULL
+    subprocess.Popen(command, stdin=lifeline, stdout=quiet, stderr=quiet, start_new_session=True)
     os.close(lifeline)
 
 

@@ -195,31 +195,27 @@ def stock_files(kind: Kind, code: str) -> list[ReviewedFile]:
     """Its entry module first, then all that it imports from its client and from `confined`."""
     package = kind.stock[code].package
     shown = (f"{package.partition('.')[0]}.", "orchestrator.confined.")
-    files = [_file(f"{package}.__init__")]
+    files = [_entry_file(package)]
     for file in files:
         for module in (package, *file.imports):
             if module.startswith(shown):
-                files += [each for each in _files_of(module) if each not in files]
+                place = PACKAGES.joinpath(*module.split("."))
+                paths = sorted(place.rglob("*.py")) or [place.with_suffix(".py")]
+                files += [each for each in map(_installed, paths) if each not in files]
     return files
 
 
 def _recognise(kind: Kind, files: Sequence[ReviewedFile]) -> str | None:
     """The stock program of which this upload is an exact copy. A second file could override it."""
-    if len(files) != 1:
-        return None
-    sha256 = files[0].entry.sha256
-    entries = {code: _file(f"{each.package}.__init__") for code, each in kind.stock.items()}
-    return next((code for code, file in entries.items() if file.entry.sha256 == sha256), None)
+    for code, stock in kind.stock.items():
+        if [file.entry.sha256 for file in files] == [_entry_file(stock.package).entry.sha256]:
+            return code
+    return None
 
 
-def _files_of(module: str) -> list[ReviewedFile]:
-    folder = PACKAGES.joinpath(*module.split("."))
-    if not folder.is_dir():
-        return [_file(module)]
-    found = (path.relative_to(PACKAGES).with_suffix("") for path in sorted(folder.rglob("*.py")))
-    return [_file(".".join(path.parts)) for path in found]
+def _entry_file(package: str) -> ReviewedFile:
+    return _installed(PACKAGES.joinpath(*package.split("."), "__init__.py"))
 
 
-def _file(module: str) -> ReviewedFile:
-    name = module.replace(".", "/") + ".py"
-    return ReviewedFile(indexed(name, PACKAGES / name), PACKAGES / name)
+def _installed(path: Path) -> ReviewedFile:
+    return ReviewedFile(indexed(path.relative_to(PACKAGES).as_posix(), path), path)

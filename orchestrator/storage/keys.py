@@ -47,19 +47,15 @@ def read_public_key(path: Path) -> tuple[str, str]:
 
 def read_private_key(path: Path, passphrase: Passphrase) -> Ed25519PrivateKey:
     pem = _key_text(path, "the private key").encode()
-    not_a_key = BadInput(
-        "bad_private_key",
-        f"{path} is not an Ed25519 private key",
-        "Pass the .key file that `blindeval keygen` wrote.",
-    )
     try:
         key = serialization.load_ssh_private_key(pem, None)
     except TypeError:
         key = _unlock(path, pem, passphrase_text(passphrase))
     except (ValueError, UnsupportedAlgorithm):
-        raise not_a_key from None
+        key = None
     if not isinstance(key, Ed25519PrivateKey):
-        raise not_a_key
+        advice = "Pass the .key file that `blindeval keygen` wrote."
+        raise BadInput("bad_private_key", f"{path} is not an Ed25519 private key", advice)
     if os.name == "posix" and path.stat().st_mode & 0o077:
         problem = f"other users can read the private key {path}"
         raise BadInput("key_not_private", problem, "Run `chmod 600` on it.")

@@ -3,16 +3,18 @@
 import contextlib
 import os
 import shutil
-import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
+from subprocess import PIPE, Popen
 
 if sys.platform != "win32":
     import fcntl
 
 _MARK = "blindeval-temporary-"
+# It lets go of our output, and waits for its input to close.
+_JANITOR = 'exec >/dev/null 2>&1; read -r _; rm -rf -- "$0"'
 
 
 @contextlib.contextmanager
@@ -25,17 +27,8 @@ def temporary_folder() -> Iterator[Path]:
             stack.callback(os.close, handle := os.open(folder, os.O_RDONLY))
             with contextlib.suppress(OSError):  # Some network file systems cannot lock a folder.
                 fcntl.flock(handle, fcntl.LOCK_EX)
-            janitor = ["/bin/sh", "-c", 'read -r _; rm -rf -- "$0"', str(folder)]
-            quiet = subprocess.DEVNULL
-            stack.enter_context(
-                subprocess.Popen(
-                    janitor,
-                    stdin=subprocess.PIPE,
-                    stdout=quiet,
-                    stderr=quiet,
-                    start_new_session=True,
-                )
-            )
+            command = ["/bin/sh", "-c", _JANITOR, str(folder)]
+            stack.enter_context(Popen(command, stdin=PIPE, start_new_session=True))
         yield folder
 
 
