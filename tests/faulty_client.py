@@ -17,7 +17,7 @@ from pathlib import Path
 import evaluator_client.cli
 import owner_client.cli
 from orchestrator.party.connection import Connection
-from orchestrator.party.outage import unreachable
+from orchestrator.party.outage import Unreachable
 from tests.warm_server import warm_up
 
 AWAY = 75
@@ -41,7 +41,7 @@ def reach(point, on_the_link):
     if on_the_link and strikes("cut", point):
         Path(schedule["down"]).touch()
         if point.startswith("after"):
-            raise unreachable("the relay")  # The call took effect, and its reply is lost.
+            raise Unreachable("the relay")  # The call took effect, and its reply is lost.
 
 
 def trap(owner, name, describe):

@@ -320,6 +320,6 @@ def port_state(ip: str | None) -> Literal["open", "closed", "unknown"]:
         proxy.connect(ip, PORT, _CONNECT_SECONDS).close()
     except ConnectionRefusedError:
         return "closed"
-    except OSError:
+    except (OSError, Refused):
         return "unknown"
     return "open"

@@ -77,7 +77,7 @@ def keep_for_the_parties(
             folder = state / f"results-{line.instance.hex()[:16]}"
             for party_id, role in roles.items():
                 try:
-                    if result := SealedResult.fetch(line, plan_digest, party_id):
+                    if result := SealedResult.fetch(line, party_id):
                         kept[party_id] = result.write(folder)
                 except Refused as refusal:
                     if refusal.reason != "not_your_turn":

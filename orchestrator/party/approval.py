@@ -20,7 +20,6 @@ from orchestrator.protocol.errors import BadInput, Refused
 from orchestrator.protocol.exchange import Exchange, Transcript
 from orchestrator.protocol.index import Index, IndexedFile, RedactedIndex
 from orchestrator.protocol.manifest import Approval, Manifest
-from orchestrator.protocol.slots import Bundle
 from orchestrator.review.book import ProgramBook, Version, book_name, program_digest
 from orchestrator.review.files import ReviewedFile, indexed
 from orchestrator.review.program import Review, ReviewedProgram
@@ -28,7 +27,9 @@ from orchestrator.review.text import safe_paths
 from orchestrator.storage import stored
 from orchestrator.storage.files import replacing, write_file
 from orchestrator.storage.keys import approvals_path
-from orchestrator.storage.workspace import Record, Sealed
+from orchestrator.storage.workspace import Record
+
+_RENEW = "For another attempt, run `blindeval plan renew`."
 
 
 class _Chosen(Document):
@@ -52,18 +53,11 @@ class ApprovalBook:
         self._chosen = self._folder / "instance.json"
 
     def require_free_or(self, instance: bytes) -> None:
-        try:
-            chosen = stored.load(self._chosen, _Chosen)
-        except stored.Damaged:
-            problem = f"{self._chosen}, which names the enclave that this key approved, is damaged"
-            advice = "Restore it from a copy. For another attempt, run `blindeval plan renew`."
-            raise Refused("second_instance", problem, advice) from None
+        advice = f"Restore it from a copy: it names the enclave that this key approved. {_RENEW}"
+        chosen = stored.load_or_refuse(self._chosen, _Chosen, "second_instance", advice, Refused)
         if chosen and chosen.instance != instance.hex():
-            raise Refused(
-                "second_instance",
-                "this key has already approved another enclave for this plan",
-                "Collect from that one. For another attempt, run `blindeval plan renew`.",
-            )
+            problem = "this key has already approved another enclave for this plan"
+            raise Refused("second_instance", problem, f"Collect from that one. {_RENEW}")
 
     def require_writable(self) -> None:
         book = self._folder.parent
@@ -111,7 +105,10 @@ class Reviewer:
         plan, manifest = self._inputs.plan, Manifest.decode(encoded)
         require_manifest_for(manifest, plan, transcript.instance_key)
         for bundle in self._inputs.slot.bundles:
-            self._require_ours(manifest, bundle)
+            index = self._workspace.index_of(bundle)
+            if not (index and index.commitment(bundle) == manifest.commitments[bundle]):
+                problem = f"the manifest does not hold the {bundle.words} that this workspace sent"
+                raise Refused("wrong_manifest", problem, "Run `upload` again.")
         program = self._fetch(connection, manifest, since) if self._is_shown else None
         return Review(plan, manifest, self._inputs.other, program)
 
@@ -126,7 +123,7 @@ class Reviewer:
                 problem = f"{path / file.name} is a link out of {path}"
                 raise BadInput("link_out", problem, f"Ask the {other.party.role} for plain files.")
         entries = tuple(indexed(file.name, file.path) for file in source.files)
-        pieces = (piece.data for piece in pieces_of(source, entries, [0] * len(entries)))
+        pieces = (piece.data for piece in pieces_of(source, entries))
         shown = ShownAhead(under=plan.digest, files=entries)
         return self._keep(shown, pieces, [()] * len(entries), None, since)
 
@@ -148,18 +145,6 @@ class Reviewer:
     def _is_shown(self) -> bool:
         program = self._inputs.other.program
         return not program.is_stock and program.shown != "sealed"
-
-    @property
-    def _book(self) -> ProgramBook:
-        return ProgramBook(self._inputs.key_path)
-
-    def _require_ours(self, manifest: Manifest, bundle: Bundle) -> None:
-        sealed = self._workspace.load(Sealed, bundle)
-        if not (sealed and sealed.index) or (
-            sealed.index.commitment(bundle) != manifest.commitments[bundle]
-        ):
-            problem = f"the manifest does not hold the {bundle.words} that this workspace sent"
-            raise Refused("wrong_manifest", problem, "Run `upload` again.")
 
     def _fetch(
         self, connection: Connection, manifest: Manifest, since: str | None
@@ -188,7 +173,7 @@ class Reviewer:
         since: str | None,
     ) -> ReviewedProgram:
         plan, other = self._inputs.plan, self._inputs.other
-        book = self._book if since or self._inputs.setup.key else None
+        book = ProgramBook(self._inputs.key_path) if since or self._inputs.setup.key else None
         baseline = book.named(other.kind, since) if book and since else None
         self._inputs.remember()
         folder = self._workspace.folder / shown.FOLDER
@@ -208,7 +193,8 @@ class Reviewer:
             files=shown.files,
             allow=other.program.allow if other.program.shown == "redacted" else None,
         )
-        self._book.record(version, shown.places(self._workspace.folder / shown.FOLDER))
+        places = shown.places(self._workspace.folder / shown.FOLDER)
+        ProgramBook(self._inputs.key_path).record(version, places)
 
 
 def _save(pieces: Iterator[bytes], entry: IndexedFile, path: Path) -> None:

@@ -10,18 +10,11 @@ from typing import Any, ClassVar
 from orchestrator.confined.stock import StockEvaluation
 from orchestrator.ledger.attempts import Tally
 from orchestrator.party.approval import ApprovalBook, Reviewer, sign_approval
-from orchestrator.party.connection import Connection, instance_of, reach_certificate
+from orchestrator.party.connection import Connection, instance_of, reach_certificate, unless_refused
 from orchestrator.party.counter import Counter
 from orchestrator.party.datasets import INTERFACE_FILE, create_dataset, others_mock
 from orchestrator.party.inputs import InputOptions, Inputs
-from orchestrator.party.link import (
-    Attestation,
-    Link,
-    LinkObserver,
-    Status,
-    require_accepted,
-    unless_out_of_order,
-)
+from orchestrator.party.link import Attestation, Link, LinkObserver, Status, require_accepted
 from orchestrator.party.outage import BRIEFLY, Unreachable
 from orchestrator.party.preview import shown_facts
 from orchestrator.party.rehearsal import Rehearsal, run_rehearsal
@@ -90,6 +83,7 @@ class Client(ABC):
         self._observer = options.get("observer") or Observer()
         self._link = Link(self._inputs, self._observer)
         self._reviewer = Reviewer(self._inputs)
+        self._counter = Counter(self._inputs)
         self._collector = Collector(self._inputs, self._link)
 
     @property
@@ -320,10 +314,6 @@ class Client(ABC):
     def _approvals(self) -> ApprovalBook:
         return ApprovalBook(self._inputs.key_path, self.plan.digest)
 
-    @property
-    def _counter(self) -> Counter:
-        return Counter(self._inputs)
-
     def _consent(self) -> int | None:
         """Refuses a plan that the standing policy does not admit. Returns its lifetime limit."""
         return require_consent(self._inputs.key_path, self.plan, self.party)
@@ -362,11 +352,8 @@ class Client(ABC):
     def _check_key(self) -> None:
         """A wrong key, or nowhere to record an approval, would otherwise show only after launch."""
         if self._inputs.setup.key:
-            try:
+            with unless_refused("passphrase_needed"):
                 self._inputs.key.public_key()
-            except BadInput as error:
-                if error.reason != "passphrase_needed":
-                    raise
             self._approvals.require_writable()
 
     def _check_ledger(self, sources: list[Source], lifetime_bits: int | None) -> Tally:
@@ -435,11 +422,11 @@ class Client(ABC):
         phase = self._link.state().phase
         if rehearse and self.kind is Kind.MODEL and phase == Phase.LOAD_FAILED:
             # Reloads are few, so none goes to a mistake that shows at home.
-            with unless_out_of_order():
+            with unless_refused("out_of_order"):
                 self._require_mended()
             self._require_rehearsed(self._checked_sources(), mock)
         if phase in (Phase.UPLOADING, Phase.APPROVING, Phase.LOAD_FAILED):
-            with unless_out_of_order():
+            with unless_refused("out_of_order"):
                 self.upload()
         else:
             self._require_same_inputs()
@@ -449,7 +436,7 @@ class Client(ABC):
             status = self._link.status_of(state)
             if status.next_verb == "collect":
                 return
-            with unless_out_of_order():
+            with unless_refused("out_of_order"):
                 if status.next_verb == "upload":
                     self.upload()
                 elif approve(self.review()):

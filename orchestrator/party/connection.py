@@ -8,6 +8,7 @@ import queue
 import ssl
 import time
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
 from urllib.parse import urlsplit
 
@@ -16,10 +17,10 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from google.protobuf.message import Message
 
 from orchestrator.party import proxy
-from orchestrator.party.outage import BRIEFLY, Patience, unreachable
+from orchestrator.party.outage import BRIEFLY, Patience, Unreachable
 from orchestrator.plan.appraisal import with_advice
 from orchestrator.protocol import limits, rpc
-from orchestrator.protocol.errors import BadInput, Refused
+from orchestrator.protocol.errors import BadInput, BlindevalError, Refused
 from orchestrator.protocol.generated import enclave_pb2 as pb
 
 _REFUSAL_CHARACTERS = 1000
@@ -50,12 +51,14 @@ class Segment(NamedTuple):
     sealed: bytes
 
 
-def _proxy_refusal(error: proxy.ProxyUnusable) -> Refused:
-    advice = (
-        "Check HTTPS_PROXY, and percent-encode any punctuation in its password. The proxy must "
-        "allow CONNECT to the enclave's port. To go round it, list the enclave in NO_PROXY."
-    )
-    return Refused("proxy_refused", str(error), advice)
+@contextlib.contextmanager
+def unless_refused(reason: str) -> Iterator[None]:
+    """Skips the rest of a block that is refused for that reason."""
+    try:
+        yield
+    except BlindevalError as refusal:
+        if refusal.reason != reason:
+            raise
 
 
 def split_address(address: str) -> tuple[str, int]:
@@ -77,14 +80,10 @@ def fetch_certificate(address: str) -> str:
             context.wrap_socket(plain, server_hostname=rpc.TLS_NAME) as secured,
         ):
             return ssl.DER_cert_to_PEM_cert(secured.getpeercert(binary_form=True) or b"")
-    except proxy.ProxyUnusable as error:
-        raise _proxy_refusal(error) from None
-    except proxy.ProxyFailed as error:
-        raise unreachable(address, str(error)) from None
     except ConnectionRefusedError:
-        raise unreachable(address, "nothing listens there", is_shut=True) from None
+        raise Unreachable(address, "nothing listens there", is_shut=True) from None
     except (OSError, UnicodeError):
-        raise unreachable(address) from None
+        raise Unreachable(address) from None
 
 
 def reach_certificate(address: str, patience: Patience = BRIEFLY) -> str:
@@ -96,40 +95,34 @@ def instance_of(certificate: str) -> bytes:
     return hashlib.sha256(ssl.PEM_cert_to_DER_cert(certificate)).digest()
 
 
-def _route(address: str) -> tuple[str, list[tuple[str, Any]]]:
-    """Where gRPC connects, and the options that make it ask a proxy there for a tunnel."""
-    try:
-        via = proxy.proxy_for(*split_address(address))
-    except proxy.ProxyUnusable as error:
-        raise _proxy_refusal(error) from None
-    if via is None:
-        return address, []
-    options = [("grpc.http_connect_server", address)]
-    if via.authorization:
-        options.append(("grpc.http_connect_headers", f"Proxy-Authorization:{via.authorization}"))
-    return via.address, options
-
-
+@dataclass
 class Line:
     """Needs no key, and so can make only the calls that are not signed."""
 
-    def __init__(self, address: str, certificate: str, plan_digest: str) -> None:
-        self.address = address
-        self.instance = instance_of(certificate)
-        self.patience = BRIEFLY
-        self._headers = ((rpc.PLAN_HEADER, plan_digest),)
+    address: str
+    certificate: str
+    plan_digest: str
+    patience: Patience = field(default=BRIEFLY, kw_only=True)
+
+    def __post_init__(self) -> None:
+        self.instance = instance_of(self.certificate)
+        self._headers = ((rpc.PLAN_HEADER, self.plan_digest),)
         self._ping_ms = _FIRST_PING_MS
-        self._credentials = grpc.ssl_channel_credentials(certificate.encode())
         self._channel = self._open_channel()
 
     def _open_channel(self) -> grpc.Channel:
-        target, options = _route(self.address)
-        options += [
+        options: list[tuple[str, Any]] = [
+            *_OPTIONS,
             ("grpc.keepalive_time_ms", _SILENCE_MS),
             ("grpc.keepalive_timeout_ms", self._ping_ms),
             ("grpc.http2.ping_timeout_ms", self._ping_ms),
         ]
-        return grpc.secure_channel(f"dns:///{target}", self._credentials, [*_OPTIONS, *options])
+        if via := proxy.proxy_for(*split_address(self.address)):
+            options.append(("grpc.http_connect_server", self.address))
+            if login := via.authorization:
+                options.append(("grpc.http_connect_headers", f"Proxy-Authorization:{login}"))
+        credentials = grpc.ssl_channel_credentials(self.certificate.encode())
+        return grpc.secure_channel(f"dns:///{(via or self).address}", credentials, options)
 
     def close(self) -> None:
         self._channel.close()
@@ -148,13 +141,10 @@ class Line:
         stale.close()
 
     def send(self, method: str, request: Message, reply: type[_Reply]) -> _Reply:
-        call = self._stub(self._channel.unary_unary, method)
+        call: Any = self._channel.unary_unary(f"/{rpc.SERVICE}/{method}")
         seconds = _DELIVERY_SECONDS if method == "Collect" else _CALL_SECONDS
         with self._refusals():
-            return rpc.parse(reply, call(request.SerializeToString(), timeout=seconds))
-
-    def _stub(self, kind: Callable[[str], Any], method: str) -> Callable[..., Any]:
-        return functools.partial(kind(f"/{rpc.SERVICE}/{method}"), metadata=self._headers)
+            return rpc.parse(reply, call(request.SerializeToString(), seconds, self._headers))
 
     @contextlib.contextmanager
     def _refusals(self) -> Iterator[None]:
@@ -164,36 +154,28 @@ class Line:
             if error.code() is grpc.StatusCode.RESOURCE_EXHAUSTED:
                 raise Refused("too_large", "a message is over the protocol's limit") from None
             refusal = decode_refusal(error.details() or "")
-            raise with_advice(refusal) if refusal else unreachable(self.address) from None
+            raise with_advice(refusal) if refusal else Unreachable(self.address) from None
 
 
+@dataclass
 class Connection(Line):
-    """Signs each call with the key of a party or of the arbiter."""
+    """Signs each call with the key of a party or of the arbiter, and names its `exchange`."""
 
-    def __init__(
-        self,
-        address: str,
-        certificate: str,
-        plan_digest: str,
-        party_id: str,
-        key: Ed25519PrivateKey,
-    ) -> None:
-        super().__init__(address, certificate, plan_digest)
-        self.exchange = b""
-        self._party_id = party_id
-        self._key = key
-        self._last_number = 0
+    party_id: str
+    key: Ed25519PrivateKey
+    exchange: bytes = b""
+    _last_number = 0
 
     def sign(self, method: str, body: Message | bytes = b"") -> pb.SignedRequest:
         # The clock gives numbers that stay unused across separate processes.
         self._last_number = max(self._last_number + 1, time.time_ns())
         request = pb.SignedRequest(
-            role=self._party_id,
+            role=self.party_id,
             exchange=self.exchange,
             number=self._last_number,
             body=body if isinstance(body, bytes) else body.SerializeToString(),
         )
-        request.signature = self._key.sign(rpc.request_bytes(self.instance, method, request))
+        request.signature = self.key.sign(rpc.request_bytes(self.instance, method, request))
         return request
 
     def call(self, method: str, body: Message | bytes, reply: type[_Reply]) -> _Reply:
@@ -217,9 +199,9 @@ class Connection(Line):
                 ended.get().result()
 
     def read_program(self) -> Iterator[bytes]:
-        call = self._stub(self._channel.unary_stream, "ReadProgram")
+        call: Any = self._channel.unary_stream(f"/{rpc.SERVICE}/ReadProgram")
         with self._refusals():
-            for data in call(self.sign("ReadProgram").SerializeToString()):
+            for data in call(self.sign("ReadProgram").SerializeToString(), metadata=self._headers):
                 yield rpc.parse(pb.ProgramChunk, data).data
 
 

@@ -64,10 +64,11 @@ class Counter:
         return counted if self._inputs.party.role is Role.EVALUATOR else None
 
     def record_ending(self, result: Result) -> None:
-        plan = self._inputs.plan
+        """The ending of another launch, which this key did not approve, is not the attempt's."""
+        plan, receipt = self._inputs.plan, read_receipt(result.receipt)
         with self._ledger() as ledger:
-            if ledger.attempt(plan.digest) and not ledger.outcome(plan.digest):
-                receipt = read_receipt(result.receipt)
+            attempt = None if ledger.outcome(plan.digest) else ledger.attempt(plan.digest)
+            if attempt and attempt.instance_key == receipt.instance_key:
                 with ledger.writing():
                     attempts.record_ending(ledger, plan, result.outcome, result.metrics, receipt)
 
@@ -102,11 +103,10 @@ class Counter:
     def _sent(self, manifest: Manifest | None = None) -> Proposal:
         files = {}
         for bundle in self._inputs.slot.bundles:
-            sealed = self._workspace.load(Sealed, bundle)
-            if not (sealed and sealed.index):
+            if not (index := self._workspace.index_of(bundle)):
                 problem = f"this workspace has not sent the {bundle.words}"
                 raise Refused("out_of_order", problem, "Run `upload` first.")
-            files[bundle] = _digests(sealed.index.files)
+            files[bundle] = _digests(index.files)
         samples = _samples_in(self._workspace)
         return Proposal(self._inputs.plan, self._inputs.party, manifest, files, samples)
 
@@ -172,7 +172,7 @@ def _with_its_folder(trace: Trace) -> Trace:
     """Adds what was sent and how the run ended, as far as the files beside it say."""
     workspace, run, files = Workspace(trace.place.parent), trace.proposal, {}
     for bundle in run.plan.slot_of(run.keeper).bundles:
-        index = sealed.index if (sealed := workspace.load(Sealed, bundle)) else None
+        index = workspace.index_of(bundle)
         if index and index.commitment(bundle) == run.terms.commitments.get(bundle):
             files[bundle] = _digests(index.files)
     samples = _samples_in(workspace) if files else ()

@@ -1,9 +1,9 @@
 """Step 2, and what follows from it: a party's link to the one enclave that it has attested."""
 
-import contextlib
 import secrets
 import time
 from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 
 from attestation.checks import Check
@@ -71,16 +71,6 @@ def require_accepted(plan: Plan, allow_simulated: bool) -> None:
         raise Refused("simulated_evidence", problem, advice)
 
 
-@contextlib.contextmanager
-def unless_out_of_order() -> Iterator[None]:
-    """Skips the rest of a block if the enclave says that this is not the phase for it."""
-    try:
-        yield
-    except Refused as refusal:
-        if refusal.reason != "out_of_order":
-            raise
-
-
 class LinkObserver:
     """Hears when a step is waiting for another party, or for the network."""
 
@@ -117,7 +107,7 @@ class Link:
             result_key=result_key.public,
             clock=int(time.time()),
         )
-        with contextlib.closing(self._open(certificate)) as connection:
+        with closing(self._open(certificate, self._patience)) as connection:
             signed = connection.sign("Attest", challenge)
             request = pb.AttestRequest(plan=plan.encode(), request=signed)
             reply = connection.retrying(lambda: connection.send("Attest", request, pb.AttestReply))
@@ -130,10 +120,15 @@ class Link:
         if said.tls_certificate_sha256 != connection.instance.hex():
             problem = "the evidence is for another TLS certificate, so something is in between"
             raise Refused("relayed_evidence", problem, "Connect to the enclave directly.")
-        checks = _judge(exchange, plan, inputs.setup.allow_simulated)
+        policy, accepted = plan.attestation, inputs.setup.allow_simulated
+        try:
+            checks = verify_exchange(exchange, plan, int(time.time()), accepted, online=True).checks
+        except Refused as refusal:
+            if policy.simulated and refusal.reason == "measurement_mismatch":
+                refusal.advice += f" {_SIMULATED_IMAGE}"
+            raise
         inputs.remember()
         self.pin(certificate, exchange)
-        policy = plan.attestation
         return Attestation(policy.simulated, policy.measurement, checks, said.confinement)
 
     def pin(self, certificate: str, exchange: Exchange) -> None:
@@ -153,13 +148,14 @@ class Link:
     def attested(self) -> Attested:
         if (attested := self._workspace.load(Attested)) is None:
             problem = f"the workspace {self._workspace.folder} has not attested an enclave"
-            raise Refused("out_of_order", problem, "Run `attest` first.")
+            advice = "Run `attest` first. If you approved from another, `collect` after the run."
+            raise Refused("out_of_order", problem, advice)
         return attested
 
-    @contextlib.contextmanager
+    @contextmanager
     def connect(self, patience: Patience | None = None) -> Iterator[Connection]:
         attested = self.attested()
-        with contextlib.closing(self._open(attested.certificate, patience)) as connection:
+        with closing(self._open(attested.certificate, patience or self._patience)) as connection:
             connection.exchange = attested.exchange.transcript.digest
             yield connection
         self._inputs.remember()
@@ -209,12 +205,10 @@ class Link:
         progress = (state.progress, steps) if steps else None
         return Status(phase, "collect", "the run to end", progress)
 
-    def _open(self, certificate: str, patience: Patience | None = None) -> Connection:
+    def _open(self, certificate: str, patience: Patience) -> Connection:
         inputs = self._inputs
-        digest, party_id = inputs.plan.digest, inputs.party.id
-        connection = Connection(inputs.enclave, certificate, digest, party_id, inputs.key)
-        connection.patience = patience or self._patience
-        return connection
+        caller = (inputs.plan.digest, inputs.party.id, inputs.key)
+        return Connection(inputs.enclave, certificate, *caller, patience=patience)
 
     def _state(self, connection: Connection, seen: pb.State | None = None) -> pb.State:
         state = connection.call("Status", pb.StatusQuery(seen=seen), pb.State)
@@ -232,13 +226,3 @@ class Link:
         if phase not in (Phase.RELEASING, Phase.CLOSED):
             seconds += plan.budgets.setup_seconds + plan.ticks_ms[-1] / 1000
         return max(seen_at + seconds - time.time(), _LEAST_SECONDS)
-
-
-def _judge(exchange: Exchange, plan: Plan, allow_simulated: bool) -> tuple[Check, ...]:
-    try:
-        verified = verify_exchange(exchange, plan, int(time.time()), allow_simulated, online=True)
-    except Refused as refusal:
-        if plan.attestation.simulated and refusal.reason == "measurement_mismatch":
-            refusal.advice += f" {_SIMULATED_IMAGE}"
-        raise
-    return verified.checks

@@ -27,19 +27,15 @@ _Result = TypeVar("_Result")
 class Unreachable(Refused):
     """`is_shut` if the enclave's machine itself said that nothing listens there."""
 
-    is_shut = False
-
-
-def unreachable(address: str, cause: str = "", is_shut: bool = False) -> Unreachable:
-    failure = Unreachable(
-        "enclave_unreachable",
-        f"no answer from the enclave at {address}" + (f": {cause}" if cause else ""),
-        "Check the address and your network, then repeat the command. If the enclave has exited "
-        "after a run, ask the other party or the host for your sealed result, and pass it to "
-        "`collect --from`. An enclave launched in its place must be attested afresh.",
-    )
-    failure.is_shut = is_shut
-    return failure
+    def __init__(self, address: str, cause: str = "", is_shut: bool = False) -> None:
+        super().__init__(
+            "enclave_unreachable",
+            f"no answer from the enclave at {address}" + (f": {cause}" if cause else ""),
+            "Check the address and your network, then repeat the command. If the enclave has "
+            "exited after a run, ask the other party or the host for your sealed result, and pass "
+            "it to `collect --from`. An enclave launched in its place must be attested afresh.",
+        )
+        self.is_shut = is_shut
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from orchestrator.confined.extras import require_extra
 from orchestrator.confined.redaction import LIKE_A_MARKER
 from orchestrator.party.sources import Source
 from orchestrator.protocol.errors import BadInput, Refused
-from orchestrator.protocol.index import Violation, redacted_copy, require_small
+from orchestrator.protocol.index import redacted_copy, require_small
 from orchestrator.protocol.slots import Program
 from orchestrator.review.book import program_digest
 from orchestrator.review.files import indexed
@@ -15,20 +15,6 @@ from orchestrator.storage.files import place_in, replacing
 from orchestrator.storage.workspace import Workspace
 
 _VIOLATIONS_QUOTED = 3
-
-
-class RedactionRefused(BadInput):
-    """The program breaks the rules for hidden code. `violations` lists every breach."""
-
-    def __init__(self, violations: tuple[Violation, ...], listed_in: object) -> None:
-        quoted = "; ".join(map(str, violations[:_VIOLATIONS_QUOTED]))
-        more = len(violations) - _VIOLATIONS_QUOTED
-        super().__init__(
-            "redaction_refused",
-            f"the program cannot be shown redacted: {quoted}" + (f"; and {more} more" * (more > 0)),
-            f"All are listed in {listed_in}. docs/redaction.md explains each rule.",
-        )
-        self.violations = violations
 
 
 def shown_facts(program: Program, code: Source, workspace: Workspace) -> dict[str, Any]:
@@ -60,7 +46,12 @@ def _redact(program: Program, code: Source, workspace: Workspace) -> dict[str, A
     listing = "".join(f"{violation}\n" for violation in verdict.violations)
     listed_in = workspace.write("violations.txt", listing.encode())
     if verdict.violations:
-        raise RedactionRefused(verdict.violations, listed_in)
+        quoted = "; ".join(map(str, verdict.violations[:_VIOLATIONS_QUOTED]))
+        if (more := len(verdict.violations) - _VIOLATIONS_QUOTED) > 0:
+            quoted += f"; and {more} more"
+        problem = f"the program cannot be shown redacted: {quoted}"
+        advice = f"All are listed in {listed_in}. docs/how-to/programs.md explains each rule."
+        raise BadInput("redaction_refused", problem, advice)
     listed_in.unlink()
     copy, files = redacted_copy(sources, verdict, salt="0" * 64)
     with replacing(folder := workspace.folder / "shown") as draft:

@@ -9,16 +9,15 @@ import socket
 from dataclasses import dataclass, field
 from urllib.parse import unquote_to_bytes, urlsplit
 
+from orchestrator.party.outage import Unreachable
+from orchestrator.protocol.errors import Refused
+
 # Of a proxy's 4xx answers, those that may pass if one waits.
 _BUSY = (http.client.REQUEST_TIMEOUT, http.client.TOO_MANY_REQUESTS)
-
-
-class ProxyFailed(OSError):
-    """The text never holds the proxy's password."""
-
-
-class ProxyUnusable(ProxyFailed):
-    """Waiting will not help."""
+_ADVICE = (
+    "Check HTTPS_PROXY, and percent-encode any punctuation in its password. The proxy must "
+    "allow CONNECT to the enclave's port. To go round it, list the enclave in NO_PROXY."
+)
 
 
 @dataclass(frozen=True)
@@ -32,6 +31,7 @@ class Proxy:
         return _joined(self.host, self.port)
 
     def tunnel(self, host: str, port: int, timeout: float) -> socket.socket:
+        """Raises `Unreachable` only if waiting may help. No refusal holds the password."""
         target = _joined(host, port)
         lines = [f"CONNECT {target} HTTP/1.1", f"Host: {target}"]
         lines += [f"Proxy-Authorization: {self.authorization}"] if self.authorization else []
@@ -43,11 +43,12 @@ class Proxy:
                     answer.begin()
             except (OSError, http.client.HTTPException):
                 # Not the proxy's own error, which a caller could take for the target's.
-                raise ProxyFailed(f"the proxy {self.address} does not answer") from None
+                raise Unreachable(target, f"the proxy {self.address} does not answer") from None
             if answer.status != http.client.OK:
-                lasting = 400 <= answer.status < 500 and answer.status not in _BUSY
                 problem = f"the proxy {self.address} gave status {answer.status} for {target}"
-                raise (ProxyUnusable if lasting else ProxyFailed)(problem)
+                if 400 <= answer.status < 500 and answer.status not in _BUSY:
+                    raise Refused("proxy_refused", problem, _ADVICE)
+                raise Unreachable(target, problem)
             on_failure.pop_all()
         return line
 
@@ -64,12 +65,12 @@ def proxy_for(host: str, port: int) -> Proxy | None:
             login = unquote_to_bytes(f"{parts.username}:{parts.password or ''}")
             authorization = f"Basic {base64.b64encode(login).decode()}" if parts.username else ""
             return Proxy(parts.hostname, parts.port or http.client.HTTP_PORT, authorization)
-    raise ProxyUnusable("HTTPS_PROXY is not of the form http://[USER:PASSWORD@]HOST:PORT")
+    problem = "HTTPS_PROXY is not of the form http://[USER:PASSWORD@]HOST:PORT"
+    raise Refused("proxy_refused", problem, _ADVICE)
 
 
 def connect(host: str, port: int, timeout: float) -> socket.socket:
-    proxy = proxy_for(host, port)
-    if proxy:
+    if proxy := proxy_for(host, port):
         return proxy.tunnel(host, port, timeout)
     return socket.create_connection((host, port), timeout)
 

@@ -8,9 +8,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from orchestrator.party.approval import ApprovalBook
-from orchestrator.party.connection import Connection, Line, reach_certificate
+from orchestrator.party.connection import Connection, Line, reach_certificate, unless_refused
 from orchestrator.party.inputs import Inputs
-from orchestrator.party.link import Link, Status, require_accepted, unless_out_of_order
+from orchestrator.party.link import Link, Status, require_accepted
 from orchestrator.party.outage import BRIEFLY, Patience
 from orchestrator.party.sealed_result import SealedResult, path_in
 from orchestrator.protocol.encoding import Format
@@ -160,10 +160,8 @@ class Collector:
         self._inputs, self._workspace, self._link = inputs, inputs.workspace, link
 
     def stored(self) -> Result | None:
-        inputs = self._inputs
-        if inputs.setup.plan is None:
-            return None
-        return stored_result(self._workspace, inputs.plan, inputs.party)
+        plan = self._inputs.setup.plan
+        return stored_result(self._workspace, plan, self._inputs.party) if plan else None
 
     def collect(self, wait: bool, file: PathLike | None, on_kept: Callable[[Path], None]) -> Result:
         """`on_kept` is told of the other party's sealed result, if that party collects first."""
@@ -172,10 +170,7 @@ class Collector:
         if result := self.stored():
             self._acknowledge(result, BRIEFLY)
             return result
-        if self._workspace.load(Attested) is None and self._inputs.setup.enclave:
-            result = self._fetch_with_the_key_alone()
-        else:
-            result = self._take_delivery(wait, on_kept)
+        result = self._fetch_with_the_key_alone() or self._take_delivery(wait, on_kept)
         patience = _FOR_AN_ACKNOWLEDGEMENT
         if self._inputs.slot.kind is Kind.MODEL and not read_receipt(result.receipt).loaded:
             with contextlib.suppress(Refused), self._link.connect(patience) as connection:
@@ -192,8 +187,8 @@ class Collector:
         return folder
 
     def _take_delivery(self, wait: bool, on_kept: Callable[[Path], None]) -> Result:
-        inputs, link, attested = self._inputs, self._link, self._link.attested()
-        other = inputs.other.party
+        inputs, link = self._inputs, self._link
+        transcript = link.attested().exchange.transcript
 
         def is_patient(status: Status) -> bool:
             under_way = status.phase in (Phase.RUNNING, Phase.WIPING)
@@ -203,73 +198,74 @@ class Collector:
             state = link.wait(connection, lambda s: s.phase != Phase.RELEASING and is_patient(s))
             if state.phase == Phase.RELEASING and inputs.party.id not in state.may_collect:
                 # The first party's result holds ours too, so both outlive an enclave that dies now.
-                if first := SealedResult.fetch(connection, inputs.plan.digest, other.id):
+                if first := SealedResult.fetch(connection, inputs.other.party.id):
                     on_kept(first.write(self._workspace.folder))
                 state = link.wait(connection, is_patient)
             if state.phase == Phase.LOAD_FAILED and inputs.slot.kind is Kind.MODEL:
                 raise fetch_load_failure(connection, self._workspace)
             link.require_phase(state, Step.COLLECT)
             delivery = connection.call("Collect", b"", pb.Delivery)
-        transcript = attested.exchange.transcript
         context = view_context(transcript.digest, transcript.party)
         contents = pb.ResultContents(
             receipt=delivery.receipt,
-            view=self._result_key(attested).open(delivery.sealed_view, context),
+            view=self._result_key().open(delivery.sealed_view, context),
             sealed_transcript=delivery.sealed_transcript,
             others_result=delivery.others_result,
         )
-        if (receipt := _receipt_in(contents)).instance_key != transcript.instance_key:
-            raise Refused("wrong_instance", "the receipt is not from the enclave that you attested")
-        return self._store(receipt, contents, first_hand=True)
+        return self._store(self._receipt_in(contents), contents)
 
-    def _fetch_with_the_key_alone(self) -> Result:
+    def _fetch_with_the_key_alone(self) -> Result | None:
         """For a lost workspace. An enclave gives no new exchange once its run has begun."""
-        inputs, digest, sealed = self._inputs, self._inputs.plan.digest, None
-        certificate = reach_certificate(inputs.enclave)
-        with (
-            contextlib.closing(Line(inputs.enclave, certificate, digest)) as line,
-            unless_out_of_order(),
-        ):
-            sealed = SealedResult.fetch(line, digest, inputs.party.id)
+        inputs, sealed = self._inputs, None
+        if self._workspace.load(Attested) or not inputs.setup.enclave:
+            return None
+        line = Line(inputs.enclave, reach_certificate(inputs.enclave), inputs.plan.digest)
+        with contextlib.closing(line), unless_refused("out_of_order"):
+            sealed = SealedResult.fetch(line, inputs.party.id)
         if sealed is None:
-            problem = f"the workspace {self._workspace.folder} has not attested an enclave"
-            advice = "Run `attest` first. If you approved from another, repeat this after the run."
-            raise Refused("out_of_order", problem, advice)
+            return None
         result = self._open(sealed)
         exchange = read_receipt(result.receipt).exchanges[inputs.party.id]
         if exchange.transcript.tls_certificate_sha256 == line.instance.hex():
-            self._link.pin(certificate, exchange)
+            self._link.pin(line.certificate, exchange)
         return result
 
     def _open(self, sealed: SealedResult) -> Result:
         inputs, plan, party = self._inputs, self._inputs.plan, self._inputs.party
         require_accepted(plan, inputs.setup.allow_simulated)
-        attested = self._workspace.load(Attested)
-        contents = sealed.open(self._result_key(attested), plan, party)
-        receipt, stored = _receipt_in(contents), self.stored()
-        known = {attested.exchange.transcript.instance_key} if attested else set()
-        known |= {read_receipt(stored.receipt).instance_key} if stored else set()
-        if party.id not in receipt.exchanges or known - {receipt.instance_key}:
-            problem = "this result is not from the enclave that you attested"
-            raise Refused("wrong_instance", problem, "Ask for the file of the latest launch.")
+        contents = sealed.open(self._result_key(), plan, party)
+        receipt = self._receipt_in(contents)
         # Otherwise another launch's receipt could be entered as the approved attempt's ending.
         instance = bytes.fromhex(receipt.exchanges[party.id].transcript.tls_certificate_sha256)
         ApprovalBook(inputs.key_path, plan.digest).require_free_or(instance)
-        result = self._store(receipt, contents, first_hand=attested is not None)
+        result = self._store(receipt, contents)
         inputs.remember()
         return result
 
-    def _result_key(self, attested: Attested | None) -> RecipientKey:
+    def _result_key(self) -> RecipientKey:
         """Release 0.1.0 drew this key at random, so the recorded one comes first."""
-        if attested:
+        if attested := self._workspace.load(Attested):
             return RecipientKey(bytes.fromhex(attested.result_key))
         return result_key_of(self._inputs.key, self._inputs.plan.digest)
 
-    def _store(self, receipt: Receipt, contents: pb.ResultContents, *, first_hand: bool) -> Result:
-        """`first_hand` if this workspace attested the enclave that signed the receipt."""
+    def _receipt_in(self, contents: pb.ResultContents) -> Receipt:
+        """Refuses one from any enclave but the one that this workspace already knows."""
+        try:
+            receipt = open_receipt(json.loads(contents.receipt))
+        except (ValueError, RecursionError):
+            raise Refused("malformed", "the enclave's receipt is not JSON") from None
+        attested, stored = self._workspace.load(Attested), self.stored()
+        known = {attested.exchange.transcript.instance_key} if attested else set()
+        known |= {read_receipt(stored.receipt).instance_key} if stored else set()
+        if self._inputs.party.id not in receipt.exchanges or known - {receipt.instance_key}:
+            problem = "this result is not from the enclave that you attested"
+            raise Refused("wrong_instance", problem, "Ask for the file of the latest launch.")
+        return receipt
+
+    def _store(self, receipt: Receipt, contents: pb.ResultContents) -> Result:
         inputs, plan, workspace = self._inputs, self._inputs.plan, self._workspace
         fields = view_fields(OpenedView.decode(plan.release, inputs.party, contents.view), receipt)
-        simulated = inputs.setup.allow_simulated
+        simulated, first_hand = inputs.setup.allow_simulated, bool(workspace.load(Attested))
         verify_opened(receipt, [plan], [fields], simulated, attested_first_hand=first_hand)
         sealed = contents.sealed_transcript
         if receipt.transcript != (hashlib.sha256(sealed).hexdigest() if sealed else None):
@@ -278,7 +274,7 @@ class Collector:
             workspace.write(TRANSCRIPT, sealed)
         workspace.write(RECEIPT, contents.receipt.rstrip(b" "))
         if others := contents.others_result:
-            SealedResult(plan.digest, inputs.other.party.id, others).write(workspace.folder)
+            SealedResult.of(plan.digest, inputs.other.party.id, others).write(workspace.folder)
         # Last, because the view marks the result as stored.
         workspace.write(view_name(inputs.party), json_bytes(fields))
         result = self.stored()
@@ -290,13 +286,6 @@ class Collector:
         with contextlib.suppress(BlindevalError), self._link.connect(patience) as connection:
             body = hashlib.sha256(result.receipt.read_bytes()).digest()
             connection.call("Acknowledge", body, pb.State)
-
-
-def _receipt_in(contents: pb.ResultContents) -> Receipt:
-    try:
-        return open_receipt(json.loads(contents.receipt))
-    except (ValueError, RecursionError):
-        raise Refused("malformed", "the enclave's receipt is not JSON") from None
 
 
 def _is_set_aside(copy: Path, workspace: Path) -> bool:

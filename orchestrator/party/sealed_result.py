@@ -1,10 +1,10 @@
 """A party's result as a file that only it can open, for when it could not collect in time."""
 
-import base64
-import contextlib
-from dataclasses import dataclass, field
+from base64 import b64decode, b64encode
 from pathlib import Path
-from typing import Self
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, BaseModel, Field, PlainSerializer
 
 from orchestrator.party.connection import Line
 from orchestrator.protocol import limits, rpc
@@ -14,38 +14,36 @@ from orchestrator.protocol.generated import enclave_pb2 as pb
 from orchestrator.protocol.parties import Party, PartyId
 from orchestrator.protocol.plan import Plan
 from orchestrator.protocol.sealing import RecipientKey, result_context
-from orchestrator.storage.files import json_bytes, read_json, write_file
+from orchestrator.storage import stored
+from orchestrator.storage.files import json_bytes, write_file
 
-_FILE_BYTES = 2 * limits.REPLY_BYTES
+_ASK_AGAIN = "Ask its sender for the file again."
+_FROM_BASE64 = AfterValidator(lambda text: b64decode(text, validate=True))
+_TO_BASE64 = PlainSerializer(lambda data: b64encode(data).decode())
 
 
-@dataclass(frozen=True)
-class SealedResult:
+class SealedResult(BaseModel, defer_build=True):
     """Anyone can seal to a party, so only the receipt inside shows who wrote this."""
 
+    format: Literal["blindeval-sealed-result"]
+    version: Annotated[int, Format.SEALED_RESULT]
     plan_digest: str
     recipient: str
-    sealed: bytes = field(repr=False)
+    sealed: Annotated[bytes, _FROM_BASE64, _TO_BASE64] = Field(repr=False)
+
+    @classmethod
+    def of(cls, plan_digest: str, recipient: str, sealed: bytes) -> Self:
+        fields = Format.SEALED_RESULT.heading | {"plan_digest": plan_digest, "recipient": recipient}
+        return cls.model_construct(**fields, sealed=sealed)
 
     @classmethod
     def read(cls, path: Path) -> Self:
-        fields = read_json(path, "the sealed result", _FILE_BYTES)
-        Format.SEALED_RESULT.refuse_newer(fields, path)
-        with contextlib.suppress(ValueError):
-            match fields:
-                case {
-                    "format": Format.SEALED_RESULT.tag,
-                    "version": 1,
-                    "plan_digest": str(digest),
-                    "recipient": str(recipient),
-                    "sealed": str(sealed),
-                }:
-                    return cls(digest, recipient, base64.b64decode(sealed, validate=True))
         advice = "Pass the result-for-ROLE.json that the other party's `collect`, or `stop`, wrote."
-        raise BadInput("bad_sealed_result", f"{path} is not a sealed result", advice)
+        form, limit = Format.SEALED_RESULT, 2 * limits.REPLY_BYTES
+        return stored.read_document(path, cls, form, limit, "bad_sealed_result", advice)
 
     @classmethod
-    def fetch(cls, line: Line, plan_digest: str, recipient: str) -> Self | None:
+    def fetch(cls, line: Line, recipient: str) -> Self | None:
         """None if that party never attested."""
         sealed = bytearray()
         query = pb.SealedQuery(recipient=recipient)
@@ -53,19 +51,14 @@ class SealedResult:
             piece = line.retrying(lambda: line.send("ReadSealed", query, pb.SealedPiece))
             sealed += piece.data
             if len(sealed) >= piece.size:
-                return cls(plan_digest, recipient, bytes(sealed)) if sealed else None
+                return cls.of(line.plan_digest, recipient, bytes(sealed)) if sealed else None
             if piece.size > limits.REPLY_BYTES or len(piece.data) != limits.SEGMENT_BYTES:
                 raise Refused("malformed", "the pieces do not make up a sealed result")
             query.offset = len(sealed)
 
     def write(self, folder: Path) -> Path:
-        fields = {
-            **Format.SEALED_RESULT.heading,
-            "plan_digest": self.plan_digest,
-            "recipient": self.recipient,
-            "sealed": base64.b64encode(self.sealed).decode(),
-        }
-        write_file(path := path_in(folder, self.recipient), json_bytes(fields))
+        path = path_in(folder, self.recipient)
+        write_file(path, json_bytes(self.model_dump(mode="json")))
         return path
 
     def open(self, key: RecipientKey, plan: Plan, party: Party) -> pb.ResultContents:
@@ -75,15 +68,14 @@ class SealedResult:
         roles = {each.id: each.role for each in plan.parties}
         if (role := roles.get(PartyId(self.recipient))) is None:
             problem = "this result is sealed to no party of the plan"
-            raise BadInput("bad_sealed_result", problem, "Ask its sender for the file again.")
+            raise BadInput("bad_sealed_result", problem, _ASK_AGAIN)
         if self.recipient != party.id:
             problem = f"this result is sealed to the {role}, and you are the {party.role}"
             raise BadInput("wrong_recipient", problem, f"Send it to the {role}.")
         try:
             contents = key.open(self.sealed, result_context(plan.digest, party.id))
         except Refused as refusal:
-            advice = "Ask its sender for the file again."
-            raise Refused(refusal.reason, refusal.message, advice) from None
+            raise Refused(refusal.reason, refusal.message, _ASK_AGAIN) from None
         return rpc.parse(pb.ResultContents, contents)
 
 

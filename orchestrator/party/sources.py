@@ -5,14 +5,16 @@ is hashed before any of it is sealed, and nothing is sealed from a file that may
 A file's times only say when it must be read again.
 """
 
+import contextlib
 import filecmp
 import hashlib
 import os
 import threading
-from collections import ChainMap, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import BinaryIO, NamedTuple, Self
 
@@ -69,6 +71,14 @@ class SourceFile:
     def fingerprint(self) -> str:
         return digest("file fingerprint", os.fsencode(self.path), canonical_json(self.stamp)).hex()
 
+    @contextlib.contextmanager
+    def open(self) -> Iterator[BinaryIO]:
+        try:
+            with self.path.open("rb") as reader:
+                yield reader
+        except OSError:
+            raise _changed(self) from None
+
 
 @dataclass(frozen=True)
 class Source:
@@ -95,7 +105,7 @@ class Source:
 
 
 def _middle_of(file: SourceFile) -> str:
-    with file.path.open("rb") as reader:
+    with file.open() as reader:
         reader.seek(max(0, file.size - limits.MIB) // 2)
         return hashlib.sha256(reader.read(limits.MIB)).hexdigest()
 
@@ -106,12 +116,11 @@ def find_source(plan: Plan, bundle: Bundle, root: Path) -> Source:
         raise BadInput("not_found", f"there is no {root} for the {bundle.words}", "Check the path.")
     entry_file = bundle.kind.entry_file
     single = entry_file if bundle.is_program else root.name
-    files = []
-    for name, path in files_under(root) if root.is_dir() else [(single, root)]:
-        files.append(_describe(name, path))
-        if len(files) > limits.BUNDLE_FILES:
-            problem = f"{root} holds over {limits.BUNDLE_FILES:,} files"
-            raise BadInput("too_many_files", problem, "Leave out what the run does not need.")
+    found = files_under(root) if root.is_dir() else [(single, root)]
+    files = [_describe(name, path) for name, path in islice(found, limits.BUNDLE_FILES + 1)]
+    if len(files) > limits.BUNDLE_FILES:
+        problem = f"{root} holds over {limits.BUNDLE_FILES:,} files"
+        raise BadInput("too_many_files", problem, "Leave out what the run does not need.")
     source = Source(bundle, tuple(sorted(files, key=lambda file: file.name)))
     if not files:
         raise BadInput("empty_folder", f"{root} holds no files", "Check the path.")
@@ -201,23 +210,20 @@ def spans(size: int) -> Iterator[tuple[int, int]]:
 def pieces_of(
     source: Source,
     contents: Sequence[IndexedFile],
-    received: Sequence[int],
+    received: Sequence[int] = (),
     progress: Progress = unreported,
 ) -> Iterator[Piece]:
     """Those that the enclave lacks. To report the others would show a false, huge rate."""
     done, total = 0, source.size
     for number, (file, content) in enumerate(zip(source.files, contents, strict=True)):
-        try:
-            with file.path.open("rb") as reader:
-                stamp = file.stamp
-                for offset, length in spans(file.size):
-                    done += length
-                    if offset >= received[number]:
-                        data, stamp = _read(reader, offset, length, stamp, file, content.sha256)
-                        yield Piece(number, offset, data)
-                        progress(source.bundle, done, total)
-        except OSError:
-            raise _changed(file) from None
+        with file.open() as reader:
+            stamp = file.stamp
+            for offset, length in spans(file.size):
+                done += length
+                if not received or offset >= received[number]:
+                    data, stamp = _read(reader, offset, length, stamp, file, content.sha256)
+                    yield Piece(number, offset, data)
+                    progress(source.bundle, done, total)
 
 
 def _read(
@@ -247,19 +253,13 @@ def _hash_all(source: Source, files: Sequence[SourceFile], progress: Progress) -
             done += count
             progress(source.bundle, min(done, total), total)
 
-    def hash_one(file: SourceFile) -> str:
-        try:
-            with file.path.open("rb") as reader:
-                return _hash(reader, file, advance)[0]
-        except OSError:
-            raise _changed(file) from None
-
-    def hash_share(start: int) -> dict[str, str]:
-        return {file.fingerprint: hash_one(file) for file in files[start::_THREADS]}
+    def hash_one(file: SourceFile) -> tuple[str, str]:
+        with file.open() as reader:
+            return file.fingerprint, _hash(reader, file, advance)[0]
 
     with ThreadPoolExecutor(_THREADS) as pool:
         try:
-            return dict(ChainMap(*pool.map(hash_share, range(_THREADS))))
+            return dict(pool.map(hash_one, files))
         finally:
             is_over.set()  # Otherwise Ctrl-C would wait for the files under way.
 

@@ -7,9 +7,9 @@ import shutil
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import BinaryIO, Generic, TypeVar
+from typing import BinaryIO, TypeVar
 
-from orchestrator.party.connection import Connection, Segment
+from orchestrator.party.connection import Connection, Segment, unless_refused
 from orchestrator.party.sources import (
     Piece,
     Progress,
@@ -48,10 +48,6 @@ _BYTES_WORTH_A_STREAM = 16 * limits.MIB
 _Item = TypeVar("_Item")
 
 
-class DamagedCopy(Exception):
-    pass
-
-
 def discard_copies(workspace: Workspace) -> None:
     """Removes every sealed copy and data key. Call it once no upload can be needed again."""
     for bundle in workspace.bundles(Sealed) | workspace.bundles(DataKey):
@@ -65,17 +61,17 @@ def discard_copy(workspace: Workspace, bundle: Bundle) -> None:
 
 
 def _copies_unless_newer(workspace: Workspace, bundle: Bundle) -> list[Path]:
-    paths = list(workspace.folder.glob(f"{bundle}-*{_SUFFIX}*"))
+    """With any draft, which has a dot in front, that a killed `seal` has left."""
+    paths = list(workspace.folder.glob(f"*{bundle}-*{_SUFFIX}*"))
     for path in paths:
-        with contextlib.suppress(OSError, DamagedCopy), path.open("rb") as copy:
-            _read_version(copy, path)
+        with contextlib.suppress(OSError), path.open("rb") as copy:
+            _has_our_version(copy, path)
     return paths
 
 
-def _read_version(copy: BinaryIO, path: Path) -> None:
+def _has_our_version(copy: BinaryIO, path: Path) -> bool:
     line = copy.readline(_FIRST_LINE_BYTES).decode("latin-1")
-    if without_version_line(Format.SEALED_COPY, line, path):
-        raise DamagedCopy
+    return not without_version_line(Format.SEALED_COPY, line, path)
 
 
 class SealedCopy:
@@ -90,39 +86,36 @@ class SealedCopy:
         _copies_unless_newer(workspace, source.bundle)
         self._workspace = workspace
         self._source = source
-        self._path = workspace.folder / f"{source.bundle}-{upload_id}{_SUFFIX}"
-
-    def exists(self) -> bool:
-        return self._path.exists()
+        self.path = workspace.folder / f"{source.bundle}-{upload_id}{_SUFFIX}"
 
     def write(self, segments: Iterable[Segment]) -> None:
-        """Whole or not at all."""
+        def parts() -> Iterator[bytes]:
+            yield version_line(Format.SEALED_COPY).encode()
+            for segment in segments:
+                yield len(segment.sealed).to_bytes(_LENGTH_BYTES)
+                yield segment.sealed
+
         discard_copy(self._workspace, self._source.bundle)
-        self._require_room()
-        draft = self._workspace.write(f"{self._path.name}.part", b"")
-        try:
-            with draft.open("wb") as file:
-                file.write(version_line(Format.SEALED_COPY).encode())
-                for segment in segments:
-                    file.write(len(segment.sealed).to_bytes(_LENGTH_BYTES))
-                    file.write(segment.sealed)
-                file.flush()
-                os.fsync(file.fileno())
-            draft.replace(self._path)
-        finally:
-            draft.unlink(missing_ok=True)
+        folder, needed = self._workspace.folder, self._source.size
+        if (free := shutil.disk_usage(folder).free) < needed:
+            problem = f"a sealed copy takes about {needed:,} bytes, and {folder} has {free:,} free"
+            advice = "Use a --workspace on a larger disk, or skip `seal`: `upload` needs no copy."
+            raise BadInput("no_room", problem, advice)
+        self._workspace.write(self.path.name, parts())
 
     def segments(self, received: Sequence[int], progress: Progress) -> Iterator[Segment]:
-        """Those that the enclave lacks. They are not opened here: the enclave finds any damage."""
+        """Those that the enclave lacks. Damage is `bad_seal`, whether we or the enclave find it."""
+        damaged = Refused("bad_seal", f"{self.path} is damaged")
         done, total = 0, self._source.size
         try:
-            with self._path.open("rb", buffering=0) as copy:
-                _read_version(copy, self._path)
+            with self.path.open("rb", buffering=0) as copy:
+                if not _has_our_version(copy, self.path):
+                    raise damaged
                 for number, file in enumerate(self._source.files):
                     for offset, length in spans(file.size):
                         stored = int.from_bytes(copy.read(_LENGTH_BYTES))
                         if not length < stored < 2 * limits.SEGMENT_BYTES:
-                            raise DamagedCopy
+                            raise damaged
                         done += length
                         if offset < received[number]:
                             # Not reported: it takes no time, and would pass for a huge rate.
@@ -131,19 +124,10 @@ class SealedCopy:
                             yield Segment(number, offset, copy.read(stored))
                             progress(self._source.bundle, done, total)
         except OSError:
-            raise DamagedCopy from None
-
-    def _require_room(self) -> None:
-        folder, needed = self._workspace.folder, self._source.size
-        if (free := shutil.disk_usage(folder).free) < needed:
-            raise BadInput(
-                "no_room",
-                f"a sealed copy takes about {needed:,} bytes, and {folder} has {free:,} free",
-                "Use a --workspace on a larger disk, or skip `seal`: `upload` seals as it sends.",
-            )
+            raise damaged from None
 
 
-class _Shared(Generic[_Item]):
+class _Shared(Iterator[_Item]):
     """One sequence that several of gRPC's threads draw from.
 
     A failure ends it quietly and is kept, because gRPC would log its traceback.
@@ -153,9 +137,6 @@ class _Shared(Generic[_Item]):
         self._items = items
         self._lock = threading.Lock()
         self.failure: Exception | None = None
-
-    def __iter__(self) -> "_Shared[_Item]":
-        return self
 
     def __next__(self) -> _Item:
         with self._lock:
@@ -190,13 +171,10 @@ class Outgoing:
             problem = f"{what} is over {limits.INDEX_BYTES:,} bytes"
             raise BadInput("too_many_files", problem, "Use fewer files or shorter names.")
         self.commitment = self._index.commitment(source.bundle)
-        self._is_as_before = (
-            earlier is not None
-            and earlier.salt == salt
-            and not differs_from_sent(workspace, source)
-        )
+        is_as_before = earlier and earlier.salt == salt and not differs_from_sent(workspace, source)
         key = workspace.load(DataKey, source.bundle)
-        if not (earlier and self._is_as_before and key and key.upload_id == earlier.upload_id):
+        self._has_arrived_before = is_as_before and key is None
+        if not (is_as_before and earlier and key and key.upload_id == earlier.upload_id):
             upload_id = secrets.token_hex(UPLOAD_ID_BYTES)
             key = DataKey(upload_id=upload_id, key=secrets.token_hex(DATA_KEY_BYTES))
         self._key = key
@@ -211,21 +189,19 @@ class Outgoing:
     def seal(self, progress: Progress) -> None:
         """Writes the sealed copy, which needs no enclave."""
         self._replace_record()
-        if not self._copy.exists():
-            pieces = self._pieces([0] * len(self._source.files), progress)
+        if not self._copy.path.exists():
+            pieces = pieces_of(self._source, self._index.files, (), progress)
             self._copy.write(map(self._sealed, pieces))
 
     def upload(self, connection: Connection, transcript: Transcript, progress: Progress) -> None:
-        if not self._is_already_held(connection):
+        if not (self._has_arrived_before and self._is_held(connection)):
             connection.retrying(lambda: self._upload(connection, transcript, progress))
-        if not self._copy.exists():
+        if not self._copy.path.exists():
             discard_copy(self._workspace, self.bundle)
             self._workspace.remove(DataKey, self.bundle)
 
-    def _is_already_held(self, connection: Connection) -> bool:
+    def _is_held(self, connection: Connection) -> bool:
         """Sending the same files again under a new key would void both parties' approvals."""
-        if not self._is_as_before or self._workspace.load(DataKey, self.bundle):
-            return False
         state = connection.call("Status", pb.StatusQuery(), pb.State)
         if state.phase == Phase.APPROVING:
             return Manifest.decode(state.manifest).commitments[self.bundle] == self.commitment
@@ -233,17 +209,18 @@ class Outgoing:
         return state.phase in (Phase.UPLOADING, Phase.LOAD_FAILED) and self.bundle in state.uploaded
 
     def _upload(self, connection: Connection, transcript: Transcript, progress: Progress) -> None:
-        held = connection.call_once("BeginUpload", self._opening(transcript), pb.UploadProgress)
+        context = data_key_context(transcript.digest, self.bundle, self._name.id)
+        wrapped_key = seal_to(bytes.fromhex(transcript.exchange_key), self._cipher.key, context)
+        sizes = [file.size for file in self._source.files]
+        opening = pb.UploadOpening(name=self._name, wrapped_key=wrapped_key, sizes=sizes)
+        held = connection.call_once("BeginUpload", opening, pb.UploadProgress)
         # Not sooner: if it is too late to upload, the old record is needed to open the receipt.
         self._replace_record()
-        if not (held.finished or self._sent_copy(connection, held.received, progress)):
-            self._send(connection, self._pieces(held.received, progress), self._sealed)
+        if not held.finished:
+            self._send_the_rest(connection, held.received, progress)
         sealed_index = self._cipher.seal_index(self._index.encode())
         closing = pb.UploadClosing(name=self._name, sealed_index=sealed_index)
         connection.call_once("FinishUpload", closing, pb.State)
-
-    def _pieces(self, received: Sequence[int], progress: Progress) -> Iterator[Piece]:
-        return pieces_of(self._source, self._index.files, received, progress)
 
     def _sealed(self, piece: Piece) -> Segment:
         return Segment(piece.file, piece.offset, self._cipher.seal_segment(*piece))
@@ -257,26 +234,14 @@ class Outgoing:
             if not (earlier and earlier.upload_id == self._record.upload_id):
                 discard_copy(self._workspace, self.bundle)
 
-    def _opening(self, transcript: Transcript) -> pb.UploadOpening:
-        context = data_key_context(transcript.digest, self.bundle, self._name.id)
-        return pb.UploadOpening(
-            name=self._name,
-            wrapped_key=seal_to(bytes.fromhex(transcript.exchange_key), self._cipher.key, context),
-            sizes=[file.size for file in self._source.files],
-        )
-
-    def _sent_copy(self, connection: Connection, held: Sequence[int], progress: Progress) -> bool:
-        """False if there is no sound copy. The party's own files then serve instead."""
-        if not self._copy.exists():
-            return False
-        try:
-            self._send(connection, self._copy.segments(held, progress), lambda segment: segment)
-        except (DamagedCopy, Refused) as error:
-            if isinstance(error, Refused) and error.reason != "bad_seal":
-                raise
+    def _send_the_rest(self, to: Connection, held: Sequence[int], progress: Progress) -> None:
+        """From the sealed copy if there is a sound one, and otherwise from the party's files."""
+        if self._copy.path.exists():
+            with unless_refused("bad_seal"):
+                self._send(to, self._copy.segments(held, progress), lambda segment: segment)
+                return
             discard_copy(self._workspace, self.bundle)
-            return False
-        return True
+        self._send(to, pieces_of(self._source, self._index.files, held, progress), self._sealed)
 
     def _send(
         self, connection: Connection, items: Iterator[_Item], prepare: Callable[[_Item], Segment]

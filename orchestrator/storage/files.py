@@ -15,6 +15,8 @@ from typing import Any
 from orchestrator.protocol.errors import BadInput
 
 PathLike = str | os.PathLike[str]
+# A file's contents, whole or in pieces.
+Data = bytes | Iterator[bytes]
 
 # The folder that holds blindeval's packages.
 PACKAGES = Path(__file__).resolve().parents[2]
@@ -122,14 +124,14 @@ def json_bytes(value: Any) -> bytes:
     return json.dumps(value, indent=2).encode() + b"\n"
 
 
-def write_file(path: Path, data: bytes, *, private: bool = True, replace: bool = True) -> None:
+def write_file(path: Path, data: Data, *, private: bool = True, replace: bool = True) -> None:
     """Without `replace`, an existing file raises FileExistsError and stays as it is."""
     path.parent.mkdir(mode=0o700 if private else 0o777, parents=True, exist_ok=True)
     draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}.part")
     mode = 0o600 if private else 0o666
     try:
         with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
-            file.write(data)
+            file.writelines(data if isinstance(data, Iterator) else [data])
             file.flush()
             os.fsync(file.fileno())
         (os.replace if replace else os.link)(draft, path)

@@ -16,7 +16,7 @@ from orchestrator.protocol.parties import Role
 from orchestrator.protocol.plan import Plan
 from orchestrator.protocol.slots import Bundle
 from orchestrator.storage import stored
-from orchestrator.storage.files import write_file
+from orchestrator.storage.files import Data, write_file
 
 RECEIPT = "receipt.json"
 
@@ -111,12 +111,13 @@ class Workspace:
         return {Bundle(path.stem.removeprefix(f"{kind.FILE}-")) for path in paths}
 
     def load(self, kind: type[_Record], bundle: Bundle | None = None) -> _Record | None:
-        path = self._path(kind, bundle)
-        try:
-            return stored.load(path, kind)
-        except stored.Damaged:
-            advice = "Restore it from a copy, or start again in a new --workspace."
-            raise BadInput("bad_workspace", f"{path} is damaged", advice) from None
+        advice = "Restore it from a copy, or start again in a new --workspace."
+        return stored.load_or_refuse(self._path(kind, bundle), kind, "bad_workspace", advice)
+
+    def index_of(self, bundle: Bundle) -> Index | None:
+        """What was last sealed or sent as that bundle."""
+        sealed = self.load(Sealed, bundle)
+        return sealed.index if sealed else None
 
     def save(self, record: Record, bundle: Bundle | None = None) -> None:
         self._make_private()
@@ -126,7 +127,7 @@ class Workspace:
         stored.require_replaceable(path := self._path(kind, bundle), kind)
         path.unlink(missing_ok=True)
 
-    def write(self, name: str, data: bytes) -> Path:
+    def write(self, name: str, data: Data) -> Path:
         self._make_private()
         write_file(self.folder / name, data)
         return self.folder / name

@@ -7,6 +7,7 @@ import time
 import pytest
 
 from orchestrator import launch, stop
+from orchestrator.ledger.store import Ledger
 from orchestrator.party.connection import Connection, fetch_certificate
 from orchestrator.protocol.errors import Refused
 from orchestrator.protocol.generated import enclave_pb2 as pb
@@ -234,6 +235,19 @@ def test_a_key_never_approves_a_second_instance_for_one_plan(world, twin):
     with refusal("second_instance"):
         on_twin("evaluator", "fresh").attest()
     assert owner.approve().waiting_for == "the evaluator to `approve`"
+
+
+def test_another_launchs_ending_is_not_entered_as_the_attempts(world, twin):
+    elsewhere = world.party("evaluator", workspace=world.folder / "evaluator.twin", enclave=twin)
+    elsewhere.attest()
+    world.through("approve")
+    elsewhere.abort()
+    assert elsewhere.collect().outcome == "aborted"
+    with Ledger(world.keys["evaluator"]) as ledger:
+        assert not ledger.outcome(world.plan.digest)
+    world.evaluator.collect()
+    with Ledger(world.keys["evaluator"]) as ledger:
+        assert ledger.outcome(world.plan.digest) == "completed"
 
 
 def test_a_host_cannot_collect_out_of_turn_even_by_stopping_the_enclave(new_world):

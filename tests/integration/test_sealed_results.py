@@ -40,7 +40,7 @@ def until_signed(world):
 def fetch(world, role, digest=None):
     address, digest = world.launched.address, digest or world.plan.digest
     with contextlib.closing(Line(address, fetch_certificate(address), digest)) as line:
-        return SealedResult.fetch(line, digest, world.party(role).party.id)
+        return SealedResult.fetch(line, world.party(role).party.id)
 
 
 def key_of(world, role):
