@@ -150,7 +150,7 @@ class Deployment:
 
     def __init__(self, plan: Plan, choices: Choices, intel_key_copy: Path, launch_id: str) -> None:
         policy = plan.attestation
-        if policy.kind != "confidential-space" or policy.simulated:
+        if not isinstance(policy, ConfidentialSpacePolicy) or policy.simulated:
             problem = "this plan does not ask for a real Confidential Space VM"
             raise BadInput("wrong_platform", problem, "Write one with `plan init --image DIGEST`.")
         self.plan, self.choices = plan, choices
