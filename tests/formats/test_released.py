@@ -244,7 +244,7 @@ def test_a_ledger_goes_on_from_where_it_was(run):
 def test_earlier_attempts_are_charged_for_the_arbiter(role, run):
     key = f"--key {KEYS}/{role}.key"
     plans = [read_plan(f"{name}/plan.toml") for name in ("completed", "held")]
-    exact = sum(cost_of(plan, role).centibits for plan in plans) / 100
+    exact = sum(cost_of(plan, plan.party(role)).centibits for plan in plans) / 100
 
     def listed():
         (count,) = run(f"blindeval ledger list {key}")["counts"]
@@ -267,7 +267,9 @@ def test_earlier_attempts_are_charged_for_the_arbiter(role, run):
         proposal = Proposal(renewed, renewed.party(role), None, sent)
         spent = Candidate(ledger, proposal).spent_on_secret().centibits / 100
     # The two runs had one benchmark and different weights.
-    assert spent == (exact if role is Role.EVALUATOR else cost_of(plans[0], role).centibits / 100)
+    assert spent == (
+        exact if role is Role.EVALUATOR else cost_of(renewed, renewed.party(role)).centibits / 100
+    )
     with contextlib.closing(sqlite3.connect(KEYS / f"{role}.key.ledger")) as database:
         assert database.execute("PRAGMA user_version").fetchone() == (Format.LEDGER.version,)
 

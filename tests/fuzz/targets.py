@@ -42,6 +42,7 @@ from orchestrator.ledger.results import standing_of
 from orchestrator.ledger.store import Ledger
 from orchestrator.party.connection import decode_refusal, split_address
 from orchestrator.party.datasets import address_of
+from orchestrator.plan.appraisal import verify_exchange
 from orchestrator.plan.file import read_arbiter, read_plan
 from orchestrator.protocol.alerts import SignedAlert
 from orchestrator.protocol.exchange import Exchange
@@ -230,7 +231,9 @@ def build(folder):
         # This only reads the address. Nothing is sent to it.
         "webhook_file": Target(from_file("hook", Webhook.from_file), b"https://hooks.invalid:8/a"),
         "exchange": Target(
-            lambda data: Exchange.decode(data).verify(world.plan, int(now.timestamp()), True),
+            lambda data: verify_exchange(
+                Exchange.decode(data), world.plan, int(now.timestamp()), True
+            ),
             exchange.encode(),
         ),
         "statement": Target(Statement.decode, base64.b64decode(json.loads(envelope)["payload"])),
