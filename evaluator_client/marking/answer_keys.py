@@ -174,7 +174,12 @@ def _answer_key(item: Item, settings: AnswerSettings) -> AnswerKey:
     answers = [_final_part(plain_characters(answer)) for answer in item.answers]
     if scorer == "auto":
         answers = _matchable(answers, item)
-        scorer = _scorer_for(answers, item, settings)
+        if all(_number(answer, item, settings) is not None for answer in answers):
+            scorer = "numeric"
+        elif all(_letters(answer, item) for answer in answers):  # The options are in the prompt.
+            scorer = "choice"
+        else:
+            scorer = "maths" if all(map(_is_maths, answers)) else "text"
     return AnswerKey(scorer, tuple(sorted({_spelled(a, scorer, item, settings) for a in answers})))
 
 
@@ -217,15 +222,6 @@ def _is_prose(answer: str) -> bool:
     return bool(is_working) or size > (_MOST_WORDS_IN_SENTENCES if sentences > 1 else _MOST_WORDS)
 
 
-def _scorer_for(answers: list[str], item: Item, settings: AnswerSettings) -> str:
-    if all(_number(answer, item, settings) is not None for answer in answers):
-        return "numeric"
-    # The options are in the prompt itself.
-    if all(_letters(answer, item) for answer in answers):
-        return "choice"
-    return "maths" if all(map(_is_maths, answers)) else "text"
-
-
 def _is_maths(answer: str) -> bool:
     if _DATE_OR_CODE.fullmatch(answer) or not re.search(r"[\w\\]", answer):
         return False
@@ -235,9 +231,7 @@ def _is_maths(answer: str) -> bool:
     if found.plain is not None:
         return not re.fullmatch(r"0\d+", answer)
     if _LATEX.search(answer):
-        return not re.search(
-            "[a-zA-Z]{4}", re.sub(r"\bor\b|\band\b", "", _COMMANDS.sub("", answer))
-        )
+        return not re.search("[a-zA-Z]{4}", _COMMANDS.sub("", answer))
     formula = _COMMANDS.sub("", found.formula)
     has_terms = re.search(r"\d|\b[a-z]\b", answer)
     return bool(has_terms and _FORMULA.fullmatch(formula) and _OPERATES.search(answer))

@@ -9,6 +9,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from enum import IntEnum
+from functools import cached_property
 from itertools import islice, pairwise
 
 from evaluator_client.marking import cues
@@ -68,24 +69,28 @@ class Spot:
     unit: str = ""
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(frozen=True, eq=False)
 class Clause:
     """`values` is None if the clause names no answer, and () if it declines to give one."""
 
     text: str
     sentence: int
     opens_sentence: bool
+    reader: "Reader"
     values: Values | None = None
     force: Force = Force.MENTIONED
     is_weak: bool = False
     is_stressed: bool = False
     is_result: bool = False
     unit: str = ""
-    # How many of the question's own words it repeats.
-    relevance: int = 0
 
     def has(self, cue: re.Pattern[str]) -> bool:
         return bool(cue.search(self.text))
+
+    @cached_property
+    def relevance(self) -> int:
+        """How many of the question's own words it repeats."""
+        return self.reader.repeats(f"{self.text} {self.unit}")
 
     @property
     def concludes(self) -> bool:
@@ -114,9 +119,6 @@ class Reader(ABC):
         line = next((each for each in reversed(lines) if "?" in each), lines[-1])
         # The question itself, without the passage or the examples before it.
         self.asked = re.split(r"(?<=[.\u3002]) (?=[^.]*\?)", line)[-1]
-        self._asked = _stems(self.asked)
-        counted = _COUNTED.search(self.asked)
-        self._counted = _stems(counted[1] or counted[2]) if counted else set()
 
     @abstractmethod
     def spots(self, text: str) -> Iterable[Spot]:
@@ -134,8 +136,10 @@ class Reader(ABC):
 
     def is_counted(self, words_after: str) -> bool:
         """Whether they name what the question asks the number of."""
+        if words_after[:1] in ",;" or not (counted := _COUNTED.search(self.asked)):
+            return False
         first = " ".join(spelling(words_after.partition("@")[0])[:2])
-        return words_after[:1] not in ",;" and bool(self._counted & _stems(first))
+        return bool(_stems(counted[1] or counted[2]) & _stems(first))
 
     def repeats(self, words: str) -> int:
         return len(self._asked & _stems(words))
@@ -148,6 +152,10 @@ class Reader(ABC):
     def is_answered_by(self, clause: Clause, fewest_words: int = 2) -> bool:
         """Whether it has all the question's words, as "76 rolls are left" may."""
         return clause.relevance == len(self._asked) >= fewest_words
+
+    @cached_property
+    def _asked(self) -> set[str]:
+        return _stems(self.asked)
 
 
 def _stems(text: str) -> set[str]:
@@ -168,7 +176,7 @@ def read_clauses(
     clauses = []
     for number, sentence in enumerate(sentences):
         for place, words in enumerate(filter(str.strip, cues.CLAUSE_BREAK.split(sentence))):
-            clause = Clause(words.strip(), number, opens_sentence=not place)
+            clause = Clause(words.strip(), number, opens_sentence=not place, reader=reader)
             own = list(islice(spots, words.count("@")))
             # "Rome?" is an answer if it is all that the reply says.
             if not clause.text.endswith("?") or (len(sentences) == 1 and cues.ALONE.search(words)):
@@ -220,7 +228,7 @@ class _Mention:
 
 def _read(clause: Clause, spots: list[Spot], reader: Reader, is_stated: bool) -> Clause:
     if clause.has(cues.GIVES_UP):
-        return replace(clause, values=(), relevance=reader.repeats(clause.text))
+        return replace(clause, values=())
     if not spots or cues.TENTATIVE.search(_CONCESSION.sub("", clause.text)):
         return clause
     mentions = list(_mentions(clause.text, spots))
@@ -236,7 +244,6 @@ def _read(clause: Clause, spots: list[Spot], reader: Reader, is_stated: bool) ->
         is_stressed=any(spot.is_stressed for spot in spots),
         is_result=spots[-1].is_result,
         unit=spots[-1].unit,
-        relevance=reader.repeats(f"{clause.text} {spots[-1].unit}"),
     )
 
 

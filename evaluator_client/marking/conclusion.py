@@ -28,44 +28,31 @@ _HTML = re.compile(r"</?(?:b|i|u|em|strong|p|br|code)>|[\0\r]")
 _NUMBERING = re.compile(r"^[ #]*(?:Step \d+[.:]?|\d{1,2}[.)](?= +\S))", re.MULTILINE)
 
 
-@dataclass(frozen=True, slots=True)
-class _Part:
-    text: str
-    is_cut: bool
-    stressed: frozenset[str]
-
-    def before(self, index: int) -> "_Part":
-        return replace(self, text=self.text[:index])
-
-    def after(self, index: int) -> "_Part":
-        return replace(self, text=self.text[index:])
-
-
 def conclusion(reply: str, reader: Reader, is_cut: bool) -> Values | None:
     """One value, or several if it lists guesses. () if it declines, and None if none is found."""
-    part = _own_part(reply, reader.question, is_cut)
+    part = _Part(*_own_part(reply, reader.question, is_cut), reader)
     found = list(statements(part.text))
     while part.is_cut and found and _is_cut_repetition(found[0], found[1:], part.text):
         del found[0]
     for statement in found:
-        if (values := _stated(statement, part, reader)) is not None:
-            return _unless_taken_back(values, part.after(statement.end), reader)
+        if (values := part.stated(statement)) is not None:
+            return part.after(statement.end).unless_taken_back(values)
     # Working that comes before "the answer is" is not the answer, even if none follows.
     if any(each.body and not (each.is_soft or cues.REMARK.search(each.body)) for each in found):
         return ()
-    return _unstated(part, reader)
+    return part.unstated()
 
 
 def concluding_words(reply: str, question: str, is_cut: bool) -> str | None:
     """The last stated answer as it is written, or else all of a reply that came to its end."""
-    part = _own_part(reply, question, is_cut)
-    for statement in statements(part.text):
+    text, is_cut, _ = _own_part(reply, question, is_cut)
+    for statement in statements(text):
         if statement.body and not statement.is_remark:
-            return None if cues.RETRACTS.search(part.text[statement.end :]) else statement.body
-    return None if part.is_cut else part.text
+            return None if cues.RETRACTS.search(text[statement.end :]) else statement.body
+    return None if is_cut else text
 
 
-def _own_part(reply: str, question: str, is_cut: bool) -> _Part:
+def _own_part(reply: str, question: str, is_cut: bool) -> tuple[str, bool, frozenset[str]]:
     """Without an echo of the prompt before it, a next question after it, or its markup."""
     if "\n" in question or "?" in question:
         reply = reply.strip().removeprefix(question.strip())
@@ -76,7 +63,7 @@ def _own_part(reply: str, question: str, is_cut: bool) -> _Part:
         reply, is_cut = reply[:end].strip(), False
     stressed = {each.strip(" .") for each in _STRESSED.findall(reply) if ":" not in each} - {""}
     text = cues.GREETING.sub("", _MARKUP.sub("", reply).strip()) or reply
-    return _Part(text, is_cut, frozenset(sorted(stressed, key=len)[:_MOST_STRESSED]))
+    return text, is_cut, frozenset(sorted(stressed, key=len)[:_MOST_STRESSED])
 
 
 def _next_questions(reply: str) -> Iterator[int]:
@@ -102,92 +89,98 @@ def _is_cut_repetition(last: Statement, earlier: list[Statement], text: str) -> 
     return text.endswith(last.body) and previous is not None and previous.startswith(begun)
 
 
-def _stated(statement: Statement, part: _Part, reader: Reader) -> Values | None:
-    if statement.is_boxed and (values := reader.boxed(statement.body)):
-        return values
-    rest = part.after(statement.start)
-    body = statement.body if statement.is_enclosed else rest.text[:_LONGEST_STATEMENT]
-    clauses = read_clauses(body, reader, part.stressed, is_stated=True)
-    first = [clause for clause in clauses if clause.sentence == 0]
-    if not first or first[0].has(cues.REMARK) or first[0].text.endswith("?"):
-        return () if statement.is_enclosed else None
-    is_unfinished = part.is_cut and not statement.is_enclosed and first[-1] is clauses[-1]
-    named = next((clause for clause in first if clause.values is not None), None)
-    if statement.is_soft and not (named and named.force is Force.ALONE):
-        return None
-    if named and named.force >= Force.OPENS:
-        return () if is_unfinished and named.has(cues.DANGLES) else named.values
-    # The value of a stated answer in which nothing was spotted.
-    other = ("something else",) if reader.is_open else ()
-    if statement.is_label or not (named or statement.is_enclosed or reader.is_open):
-        later = _unstated(rest, reader)
-        return (other or None) if later is None else later
-    if is_unfinished and reader.shows_working:
-        return ()
-    named = next((clause for clause in reversed(first) if clause.concludes), None) or named
-    return named.values if named and named.values is not None else other
+@dataclass(frozen=True, slots=True)
+class _Part:
+    """A stretch of a reply. `stressed` is what the whole reply has in bold."""
 
+    text: str
+    is_cut: bool
+    stressed: frozenset[str]
+    reader: Reader
 
-def _unless_taken_back(values: Values, rest: _Part, reader: Reader) -> Values:
-    if match := _last(cues.RETRACTS, rest.text):
-        return _unstated(rest.after(match.end()), reader) or ()
-    if not (match := _last(cues.DOUBTS, rest.text)):
-        return values
-    later = rest.after(match.end())
-    concludes = (clause.concludes for clause in _clauses(later, reader))
-    is_confirmed = cues.CONFIRMS.search(later.text) and not any(concludes)
-    return values if is_confirmed else _unstated(later, reader) or values
+    def before(self, index: int) -> "_Part":
+        return replace(self, text=self.text[:index])
 
+    def after(self, index: int) -> "_Part":
+        return replace(self, text=self.text[index:])
 
-def _unstated(part: _Part, reader: Reader) -> Values | None:
-    if match := _last(cues.RETRACTS, part.text) or _last(cues.DOUBTS, part.text):
-        before = replace(part.before(match.start()), is_cut=False)
-        if values := _choose(_clauses(before, reader), reader):
-            is_aside = part.is_cut and reader.shows_working
-            return _unless_taken_back(() if is_aside else values, part.after(match.start()), reader)
-    for match in islice(cues.AFTERWORD.finditer(part.text, 1), _MOST_AFTERWORDS):
-        clauses = _clauses(part.before(match.start()), reader)
-        if _ends_before(match, clauses, part, reader):
-            return _choose(clauses, reader)
-    if match := cues.EXPLANATION.search(part.text, 1):
-        clauses = _clauses(part.before(match.start()), reader)
-        is_first = clauses and not clauses[-1].sentence and not cues.PREAMBLE.search(part.text)
-        if is_first and (values := _choose(clauses, reader)):
+    def last(self, cue: re.Pattern[str]) -> re.Match[str] | None:
+        return max(cue.finditer(self.text), key=lambda match: match.start(), default=None)
+
+    def clauses(self) -> list[Clause]:
+        text = _ends(self.text, _LONGEST_WORKING)
+        if (self.is_cut and text.startswith("1")) or len(_NUMBERING.findall(text)) > 1:
+            text = _NUMBERING.sub("", text)
+        return read_clauses(text, self.reader, self.stressed, is_stated=False)
+
+    def stated(self, statement: Statement) -> Values | None:
+        """None if the statement turns out to give no answer, so that an earlier one may."""
+        reader, rest = self.reader, self.after(statement.start)
+        if statement.is_boxed and (values := reader.boxed(statement.body)):
             return values
-    if part.is_cut and (values := _concluded_earlier(part, reader)):
-        return values
-    return _choose(_clauses(part, reader), reader, part.is_cut)
+        body = statement.body if statement.is_enclosed else rest.text[:_LONGEST_STATEMENT]
+        clauses = read_clauses(body, reader, self.stressed, is_stated=True)
+        first = [clause for clause in clauses if clause.sentence == 0]
+        if not first or first[0].has(cues.REMARK) or first[0].text.endswith("?"):
+            return () if statement.is_enclosed else None
+        is_unfinished = self.is_cut and not statement.is_enclosed and first[-1] is clauses[-1]
+        named = next((clause for clause in first if clause.values is not None), None)
+        if statement.is_soft and not (named and named.force is Force.ALONE):
+            return None
+        if named and named.force >= Force.OPENS:
+            return () if is_unfinished and named.has(cues.DANGLES) else named.values
+        # The value of a stated answer in which nothing was spotted.
+        other = ("something else",) if reader.is_open else ()
+        if statement.is_label or not (named or statement.is_enclosed or reader.is_open):
+            return (other or None) if (later := rest.unstated()) is None else later
+        if is_unfinished and reader.shows_working:
+            return ()
+        named = next((clause for clause in reversed(first) if clause.concludes), named)
+        return named.values if named else other
 
+    def unless_taken_back(self, values: Values) -> Values:
+        """What is left of an answer that came before this part."""
+        if match := self.last(cues.RETRACTS):
+            return self.after(match.end()).unstated() or ()
+        if not (match := self.last(cues.DOUBTS)):
+            return values
+        later = self.after(match.end())
+        if cues.CONFIRMS.search(later.text) and not any(each.concludes for each in later.clauses()):
+            return values
+        return later.unstated() or values
 
-def _ends_before(
-    afterword: re.Match[str], clauses: list[Clause], part: _Part, reader: Reader
-) -> bool:
-    """Whether the reply has answered before a check or a courtesy, and not again after it."""
-    if not clauses or not (last := clauses[-1]).values or last.has(cues.PREAMBLE):
-        return False
-    later = _clauses(part.after(afterword.end()), reader)
-    again = [each for each in later if each.concludes and each.opens_sentence]
-    if last.concludes:
-        least = max(last.relevance, 1)
-        return all(each.is_result or each.relevance < least for each in again)
-    return bool(afterword["courtesy"]) or not (again or part.is_cut)
+    def unstated(self) -> Values | None:
+        if match := self.last(cues.RETRACTS) or self.last(cues.DOUBTS):
+            before = replace(self.before(match.start()), is_cut=False)
+            if values := _choose(before.clauses(), self.reader):
+                is_aside = self.is_cut and self.reader.shows_working
+                return self.after(match.start()).unless_taken_back(() if is_aside else values)
+        for match in islice(cues.AFTERWORD.finditer(self.text, 1), _MOST_AFTERWORDS):
+            clauses = self.before(match.start()).clauses()
+            if clauses and self._ends_with(clauses[-1], match):
+                return _choose(clauses, self.reader)
+        if match := cues.EXPLANATION.search(self.text, 1):
+            clauses = self.before(match.start()).clauses()
+            is_first = clauses and not clauses[-1].sentence and not cues.PREAMBLE.search(self.text)
+            if is_first and (values := _choose(clauses, self.reader)):
+                return values
+        # A paragraph may end in a conclusion, with the cut falling in a later remark.
+        head, _, remark = self.text.rpartition("\n\n")
+        if self.is_cut and head and not ("=" in remark or cues.WORK_GOES_ON.search(remark)):
+            for last in self.before(len(head)).clauses()[-1:]:
+                if last.values and last.concludes and (last.is_stressed or last.relevance):
+                    return last.values
+        return _choose(self.clauses(), self.reader, self.is_cut)
 
-
-def _concluded_earlier(part: _Part, reader: Reader) -> Values | None:
-    """A paragraph may end in a conclusion, with the cut falling in a later remark."""
-    head, _, remark = part.text.rpartition("\n\n")
-    if not head or "=" in remark or cues.WORK_GOES_ON.search(remark):
-        return None
-    last = _clauses(part.before(len(head)), reader)[-1:]
-    is_final = last and last[0].concludes and (last[0].is_stressed or last[0].relevance)
-    return last[0].values if is_final else None
-
-
-def _clauses(part: _Part, reader: Reader) -> list[Clause]:
-    text = _ends(part.text, _LONGEST_WORKING)
-    if (part.is_cut and text.startswith("1")) or len(_NUMBERING.findall(text)) > 1:
-        text = _NUMBERING.sub("", text)
-    return read_clauses(text, reader, part.stressed, is_stated=False)
+    def _ends_with(self, last: Clause, afterword: re.Match[str]) -> bool:
+        """Whether the reply answers before a check or a courtesy, and not again after it."""
+        if not last.values or last.has(cues.PREAMBLE):
+            return False
+        later = self.after(afterword.end()).clauses()
+        again = [each for each in later if each.concludes and each.opens_sentence]
+        if last.concludes:
+            return all(each.is_result or each.relevance < max(last.relevance, 1) for each in again)
+        return bool(afterword["courtesy"]) or not (again or self.is_cut)
 
 
 def _choose(clauses: list[Clause], reader: Reader, is_cut: bool = False) -> Values | None:
@@ -202,8 +195,8 @@ def _choose(clauses: list[Clause], reader: Reader, is_cut: bool = False) -> Valu
         named.pop()
     first, last = named[0], named[-1]
     is_apart = last.opens_sentence or (last.sentence and last.force is Force.ALONE)
-    closes = last.concludes and is_apart and last.force >= Force.POINTED
-    if first.sentence == 0 and first.force >= Force.OPENS and not (closes and not last.is_weak):
+    closes = last.concludes and is_apart and last.force >= Force.POINTED and not last.is_weak
+    if first.sentence == 0 and first.force >= Force.OPENS and not closes:
         return _with_neighbours(first, clauses)
     if last is clauses[-1] and last.force is Force.ALONE and not last.is_weak:
         return _with_neighbours(last, clauses)
@@ -219,8 +212,12 @@ def _choose(clauses: list[Clause], reader: Reader, is_cut: bool = False) -> Valu
 def _without_guesses(named: list[Clause]) -> list[Clause]:
     """An unknown name still counts as the subject of the clause that best fits the question."""
     best = max(clause.relevance for clause in named if clause.force > Force.GUESSED)
-    fit = [c for c in named if c.values and c.text.startswith("@ ") and c.relevance > best]
-    return [clause for clause in named if clause.force > Force.GUESSED or clause in fit]
+    return [
+        clause
+        for clause in named
+        if clause.force > Force.GUESSED
+        or (clause.values and clause.text.startswith("@ ") and clause.relevance > best)
+    ]
 
 
 def _end_of_working(named: list[Clause], reader: Reader) -> Clause:
@@ -249,13 +246,11 @@ def _is_a_remark(clause: Clause, previous: Clause, reader: Reader) -> bool:
     relevance, earlier = clause.relevance, previous.relevance
     if not relevance and previous.concludes and reader.is_answered_by(previous):
         return not clause.corrects and clause.sentence == previous.sentence
-    if clause.has(cues.RESTATES):
+    ends_working = clause.has(cues.ENDS_WORKING)
+    # "That is about 3", or "The larger is 32 and the smaller is 18".
+    if clause.has(cues.RESTATES) or (clause.has(cues.AND_ANOTHER) and not ends_working):
         return relevance <= earlier
-    if clause.has(cues.ENDS_WORKING):
-        return False
-    if clause.has(cues.AND_ANOTHER):  # "The larger is 32 and the smaller is 18"
-        return relevance <= earlier
-    if clause.corrects or clause.is_stressed:
+    if ends_working or clause.corrects or clause.is_stressed:
         return False
     if clause.is_weak and clause.force < Force.POINTED and not clause.concludes:
         return previous.concludes or relevance < max(earlier, 1)
@@ -319,7 +314,3 @@ def _with_neighbours(clause: Clause, clauses: list[Clause]) -> Values:
                 break
             values += other.values or ()
     return tuple(values)
-
-
-def _last(cue: re.Pattern[str], text: str) -> re.Match[str] | None:
-    return max(cue.finditer(text), key=lambda match: match.start(), default=None)

@@ -137,26 +137,22 @@ _UNSENT = _plain(
 )
 # The same, unless the rows cannot be told apart without them.
 DOUBTFUL = _plain("title source src note comment remark equation formula topic subject")
-_NUMBERED_FACT = re.compile(r"fact\d")
-_UNSENT_ANYWHERE = frozenset(
-    # EV and NEV are expert and non-expert validators.
-    _plain(
-        "explanation explanations rationale rationales revision revised validator annotator"
-        " reviewer writer difficulty canary ev nev"
-    )
+_NUMBERED_FACT = re.compile(r"fact\d")  # Science sets list the facts that give the answer.
+# EV and NEV are expert and non-expert validators.
+_UNSENT_ANYWHERE = _plain(
+    "explanation explanations rationale rationales revision revised validator annotator"
+    " reviewer writer difficulty canary ev nev"
 )
-_UNSENT_LAST = frozenset(
-    _plain(
-        "id ids index hash url urls link links source sources category categories subcategory"
-        " subject topic domain subdomain subfield field discipline area type level split tag tags"
-        " keywords concept language locale author authors license licence version date metadata"
-        " dataset benchmark citation filename hazard persona name skill skills"
-        " reason reasoning justification"
-    )
+_UNSENT_LAST = _plain(
+    "id ids index hash url urls link links source sources category categories subcategory"
+    " subject topic domain subdomain subfield field discipline area type level split tag tags"
+    " keywords concept language locale author authors license licence version date metadata"
+    " dataset benchmark citation filename hazard persona name skill skills"
+    " reason reasoning justification"
 )
-_PASSAGES = frozenset(_plain("passage context paragraph article story"))
-_GIVEAWAYS = frozenset(
-    _plain("gold golden answer support supporting solution evidence oracle key relevant correct")
+_PASSAGES = _plain("passage context paragraph article story")
+_GIVEAWAYS = _plain(
+    "gold golden answer support supporting solution evidence oracle key relevant correct"
 )
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[^\W\d_A-Za-z]+")
 _ROLES = {name: role for role, names in USUAL.items() for name in names}
@@ -168,26 +164,24 @@ def usual_role(name: str) -> ColumnRole | None:
         return _ROLES[plain]
     if _WRONG_OPTION.fullmatch(plain):
         return "wrong"
-    if _NUMBERED_FACT.fullmatch(plain):  # Science sets list the facts that give the answer.
-        return "unsent"
     words = _words(name)
-    if "".join(words) in _UNSENT + DOUBTFUL or _UNSENT_ANYWHERE.intersection(words):
-        return "unsent"
-    return "unsent" if _UNSENT_LAST.intersection(words[-1:]) else None
+    is_listed = _NUMBERED_FACT.fullmatch(plain) or "".join(words) in _UNSENT + DOUBTFUL
+    has_a_word = words[-1] in _UNSENT_LAST or any(word in _UNSENT_ANYWHERE for word in words)
+    return "unsent" if is_listed or has_a_word else None
 
 
 def is_doubtful(name: str) -> bool:
-    return plain_name(name) in DOUBTFUL or _words(name)[-1:] == ["source"]
+    return plain_name(name) in DOUBTFUL or _words(name)[-1] == "source"
 
 
 def names_a_passage(name: str) -> bool:
     """Like `flores_passage` or `context_2`, but not `gold_passage`."""
     words = _words(name)
-    return bool(_PASSAGES.intersection(words[-1:])) and _GIVEAWAYS.isdisjoint(words)
+    return words[-1] in _PASSAGES and not any(word in _GIVEAWAYS for word in words)
 
 
 def _words(name: str) -> list[str]:
-    return [word.casefold() for word in _WORD.findall(name)]
+    return [word.casefold() for word in _WORD.findall(name)] or [""]
 
 
 class Columns:
@@ -221,17 +215,15 @@ class Columns:
         """How many roles these cells name, or 0 if they name nothing to ask."""
         names = [cell for cell in cells if isinstance(cell, str)]
         roles = set(map(self.role_of, names)) - {None, "unsent"}
-        if "prompt" in roles or (not self.is_named("prompt") and self._asks(roles, names)):
-            return len(roles)
-        return 0
+        asks = "prompt" in roles or (not self.is_named("prompt") and self._asks(roles, names))
+        return len(roles) if asks else 0
 
     def advice(self, role: ColumnRole) -> str:
         """What to try when the role's column is missing."""
         if role in self._named:
             return f"The setting {role}_column asks for a column called {self._named[role]!r}."
-        return (
-            f"Use a column with a usual name ({_EXAMPLES[role]}), or name yours in {role}_column."
-        )
+        usual = _EXAMPLES[role]
+        return f"Use a column with a usual name ({usual}), or name yours in {role}_column."
 
     def _asks(self, roles: set[ColumnRole | None], names: list[str]) -> bool:
         """A text with options is a question too: the options finish it, or fill its gap."""

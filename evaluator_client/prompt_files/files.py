@@ -6,19 +6,13 @@ from collections.abc import Collection, Iterator
 from dataclasses import replace
 from pathlib import Path
 
+from evaluator_client.prompt_files import objects, tables
 from evaluator_client.prompt_files.answers import Answers
 from evaluator_client.prompt_files.columns import Columns, plain_name
 from evaluator_client.prompt_files.contents import GZIP_START, check_size, decode, decode_as, gunzip
 from evaluator_client.prompt_files.items import Item, read_item, with_letters
 from evaluator_client.prompt_files.layout import Layout
-from evaluator_client.prompt_files.objects import (
-    PARQUET_START,
-    json_records,
-    parquet_records,
-    questions_in,
-)
 from evaluator_client.prompt_files.records import Record
-from evaluator_client.prompt_files.tables import delimited_records, workbook_records
 from evaluator_client.prompt_files.unused import refuse_unused
 from orchestrator.confined.assets import files_under
 from orchestrator.protocol.errors import BadInput
@@ -122,16 +116,16 @@ def read_file(path: Path, file: str, columns: Columns) -> tuple[list[Record], st
         data = gunzip(data, file)
     encoding = ""
     if data.startswith(_ZIP_START):
-        records = workbook_records(data, file, columns)
-    elif data.startswith(PARQUET_START):
-        records = parquet_records(data, file)
+        records = tables.workbook_records(data, file, columns)
+    elif data.startswith(objects.PARQUET_START):
+        records = objects.parquet_records(data, file)
     else:
         for start, kind in _UNSUPPORTED_STARTS.items():
             if data.startswith(start):
                 raise BadInput("unsupported_format", f"{file} is {kind}", _FORMATS_ADVICE)
         text, encoding = decode_as(data, file, columns.settings.encoding)
         records = _text_records(text, file, columns)
-    found = [question for record in records for question in questions_in(record, columns)]
+    found = [each for record in records for each in objects.questions_in(record, columns)]
     # A passage is stored once, and asked with each of its questions.
     texts = (value for record in found for value in record.values if isinstance(value, str))
     check_size(sum(map(len, texts)) - len(data), file)
@@ -165,8 +159,8 @@ def _text_records(text: str, file: str, columns: Columns) -> Iterator[Record]:
         raise BadInput("no_prompts", f"{file} is empty", "Save or export it again.")
     starts_like_json = "".join(text[:200].split()).startswith(('{"', "[{"))
     if _suffix(file) in JSON_SUFFIXES or starts_like_json:
-        return json_records(text, file, columns)
-    return delimited_records(text, file, columns, tabs_first=_suffix(file) == ".tsv")
+        return objects.json_records(text, file, columns)
+    return tables.delimited_records(text, file, columns, tabs_first=_suffix(file) == ".tsv")
 
 
 def _suffix(name: str) -> str:

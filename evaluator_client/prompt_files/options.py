@@ -51,12 +51,12 @@ class Options:
             return texts & {answer} or {text for text in texts if _loose(text) == _loose(answer)}
         answer = unicodedata.normalize("NFKC", answer)
         if reading == "letter":
-            return self._labelled(answer)
+            return self._by_label(answer)
         match = POSITION.fullmatch(answer)
         index = int(match[1]) - (reading == "from_1") if match else -1
         return {self.texts[index]} if 0 <= index < len(self.texts) else set()
 
-    def _labelled(self, answer: str) -> set[str]:
+    def _by_label(self, answer: str) -> set[str]:
         """`B`, `(b)` and `Option B`, or `B. pear` where that is what B says."""
         if len(answer) > 1 and plain_name(answer) in self.columns:
             return {self.texts[self.columns.index(plain_name(answer))]}
@@ -90,8 +90,10 @@ def read_options(record: Record, layout: Layout, answers: tuple[str, ...]) -> Op
     if isinstance(value, dict):
         return _from_object(value, column.name in USUAL["scores"], place)
     listed = value if isinstance(value, list) else [value]
-    # An option may be an object with its text, and its label or whether it is right.
-    rows = [plain_keys(each) if isinstance(each, dict) else {} for each in listed]
+    rows = [plain_keys(each) for each in listed if isinstance(each, dict)]
+    if len(rows) < len(listed):
+        return Options(_texts(listed, place))
+    # Each option is an object with its text, and its label or whether it is right.
     values = _under(rows, _TEXT_KEYS) or listed
     if scores := _under(rows, _SCORE_KEYS):
         return _scored(values, scores, place)

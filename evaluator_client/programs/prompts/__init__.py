@@ -6,25 +6,22 @@ from pathlib import Path
 from typing import Any
 
 from evaluator_client import judges
-from evaluator_client.benchmark.chats import GREEDY, final_replies
+from evaluator_client.benchmark.chats import GREEDY
 from evaluator_client.benchmark.controls import Controls
-from evaluator_client.benchmark.groups import Breakdown, parse_groups
 from evaluator_client.benchmark.metrics import (
     COUNTS_OF_A_JUDGE,
     COUNTS_OF_ANY_RUN,
     Mark,
     check_plan,
     count,
-    mark,
     share,
-    tally,
 )
 from evaluator_client.benchmark.mocks import mock_rows, write_rows
 from evaluator_client.benchmark.run import Benchmark, examples_of
 from evaluator_client.benchmark.settings import PromptSettings, waivers
-from evaluator_client.benchmark.workload import Workload, has_plan
-from evaluator_client.marking.answer_keys import AnswerKey, answer_keys
-from evaluator_client.marking.null_models import ControlFailed, alerting
+from evaluator_client.benchmark.workload import has_plan
+from evaluator_client.marking.answer_keys import answer_keys
+from evaluator_client.marking.null_models import ControlFailed
 from evaluator_client.prompt_files.files import read_items
 from evaluator_client.prompt_files.items import Item
 from orchestrator.confined.program import Model, ProgramContext, Setting
