@@ -34,7 +34,7 @@ class SealedResult(BaseModel, defer_build=True):
     @classmethod
     def of(cls, plan_digest: str, recipient: str, sealed: bytes) -> Self:
         fields = Format.SEALED_RESULT.heading | {"plan_digest": plan_digest, "recipient": recipient}
-        return cls.model_construct(**fields, sealed=sealed)
+        return cls.model_construct(_fields_set=None, **fields, sealed=sealed)
 
     @classmethod
     def read(cls, path: Path) -> Self:

@@ -123,6 +123,22 @@ def test_files_that_changed_after_seal_are_sent_as_they_are_now(world):
     assert [copy.name.partition("-")[0] for copy in copies(world)] == ["model_program"]
 
 
+def test_the_draft_of_a_killed_seal_goes_with_the_next(world):
+    drafts = []
+
+    class Killer(Observer):
+        def sealing(self, bundle, done, total):
+            drafts.extend(copies(world))
+            raise RuntimeError
+
+    with pytest.raises(RuntimeError):
+        world.party("owner", observer=Killer()).seal()
+    (draft,) = drafts
+    draft.touch()  # A real kill would have left it.
+    world.owner.seal()
+    assert not draft.exists()
+
+
 def test_seal_says_when_there_is_no_room(world):
     nearly_full = mock.patch("shutil.disk_usage", return_value=mock.Mock(free=MIB))
     with nearly_full, refusal("no_room", "1,048,576 free"):
