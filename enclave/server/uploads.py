@@ -20,7 +20,7 @@ from pathlib import Path
 from enclave.sandbox.launcher import Sandbox
 from enclave.sandbox.spec import Cell
 from enclave.sandbox.vault import wipe_folder
-from enclave.server.screening import RedactedCopy, screen
+from enclave.server.redaction import RedactedCopy, screen
 from enclave.server.sessions import Session
 from enclave.server.state import State
 from orchestrator.protocol import limits, rpc, sealing

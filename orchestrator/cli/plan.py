@@ -43,7 +43,7 @@ from orchestrator.plan.template import PlanChoices, draft_plan
 from orchestrator.protocol.errors import BadInput, Refused
 from orchestrator.protocol.parties import Party, Role
 from orchestrator.protocol.plan import NEITHER, Plan
-from orchestrator.protocol.signing import public_key_text
+from orchestrator.protocol.signatures import public_key_text
 from orchestrator.protocol.slots import OWN_CODE
 from orchestrator.storage.files import write_new_file
 from orchestrator.storage.keys import read_public_key

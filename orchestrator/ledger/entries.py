@@ -20,7 +20,7 @@ from orchestrator.protocol.parties import Role
 from orchestrator.protocol.plan import BenchmarkName
 from orchestrator.protocol.receipt import ending_bytes
 from orchestrator.protocol.release import Ladder
-from orchestrator.protocol.signing import PublicKeyText, require_signature
+from orchestrator.protocol.signatures import PublicKeyText, require_signature
 from orchestrator.protocol.slots import Bundle
 
 Spending = Literal["attempts", "centibits", "calls"]

@@ -26,7 +26,7 @@ from orchestrator.protocol.attempt import Attempt, Checkpoint, Entry
 from orchestrator.protocol.encoding import Document, Format, labelled
 from orchestrator.protocol.errors import BadInput, Refused
 from orchestrator.protocol.outcomes import Outcome
-from orchestrator.protocol.signing import public_key_text
+from orchestrator.protocol.signatures import public_key_text
 from orchestrator.storage import stored
 from orchestrator.storage.files import write_new_file
 from orchestrator.storage.keys import ledger_path, read_private_key, witness_path

@@ -10,7 +10,7 @@ from orchestrator.ledger.store import create_ledger
 from orchestrator.plan.policy import policy_path
 from orchestrator.protocol.encoding import Format
 from orchestrator.protocol.errors import BadInput
-from orchestrator.protocol.signing import public_key_text
+from orchestrator.protocol.signatures import public_key_text
 from orchestrator.storage.files import PathLike, write_new_file
 from orchestrator.storage.keys import ledger_path, witness_path
 from orchestrator.storage.stored import version_line

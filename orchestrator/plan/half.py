@@ -21,7 +21,7 @@ from orchestrator.protocol.errors import BadInput, Refused
 from orchestrator.protocol.parties import Party, Role
 from orchestrator.protocol.plan import BenchmarkName, Interface, Plan
 from orchestrator.protocol.release import Metric
-from orchestrator.protocol.signing import require_signature
+from orchestrator.protocol.signatures import require_signature
 from orchestrator.protocol.slots import Kind, Program, Slot
 from orchestrator.storage.files import json_bytes, write_new_file
 from orchestrator.storage.stored import read_document

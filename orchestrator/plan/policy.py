@@ -20,7 +20,7 @@ from orchestrator.protocol.errors import BadInput, Refused
 from orchestrator.protocol.limits import MIB
 from orchestrator.protocol.parties import Party, Role
 from orchestrator.protocol.plan import Plan
-from orchestrator.protocol.signing import PublicKeyText
+from orchestrator.protocol.signatures import PublicKeyText
 from orchestrator.protocol.slots import Kind, Slot
 from orchestrator.storage.files import PathLike, parse_toml, read_text, write_file
 

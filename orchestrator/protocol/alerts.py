@@ -16,7 +16,7 @@ from orchestrator.protocol.outcomes import (
 )
 from orchestrator.protocol.parties import StoredPartyId
 from orchestrator.protocol.plan import Plan
-from orchestrator.protocol.signing import require_signature
+from orchestrator.protocol.signatures import require_signature
 
 # A program can slow its own death, so the time is told only as the first of these that it fits.
 CONTAINMENT_MS: tuple[Literal[100, 1000], ...] = (100, 1000)

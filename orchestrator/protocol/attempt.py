@@ -12,7 +12,7 @@ from orchestrator.protocol.encoding import Clock, Document, Hex, Hex32, added, d
 from orchestrator.protocol.errors import Refused
 from orchestrator.protocol.parties import Party, PartyId, Role, StoredPartyId
 from orchestrator.protocol.plan import BenchmarkName, DisputeSeconds, Plan
-from orchestrator.protocol.signing import PublicKeyText, parse_public_key, require_signature
+from orchestrator.protocol.signatures import PublicKeyText, parse_public_key, require_signature
 from orchestrator.protocol.slots import Bundle
 
 Total = Annotated[int, Field(ge=0, lt=2**53)]

@@ -62,7 +62,7 @@ class Document(BaseModel):
     """Immutable data with exactly one encoding. Unknown keys and loose types are errors.
 
     A released document must encode to the same bytes for ever, so its keys and their defaults
-    never change. A later field is declared with `added`. See docs/formats.md.
+    never change. A later field is declared with `added`. See docs/reference/formats.md.
     """
 
     model_config = ConfigDict(frozen=True, extra="forbid", strict=True, defer_build=True)

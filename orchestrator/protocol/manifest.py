@@ -12,7 +12,7 @@ from orchestrator.protocol.exchange import Exchange
 from orchestrator.protocol.index import Redaction
 from orchestrator.protocol.parties import Role, StoredPartyId
 from orchestrator.protocol.plan import Plan
-from orchestrator.protocol.signing import require_signature
+from orchestrator.protocol.signatures import require_signature
 from orchestrator.protocol.slots import Bundle
 
 

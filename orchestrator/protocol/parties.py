@@ -9,7 +9,7 @@ from pydantic import Field, model_validator
 from orchestrator.protocol.encoding import Document, Hex, added, labelled
 from orchestrator.protocol.errors import Refused
 from orchestrator.protocol.sealing import seal_to
-from orchestrator.protocol.signing import (
+from orchestrator.protocol.signatures import (
     PublicKeyText,
     parse_public_key,
     require_signature,

@@ -11,7 +11,7 @@ from orchestrator.protocol.encoding import PROTOCOL_VERSION, labelled, u64
 from orchestrator.protocol.errors import BlindevalError, Refused
 from orchestrator.protocol.generated import enclave_pb2
 from orchestrator.protocol.generated.enclave_pb2 import SignedRequest
-from orchestrator.protocol.signing import require_signature
+from orchestrator.protocol.signatures import require_signature
 
 SERVICE = enclave_pb2.DESCRIPTOR.services_by_name["Enclave"].full_name
 # Every call names the plan in this header, so a stranger is turned away before a body is read.

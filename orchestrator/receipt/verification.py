@@ -37,7 +37,7 @@ from orchestrator.protocol.parties import Party
 from orchestrator.protocol.plan import Plan
 from orchestrator.protocol.receipt import Receipt, Statement, envelope_of, signed_bytes
 from orchestrator.protocol.release import Value
-from orchestrator.protocol.signing import require_signature
+from orchestrator.protocol.signatures import require_signature
 from orchestrator.receipt.cautions import cautions_of
 from orchestrator.receipt.view import OpenedView, open_view, read_view
 from orchestrator.storage.files import PathLike, read_json

@@ -20,7 +20,7 @@ from orchestrator.protocol.errors import BadInput
 from orchestrator.protocol.limits import KIB
 from orchestrator.protocol.parties import Arbiter, vouched_bytes
 from orchestrator.protocol.sealing import RecipientKey
-from orchestrator.protocol.signing import parse_public_key, public_key_text
+from orchestrator.protocol.signatures import parse_public_key, public_key_text
 from orchestrator.storage.files import read_text, write_file
 from orchestrator.storage.stored import version_line, without_version_line
 

@@ -18,7 +18,7 @@ import tomli_w
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from attestation.simulator.machine import policy_for, simulate
-from orchestrator.protocol.signing import public_key_text
+from orchestrator.protocol.signatures import public_key_text
 from orchestrator.storage.keys import arbiter_of
 from tests.formats import second_verifier as spec
 from tests.formats.second_types import ROLES, ids_of

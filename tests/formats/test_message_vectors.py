@@ -7,7 +7,7 @@ from orchestrator.protocol import sealing
 from orchestrator.protocol.generated.enclave_pb2 import SignedRequest
 from orchestrator.protocol.parties import Role
 from orchestrator.protocol.rpc import verify_request
-from orchestrator.protocol.signing import parse_public_key
+from orchestrator.protocol.signatures import parse_public_key
 from orchestrator.protocol.slots import Bundle
 from orchestrator.protocol.transcript import transcript_context
 from orchestrator.storage.keys import seal_key_of

@@ -32,7 +32,7 @@ from orchestrator.protocol import limits
 from orchestrator.protocol.encoding import Format
 from orchestrator.protocol.parties import Role
 from orchestrator.protocol.sealing import RecipientKey, UploadCipher
-from orchestrator.protocol.signing import public_key_text
+from orchestrator.protocol.signatures import public_key_text
 from orchestrator.protocol.slots import Bundle, Kind
 from orchestrator.receipt.verification import read_receipt
 from orchestrator.review.book import ProgramBook

@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from orchestrator.protocol.programs import PACKAGES
 from tests.manual.snippets import PAGES
 from tests.support import ROOT, SMOLLM2, SMOLLM2_REVISION
 
@@ -21,6 +22,13 @@ def test_every_link_leads_somewhere(page):
         linked = page.parent / (target or page.name)
         assert linked.exists(), target
         assert not anchor or anchor in anchors(linked), f"{target}#{anchor}"
+
+
+def test_every_page_that_a_message_or_comment_names_exists():
+    files = [path for each in (*PACKAGES, "proto") for path in (ROOT / each).rglob("*.p[yr]*")]
+    texts = (path.read_text() for path in files if path.suffix != ".pyc")
+    named = {page for text in texts for page in re.findall(r"docs/[\w/-]+\.md", text)}
+    assert named and {page for page in named if not (ROOT / page).exists()} == set()
 
 
 def test_the_readme_lists_every_page():

@@ -22,7 +22,7 @@ from orchestrator.protocol.encoding import (
 )
 from orchestrator.protocol.limits import MIB
 from orchestrator.protocol.parties import Role
-from orchestrator.protocol.signing import (
+from orchestrator.protocol.signatures import (
     PublicKeyText,
     parse_public_key,
     public_key_text,

@@ -24,7 +24,7 @@ from orchestrator.protocol.attempt import Attempt, Terms
 from orchestrator.protocol.errors import Refused
 from orchestrator.protocol.outcomes import Outcome
 from orchestrator.protocol.parties import ARBITER, PartyId, Role
-from orchestrator.protocol.signing import parse_public_key
+from orchestrator.protocol.signatures import parse_public_key
 from orchestrator.protocol.slots import Bundle
 
 _FACTS = {"receipt", "evidence", "containment_ms"}

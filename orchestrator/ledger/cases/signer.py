@@ -25,7 +25,7 @@ from orchestrator.protocol.outcomes import Reason
 from orchestrator.protocol.parties import ARBITER, PartyId, Role
 from orchestrator.protocol.plan import Plan
 from orchestrator.protocol.receipt import Receipt
-from orchestrator.protocol.signing import public_key_text
+from orchestrator.protocol.signatures import public_key_text
 from orchestrator.protocol.slots import Bundle
 from orchestrator.storage.keys import ledger_path
 

@@ -10,7 +10,7 @@ from orchestrator.protocol.generated import broker_pb2 as pb
 from orchestrator.protocol.outcomes import Cause, Outcome
 from orchestrator.protocol.parties import Role
 from orchestrator.protocol.release import Metric, Range, Release, Reply
-from orchestrator.protocol.signing import public_key_text
+from orchestrator.protocol.signatures import public_key_text
 from orchestrator.receipt.view import OpenedView
 from tests.support import plan_from, plan_table
 

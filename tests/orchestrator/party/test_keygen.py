@@ -3,7 +3,7 @@ import json
 import pytest
 
 from orchestrator import generate_keys
-from orchestrator.protocol.signing import public_key_text
+from orchestrator.protocol.signatures import public_key_text
 from orchestrator.storage.keys import read_private_key, read_public_key
 from tests.support import cli, refusal
 

@@ -6,7 +6,6 @@ from pydantic import ValidationError
 from enclave.run.gate import Ending, views_of
 from orchestrator.plan.capacity import symbols_for
 from orchestrator.protocol.outcomes import Outcome
-from orchestrator.protocol.parties import Role
 from orchestrator.protocol.release import Release
 from tests.enclave.run.test_gate import PLAN
 
@@ -22,7 +21,7 @@ def seen(agreed, score, outcome=Outcome.COMPLETED):
     views = views_of(
         Ending(outcome, scores={"score": score}), PLAN.model_copy(update={"release": agreed})
     )
-    return [views[role].metrics["score"] for role in (Role.OWNER, Role.EVALUATOR)]
+    return [agreed.metrics[0].value_of(*views[party.id].symbols) for party in PLAN.parties]
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from orchestrator.protocol.parties import Role
-from orchestrator.protocol.signing import public_key_text
+from orchestrator.protocol.signatures import public_key_text
 from orchestrator.protocol.slots import Kind
 from orchestrator.review.program import stock_files
 from orchestrator.review.text import safe_paths

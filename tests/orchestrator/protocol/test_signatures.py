@@ -2,7 +2,7 @@ import pytest
 from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 
-from orchestrator.protocol.signing import parse_public_key, public_key_text
+from orchestrator.protocol.signatures import parse_public_key, public_key_text
 
 NEUTRAL = "01" + "00" * 31
 SMALL_ORDER = {
