@@ -1,7 +1,7 @@
 """`blindeval-evaluator`."""
 
-from orchestrator.cli.group import Lazy
-from orchestrator.cli.party import party_command
+from orchestrator.cli.main import party_command
+from orchestrator.cli.verbs import Lazy
 
 main = party_command("evaluator", "evaluator_client:Evaluator")
 _REPLAY = "Step 1: draw one episode of a world as an HTML timeline."

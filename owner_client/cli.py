@@ -1,5 +1,5 @@
 """`blindeval-owner`."""
 
-from orchestrator.cli.party import party_command
+from orchestrator.cli.main import party_command
 
 main = party_command("owner", "owner_client:Owner")

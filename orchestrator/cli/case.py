@@ -10,7 +10,6 @@ from typing import Any
 
 import click
 
-from orchestrator.cli.group import Verbs
 from orchestrator.cli.options import (
     Option,
     allow_simulated_option,
@@ -20,7 +19,7 @@ from orchestrator.cli.options import (
     together,
     unlock,
 )
-from orchestrator.cli.output import Output, bad_usage, verb
+from orchestrator.cli.verbs import Output, Verbs, bad_usage
 from orchestrator.ledger.cases import arbiter, events, notices
 from orchestrator.ledger.cases.arbiter import RunTranscript, open_transcript
 from orchestrator.ledger.cases.descriptions import case_fields, case_lines
@@ -56,7 +55,7 @@ _BUNDLES = click.Choice([name for kind in Kind for name in (kind.asset, f"{kind}
 _ROLES = click.Choice([role.value for role in Role])
 _REASONS = click.Choice([reason.value for reason in CHOSEN_REASONS])
 
-case = Verbs("case", [], "Raise an alert, and follow its case to a ruling.")
+case = Verbs("case", "Raise an alert, and follow its case to a ruling.")
 
 # What the verbs are given.
 
@@ -205,7 +204,6 @@ def _signers_verb(function: Callable[..., None]) -> Callable[..., None]:
 
     @key_option()
     @passphrase_file_option
-    @verb
     @functools.wraps(function)
     def run(output: Output, key: Path, passphrase_file: Path | None, **options: Any) -> None:
         shared = {name: options.pop(name) for name in _Clerk.__annotations__ if name in options}
@@ -276,7 +274,6 @@ def _not_stopped(refusal: Refused) -> Refused:
 @case.command("list")
 @key_option(required=False)
 @_export_option
-@verb
 def list_cases(output: Output, key: Path | None, export: Path | None) -> None:
     """List the cases in your ledger, or in an export."""
     listed = []
@@ -296,7 +293,6 @@ def list_cases(output: Output, key: Path | None, export: Path | None) -> None:
 @case.command()
 @_case_options
 @key_option(required=False)
-@verb
 def show(output: Output, case_id: str, key: Path | None, export: Path | None) -> None:
     """Show one case: who said what, when, and about which artefacts. ID may be cut short."""
     found = find_case(case_id, key, export)
@@ -369,7 +365,6 @@ def file_events(output: Output, clerk: _Clerk, files: tuple[Path, ...]) -> None:
     default=3600,
     help="Tell again when an open case has been quiet for this long.",
 )
-@verb
 def notify(
     output: Output,
     key: Path,
@@ -399,7 +394,6 @@ def notify(
 @key_option()
 @_export_option
 @click.option("--watch", is_flag=True, help="Keep doing so until interrupted.")
-@verb
 def remind(output: Output, key: Path, export: Path | None, watch: bool) -> None:
     """Send every notice that is due: new cases, failed deliveries and reminders."""
     sweep = _send_due(output, key, export)

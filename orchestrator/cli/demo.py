@@ -22,12 +22,11 @@ from typing import Any, TypeVar, cast
 import click
 
 from attestation.simulator.catalog import FAULTS
-from orchestrator.cli.group import as_failure
 from orchestrator.cli.launch import fault_option
 from orchestrator.cli.narrator import Narrator
 from orchestrator.cli.options import path_option
-from orchestrator.cli.output import Output, command, verb
-from orchestrator.cli.plan_options import program_options
+from orchestrator.cli.plan import program_options
+from orchestrator.cli.verbs import Output, Verb, as_failure, command
 from orchestrator.confined.extras import require_extra
 from orchestrator.launchers import simulator
 from orchestrator.launchers.host import STOP_SIGNALS, handling_stop_signals
@@ -65,7 +64,7 @@ _RESULTS = {
 _Answer = TypeVar("_Answer")
 
 
-@click.command()
+@click.command(cls=Verb)
 @click.option(
     "--model", default="tiny", metavar="tiny|HUB_NAME[@REVISION]|DIR", help="The owner's weights."
 )
@@ -82,7 +81,6 @@ _Answer = TypeVar("_Answer")
 @fault_option
 @click.option("--show-log", is_flag=True, help="Print each program's output from its rehearsal.")
 @path_option("--out", "DIR", "Where the results go.", default="demo-out")
-@verb
 def demo(
     output: Output,
     model: str,

@@ -12,12 +12,13 @@ import click
 
 from attestation.checks import Checklist
 from attestation.evidence import EvidenceRefused
-from orchestrator.cli.group import Verbs
 from orchestrator.cli.options import allow_simulated_option, path_option
-from orchestrator.cli.output import Output, bad_usage, verb
+from orchestrator.cli.verbs import Output, Verbs, bad_usage
 from orchestrator.plan.appraisal import with_advice
 from orchestrator.plan.file import read_plan
 from orchestrator.receipt.evidence import Inspection
+
+evidence = Verbs("evidence", "Check a TDX quote, a GPU report or a token, offline.")
 
 
 def _inspects(check: Callable[..., None]) -> Callable[..., None]:
@@ -26,7 +27,6 @@ def _inspects(check: Callable[..., None]) -> Callable[..., None]:
     @click.option("--at", metavar="TIME", help="ISO 8601 (UTC) or Unix seconds. Default: now.")
     @path_option("--plan", "FILE", "Apply this plan's policy.")
     @allow_simulated_option
-    @verb
     @functools.wraps(check)
     def run(
         output: Output, at: str | None, plan: Path | None, allow_simulated: bool, **given: Any
@@ -44,7 +44,7 @@ def _inspects(check: Callable[..., None]) -> Callable[..., None]:
     return run
 
 
-@click.command()
+@evidence.command()
 @click.argument("quote", type=Path)
 @path_option("--collateral", "FILE", "Intel's collateral, as JSON.", required=True)
 @path_option("--event-log", "FILE", "A CCEL or dstack log to replay into the RTMRs.")
@@ -56,7 +56,7 @@ def tdx(inspection: Inspection, report_data: str | None, **files: Any) -> None:
     inspection.check_quote(**files, report_data=expected)
 
 
-@click.command()
+@evidence.command()
 @click.argument("report", type=Path)
 @path_option("--chain", "FILE", "The GPU's certificates, as PEM.", required=True)
 @path_option("--rim", "FILE", "Twice: the driver's and the VBIOS's.", "rims", multiple=True)
@@ -82,7 +82,7 @@ def gpu(
     inspection.check_gpu(**files, ocsp=ocsp + more_ocsp, nonce=_parse_hex(nonce, 32, "--nonce"))
 
 
-@click.command()
+@evidence.command()
 @click.argument("file", type=Path)
 @click.option("--image-digest", metavar="DIGEST", help="sha256:... Required without --plan.")
 @click.option("--audience", required=True, help="The audience that was asked for.")
@@ -136,8 +136,3 @@ def _parse_hex(text: str, size: int, option: str) -> bytes:
         if len(value := bytes.fromhex(text.strip().lower().removeprefix("0x"))) == size:
             return value
     raise bad_usage(f"{option} is not {size} bytes of hex", f"Pass exactly {2 * size} hex digits.")
-
-
-evidence = Verbs(
-    "evidence", [tdx, gpu, token], "Check a TDX quote, a GPU report or a token, offline."
-)

@@ -6,7 +6,6 @@ from typing import Any
 
 import click
 
-from orchestrator.cli.group import Verbs
 from orchestrator.cli.options import (
     Option,
     ask_passphrase,
@@ -17,7 +16,7 @@ from orchestrator.cli.options import (
     together,
     unlock,
 )
-from orchestrator.cli.output import Output, bad_usage, verb
+from orchestrator.cli.verbs import Output, Verb, Verbs, bad_usage
 from orchestrator.party.keygen import generate_keys
 from orchestrator.plan.file import read_arbiter, read_plan
 from orchestrator.plan.half import is_half, read_half
@@ -36,13 +35,14 @@ _PERMISSIONS = {
     "host_channels": "the other party hosts, and so sees the machine's load",
 }
 
+policy = Verbs("policy", "Read or change what your key approves.")
 
-@click.command()
+
+@click.command(cls=Verb)
 @click.argument("prefix")
 @click.option("--name", help="Your name in plans. Default: the prefix.")
 @click.option("--passphrase", "protect", is_flag=True, help="Ask for a passphrase.")
 @passphrase_file_option
-@verb
 def keygen(
     output: Output, prefix: str, name: str | None, protect: bool, passphrase_file: Path | None
 ) -> None:
@@ -96,15 +96,14 @@ def _explain(output: Output, policy: StandingPolicy) -> None:
     output.result({"policy": policy.model_dump(mode="json")})
 
 
-@click.command()
+@policy.command()
 @key_option()
-@verb
 def show(output: Output, key: Path) -> None:
     """Say what this key approves."""
     _explain(output, read_policy(key))
 
 
-@click.command("set")
+@policy.command("set")
 @key_option()
 @_limit("--bits", "The most bits of your secret that can leave in a run, to all recipients.")
 @_limit("--lifetime-bits", "The same for all runs together.")
@@ -116,7 +115,6 @@ def show(output: Output, key: Path) -> None:
 @_limit("--dispute-seconds", "The shortest time for which a dispute must stand.")
 @path_option("--only-plan", "FILE", "Admit no other plan than this one.")
 @click.option("--reset", multiple=True, metavar="NAME", help="Restore a default. Repeatable.")
-@verb
 def change(
     output: Output,
     key: Path,
@@ -153,11 +151,10 @@ def change(
     _explain(output, set_policy(key, **changes))
 
 
-@click.command()
+@policy.command()
 @click.argument("plan", type=Path)
 @key_option()
 @passphrase_file_option
-@verb
 def allow(output: Output, plan: Path, key: Path, passphrase_file: Path | None) -> None:
     """Exempt one plan from this key's policy, and say what that accepts."""
     agreed = read_plan(plan)
@@ -171,6 +168,3 @@ def allow(output: Output, plan: Path, key: Path, passphrase_file: Path | None) -
         output.say(f"  You accept that {objection.cause}.", fg="yellow")
     accepted = [objection._asdict() for objection in found]
     output.result({"plan_digest": agreed.digest, "accepted": accepted})
-
-
-policy = Verbs("policy", [show, change, allow], "Read or change what your key approves.")

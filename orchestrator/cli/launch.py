@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from orchestrator.cli.options import Option, path_option, typed_flags
-from orchestrator.cli.output import Output, bad_usage, command, verb
+from orchestrator.cli.verbs import Output, Verb, bad_usage, command
 from orchestrator.launchers import confidential_space, simulator
 from orchestrator.launchers.deployment import MAX_QUEUE_MINUTES, Choices, Provisioning, warnings
 from orchestrator.launchers.host import Kept, record_in
@@ -29,7 +29,7 @@ def _cloud_option(name: str, metavar: str, text: str, **more: Any) -> Option:
     return click.option(name, metavar=metavar, help=f"Cloud: {text}", **more)
 
 
-@click.command()
+@click.command(cls=Verb)
 @path_option("--plan", "FILE", "The agreed plan.", default="plan.toml")
 @click.option(
     "--platform", type=click.Choice([_SIMULATOR, _CLOUD]), default=_SIMULATOR, help="Where it runs."
@@ -76,7 +76,6 @@ def _cloud_option(name: str, metavar: str, text: str, **more: Any) -> Option:
     "--wait-minutes", "N", "how long the VM may take to start.", type=click.IntRange(0), default=30
 )
 @click.option("--dry-run", is_flag=True, help="Cloud: print the commands, and run none.")
-@verb
 def launch(output: Output, plan: Path, platform: str, state: Path, **options: Any) -> None:
     """Start an enclave for a plan: a simulated one, or a Confidential Space VM."""
     local = {name: options.pop(name) for name in _SIMULATOR_OPTIONS}
@@ -140,10 +139,9 @@ def _launch_vm(
     output.result({**facts, "address": address})
 
 
-@click.command()
+@click.command(cls=Verb)
 @_state_option
 @click.option("--force", is_flag=True, help="Stop even if a run or its result is lost.")
-@verb
 def stop(output: Output, state: Path, force: bool) -> None:
     """Keep the parties' sealed results, then end the enclave or delete its VM, disk and rule."""
     if record_in(state).exists():

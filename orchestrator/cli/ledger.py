@@ -11,7 +11,6 @@ from typing import Any
 import click
 
 from attestation.checks import Check
-from orchestrator.cli.group import Verbs
 from orchestrator.cli.options import (
     key_option,
     passphrase_file_option,
@@ -19,7 +18,7 @@ from orchestrator.cli.options import (
     require_benchmark_name,
     unlock,
 )
-from orchestrator.cli.output import Output, bad_usage, verb
+from orchestrator.cli.verbs import Output, Verbs, bad_usage
 from orchestrator.ledger import accounts, charges, recovery
 from orchestrator.ledger.attempts import record_preemption
 from orchestrator.ledger.counts import counts_in_export, counts_in_ledger
@@ -34,9 +33,7 @@ from orchestrator.protocol.receipt import Receipt
 from orchestrator.receipt.verification import read_receipt
 from orchestrator.storage.keys import read_public_key
 
-ledger = Verbs(
-    "ledger", [], "List, export and verify a key's count of attempts, and set its budgets."
-)
+ledger = Verbs("ledger", "List, export and verify a key's count of attempts, and set its budgets.")
 
 _export_argument = click.argument("export", type=Path, required=False)
 
@@ -46,7 +43,6 @@ def _keepers_verb(function: Callable[..., None], is_behind: bool = False) -> Cal
 
     @key_option()
     @passphrase_file_option
-    @verb
     @functools.wraps(function)
     def run(output: Output, key: Path, passphrase_file: Path | None, **options: Any) -> None:
         with Ledger(key, lambda: unlock(key, passphrase_file), is_behind=is_behind) as ledger:
@@ -59,7 +55,6 @@ def _keepers_verb(function: Callable[..., None], is_behind: bool = False) -> Cal
 @_export_argument
 @key_option(required=False)
 @click.option("--attempts", "each_attempt", is_flag=True, help="Also list every attempt.")
-@verb
 def list_counts(output: Output, export: Path | None, key: Path | None, each_attempt: bool) -> None:
     """Show the counts in your ledger, or in an EXPORT."""
     _require_one(export, key)
@@ -117,7 +112,6 @@ def _series_to_disclose(
 @path_option("--keeper", "PUB", "The key that must have signed it.")
 @path_option("--receipt", "FILE", "It must agree with this. Repeatable.", "receipts", multiple=True)
 @path_option("--earlier", "EXPORT", "It must continue this. Repeatable.", multiple=True)
-@verb
 def verify_ledger(output: Output, **options: Any) -> None:
     """Check your whole ledger, or an EXPORT, and that it continues what was signed before."""
     try:
@@ -310,7 +304,6 @@ def add_party(
 @ledger.command()
 @key_option()
 @passphrase_file_option
-@verb
 def init(output: Output, key: Path, passphrase_file: Path | None) -> None:
     """Start a ledger for a key that `blindeval keygen` did not make."""
     path = create_ledger(key, unlock(key, passphrase_file))

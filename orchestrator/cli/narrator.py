@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from orchestrator.cli.output import Output
+from orchestrator.cli.verbs import Output
 from orchestrator.ledger.attempts import Tally
 from orchestrator.party.client import Client, Observer
 from orchestrator.party.link import Attestation, Status

@@ -17,7 +17,7 @@ from orchestrator.cli.options import (
     passphrase_file_option,
     path_option,
 )
-from orchestrator.cli.output import Output, bad_usage, command, verb
+from orchestrator.cli.verbs import Output, Verb, bad_usage, command
 from orchestrator.party.client import Client
 from orchestrator.party.link import Status
 from orchestrator.party.results import Result
@@ -56,9 +56,7 @@ class PartyVerbs(Narrator):
             if name not in ("shown_to_other_party", "attempt", "examples"):
                 self.say(f"{name}: {value if isinstance(value, str) else json.dumps(value)}")
         for kind, text in facts.get("examples", {}).items():
-            self.say(f"One {kind} item, as it will be asked:", bold=True)
-            for line in text.splitlines():
-                self.say(f"  {line}")
+            self.output.section(f"One {kind} item, as it will be asked:", *text.splitlines())
         self.output.result(facts)
 
     @path_option("--out", "PATH", "Where to write it. Default: in the workspace.")
@@ -237,7 +235,7 @@ def verb_of(client_class: type[Client], name: str, summary: str) -> click.Comman
     asset, entry_file = kind.asset, kind.entry_file
     inputs = ["workspace", "plan", "key", asset, "code", "salt", "enclave", "allow_simulated"]
 
-    @click.command(name, help=summary)
+    @click.command(name, cls=Verb, help=summary)
     @path_option("--workspace", "DIR", f"Your private state. Default: {kind.role}.workspace.")
     @path_option("--plan", "FILE", "The agreed plan.")
     @path_option("--key", "FILE", "Your private key.")
@@ -247,7 +245,6 @@ def verb_of(client_class: type[Client], name: str, summary: str) -> click.Comman
     @click.option("--enclave", metavar="HOST:PORT", help="The enclave's address.")
     @allow_simulated_option
     @passphrase_file_option
-    @verb
     def perform(output: Output, passphrase_file: Path | None, **options: Any) -> None:
         given = {each: options.pop(each) for each in inputs}
         if path := options.pop("path", None):

@@ -11,18 +11,18 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from attestation.policy import Policy
 from attestation.simulator.catalog import KINDS
-from orchestrator.cli.group import Verbs
 from orchestrator.cli.options import (
+    Option,
     key_option,
     passphrase_file_option,
     path_option,
     repeatable,
     require_benchmark_name,
+    together,
     typed_flags,
     unlock,
 )
-from orchestrator.cli.output import Output, bad_usage, command, verb
-from orchestrator.cli.plan_options import SIDES, choice_option, side_options
+from orchestrator.cli.verbs import Output, Verbs, bad_usage, command
 from orchestrator.confined.stock import stock_evaluation, stock_model
 from orchestrator.launchers.deployment import production_policy
 from orchestrator.launchers.simulator import simulated_policy
@@ -44,16 +44,102 @@ from orchestrator.protocol.errors import BadInput, Refused
 from orchestrator.protocol.parties import Party, Role
 from orchestrator.protocol.plan import NEITHER, Plan
 from orchestrator.protocol.signatures import public_key_text
-from orchestrator.protocol.slots import OWN_CODE
+from orchestrator.protocol.slots import OWN_CODE, Kind
 from orchestrator.storage.files import write_new_file
 from orchestrator.storage.keys import read_public_key
 
 _IMAGE_OPTIONS = ("gpu", "issuer", "projects", "zones")
 _HOSTS = click.Choice([*map(str, Role), NEITHER])
+_OF_A_PROGRAM = ("code", "shown", "allow", "settings")
+# The parameters that each party's half decides. Both have a say in `calls`.
+_SIDES = {
+    Role.OWNER: (
+        *(f"model_{each}" for each in ("name", *_OF_A_PROGRAM)),
+        *("context_tokens", "max_new_tokens", "thinking", "thinking_tokens"),
+    ),
+    Role.EVALUATOR: (
+        *(f"eval_{each}" for each in _OF_A_PROGRAM),
+        "benchmark",
+        "metrics",
+        "ladders",
+    ),
+}
+
+
+def _choice_option(flag: str, text: str, **more: Any) -> Option:
+    """For the field of `PlanChoices` that has the flag's name, and gives its default."""
+    default = getattr(PlanChoices, flag.removeprefix("--").replace("-", "_"))
+    return click.option(flag, default=default, help=text, **more)
+
+
+def _code_options(side: str, kind: Kind) -> Option:
+    """`side` is the word in the flags."""
+    allow = (
+        f"Redact the {kind} program, and let its hidden lines use a ready-made list "
+        "(torch, numpy, jax), an operator or a function."
+    )
+    codes = click.Choice([OWN_CODE, *kind.stock])
+    shown = f"How far an own {kind} program is shown. Default: sealed."
+    return together(
+        _choice_option(f"--{side}-code", f"The {kind} program.", type=codes),
+        _choice_option(f"--{side}-shown", shown, type=click.Choice(["open", "redacted", "sealed"])),
+        repeatable(f"--{side}-allow", f"{side}_allow", allow, metavar="NAME"),
+    )
+
+
+def _setting_option(side: str, kind: Kind) -> Option:
+    text = f"A public setting for the {kind} program."
+    return repeatable(f"--{side}-setting", f"{side}_settings", text, metavar="NAME=VALUE")
+
+
+program_options = together(
+    _choice_option(
+        "--thinking",
+        "Whether a reasoning model thinks. auto leaves it to the model's template.",
+        type=click.Choice(["auto", "on", "off"]),
+    ),
+    _choice_option(
+        "--thinking-tokens",
+        "Longest thought, besides the reply. With 0, they share --max-new-tokens.",
+        type=click.IntRange(0),
+    ),
+    _setting_option("model", Kind.MODEL),
+    _setting_option("eval", Kind.EVALUATION),
+    repeatable(
+        "--metric",
+        "metrics",
+        "A number to release to the evaluator, instead of the stock program's.",
+        metavar="NAME:MIN:MAX:STEP",
+    ),
+)
+
+_side_options = together(
+    _choice_option("--benchmark", "What attempts count under.", metavar="NAME"),
+    _choice_option("--model-name", "What the report calls the model.", metavar="NAME"),
+    _code_options("model", Kind.MODEL),
+    _code_options("eval", Kind.EVALUATION),
+    program_options,
+    repeatable(
+        "--ladder",
+        "ladders",
+        "Tell the owner this metric only when it beats its best by STEP.",
+        metavar="METRIC:STEP[:BEST]",
+    ),
+    repeatable(
+        "--call",
+        "calls",
+        "A call that the model offers, instead of those that the evaluation needs.",
+        type=click.Choice(["generate", "loglikelihood"]),
+    ),
+    _choice_option("--context-tokens", "Longest prompt and reply.", type=click.IntRange(1)),
+    _choice_option("--max-new-tokens", "Longest reply.", type=click.IntRange(1)),
+)
 _plan_argument = click.argument("file", type=Path, default="plan.toml")
 
+plan = Verbs("plan", "Write, explain or compare the plan that both parties agree on.")
 
-@click.command()
+
+@plan.command()
 @click.argument("role", type=click.Choice([role.value for role in Role]))
 @key_option()
 @path_option("--out", "FILE", "Where to write it. Never overwritten. Default: ROLE.half.")
@@ -61,9 +147,8 @@ _plan_argument = click.argument("file", type=Path, default="plan.toml")
 @path_option("--prompts", "PATH", "Evaluator: add invented prompts in the shape of these.")
 @click.option("--gpu", is_flag=True, help="Owner: the model program needs an H100.")
 @path_option("--from-plan", "FILE", "Take your side from this plan, instead of from options.")
-@side_options
+@_side_options
 @passphrase_file_option
-@verb
 def publish(
     output: Output,
     role: str,
@@ -77,7 +162,7 @@ def publish(
     """Sign your half of a plan, from which the other party can write the whole."""
     side = Role(role)
     (other,) = set(Role) - {side}
-    if flags := typed_flags([*SIDES[other], "prompts" if side is Role.OWNER else "gpu"]):
+    if flags := typed_flags([*_SIDES[other], "prompts" if side is Role.OWNER else "gpu"]):
         raise bad_usage(f"{flags[0]} is for the {other}'s half", "Leave it out.")
     if from_plan and (flags := typed_flags(choices)):
         raise bad_usage(f"{flags[0]} cannot go with --from-plan", "Edit that plan instead.")
@@ -91,7 +176,7 @@ def publish(
     half = Half.of(plan, side, invent_mock_prompts(plan, prompts) if prompts else "", private)
     write_half(out := out or Path(f"{side}.half"), half)
     title = f"Wrote {out}. It shows your name, your public key and this:"
-    _say_list(output, title, summary.describe_half(half, plan))
+    output.section(title, *summary.describe_half(half, plan))
     if side is Role.EVALUATOR:
         output.say(f"  Its mock is {'invented prompts' if prompts else 'the built-in one'}.")
     theirs = command("plan", "init", f"--{side}", out.name, f"--{other}", "PUB")
@@ -115,16 +200,16 @@ def _plan_around(role: Role, key: Path, public: str, name: str | None, **choices
     return draft_plan(PlanChoices(parties, simulated_policy("tdx"), **choices))[1]
 
 
-@click.command()
+@plan.command()
 @path_option("--owner", "PUB|HALF", "The owner's public key or half.", required=True)
 @path_option("--evaluator", "PUB|HALF", "The evaluator's public key or half.", required=True)
 @path_option("--out", "FILE", "Where to write it. Never overwritten.", default="plan.toml")
-@choice_option("--host", "Who runs the machine. A host collects last.", type=_HOSTS)
-@choice_option("--host-name", "The third party who hosts.", metavar="NAME")
+@_choice_option("--host", "Who runs the machine. A host collects last.", type=_HOSTS)
+@_choice_option("--host-name", "The third party who hosts.", metavar="NAME")
 @click.option("--accept-host-channels", is_flag=True, help="Let the host bring its own program.")
-@side_options
+@_side_options
 @path_option("--arbiter", "FILE", "The file from the arbiter's `case arbiter`.")
-@choice_option(
+@_choice_option(
     "--transcript-mib",
     "Keep this much of the prompts and replies, sealed to the arbiter.",
     type=click.IntRange(0),
@@ -145,7 +230,6 @@ def _plan_around(role: Role, key: Path, public: str, name: str | None, **choices
 )
 @repeatable("--project", "projects", "With --image: the project that runs it.", metavar="ID")
 @repeatable("--zone", "zones", "With --image: only in this zone.", metavar="ZONE")
-@verb
 def init(output: Output, out: Path, simulate: str, image: str | None, **choices: Any) -> None:
     """Write a commented plan, for a simulated enclave or a real one. It works as written."""
     require_benchmark_name(choices["benchmark"])
@@ -164,7 +248,7 @@ def init(output: Output, out: Path, simulate: str, image: str | None, **choices:
     for half in halves:
         title = f"The {half.role}'s half is signed by {half.party.public_key}"
         confirm = f"Anyone can sign a half in any name. Confirm that key with {half.party.name}."
-        _say_list(output, title, [confirm, *summary.describe_half(half, plan)])
+        output.section(title, confirm, *summary.describe_half(half, plan))
     facts = _say_warnings(output, plan)
     output.say(f"Give both parties a copy, to read with: {command('plan', 'show', out)}")
     refused = {party: objections(StandingPolicy(), plan, party) for party in plan.parties}
@@ -177,7 +261,7 @@ def _party_in(path: Path, role: Role) -> Half | tuple[str, str]:
     if not is_half(path):
         return read_public_key(path)
     half = read_half(path, role)
-    if flags := typed_flags(SIDES[role]):
+    if flags := typed_flags(_SIDES[role]):
         advice = f"Leave it out, or ask the {role} for another half."
         raise BadInput("against_half", f"the {role}'s half decides {flags[0]}", advice)
     return half
@@ -215,16 +299,15 @@ def _say_written(output: Output, out: Path, plan: Plan) -> None:
             output.say(f"{code} needs the image's gpu variant, with or without a GPU.")
 
 
-@click.command()
+@plan.command()
 @_plan_argument
-@verb
 def show(output: Output, file: Path) -> None:
     """Explain a plan in plain words, with the bits that each party can receive."""
     plan = read_plan(file)
     output.say(f"Plan {plan.digest}", bold=True)
     for title, lines in summary.sections(plan).items():
         output.say()
-        _say_list(output, title, lines)
+        output.section(title, *lines)
     output.result(
         {
             **_say_warnings(output, plan),
@@ -235,23 +318,22 @@ def show(output: Output, file: Path) -> None:
     )
 
 
-@click.command()
+@plan.command()
 @_plan_argument
 @path_option("--half", "FILE", "The half that you published.", "half_file", required=True)
 @key_option(required=False)
-@verb
 def check(output: Output, file: Path, half_file: Path, key: Path | None) -> None:
     """Check that a plan keeps to your half, and show what the other party chose."""
     plan, half = read_plan(file), read_half(half_file)
     party, departures = slot_of_role(plan, half.role).party, half.departures(plan)
     verdict = "DOES NOT KEEP" if departures else "keeps"
     title = f"Plan {plan.digest[:16]} {verdict} to the {half.role}'s half."
-    _say_list(output, title, [change.sentence for change in departures], fg="red")
+    output.section(title, *[change.sentence for change in departures], fg="red")
     output.say("The half does not cover this, so read it:", bold=True)
     # An evaluator's half names the metrics, but the rest of the plan decides the bit counts.
     covered = summary.describe_half(half, plan)[: 1 if half.benchmark else None]
     for title, lines in summary.sections(plan).items():
-        _say_list(output, f"  {title}", [f"  {line}" for line in lines if line not in covered])
+        output.section(f"  {title}", *[f"  {line}" for line in lines if line not in covered])
     refused = {party: objections(read_policy(key) if key else StandingPolicy(), plan, party)}
     words = "policy refuses this" if key else "default policy refuses this"
     facts = {
@@ -268,10 +350,9 @@ def check(output: Output, file: Path, half_file: Path, key: Path | None) -> None
     output.result(facts)
 
 
-@click.command()
+@plan.command()
 @click.argument("old", type=Path)
 @click.argument("new", type=Path)
-@verb
 def diff(output: Output, old: Path, new: Path) -> None:
     """Say in words all that changed from OLD to NEW, and how the bits change."""
     before, after = read_plan(old), read_plan(new)
@@ -281,7 +362,7 @@ def diff(output: Output, old: Path, new: Path) -> None:
     else:
         same = "The terms are the same. They only name a party or a slot in another way."
         title = f"From plan {before.digest[:16]} to plan {after.digest[:16]}"
-        _say_list(output, title, [change.sentence for change in found] or [same])
+        output.section(title, *([change.sentence for change in found] or [same]))
     bits = _say_bit_changes(output, before, after)
     warned = [each for each in summary.warnings(after) if each not in summary.warnings(before)]
     for warning in warned:
@@ -319,10 +400,9 @@ def _say_bit_changes(output: Output, before: Plan, after: Plan) -> dict[str, dic
     return bits
 
 
-@click.command()
+@plan.command()
 @_plan_argument
 @path_option("--out", "FILE", "Where to write it. Default: the next free name, as in plan-2.toml.")
-@verb
 def renew(output: Output, file: Path, out: Path | None) -> None:
     """Copy a plan with a new run id, for another attempt. The old file stays."""
     data = renewed(file)
@@ -359,12 +439,6 @@ def _say_warnings(output: Output, plan: Plan) -> dict[str, Any]:
     }
 
 
-def _say_list(output: Output, title: str, lines: Sequence[str], **style: Any) -> None:
-    output.say(title, bold=True)
-    for line in lines:
-        output.say(f"  {line}", **style)
-
-
 def _say_refusals(
     output: Output, refused: Mapping[Party, Sequence[Objection]], words: str
 ) -> dict[str, Any]:
@@ -373,10 +447,3 @@ def _say_refusals(
         for each in found:
             output.say(f"The {party.role}'s {words}: {each.cause}.", fg="yellow")
     return {party.id: [each._asdict() for each in found] for party, found in refused.items()}
-
-
-plan = Verbs(
-    "plan",
-    [publish, init, show, check, diff, renew],
-    "Write, explain or compare the plan that both parties agree on.",
-)

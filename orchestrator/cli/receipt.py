@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from orchestrator.cli.options import allow_simulated_option, path_option, together
-from orchestrator.cli.output import Output, verb
+from orchestrator.cli.verbs import Output, Verb
 from orchestrator.ledger.cases.descriptions import case_fields, case_lines
 from orchestrator.ledger.results import Standing
 from orchestrator.protocol.outcomes import Outcome
@@ -41,12 +41,11 @@ _receipt_options = together(
 )
 
 
-@click.command()
+@click.command(cls=Verb)
 @_receipt_options
 @path_option(
     "--view", "FILE", "A party's view, with its scores. Repeatable.", "views", multiple=True
 )
-@verb
 def verify(output: Output, receipt: Path, **options: Any) -> None:
     """Check a receipt offline: one line for each check, then a verdict."""
     verified = _verify_for_reader(output, receipt, **options)
@@ -81,11 +80,10 @@ def verify(output: Output, receipt: Path, **options: Any) -> None:
     )
 
 
-@click.command()
+@click.command(cls=Verb)
 @_receipt_options
 @path_option("--view", "FILE", "The view whose scores to show.")
 @path_option("--out", "FILE", "Where to write it.", default="report.html")
-@verb
 def report(output: Output, receipt: Path, view: Path | None, out: Path, **options: Any) -> None:
     """Verify a receipt, and write it and a view as one HTML page."""
     require_free_or_earlier(out, PREAMBLE, "report")

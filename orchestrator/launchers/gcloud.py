@@ -56,7 +56,7 @@ _FAILURES = [
         r"Required '([\w.]+)' permission",
         "permission_denied",
         "your account lacks the permission {}",
-        "Check --project, or ask for the roles that docs/deploy.md lists.",
+        "Check --project, or ask for the roles that docs/how-to/deploy.md lists.",
     ),
     (
         "does not have access to service account '([^']+)'",

@@ -15,14 +15,7 @@ from typing import Annotated
 from attestation.policy import Policy
 from attestation.simulator.catalog import FAULTS, kind_of
 from attestation.simulator.machine import measure, policy_for
-from orchestrator.launchers.host import (
-    USUAL_PARTIES,
-    Kept,
-    keep_for_the_parties,
-    locked,
-    record_in,
-    roles_in,
-)
+from orchestrator.launchers import host
 from orchestrator.party.processes import python_module, require_linux
 from orchestrator.plan.file import read_plan
 from orchestrator.protocol.encoding import Document, Format, Hex32, added
@@ -51,7 +44,7 @@ class _Served(Document):
     version: Annotated[int, Format.LAUNCH] = Format.LAUNCH.version
     address: str
     plan_digest: Hex32
-    parties: dict[StoredPartyId, Role] = added(USUAL_PARTIES)
+    parties: dict[StoredPartyId, Role] = added(host.USUAL_PARTIES)
 
 
 @dataclass(frozen=True)
@@ -77,7 +70,7 @@ def launch(
 ) -> Launched:
     """Start a SIMULATED enclave for a plan file. It keeps its files in the folder `state`."""
     require_linux("the simulator")
-    if record_in(Path(state)).exists():  # `stop` would then delete the VM, and not end this.
+    if host.record_in(Path(state)).exists():  # `stop` would then delete the VM, and not end this.
         problem = f"a VM was launched from {state}"
         raise Refused("already_running", problem, "Pass another --state for the simulator.")
     agreed, folder = read_plan(plan), Path(state).resolve()
@@ -95,14 +88,14 @@ def launch(
     }
     stored.require_replaceable(folder / _RECORD, _Process)
     folder.mkdir(mode=0o711, parents=True, exist_ok=True)
-    with locked(folder / _LOCK) as lock:
+    with host.locked(folder / _LOCK) as lock:
         if lock is None:
             advice = "Run `blindeval stop` first, or pass another --state."
             raise Refused("already_running", f"an enclave is running from {folder}", advice)
         _clear(folder)
         pid, port = _start(orders, folder, lock)
         address = f"{listen.rpartition(':')[0]}:{port}"
-        served = _Served(address=address, plan_digest=agreed.digest, parties=roles_in(agreed))
+        served = _Served(address=address, plan_digest=agreed.digest, parties=host.roles_in(agreed))
         stored.save(folder / _SERVED, served)
     return Launched(address, agreed.digest, pid)
 
@@ -115,7 +108,7 @@ def stop(state: PathLike = DEFAULT_STATE, *, force: bool = False) -> bool:
     return stop_and_keep(state, force)[0]
 
 
-def stop_and_keep(state: PathLike, force: bool) -> tuple[bool, Kept]:
+def stop_and_keep(state: PathLike, force: bool) -> tuple[bool, host.Kept]:
     require_linux("the simulator")
     folder = Path(state).resolve()
     advice = "End the simulator's process yourself, then delete that folder."
@@ -133,12 +126,12 @@ def stop_and_keep(state: PathLike, force: bool) -> tuple[bool, Kept]:
     return was_running, kept
 
 
-def _keep_results(folder: Path, force: bool) -> Kept:
+def _keep_results(folder: Path, force: bool) -> host.Kept:
     try:
         with contextlib.suppress(stored.Damaged):
             served = stored.load(folder / _SERVED, _Served)
             if served and _phase(folder) == Phase.RELEASING:
-                return keep_for_the_parties(
+                return host.keep_for_the_parties(
                     served.address, served.plan_digest, served.parties, folder, force
                 )
     except Refused:
@@ -195,7 +188,7 @@ def _start(orders: Mapping[str, object], folder: Path, lock: Sequence[int]) -> t
 
 
 def _is_running(folder: Path) -> bool:
-    with locked(folder / _LOCK) as lock:
+    with host.locked(folder / _LOCK) as lock:
         return lock is None
 
 

@@ -14,7 +14,7 @@ import pytest
 
 import orchestrator
 from evaluator_client import Evaluator
-from orchestrator.cli.group import Lazy
+from orchestrator.cli.verbs import Lazy
 from owner_client import Owner
 from tests.manual.snippets import block_with, blocks, commands
 from tests.support import ROOT, TINY, cli, merged, plan_from

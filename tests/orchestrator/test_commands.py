@@ -14,8 +14,8 @@ from click.testing import CliRunner
 
 import evaluator_client.cli
 import owner_client.cli
-from orchestrator.cli.group import Lazy
 from orchestrator.cli.main import main
+from orchestrator.cli.verbs import Lazy
 from owner_client import Owner
 from tests.support import ROOT, cli, refusal
 

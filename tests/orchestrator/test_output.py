@@ -4,8 +4,7 @@ import click
 import pytest
 from click.testing import CliRunner
 
-from orchestrator.cli.group import Lazy, Main
-from orchestrator.cli.output import verb
+from orchestrator.cli.verbs import Lazy, Main, Verb
 from tests.support import cli
 
 
@@ -19,8 +18,7 @@ def test_a_usage_error_honours_json(words):
 
 
 def test_a_bug_prints_its_place_and_never_its_text():
-    @click.command()
-    @verb
+    @click.command(cls=Verb)
     def buggy(output):
         raise KeyError("a secret prompt")
 

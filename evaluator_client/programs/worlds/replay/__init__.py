@@ -5,11 +5,11 @@ from pathlib import Path
 import click
 
 from evaluator_client.programs.worlds.replay import action_logs, page
-from orchestrator.cli.output import Output, verb
+from orchestrator.cli.verbs import Output, Verb
 from orchestrator.storage.files import require_free_or_earlier, write_file
 
 
-@click.command(context_settings={"show_default": True})
+@click.command(context_settings={"show_default": True}, cls=Verb)
 @click.argument("path", type=Path)
 @click.option("--condition", metavar="NAME", help="Default: the scenario's first.")
 @click.option("--episode", type=click.IntRange(1), metavar="N", help="Its number. Default: 1.")
@@ -21,7 +21,6 @@ from orchestrator.storage.files import require_free_or_earlier, write_file
 )
 @click.option("--log", type=Path, metavar="FILE", help="Also write the action log, as JSON Lines.")
 @click.option("--out", type=Path, default="replay.html", metavar="FILE", help="The page.")
-@verb
 def replay(
     output: Output,
     path: Path,

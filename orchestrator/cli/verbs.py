@@ -1,25 +1,101 @@
-"""A command made of verbs: its help, when a verb is imported, and how a verb fails.
+"""What every verb has in common: its help, when it is imported, and how it prints or fails.
 
-`--help` imports only this module and the table of verbs, so neither may import a slow library.
+`--help` imports only this module and the tables of verbs, so neither may import a slow library.
 """
 
 import contextlib
 import gc
 import io
+import json
 import os
 import pkgutil
+import shlex
 import sys
 import traceback
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any, NoReturn, cast
 
 import click
 
-from orchestrator.cli.output import Output, bad_usage
-from orchestrator.protocol.errors import BlindevalError, Refused
+from orchestrator.plan.wording import printable
+from orchestrator.protocol.errors import SIMULATED_NOTICE, BadInput, BlindevalError, Refused
+
+if TYPE_CHECKING:  # It needs pydantic, which would slow `--help` down.
+    from attestation.checks import Check
 
 _ALLOCATIONS_BETWEEN_COLLECTIONS = 50_000
 _SUMMARY_CHARACTERS = 200
+
+
+def command(*words: object, name: str = "blindeval") -> str:
+    """A command for the user to copy, quoted for a shell."""
+    return shlex.join([name, *map(str, words)])
+
+
+def bad_usage(problem: str, advice: str) -> BadInput:
+    return BadInput("bad_usage", problem, advice)
+
+
+class Output:
+    """Where a verb reports. With `--json`, stdout carries the result object and nothing else."""
+
+    def __init__(self, as_json: bool) -> None:
+        self.as_json = as_json
+
+    def say(self, line: str = "", **style: Any) -> None:
+        """Print one line for people. `style` is passed to `click.style`."""
+        if not self.as_json:
+            click.secho(printable(line), **style)
+
+    def section(self, heading: str, *details: str, **style: Any) -> None:
+        self.say(heading, bold=True)
+        for line in details:
+            self.say(f"  {line}", **style)
+
+    def checks(self, checks: Sequence["Check"]) -> list[dict[str, Any]]:
+        """Print a line for each check, and return them for `--json`."""
+        for check in () if self.as_json else checks:
+            word, colour = ("ok  ", "green") if check.passed else ("FAIL", "red")
+            text = printable(f"{check.name}: {check.detail}")
+            click.echo(f"{click.style(word, fg=colour)} {text}")
+        return [asdict(check) for check in checks]
+
+    def label_simulated(self, simulated: bool) -> None:
+        if simulated:
+            self.say(SIMULATED_NOTICE, fg="yellow", bold=True)
+
+    def result(self, fields: Mapping[str, Any]) -> None:
+        """Print the result object, if JSON was asked for."""
+        if self.as_json:
+            click.echo(json.dumps(fields, indent=2, default=str))
+
+    def fail(self, error: BlindevalError, **fields: Any) -> NoReturn:
+        cause = {"reason": error.reason, "message": error.message, "advice": error.advice}
+        self.result({**fields, "error": cause})
+        click.echo(f"Error [{printable(error.reason)}]: {printable(error.message)}.", err=True)
+        if error.advice:
+            click.echo(printable(error.advice), err=True)
+        sys.exit(error.exit_code)
+
+    def not_verified(self, error: BlindevalError, **fields: Any) -> NoReturn:
+        """The verdict goes below the checks, so that output saved to a file has it too."""
+        self.say(f"NOT VERIFIED [{error.reason}].", fg="red", bold=True)
+        self.fail(error, verified=False, **fields)
+
+
+class Verb(click.Command):
+    """A command that takes `--json`. Its function is given an `Output` before its options."""
+
+    def __init__(self, *args: Any, **settings: Any) -> None:
+        super().__init__(*args, **settings)
+        text = "Print the result as JSON."
+        self.params.append(click.Option(["--json", "as_json"], is_flag=True, help=text))
+
+    def invoke(self, ctx: click.Context) -> Any:
+        assert self.callback
+        output = Output(ctx.params.pop("as_json"))
+        return ctx.invoke(self.callback, output, **ctx.params)
 
 
 class Lazy(click.Command):
@@ -30,8 +106,7 @@ class Lazy(click.Command):
         self._target = target
 
     def load(self) -> click.Command:
-        command: click.Command = pkgutil.resolve_name(self._target)
-        return command
+        return cast(click.Command, pkgutil.resolve_name(self._target))
 
     def make_context(self, *args: Any, **settings: Any) -> click.Context:
         return self.load().make_context(*args, **settings)
@@ -40,11 +115,11 @@ class Lazy(click.Command):
 class Verbs(click.Group):
     """Lists its verbs in the order given."""
 
-    def __init__(self, name: str, commands: Sequence[click.Command], text: str) -> None:
+    command_class = Verb
+
+    def __init__(self, name: str, text: str) -> None:
         settings = {"help_option_names": ["-h", "--help"], "show_default": True}
         super().__init__(name, help=text, context_settings=settings)
-        for command in commands:
-            self.add_command(command)
 
     def add_command(self, cmd: click.Command, name: str | None = None) -> None:
         # The whole first sentence, which click would cut to the terminal's width.
@@ -64,7 +139,9 @@ class Main(Verbs):
     def __init__(
         self, name: str, commands: Sequence[click.Command], text: str, elsewhere: str
     ) -> None:
-        super().__init__(name, commands, text)
+        super().__init__(name, text)
+        for each in commands:
+            self.add_command(each)
         self._elsewhere = elsewhere
         click.version_option(package_name="blindeval")(self)
 
