@@ -1,35 +1,45 @@
-"""Step 5: what a party is shown before it approves, and what its key remembers of approvals."""
+"""Step 5: what each party is shown of the other's program, and what a key has approved."""
 
 import contextlib
 import hashlib
 import os
+import re
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Annotated, ClassVar
+from typing import Annotated, Any, ClassVar
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
+from orchestrator.confined.extras import require_extra
+from orchestrator.confined.redaction import LIKE_A_MARKER
 from orchestrator.party.connection import Connection
 from orchestrator.party.inputs import Inputs
-from orchestrator.party.sources import find_source, pieces_of
+from orchestrator.party.sources import Source, find_source, pieces_of
 from orchestrator.plan.appraisal import require_manifest_for
 from orchestrator.protocol.attempt import Counted
 from orchestrator.protocol.encoding import Document, Format, Hex32
 from orchestrator.protocol.errors import BadInput, Refused
 from orchestrator.protocol.exchange import Exchange, Transcript
-from orchestrator.protocol.index import Index, IndexedFile, RedactedIndex
+from orchestrator.protocol.index import (
+    Index,
+    IndexedFile,
+    RedactedIndex,
+    redacted_copy,
+    require_small,
+)
 from orchestrator.protocol.manifest import Approval, Manifest
+from orchestrator.protocol.slots import Program
 from orchestrator.review.book import ProgramBook, Version, book_name, program_digest
-from orchestrator.review.files import ReviewedFile, indexed
+from orchestrator.review.files import ReviewedFile, indexed, safe_paths
 from orchestrator.review.program import Review, ReviewedProgram
-from orchestrator.review.text import safe_paths
 from orchestrator.storage import stored
-from orchestrator.storage.files import replacing, write_file
+from orchestrator.storage.files import place_in, replacing, write_file
 from orchestrator.storage.keys import approvals_path
-from orchestrator.storage.workspace import Record
+from orchestrator.storage.workspace import Record, Workspace
 
 _RENEW = "For another attempt, run `blindeval plan renew`."
+_VIOLATIONS_QUOTED = 3
 
 
 class _Chosen(Document):
@@ -224,3 +234,56 @@ def sign_approval(
         signature="00",
     )
     return unsigned.model_copy(update={"signature": key.sign(unsigned.signed_bytes()).hex()})
+
+
+def shown_facts(program: Program, code: Source, workspace: Workspace) -> dict[str, Any]:
+    """What the other party will read of this party's program, worked out at home."""
+    if program.shown == "redacted":
+        return _redact(program, code, workspace)
+    if program.shown == "sealed":
+        return {}
+    for file in code.files:
+        if file.name.endswith(".py") and LIKE_A_MARKER.search(file.path.read_text("latin-1")):
+            problem = f"{file.name} marks lines as hidden, but the plan shows all of the program"
+            advice = 'Agree on shown = "redacted", or remove the markers.'
+            raise BadInput("markers_in_open_program", problem, advice)
+    return {
+        "shown_to_other_party": [file.name for file in code.files],
+        "program_digest": program_digest([indexed(file.name, file.path) for file in code.files]),
+    }
+
+
+def _redact(program: Program, code: Source, workspace: Workspace) -> dict[str, Any]:
+    require_extra("syft", "a redacted program", "syft_restrict")
+    from orchestrator.confined.redaction.checker import check_program, hidden_definitions
+
+    try:
+        require_small([file.size for file in code.files])
+    except Refused as refusal:
+        raise BadInput(refusal.reason, refusal.message, refusal.advice) from None
+    sources = {file.name: file.path.read_bytes() for file in code.files}
+    verdict = check_program(sources, program.allow)
+    listing = "".join(f"{violation}\n" for violation in verdict.violations)
+    listed_in = workspace.write("violations.txt", listing.encode())
+    if verdict.violations:
+        quoted = "; ".join(map(str, verdict.violations[:_VIOLATIONS_QUOTED]))
+        if (more := len(verdict.violations) - _VIOLATIONS_QUOTED) > 0:
+            quoted += f"; and {more} more"
+        problem = f"the program cannot be shown redacted: {quoted}"
+        advice = f"All are listed in {listed_in}. docs/how-to/programs.md explains each rule."
+        raise BadInput("redaction_refused", problem, advice)
+    listed_in.unlink()
+    copy, files = redacted_copy(sources, verdict, salt="0" * 64)
+    with replacing(folder := workspace.folder / "shown") as draft:
+        for name, data in files.items():
+            place_in(draft, name).write_bytes(data)
+    words = {word for data in files.values() for word in re.findall(r"\w+", data.decode())}
+    return {
+        "shown_to_other_party": [
+            f"{name} (but for {len(hidden)} hidden lines)" if hidden else name
+            for name, hidden in zip(files, copy.hidden_lines, strict=True)
+        ],
+        "program_digest": program_digest(copy.index.files),
+        "redacted_copy": str(folder),
+        "hidden_names_in_visible_text": sorted(hidden_definitions(sources, verdict) & words),
+    }

@@ -9,14 +9,13 @@ from typing import Any, ClassVar
 
 from orchestrator.confined.stock import StockEvaluation
 from orchestrator.ledger.attempts import Tally
-from orchestrator.party.approval import ApprovalBook, Reviewer, sign_approval
+from orchestrator.party.approval import ApprovalBook, Reviewer, shown_facts, sign_approval
 from orchestrator.party.connection import Connection, instance_of, reach_certificate, unless_refused
 from orchestrator.party.counter import Counter
 from orchestrator.party.datasets import INTERFACE_FILE, create_dataset, others_mock
 from orchestrator.party.inputs import InputOptions, Inputs
 from orchestrator.party.link import Attestation, Link, LinkObserver, Status, require_accepted
 from orchestrator.party.outage import BRIEFLY, Unreachable
-from orchestrator.party.preview import shown_facts
 from orchestrator.party.rehearsal import Rehearsal, run_rehearsal
 from orchestrator.party.results import Collector, Result, fetch_load_failure, require_no_view
 from orchestrator.party.sources import Source, differs_from_sent

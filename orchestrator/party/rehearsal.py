@@ -56,13 +56,6 @@ class Rehearsal:
             raise Refused("rehearsal_failed", problem, advice)
 
 
-def _with_mock(plan: Plan, slot: Slot) -> Plan:
-    """The same plan, with the stock mock in that slot."""
-    kept = slot.program.model_dump(include={"kind", "party", "settings"})
-    mock = Program(code="stock:mock", shown="open", **kept)
-    return plan.model_copy(update={"programs": plan.programs | {slot.id: mock}})
-
-
 def _warnings(plan: Plan, slot: Slot, scores: Mapping[str, Value | None]) -> list[str]:
     if slot.kind is Kind.MODEL:
         return [] if scores.get("answered") else ["The model gave no usable reply to any request."]
@@ -102,9 +95,12 @@ def run_rehearsal(
     require_linux("a rehearsal")
     log = workspace.write("rehearsal.log", b"")
     missing = modules_missing_from("gpu")
+    other = plan.other_slot(slot.party)
+    kept = other.program.model_dump(include={"kind", "party", "settings"})
+    with_mock = plan.programs | {other.id: Program(code="stock:mock", shown="open", **kept)}
     orders = {
         "hidden_modules": sorted(missing),
-        "plan": _with_mock(plan, plan.other_slot(slot.party)).encode().decode(),
+        "plan": plan.model_copy(update={"programs": with_mock}).encode().decode(),
         "role": slot.party.role,
         "bundles": {s.bundle: {file.name: str(file.path) for file in s.files} for s in sources},
         "folder": str(workspace.folder),

@@ -12,8 +12,7 @@ from orchestrator.protocol.encoding import Clock, Document, Format, canonical_js
 from orchestrator.protocol.errors import BadInput, Refused
 from orchestrator.protocol.index import IndexedFile
 from orchestrator.protocol.slots import AllowList, Bundle, Kind
-from orchestrator.review.files import LARGEST_READ, ReviewedFile
-from orchestrator.review.text import visible
+from orchestrator.review.files import LARGEST_READ, ReviewedFile, visible
 from orchestrator.storage import stored
 from orchestrator.storage.files import write_file
 from orchestrator.storage.keys import approvals_path

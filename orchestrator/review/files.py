@@ -1,12 +1,17 @@
-"""One file of a program under review: its lines, its imports and what to warn of."""
+"""One file of a program under review: its lines, its imports and what to warn of.
+
+Its text is made safe for a terminal, and its name safe for any disk.
+"""
 
 import ast
+import contextlib
 import hashlib
 import io
+import re
 import tokenize
 import unicodedata
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -15,7 +20,6 @@ from typing import NamedTuple
 from orchestrator.protocol.errors import Refused
 from orchestrator.protocol.index import IndexedFile
 from orchestrator.protocol.limits import MIB
-from orchestrator.review.text import declared_encoding, lines_of, visible
 
 LARGEST_READ = 1 * MIB
 _RUN_TEXT = {"compile", "eval", "exec"}
@@ -24,6 +28,16 @@ _LOAD_BY_NAME = set(
 )
 _STAND_INS = str.maketrans("■░", "__")
 _LAYOUT = (tokenize.COMMENT, tokenize.NL, tokenize.INDENT, tokenize.DEDENT)
+# Python calls these printable, and they draw nothing: fillers, joiners and variation selectors.
+_BLANK = re.compile(
+    "[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0"
+    "\U000e0100-\U000e01ef]"
+)
+# A leading dot too: git, direnv and editors obey `.git`, `.envrc` and `.vscode` unasked.
+_UNSAFE = re.compile(
+    r"""[%<>"|?*$`;&'~!]|^[-. ]|[. ]$|^(?=(con|prn|aux|nul|com\w|lpt\w) *(\.|$)).""", re.IGNORECASE
+)
+_LONGEST_BYTES = 200
 
 
 class Outline(NamedTuple):
@@ -56,7 +70,15 @@ class ReviewedFile:
     @cached_property
     def raw_lines(self) -> list[str] | None:
         """None for a file that is binary or too large to show."""
-        return None if self._data is None else lines_of(self._data, self._encoding)
+        if self._data is None or b"\0" in self._data:
+            return None
+        try:
+            text = self._data.decode(self._encoding).removeprefix("\ufeff")
+        except (ValueError, LookupError):
+            return None
+        # Split as Python does, so that a lone CR cannot hide code in a comment.
+        lines = re.split("\r\n|\r|\n", text)
+        return lines if lines[-1] else lines[:-1]
 
     @property
     def lines(self) -> list[str] | None:
@@ -101,7 +123,13 @@ class ReviewedFile:
 
     @cached_property
     def _encoding(self) -> str:
-        return declared_encoding(self._data) if self.is_python and self._data else "utf-8"
+        """The encoding in which Python would read it."""
+        if self.is_python and self._data:
+            lines = io.BytesIO(b"\n".join(self._data.splitlines()[:2]))
+            with contextlib.suppress(SyntaxError):
+                declared = tokenize.detect_encoding(lines.readline)[0]
+                return "utf-8" if declared.lower() in ("utf8", "utf-8-sig") else declared
+        return "utf-8"
 
     @cached_property
     def _outline(self) -> Outline | None:
@@ -141,3 +169,56 @@ def _modules(statement: ast.stmt) -> list[str]:
     if isinstance(statement, ast.ImportFrom):
         return ["." * statement.level + (statement.module or "")]
     return [alias.name for alias in statement.names] if isinstance(statement, ast.Import) else []
+
+
+def visible(text: str) -> str:
+    """Spells out each control, direction or invisible character but the tab, as `<U+202E>`."""
+    if text.isprintable() and not _BLANK.search(text):
+        return text
+    return "".join(
+        char
+        if char == "\t" or (char.isprintable() and not _BLANK.match(char))
+        else f"<U+{ord(char):04X}>"
+        for char in text
+    )
+
+
+def safe_paths(paths: Iterable[str]) -> dict[str, str]:
+    """Names that no shell or editor acts on. No two collide, even where case is ignored.
+
+    Ordinary paths stay as they are.
+    """
+    safe = {"": ""}
+    taken: set[str] = set()
+    paths = list(paths)
+    for path in paths:
+        parent = ""
+        for name in path.split("/"):
+            whole = f"{parent}/{name}"
+            if whole not in safe:
+                safe[whole] = f"{safe[parent]}/{_escaped(name)}"
+                if _folded(safe[whole]) in taken:
+                    safe[whole] = f"{safe[parent]}/{_tag(name)}{_escaped(name)}"
+                taken.add(_folded(safe[whole]))
+            parent = whole
+    return {path: safe[f"/{path}"][1:] for path in paths}
+
+
+def _escaped(name: str) -> str:
+    plain = _UNSAFE.sub(lambda found: _percent(found[0]), name)
+    plain = "".join(char if visible(char) == char else _percent(char) for char in plain)
+    if len(plain.encode()) > _LONGEST_BYTES:
+        return _tag(name) + plain.encode()[-_LONGEST_BYTES // 2 :].decode(errors="ignore")
+    return plain
+
+
+def _percent(char: str) -> str:
+    return "".join(f"%{byte:02X}" for byte in char.encode())
+
+
+def _tag(name: str) -> str:
+    return f"%-{hashlib.sha256(name.encode()).hexdigest()[:32]}-"
+
+
+def _folded(path: str) -> str:
+    return unicodedata.normalize("NFKC", path).casefold()

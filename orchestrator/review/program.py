@@ -1,7 +1,6 @@
 """What a party reads before it approves: the manifest, and the other party's program."""
 
 import shutil
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -14,14 +13,8 @@ from orchestrator.protocol.manifest import Manifest
 from orchestrator.protocol.plan import Plan
 from orchestrator.protocol.slots import Kind, Slot
 from orchestrator.review.book import Change, ProgramBook, Version, program_digest
-from orchestrator.review.files import ReviewedFile, indexed
-from orchestrator.review.text import safe_paths
+from orchestrator.review.files import ReviewedFile, indexed, safe_paths
 from orchestrator.storage.files import PACKAGES, PathLike, place_in
-
-_NOT_PROVED = (
-    "Not proved: what the hidden lines compute, or that they are harmless. They can use whatever "
-    "the visible lines define or hand them. The sandbox contains the program; this check does not."
-)
 
 
 @dataclass(frozen=True)
@@ -50,9 +43,14 @@ class ReviewedProgram:
 
     @cached_property
     def stock(self) -> str | None:
-        """The stock program that it is, or is an unmodified copy of."""
-        program = self.slot.program
-        return program.code if program.is_stock else _recognise(self.slot.kind, self.files)
+        """The stock program that it is, or is an exact copy of. A second file could override it."""
+        if self.slot.program.is_stock:
+            return self.slot.program.code
+        digests = [file.entry.sha256 for file in self.files]
+        for code, stock in self.slot.kind.stock.items():
+            if digests == [_entry_file(stock.package).entry.sha256]:
+                return code
+        return None
 
     @property
     def approved_before(self) -> bool:
@@ -95,7 +93,9 @@ class ReviewedProgram:
             "Proved: hidden lines import nothing, name no builtin that does I/O or reflection, and "
             f"name no library function but the plan's {len(allow.functions):,}. Their operators: "
             f"{', '.join(allow.operators) or 'none'}.",
-            _NOT_PROVED,
+            "Not proved: what the hidden lines compute, or that they are harmless. They can use "
+            "whatever the visible lines define or hand them. The sandbox contains the program; "
+            "this check does not.",
         ]
         if self.baseline:
             found.append("Hidden names, constants and blanked lines can change without a trace.")
@@ -203,14 +203,6 @@ def stock_files(kind: Kind, code: str) -> list[ReviewedFile]:
                 paths = sorted(place.rglob("*.py")) or [place.with_suffix(".py")]
                 files += [each for each in map(_installed, paths) if each not in files]
     return files
-
-
-def _recognise(kind: Kind, files: Sequence[ReviewedFile]) -> str | None:
-    """The stock program of which this upload is an exact copy. A second file could override it."""
-    for code, stock in kind.stock.items():
-        if [file.entry.sha256 for file in files] == [_entry_file(stock.package).entry.sha256]:
-            return code
-    return None
 
 
 def _entry_file(package: str) -> ReviewedFile:

@@ -84,20 +84,16 @@ def _unlock(path: Path, pem: bytes, passphrase: str | None) -> serialization.SSH
 
 
 def ledger_path(key: Path) -> Path:
-    return _beside(key, "ledger")
+    """A key's records follow the key itself, not a link to it."""
+    return Path(f"{key.resolve()}.ledger")
 
 
 def approvals_path(key: Path) -> Path:
-    return _beside(key, "approvals")
+    return Path(f"{key.resolve()}.approvals")
 
 
 def witness_path(key: Path) -> Path:
     return approvals_path(key) / "checkpoint.json"
-
-
-def _beside(key: Path, ending: str) -> Path:
-    """A key's records follow the key itself, not a link to it."""
-    return Path(f"{key.resolve()}.{ending}")
 
 
 def salt_in(path: Path) -> str:

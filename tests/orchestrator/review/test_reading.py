@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 from orchestrator.protocol.parties import Role
 from orchestrator.protocol.signatures import public_key_text
 from orchestrator.protocol.slots import Kind
+from orchestrator.review.files import safe_paths
 from orchestrator.review.program import stock_files
-from orchestrator.review.text import safe_paths
 from tests.support import ROOT, cli, refusal
 
 OPEN = {"evaluation": {"shown": "open"}}
