@@ -5,7 +5,8 @@ builder accepts. They are short and come in order, so each link is checked direc
 """
 
 import base64
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime
 from functools import lru_cache
@@ -66,24 +67,29 @@ TEST_ROOTS = Roots(
 TEST_OIDC_KEY = "4bc4932519963606044f27b64a96f71d4137947a91f309398cf481ba39e435c4"
 
 
-def load_chain(pem: str | bytes) -> list[x509.Certificate]:
+@contextmanager
+def refusing(errors: tuple[type[Exception], ...], reason: str, problem: str) -> Iterator[None]:
+    """Refuse evidence at which a library raises one of `errors`."""
     try:
+        yield
+    except errors:
+        raise EvidenceRefused(reason, problem) from None
+
+
+def load_chain(pem: str | bytes) -> list[x509.Certificate]:
+    with refusing(X509_ERRORS, "malformed_evidence", "the certificates are not valid PEM"):
         return x509.load_pem_x509_certificates(pem.encode() if isinstance(pem, str) else pem)
-    except X509_ERRORS:
-        raise EvidenceRefused("malformed_evidence", "the certificates are not valid PEM") from None
 
 
 def load_entries(entries: Iterable[str]) -> list[x509.Certificate]:
     """Load an `x5c` or XML list, whose entries are base64 DER or, in older tokens, PEM."""
-    try:
+    with refusing(X509_ERRORS, "malformed_evidence", "a certificate cannot be read"):
         return [
             x509.load_pem_x509_certificate(entry.encode())
             if entry.startswith("-----")
             else x509.load_der_x509_certificate(base64.b64decode(entry))
             for entry in entries
         ]
-    except X509_ERRORS:
-        raise EvidenceRefused("malformed_evidence", "a certificate cannot be read") from None
 
 
 def to_pem(chain: Iterable[x509.Certificate]) -> str:
@@ -115,9 +121,8 @@ def verify_chain(chain: Sequence[x509.Certificate], *, length: int, root: str, a
     if chain and (found := fingerprint(chain[-1])) != root:
         raise EvidenceRefused("untrusted_root", f"expected root {root}, found {found}")
     if len(chain) != length:
-        raise EvidenceRefused(
-            "bad_certificate_chain", f"expected {length} certificates, found {len(chain)}"
-        )
+        problem = f"expected {length} certificates, found {len(chain)}"
+        raise EvidenceRefused("bad_certificate_chain", problem)
     require_current(chain[-1], at)
     # From the root down, so that nothing is read from a certificate before it is authentic.
     for position, (certificate, issuer) in reversed(list(enumerate(pairwise(chain)))):
@@ -131,16 +136,11 @@ def verify_link(
     certificate: x509.Certificate, issuer: x509.Certificate, authorities_below: int = 0
 ) -> None:
     """Check that `issuer`, which is already trusted, signed `certificate` and was allowed to."""
+    name, reason = common_name(issuer), "bad_certificate_chain"
     if not _may_issue(issuer, authorities_below):
-        raise EvidenceRefused(
-            "bad_certificate_chain", f"{common_name(issuer)} may not issue this certificate"
-        )
-    try:
+        raise EvidenceRefused(reason, f"{name} may not issue this certificate")
+    with refusing(X509_ERRORS, reason, f"{name} did not sign the certificate below it"):
         certificate.verify_directly_issued_by(issuer)
-    except X509_ERRORS:
-        raise EvidenceRefused(
-            "bad_certificate_chain", f"{common_name(issuer)} did not sign the certificate below it"
-        ) from None
 
 
 def verify_raw_ecdsa(

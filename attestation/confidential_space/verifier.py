@@ -17,7 +17,8 @@ from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 from jwt.algorithms import RSAAlgorithm
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from attestation.certificates import TEST_OIDC_KEY, TEST_ROOTS, Roots, load_entries, verify_chain
+from attestation import certificates
+from attestation.certificates import TEST_OIDC_KEY, TEST_ROOTS, Roots, refusing
 from attestation.checks import Checklist, Platform, check_versions, patch_weaknesses
 from attestation.confidential_space import collector
 from attestation.confidential_space.documents import (
@@ -179,11 +180,10 @@ def authenticate_token(
     expected = INTEL if issuer == "intel" else GOOGLE
     checks.equal("issuer", "wrong_issuer", expected=expected, found=claims.iss)
     with checks.step("token lifetime") as passed:
-        try:
+        out_of_range = (ValueError, OverflowError, OSError)
+        with refusing(out_of_range, "malformed_evidence", "its times are out of range"):
             start = datetime.fromtimestamp(max(claims.iat, claims.nbf), UTC)
             end = datetime.fromtimestamp(claims.exp, UTC)
-        except (ValueError, OverflowError, OSError):
-            raise EvidenceRefused("malformed_evidence", "its times are out of range") from None
         require_within("the token", "token_expired", start, end, at, early=EARLY_LEEWAY)
         passed(f"valid from {start:%F %T} to {end:%F %T} UTC")
     return claims
@@ -197,16 +197,15 @@ def key_fingerprint(key: RSAPublicKey) -> str:
 def _certified_key(entries: Any, root: str, at: datetime) -> tuple[RSAPublicKey, str]:
     if not entries or not isinstance(entries, list) or not all(type(e) is str for e in entries):
         raise EvidenceRefused("token_key_missing", "expected a certificate chain, found none")
-    chain = load_entries(entries)
-    description = verify_chain(chain, length=3, root=root, at=at)
+    chain = certificates.load_entries(entries)
+    description = certificates.verify_chain(chain, length=3, root=root, at=at)
     return _strong_rsa(chain[0].public_key()), description
 
 
 def _bare_key(entry: TokenKey, roots: Roots, source: str) -> tuple[RSAPublicKey, str]:
-    try:
+    damaged = (jwt.PyJWTError, ValueError)
+    with refusing(damaged, "malformed_evidence", "the key's numbers are damaged"):
         key = _strong_rsa(RSAAlgorithm.from_jwk({"kty": "RSA", "n": entry.n, "e": entry.e}))
-    except (jwt.PyJWTError, ValueError):
-        raise EvidenceRefused("malformed_evidence", "the key's numbers are damaged") from None
     simulated = roots == TEST_ROOTS
     if (key_fingerprint(key) == TEST_OIDC_KEY) != simulated:
         problem = "a simulated plan accepts the public test key alone, and no other plan does"
@@ -223,10 +222,8 @@ def _strong_rsa(key: object) -> RSAPublicKey:
 
 def _signed_claims(token: str, key: RSAPublicKey, algorithms: list[str]) -> Claims:
     # The JWS layer alone: pyjwt's claim checks read the wall clock and skip absent claims.
-    try:
+    with refusing((jwt.PyJWTError,), "bad_signature", "that key did not sign this token"):
         payload = jwt.PyJWS().decode(token, key, algorithms)
-    except jwt.PyJWTError:
-        raise EvidenceRefused("bad_signature", "that key did not sign this token") from None
     try:
         return Claims.model_validate_json(payload)
     except ValidationError as error:

@@ -11,10 +11,7 @@ from cryptography.hazmat.primitives import hashes
 from pydantic import AliasPath, AwareDatetime, BaseModel, Field, ValidationError
 
 from attestation import certificates
-from attestation.certificates import (
-    X509_ERRORS,
-    common_name,
-)
+from attestation.certificates import X509_ERRORS, common_name, refusing
 from attestation.checks import Checklist
 from attestation.evidence import EvidenceRefused, require_within
 from attestation.tdx.documents import Collateral
@@ -81,10 +78,8 @@ def _open(text: str, proof: str, signer: x509.Certificate, kind: str, version: i
     signature = bytes.fromhex(proof)
     if not certificates.verify_raw_ecdsa(signer, signature, text.encode(), hashes.SHA256()):
         raise EvidenceRefused("bad_collateral", f"the {kind} statement has a bad signature")
-    try:
+    with refusing((ValidationError,), "bad_collateral", f"the {kind} statement cannot be read"):
         statement = Statement.model_validate_json(text)
-    except ValidationError:
-        raise EvidenceRefused("bad_collateral", f"the {kind} statement cannot be read") from None
     if (statement.id, statement.version) != (kind, version):
         found = f"{statement.id} version {statement.version}"
         raise EvidenceRefused("bad_collateral", f"expected {kind} version {version}, found {found}")

@@ -4,6 +4,7 @@ import hashlib
 
 from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
+from attestation.certificates import refusing
 from attestation.checks import Checklist
 from attestation.evidence import EvidenceRefused
 from attestation.tdx.binary import Reader
@@ -44,11 +45,9 @@ def check_event_log(checks: Checklist, log: bytes, rtmrs: tuple[str, ...]) -> No
 
 
 def _json_events(log: bytes) -> list[tuple[int, bytes]]:
-    try:
+    problem = "each event of a JSON log needs an imr from 0 to 3 and a SHA-384 digest"
+    with refusing((ValidationError,), "malformed_evidence", problem):
         events = TypeAdapter(list[_JsonEvent]).validate_json(log)
-    except ValidationError:
-        problem = "each event of a JSON log needs an imr from 0 to 3 and a SHA-384 digest"
-        raise EvidenceRefused("malformed_evidence", problem) from None
     return [(event.imr, bytes.fromhex(event.digest)) for event in events]
 
 

@@ -10,7 +10,7 @@ from typing import Literal
 import dcap_qvl  # type: ignore[import-untyped]
 from cryptography import x509
 
-from attestation.certificates import common_name, to_pem
+from attestation.certificates import common_name, refusing, to_pem
 from attestation.evidence import EvidenceRefused, joined, labelled
 from attestation.tdx.binary import Reader
 from attestation.tdx.documents import DeviceEvidence, GpuEvidence
@@ -108,10 +108,8 @@ def read_platform(chain: list[x509.Certificate]) -> PlatformIds:
     names = [common_name(certificate) for certificate in chain]
     if len(names) != 3 or names[0] != _LEAF_NAME or names[1] not in _AUTHORITIES:
         raise EvidenceRefused("bad_certificate_chain", f"expected a PCK chain, found {names}")
-    try:
+    with refusing((ValueError,), "bad_certificate_chain", "the leaf describes no platform"):
         fields = dcap_qvl.parse_pck_extension_from_pem(to_pem(chain).encode())
-    except ValueError:
-        raise EvidenceRefused("bad_certificate_chain", "the leaf describes no platform") from None
     return PlatformIds(
         fields.ppid.hex(), fields.fmspc.hex(), fields.pce_id.hex(), _AUTHORITIES[names[1]]
     )

@@ -10,7 +10,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509 import ocsp
 
 from attestation import certificates
-from attestation.certificates import X509_ERRORS, common_name
+from attestation.certificates import X509_ERRORS, common_name, refusing
 from attestation.checks import Checklist
 from attestation.evidence import EARLY_LEEWAY, EvidenceRefused, require_within
 
@@ -41,11 +41,9 @@ def check_revocation(checks: Checklist, links: Sequence[Link], responses: Sequen
 
 
 def _load(data: bytes) -> ocsp.OCSPResponse:
-    try:
+    with refusing(X509_ERRORS, "bad_ocsp", "an OCSP response is damaged or an error"):
         answer = ocsp.load_der_ocsp_response(data)
         _certificate_id(answer)  # raises unless this is one successful answer
-    except X509_ERRORS:
-        raise EvidenceRefused("bad_ocsp", "an OCSP response is damaged or an error") from None
     return answer
 
 
@@ -55,13 +53,11 @@ def _certificate_id(message: ocsp.OCSPRequest | ocsp.OCSPResponse) -> tuple[byte
 
 def _verify_answer(answer: ocsp.OCSPResponse, link: Link, at: datetime) -> None:
     what = f"the OCSP response for {_name(link)}"
-    try:
+    with refusing(X509_ERRORS, "bad_ocsp", f"{what} is not signed by its responder"):
         key = _responder(answer, link[1], at).public_key()
         if not isinstance(key, ec.EllipticCurvePublicKey):
             raise TypeError("NVIDIA signs with ECDSA")
         key.verify(answer.signature, answer.tbs_response_bytes, ec.ECDSA(hashes.SHA384()))
-    except X509_ERRORS:
-        raise EvidenceRefused("bad_ocsp", f"{what} is not signed by its responder") from None
     if answer.certificate_status != ocsp.OCSPCertStatus.GOOD:
         status = answer.certificate_status.name.lower()
         raise EvidenceRefused("certificate_revoked", f"{what} says {status}, expected good")

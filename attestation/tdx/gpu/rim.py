@@ -11,7 +11,8 @@ from signxml.algorithms import DigestAlgorithm, SignatureMethod
 from signxml.exceptions import SignXMLException
 from signxml.verifier import SignatureConfiguration, VerifyResult, XMLVerifier
 
-from attestation.certificates import X509_ERRORS, is_ocsp_responder, load_entries, verify_chain
+from attestation import certificates
+from attestation.certificates import X509_ERRORS, load_entries, refusing
 from attestation.checks import Checklist
 from attestation.evidence import EvidenceRefused
 from attestation.tdx.gpu.device import DISABLED, Device, Firmware, Opaque
@@ -36,10 +37,8 @@ class Rim:
 def signing_chain(xml: bytes) -> list[x509.Certificate]:
     """The certificates that a RIM claims to be signed under."""
     parser = etree.XMLParser(resolve_entities=False, no_network=True, load_dtd=False)
-    try:
+    with refusing((etree.LxmlError,), "bad_rim", "it is not well-formed XML"):
         document = etree.fromstring(xml, parser)
-    except etree.LxmlError:
-        raise EvidenceRefused("bad_rim", "it is not well-formed XML") from None
     if document.getroottree().docinfo.doctype:
         raise EvidenceRefused("bad_rim", "it has a DTD, which no RIM needs")
     return load_entries(element.text or "" for element in document.iterfind(_CERTIFICATES))
@@ -47,18 +46,16 @@ def signing_chain(xml: bytes) -> list[x509.Certificate]:
 
 def authenticate_rim(xml: bytes, *, root: str, at: datetime) -> Rim:
     chain = signing_chain(xml)
-    verify_chain(chain, length=_CHAIN_LENGTH, root=root, at=at)
+    certificates.verify_chain(chain, length=_CHAIN_LENGTH, root=root, at=at)
     # The same authority certifies an always-online responder, which could also vouch for itself.
-    if is_ocsp_responder(chain[0]):
+    if certificates.is_ocsp_responder(chain[0]):
         raise EvidenceRefused("bad_rim", "expected a RIM signer, found an OCSP responder")
     signed = _signed_tree(xml, chain[0], at)
-    try:
+    with refusing((KeyError, ValueError), "bad_rim", "it is signed, but not laid out as a RIM"):
         (meta,) = signed.findall(f"{{{SWID}}}Meta")
         resources = signed.findall(f"{{{SWID}}}Payload/{{{SWID}}}Resource")
         version = meta.attrib["colloquialVersion"].upper()
         return Rim(meta.attrib["product"], version, _allowed_digests(resources), chain)
-    except (KeyError, ValueError):
-        raise EvidenceRefused("bad_rim", "it is signed, but not laid out as a RIM") from None
 
 
 def check_firmware(checks: Checklist, device: Device, rims: Sequence[Rim]) -> None:
