@@ -1,6 +1,6 @@
 """What the simulator can play, and how it can misbehave. Each platform's `catalog` adds its own."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from attestation.platforms import PLATFORMS
 from attestation.policy import Policy
@@ -12,8 +12,7 @@ KINDS = tuple(PLATFORM_OF)
 _GPU = tuple(kind for kind in KINDS if kind.endswith("h100"))
 
 
-@dataclass(frozen=True)
-class Fault:
+class Fault(NamedTuple):
     """A misbehaviour, the kinds that can show it, and the name under which a party refuses it."""
 
     description: str

@@ -60,7 +60,12 @@ def certify(
     validity: tuple[datetime, datetime] = VALIDITY,
 ) -> Identity[Key]:
     """Issue a certificate; with no issuer, a root. The same arguments give the same bytes."""
-    subject = _subject(name, serial_name)
+    fields = {
+        x509.NameOID.SERIAL_NUMBER: serial_name,
+        x509.NameOID.ORGANIZATION_NAME: "SIMULATED by blindeval",
+        x509.NameOID.COMMON_NAME: name,
+    }
+    subject = x509.Name([x509.NameAttribute(oid, value) for oid, value in fields.items() if value])
     signer = issuer.key if issuer else key
     key_id = x509.SubjectKeyIdentifier.from_public_key(key.public_key())
     builder = x509.CertificateBuilder(
@@ -88,15 +93,6 @@ def der(tag: int, *parts: bytes) -> bytes:
         return bytes([tag, len(content)]) + content
     length = len(content).to_bytes(2).lstrip(b"\0")
     return bytes([tag, 0x80 + len(length)]) + length + content
-
-
-def _subject(name: str, serial_name: str) -> x509.Name:
-    fields = {
-        x509.NameOID.SERIAL_NUMBER: serial_name,
-        x509.NameOID.ORGANIZATION_NAME: "SIMULATED by blindeval",
-        x509.NameOID.COMMON_NAME: name,
-    }
-    return x509.Name([x509.NameAttribute(oid, value) for oid, value in fields.items() if value])
 
 
 def _key_usage(authority: bool) -> x509.KeyUsage:

@@ -13,7 +13,7 @@ from attestation.fetch import Request, Response, Transport
 
 
 def handler_for(service: Transport) -> type[BaseHTTPRequestHandler]:
-    """Put a stand-in behind HTTP. Answers are chunked and mislabelled, as the launcher's are."""
+    """Answers are chunked and mislabelled, as the launcher's are."""
 
     class Handler(BaseHTTPRequestHandler):
         protocol_version = "HTTP/1.1"

@@ -2,13 +2,7 @@
 
 from attestation.describe import describe_versions, listed
 from attestation.refusals import CLOCK, DAMAGED, HOSTILE, OUTDATED
-from attestation.tdx.documents import (
-    CURRENT_TCB_EVALUATION,
-    ZERO_REGISTER,
-    GpuPolicy,
-    TdFeature,
-    TdxPolicy,
-)
+from attestation.tdx.documents import CURRENT_TCB_EVALUATION, ZERO_REGISTER, TdFeature, TdxPolicy
 
 _OWNER_REGISTERS = ("mrconfigid", "mrowner", "mrownerconfig")
 _FEATURES: dict[TdFeature, str] = {
@@ -43,7 +37,7 @@ ADVICE = {
 
 
 def describe(policy: TdxPolicy) -> list[str]:
-    return [
+    lines = [
         f"An Intel TDX guest, not in debug mode, whose image measures {policy.measurement}.",
         f"Patch level judged by Intel's TCB evaluation {policy.min_tcb_evaluation} or later.",
         f"Machines (by PPID): {listed(policy.machines)}. CPU features (XFAM): {policy.xfam}.",
@@ -52,16 +46,12 @@ def describe(policy: TdxPolicy) -> list[str]:
             for name in _OWNER_REGISTERS
             if (value := getattr(policy, name)) not in (ZERO_REGISTER, "any")
         ),
-        *(["No GPU."] if policy.gpu == "none" else _gpus(policy.gpu)),
     ]
-
-
-def _gpus(gpu: GpuPolicy) -> list[str]:
-    return [
-        f"{gpu.count} x NVIDIA H100 in confidential mode, with devtools off.",
-        describe_versions(gpu),
-        f"GPU serial numbers: {listed(gpu.serials)}.",
-    ]
+    if policy.gpu == "none":
+        return [*lines, "No GPU."]
+    gpus = f"{policy.gpu.count} x NVIDIA H100 in confidential mode, with devtools off."
+    serials = f"GPU serial numbers: {listed(policy.gpu.serials)}."
+    return [*lines, gpus, describe_versions(policy.gpu), serials]
 
 
 def relaxations(policy: TdxPolicy) -> list[str]:

@@ -28,15 +28,11 @@ def _from_base64(value: object) -> object:
     return base64.b64decode(value, validate=True) if isinstance(value, str) else value
 
 
-def _to_base64(value: bytes) -> str:
-    return base64.b64encode(value).decode()
-
-
 def _blob(limit: int) -> tuple[object, ...]:
     return (
         Field(max_length=limit),
         BeforeValidator(_from_base64),
-        PlainSerializer(_to_base64, when_used="json"),
+        PlainSerializer(lambda value: base64.b64encode(value).decode(), str, when_used="json"),
     )
 
 

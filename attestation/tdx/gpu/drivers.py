@@ -5,7 +5,7 @@ import importlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import Any, Literal
+from typing import Any
 
 from attestation.evidence import EvidenceRefused
 from attestation.tdx.documents import DeviceEvidence, GpuMode
@@ -25,8 +25,10 @@ class Driver:
         with _nvml() as nvml:
             settings = nvml.c_nvmlSystemConfComputeSettings_v1_t()
             nvml.nvmlSystemGetConfComputeSettings(ctypes.pointer(settings))
+        alone = (settings.ccFeature, settings.multiGpuMode) == (1, _NO_MULTI_GPU)
+        on_a_board = settings.multiGpuMode == _PROTECTED_PCIE
         return GpuMode(
-            protection=_protection(settings.ccFeature, settings.multiGpuMode),
+            protection="protected-pcie" if on_a_board else "single-gpu" if alone else "off",
             devtools=settings.devToolsMode != 0,
             production=settings.environment == _PRODUCTION,
         )
@@ -87,12 +89,6 @@ def _nvml() -> Iterator[Any]:
         yield nvml
     except nvml.NVMLError as error:
         raise _failed(f"the GPU driver said: {error}") from None
-
-
-def _protection(feature: int, multi_gpu: int) -> Literal["off", "single-gpu", "protected-pcie"]:
-    if multi_gpu == _PROTECTED_PCIE:
-        return "protected-pcie"
-    return "single-gpu" if (feature, multi_gpu) == (1, _NO_MULTI_GPU) else "off"
 
 
 class _Opened(ctypes.Structure):

@@ -108,9 +108,8 @@ class Board(Driver):
             return cls([make_gpu("gpu 0", [])])
         switch_ids = [seeded(f"switch {index}", 8) for index in range(BOARD_SWITCHES)]
         gpus = [make_gpu(f"gpu {index}", switch_ids) for index in range(BOARD_GPUS)]
-        return cls(
-            gpus, [make_switch(switch_id, gpus) for switch_id in switch_ids], "protected-pcie"
-        )
+        switches = [make_switch(switch_id, gpus) for switch_id in switch_ids]
+        return cls(gpus, switches, "protected-pcie")
 
     def mode(self) -> GpuMode:
         return GpuMode(protection=self.protection, devtools=self.devtools, production=True)
