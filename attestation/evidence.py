@@ -20,7 +20,7 @@ MAX_CHAIN = 16 * KIB
 
 
 class EvidenceRefused(Exception):
-    """Evidence could not be had or is not good enough. `attestation.refusals` lists the reasons."""
+    """Evidence could not be had or is not good enough. `attestation.describe` lists the reasons."""
 
     def __init__(self, reason: str, message: str) -> None:
         super().__init__(message)

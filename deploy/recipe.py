@@ -72,7 +72,6 @@ OUR_FILES = (
 # Of those, what runs only on a party's own machine. Each is the start of a path.
 NEVER_SHIPPED = (
     "attestation/describe.py",
-    "attestation/refusals.py",
     "attestation/verify.py",
     "attestation/simulator/",
     "attestation/*/simulator",

@@ -1,8 +1,7 @@
 """A Confidential Space policy in plain words, its relaxations, and advice on its refusals."""
 
 from attestation.confidential_space.documents import OLDEST_SAFE_OS, ConfidentialSpacePolicy
-from attestation.describe import describe_versions, listed
-from attestation.refusals import CLOCK, HOSTILE
+from attestation.describe import CLOCK, HOSTILE, describe_versions, listed
 
 ADVICE = {
     "bad_token_algorithm": HOSTILE,

@@ -1,7 +1,6 @@
 """A TDX policy in plain words, its relaxations, and advice on its refusals."""
 
-from attestation.describe import describe_versions, listed
-from attestation.refusals import CLOCK, DAMAGED, HOSTILE, OUTDATED
+from attestation.describe import CLOCK, DAMAGED, HOSTILE, OUTDATED, describe_versions, listed
 from attestation.tdx.documents import CURRENT_TCB_EVALUATION, ZERO_REGISTER, TdFeature, TdxPolicy
 
 _OWNER_REGISTERS = ("mrconfigid", "mrowner", "mrownerconfig")

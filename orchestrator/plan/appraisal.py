@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from datetime import UTC, datetime
 
+from attestation.describe import all_advice
 from attestation.evidence import EvidenceRefused
-from attestation.refusals import all_advice
 from attestation.verify import Verified, confirm_issuer, verify
 from orchestrator.protocol.errors import Refused
 from orchestrator.protocol.exchange import Confinement, Exchange

@@ -14,8 +14,8 @@ import pytest
 
 from attestation.certificates import TEST_ROOTS
 from attestation.checks import Checklist
+from attestation.describe import all_advice
 from attestation.evidence import EvidenceRefused
-from attestation.refusals import all_advice
 from attestation.simulator.machine import policy_for, simulate
 from attestation.simulator.server import handler_for, running
 from attestation.verify import verify

@@ -6,9 +6,8 @@ import re
 import pytest
 from pydantic import TypeAdapter, ValidationError
 
-from attestation.describe import describe_policy, relaxations
+from attestation.describe import all_advice, describe_policy, relaxations
 from attestation.platforms import AnyPolicy
-from attestation.refusals import all_advice
 from attestation.simulator.catalog import FAULTS, KINDS
 from tests.attestation.support import policy
 from tests.support import ROOT

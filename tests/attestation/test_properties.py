@@ -18,8 +18,8 @@ from hypothesis import strategies as st
 
 from attestation.certificates import TEST_ROOTS, VENDOR_ROOTS
 from attestation.checks import Checklist
+from attestation.describe import all_advice
 from attestation.evidence import EvidenceRefused
-from attestation.refusals import all_advice
 from attestation.tdx.documents import Collateral, DeviceEvidence
 from attestation.tdx.eventlog import check_event_log, replay
 from attestation.tdx.gpu.device import authenticate_device
