@@ -26,7 +26,6 @@ _PACK = Path(__file__).with_name("pack.py")
 # Fixed, and not by the number of cores: bytecode can depend on what its process compiled before.
 _FILES_PER_PROCESS = 200
 
-CREATED = datetime.fromtimestamp(recipe.EPOCH, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 _TYPE = "application/vnd.oci.image"
 
 
@@ -84,7 +83,7 @@ def write_layout(folder: Path, layers: list[Path], tag: str) -> str:
     config = {
         "architecture": "amd64",
         "os": "linux",
-        "created": CREATED,
+        "created": datetime.fromtimestamp(recipe.EPOCH, UTC).strftime("%Y-%m-%dT%H:%M:%SZ"),
         "config": recipe.CONTAINER,
         # It names a layer by the hash of its uncompressed bytes.
         "rootfs": {"type": "layers", "diff_ids": [_digest(gzip.GzipFile(each)) for each in layers]},
@@ -145,7 +144,7 @@ def bill_of_materials(variant: str, digest: str, lock: Lock) -> dict[str, Any]:
         "components": [
             {"type": "application", "name": name, "version": version},
             {"type": "operating-system", "name": "debian", "version": recipe.DEBIAN_RELEASE},
-            *(_component(each, "deb/debian", _debian_qualifiers(each)) for each in lock.debian),
+            *(_component(each, "deb/debian") for each in lock.debian),
             *(_component(each, "pypi") for each in lock.python),
         ],
     }
@@ -155,13 +154,11 @@ def _hashes(sha256: str) -> list[dict[str, str]]:
     return [{"alg": "SHA-256", "content": sha256}]
 
 
-def _debian_qualifiers(package: Package) -> str:
-    architecture = package.file.removesuffix(".deb").rpartition("_")[2]
-    return f"?arch={architecture}&distro={recipe.DEBIAN_RELEASE}&upstream={quote(package.source)}"
-
-
-def _component(package: Package, kind: str, qualifiers: str = "") -> dict[str, Any]:
-    purl = f"pkg:{kind}/{quote(package.name)}@{quote(package.version)}{qualifiers}"
+def _component(package: Package, kind: str) -> dict[str, Any]:
+    purl = f"pkg:{kind}/{quote(package.name)}@{quote(package.version)}"
+    if kind == "deb/debian":
+        arch = package.file.removesuffix(".deb").rpartition("_")[2]
+        purl += f"?arch={arch}&distro={recipe.DEBIAN_RELEASE}&upstream={quote(package.source)}"
     return {
         "type": "library",
         "bom-ref": purl,

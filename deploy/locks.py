@@ -1,6 +1,5 @@
 """A lock names every file that a variant is built from, by hash. It names no mirror."""
 
-import hashlib
 import json
 import re
 import tomllib
@@ -27,10 +26,6 @@ class Package:
 
     def kept_in(self, inputs: Path) -> Path:
         return inputs / PurePosixPath(self.file).name
-
-    def matches(self, path: Path) -> bool:
-        with path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest() == self.sha256
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 A file is trusted for its hash, wherever it came from. apt and pip do the resolving.
 """
 
+import hashlib
 import json
 import os
 import re
@@ -30,7 +31,6 @@ MIRROR_VARIABLES = {
 }
 
 _APT_HELPER = "/usr/lib/apt/apt-helper"
-
 _KEYRING = "/usr/share/keyrings/debian-archive-keyring.gpg"
 
 
@@ -52,26 +52,24 @@ def debian_mirror(suite: str) -> str:
 def fetch(lock: Lock, inputs: Path) -> None:
     """A folder that is already complete is only read, with no network, apt or pip."""
     if _missing(lock.files, inputs):
-        _download(lock, inputs)
+        inputs.mkdir(parents=True, exist_ok=True)
+        # Files land here first, so that an interrupted one is never taken for an input.
+        with tempfile.TemporaryDirectory(prefix=".partial-", dir=inputs) as folder:
+            for package in _missing(lock.debian, inputs):
+                _fetch_debian(package, Path(folder), lock.resolved_at)
+                shutil.move(package.kept_in(Path(folder)), inputs)
+            if missing := _missing(lock.python + lock.tools, inputs):
+                _fetch_python(missing, Path(folder))
+                for package in missing:
+                    shutil.move(package.kept_in(Path(folder)), inputs)
     for package in lock.files:
-        if not package.matches(package.kept_in(inputs)):
+        with package.kept_in(inputs).open("rb") as file:
+            found = hashlib.file_digest(file, "sha256").hexdigest()
+        if found != package.sha256:
             raise BuildError(
                 f"{package.kept_in(inputs)} does not have the SHA-256 that the lock names. "
                 "Delete it, and build again to fetch it afresh."
             )
-
-
-def _download(lock: Lock, inputs: Path) -> None:
-    inputs.mkdir(parents=True, exist_ok=True)
-    # Files land here first, so that an interrupted one is never taken for an input.
-    with tempfile.TemporaryDirectory(prefix=".partial-", dir=inputs) as folder:
-        for package in _missing(lock.debian, inputs):
-            _fetch_debian(package, Path(folder), lock.resolved_at)
-            shutil.move(package.kept_in(Path(folder)), inputs)
-        if missing := _missing(lock.python + lock.tools, inputs):
-            _fetch_python(missing, Path(folder))
-            for package in missing:
-                shutil.move(package.kept_in(Path(folder)), inputs)
 
 
 def _missing(packages: list[Package], inputs: Path) -> list[Package]:

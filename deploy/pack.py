@@ -31,21 +31,20 @@ def compile_sources(root: Path, names: list[str]) -> None:
             )
 
 
-def _normalised(header: tarfile.TarInfo, epoch: int) -> tarfile.TarInfo:
-    """Owned by root, with no setuid bit and nothing writable by others."""
-    header.mode = 0o777 if header.issym() else 0o755 if header.mode & 0o100 else 0o644
-    header.mtime, header.uid, header.gid, header.uname, header.gname = epoch, 0, 0, "", ""
-    return header
-
-
 def write_layer(root: Path, out: Path, epoch: int) -> None:
+    def normalised(header: tarfile.TarInfo) -> tarfile.TarInfo:
+        """Owned by root, with no setuid bit and nothing writable by others."""
+        header.mode = 0o777 if header.issym() else 0o755 if header.mode & 0o100 else 0o644
+        header.mtime, header.uid, header.gid, header.uname, header.gname = epoch, 0, 0, "", ""
+        return header
+
     with (
         out.open("wb") as file,
         gzip.GzipFile("", "wb", _COMPRESSION_LEVEL, file, mtime=0) as compressed,
         tarfile.open(fileobj=compressed, mode="w", format=tarfile.GNU_FORMAT) as archive,
     ):
         for name in sorted(os.listdir(root)):  # `add` sorts what lies below.
-            archive.add(root / name, name, filter=lambda header: _normalised(header, epoch))
+            archive.add(root / name, name, filter=normalised)
 
 
 if __name__ == "__main__":
