@@ -23,7 +23,11 @@ pathlib.Path("outputs/correct.txt").write_text(str(sum(map(str.__eq__, answers, 
 """
 
 
-def _run_job(folder: Path, clients: tuple[SyftEnclaveClient, ...]) -> str:
+def main(folder: Path) -> None:
+    clients = SyftEnclaveClient.quad_with_mock_drive_service_connection(use_in_memory_cache=False)
+    # It chooses these folders itself. The caller removes them, once the clock has stopped.
+    boxes = [str(client.syftbox_folder) for client in clients]
+    (folder / "boxes.json").write_text(json.dumps(boxes))
     enclave, *owners, scientist = clients
     owner_of = dict(zip(_ROWS, owners, strict=True))
     for name, owner in owner_of.items():
@@ -48,15 +52,7 @@ def _run_job(folder: Path, clients: tuple[SyftEnclaveClient, ...]) -> str:
     enclave.run_jobs()
     enclave.distribute_results()
     scientist.sync()
-    return Path(scientist.jobs["score"].output_paths[0]).read_text()
-
-
-def main(folder: Path) -> None:
-    clients = SyftEnclaveClient.quad_with_mock_drive_service_connection(use_in_memory_cache=False)
-    # It chooses these folders itself. The caller removes them, once the clock has stopped.
-    boxes = [str(client.syftbox_folder) for client in clients]
-    (folder / "boxes.json").write_text(json.dumps(boxes))
-    print(_run_job(folder, clients))
+    print(Path(scientist.jobs["score"].output_paths[0]).read_text())
 
 
 if __name__ == "__main__":

@@ -36,6 +36,10 @@ class _Line:
         self.socket = socket.create_connection(address, 30)
         self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.socket.setsockopt(socket.SOL_SOCKET, _SO_TIMESTAMPNS, 1)
+        with contextlib.suppress(ssl.SSLWantReadError):
+            self.tls.do_handshake()
+        self.send()
+        self.until(self.tls.do_handshake)
 
     def send(self) -> None:
         """Starts a measurement."""
@@ -61,12 +65,6 @@ class _Line:
         first, last = self._arrivals[0], self._arrivals[-1]
         return {"delay": last, "spread": last - first, "bytes": self._bytes}
 
-    def shake_hands(self) -> None:
-        with contextlib.suppress(ssl.SSLWantReadError):
-            self.tls.do_handshake()
-        self.send()
-        self.until(self.tls.do_handshake)
-
 
 def time_connects(address: tuple[str, int]) -> Readings:
     delays = []
@@ -85,7 +83,6 @@ class Prober(contextlib.AbstractContextManager["Prober"]):
         self._address = split_address(connection.address)
         self._own_listener = socket.create_server(("127.0.0.1", 0))
         self._line, self._h2 = _Line(self._address), H2Connection()
-        self._line.shake_hands()
         self._h2.initiate_connection()
         self.status()
 
@@ -107,8 +104,7 @@ class Prober(contextlib.AbstractContextManager["Prober"]):
 
     def handshake(self) -> Readings:
         line = _Line(self._address)
-        with line.socket:
-            line.shake_hands()
+        line.socket.close()
         return line.readings()
 
     def connect(self) -> Readings:
