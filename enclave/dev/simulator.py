@@ -49,12 +49,6 @@ class _UnrankedSupervisor(_SharingSupervisor):
         pass
 
 
-def _supervisor(without: list[str]) -> type[Supervisor]:
-    if "rank" in without:
-        return _UnrankedSupervisor
-    return Supervisor if "sharing" in without else _SharingSupervisor
-
-
 def _answer(**fields: Any) -> None:
     print(json.dumps(fields), flush=True)
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
@@ -77,6 +71,7 @@ def _simulate(orders: dict[str, Any]) -> bool:
         vault = Vault(state)
         leftovers.guard(vault.root)
         tolerate, without = orders["allow_weak_sandbox"], orders["without"]
+        ranked = Supervisor if "sharing" in without else _SharingSupervisor
         return serve(
             Workload(
                 orders["plan_digest"],
@@ -87,7 +82,7 @@ def _simulate(orders: dict[str, Any]) -> bool:
                 on_phase=lambda phase: _note_phase(state, phase),
                 abrupt_signal=signal.SIGINT,
                 front=_UnpacedFront if "pacing" in without else Front,
-                supervisor=_supervisor(without),
+                supervisor=_UnrankedSupervisor if "rank" in without else ranked,
             )
         )
 
