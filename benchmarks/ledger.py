@@ -4,7 +4,6 @@ import secrets
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from benchmarks.harness import Bench, Row, require, seconds
 from benchmarks.stage import Stage
@@ -35,14 +34,18 @@ class _Filled:
             first = ledger.latest(Attempt)
             assert first is not None
             while self._attempts * 3 < entries:
-                # The three entries that one more attempt leaves, without its checks.
-                self._attempts += 1
-                digest = secrets.token_hex(32)
-                terms = first.terms.model_copy(update={"plan_digest": digest})
-                both: dict[str, Any] = {"clock": first.clock, "plan_digest": digest}
-                ledger.append(Sent(**both, benchmark=terms.benchmark, contents={}))
-                ledger.append(first.model_copy(update={"number": self._attempts, "terms": terms}))
-                ledger.append(Ended(**both, series=first.series, outcome=Outcome.COMPLETED))
+                self._copy(ledger, first)
+
+    def _copy(self, ledger: Ledger, first: Attempt) -> None:
+        """The three entries that one more attempt leaves, without its checks."""
+        self._attempts += 1
+        digest, clock = secrets.token_hex(32), first.clock
+        terms = first.terms.model_copy(update={"plan_digest": digest})
+        attempt = first.model_copy(update={"number": self._attempts, "terms": terms})
+        ledger.append(Sent(clock=clock, plan_digest=digest, benchmark=terms.benchmark, contents={}))
+        ledger.append(attempt)
+        outcome = Outcome.COMPLETED
+        ledger.append(Ended(clock=clock, series=first.series, plan_digest=digest, outcome=outcome))
 
     def approve(self) -> None:
         plan = self._plan.model_copy(update={"run_id": secrets.token_hex(16)})
