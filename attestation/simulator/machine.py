@@ -1,4 +1,7 @@
-"""The simulated machine of any platform: its image, its policy, and the faults that all share."""
+"""The simulated machine of any platform: its kinds, image and policy, and how it can misbehave.
+
+Each platform's `catalog` adds its own kinds and faults.
+"""
 
 import hashlib
 from collections.abc import Iterator, Sequence
@@ -6,11 +9,45 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
+from typing import NamedTuple
 
 from attestation.evidence import Evidence, EvidenceRefused
 from attestation.platforms import PLATFORMS, Collector
 from attestation.policy import Policy
-from attestation.simulator.catalog import FAULTS, KINDS, PLATFORM_OF, kind_of
+
+# TDX is first, because the demo shows a fault on the first kind that has it.
+_CATALOGS = {name: PLATFORMS[name].load("catalog") for name in ("tdx", *PLATFORMS)}
+_PLATFORM_OF: dict[str, str] = {kind: name for name in _CATALOGS for kind in _CATALOGS[name].KINDS}
+KINDS = tuple(_PLATFORM_OF)
+_GPU = tuple(kind for kind in KINDS if kind.endswith("h100"))
+
+
+class Fault(NamedTuple):
+    """A misbehaviour, the kinds that can show it, and the name under which a party refuses it."""
+
+    description: str
+    kinds: tuple[str, ...]
+    reason: str
+
+
+FAULTS = {
+    "debug": Fault("the host can read the VM's memory", KINDS, "debug_mode"),
+    "old-tcb": Fault("the machine lacks security updates", KINDS, "tcb_not_accepted"),
+    "wrong-image": Fault("other code runs in the enclave", KINDS, "measurement_mismatch"),
+    "wrong-plan": Fault("the enclave was launched for another plan", KINDS, "launch_mismatch"),
+    "replay": Fault("evidence from an earlier exchange is sent again", KINDS, "binding_mismatch"),
+    "relay": Fault("an impostor passes on a genuine enclave's evidence", KINDS, "binding_mismatch"),
+    "gpu-missing": Fault("the evidence covers no GPU", _GPU, "gpu_missing"),
+    "gpu-unprotected": Fault("the GPU's confidential mode is off", _GPU, "gpu_not_confidential"),
+    "devtools": Fault("the host can inspect the GPU", _GPU, "gpu_devtools"),
+    **{name: Fault(*row) for each in _CATALOGS.values() for name, row in each.FAULTS.items()},
+}
+
+
+def kind_of(policy: Policy) -> str:
+    """The entry of `KINDS` that a policy asks for."""
+    catalog = _CATALOGS[policy.kind]
+    return next(kind for kind in KINDS if catalog.KINDS.get(kind) == catalog.entry_for(policy))
 
 
 def measure(root: Path, folders: Sequence[str]) -> bytes:
@@ -31,7 +68,7 @@ def policy_for(kind: str, source_digest: bytes) -> Policy:
     """The strict policy that a well-behaved simulator of `kind` meets."""
     if kind not in KINDS:
         raise ValueError(f"unknown kind {kind!r}; choose from {', '.join(KINDS)}")
-    policy: Policy = PLATFORMS[PLATFORM_OF[kind]].load("simulator").policy_for(kind, source_digest)
+    policy: Policy = PLATFORMS[_PLATFORM_OF[kind]].load("simulator").policy_for(kind, source_digest)
     return policy
 
 

@@ -21,7 +21,7 @@ from typing import Any, TypeVar, cast
 
 import click
 
-from attestation.simulator.catalog import FAULTS
+from attestation.simulator.machine import FAULTS
 from orchestrator.cli.launch import fault_option
 from orchestrator.cli.narrator import Narrator
 from orchestrator.cli.options import path_option

@@ -10,7 +10,7 @@ import click
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from attestation.policy import Policy
-from attestation.simulator.catalog import KINDS
+from attestation.simulator.machine import KINDS
 from orchestrator.cli.options import (
     Option,
     key_option,

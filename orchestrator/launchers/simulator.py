@@ -13,8 +13,7 @@ from pathlib import Path
 from typing import Annotated
 
 from attestation.policy import Policy
-from attestation.simulator.catalog import FAULTS, kind_of
-from attestation.simulator.machine import measure, policy_for
+from attestation.simulator.machine import FAULTS, kind_of, measure, policy_for
 from orchestrator.launchers import host
 from orchestrator.party.processes import python_module, require_linux
 from orchestrator.plan.file import read_plan

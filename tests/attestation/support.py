@@ -14,10 +14,10 @@ import pytest
 
 from attestation.certificates import TEST_ROOTS
 from attestation.checks import Checklist
+from attestation.confidential_space.simulator import handler_for, running
 from attestation.describe import all_advice
 from attestation.evidence import EvidenceRefused
 from attestation.simulator.machine import policy_for, simulate
-from attestation.simulator.server import handler_for, running
 from attestation.verify import verify
 
 SOURCE = b"s" * 32

@@ -26,14 +26,13 @@ from attestation.confidential_space.collector import (
     _LauncherHandler,
     token_nonce,
 )
-from attestation.confidential_space.simulator import Launcher, h100_claim
+from attestation.confidential_space.simulator import Launcher, h100_claim, listening
 from attestation.confidential_space.verifier import Claims
 from attestation.evidence import LAUNCH_VARIABLE, EvidenceRefused
 from attestation.fetch import MAX_RESPONSE, RETRY_DELAYS, Request, Response, send
 from attestation.platforms import PLATFORMS, hardware_collector
 from attestation.simulator.machine import simulate
 from attestation.simulator.pki import certify, ec_key
-from attestation.simulator.server import listening
 from attestation.tdx.cache import CACHE_SECONDS, CachedService
 from attestation.tdx.collector import Pcs, TdxCollector, ask_kernel
 from attestation.tdx.documents import MAX_EVENT_LOG

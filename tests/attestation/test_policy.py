@@ -8,7 +8,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from attestation.describe import all_advice, describe_policy, relaxations
 from attestation.platforms import AnyPolicy
-from attestation.simulator.catalog import FAULTS, KINDS
+from attestation.simulator.machine import FAULTS, KINDS
 from tests.attestation.support import policy
 from tests.support import ROOT
 

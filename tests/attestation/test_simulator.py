@@ -9,8 +9,7 @@ import pytest
 from pydantic import TypeAdapter, ValidationError
 
 from attestation.platforms import AnyEvidence
-from attestation.simulator.catalog import FAULTS, KINDS, kind_of
-from attestation.simulator.machine import measure, policy_for, simulate
+from attestation.simulator.machine import FAULTS, KINDS, kind_of, measure, policy_for, simulate
 from attestation.tdx.documents import MAX_QUOTE
 from tests.attestation.support import (
     BINDING,
@@ -137,7 +136,7 @@ def test_another_process_verifies_a_quote_without_the_simulator_or_other_kinds_l
 
 
 def test_policy_evidence_and_catalog_load_no_cryptography():
-    loaded = modules_after("import attestation.evidence, attestation.simulator.catalog")
+    loaded = modules_after("import attestation.evidence, attestation.simulator.machine")
     assert "attestation.policy" in loaded
     assert not loaded & {"cryptography", "dcap_qvl"}
 

@@ -9,7 +9,7 @@ from http.server import HTTPServer, SimpleHTTPRequestHandler
 
 import pytest
 
-from attestation.simulator.server import running
+from attestation.confidential_space.simulator import running
 from deploy.layers import Tree, stage_packages
 from deploy.locks import Lock, Package
 from deploy.mirrors import fetch

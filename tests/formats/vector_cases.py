@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from attestation.simulator.catalog import FAULTS
+from attestation.simulator.machine import FAULTS
 from tests.formats.drafting import ARBITER, GONE, NOW, Said, instance_key, public, seeded, withheld
 from tests.formats.second_verifier import b64, unb64
 

@@ -11,9 +11,8 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from attestation.confidential_space.simulator import Launcher, h100_claim
+from attestation.confidential_space.simulator import Launcher, h100_claim, listening
 from attestation.evidence import LAUNCH_VARIABLE
-from attestation.simulator.server import listening
 from deploy.recipe import VAULT
 from orchestrator.launchers.simulator import Launched
 from tests.image import vm

@@ -6,7 +6,7 @@ import shutil
 import pytest
 import tomli_w
 
-from attestation.simulator.catalog import FAULTS, KINDS
+from attestation.simulator.machine import FAULTS, KINDS
 from orchestrator.protocol.programs import PACKAGES
 from tests.support import ROOT, cli, merged, refusal
 
