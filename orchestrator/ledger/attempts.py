@@ -37,21 +37,18 @@ from orchestrator.storage.stored import read_document
 
 _JUDGE_FOLDER = "judge/"
 
-# For each of the keeper's own uploads, each file's path and digest.
-Files = Mapping[Bundle, Mapping[str, str]]
-
 
 @dataclass(frozen=True)
 class Proposal:
     """A run that the keeper is asked to approve. Before launch it has no manifest.
 
-    `files` are what the keeper sends to it, and `samples` identify an owner's weights.
+    `files` has each path and digest in the keeper's uploads. `samples` identify an owner's weights.
     """
 
     plan: Plan
     keeper: Party
     manifest: Manifest | None = None
-    files: Files = field(default_factory=dict)
+    files: Mapping[Bundle, Mapping[str, str]] = field(default_factory=dict)
     samples: Collection[str] = ()
 
     @property

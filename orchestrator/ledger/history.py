@@ -40,6 +40,9 @@ _KINDS: dict[bytes, type[Entry]] = {
 # In canonical form, an entry's own kind comes before any other. Its class then checks it.
 _KIND = re.compile(rb'"kind":"([a-z]+)"')
 
+# An entry's topics, its digest and, unless it is withheld, the encoding that was digested.
+Leaf = tuple[list[str], bytes, bytes | None]
+
 
 def decode_entry(data: bytes) -> Entry:
     found = _KIND.search(data)
@@ -50,15 +53,6 @@ def decode_entry(data: bytes) -> Entry:
 
 class _OtherEntries(Refused):
     """The leaves do not hash to the root that their checkpoint signs for."""
-
-
-@dataclass(frozen=True, slots=True)
-class Leaf:
-    """`entry` is the encoding that `digest` was made from, unless it is withheld."""
-
-    topics: list[str]
-    digest: bytes
-    entry: bytes | None
 
 
 @dataclass
@@ -137,12 +131,12 @@ class History:
         self._entries: dict[int, tuple[list[str], bytes]] = {}
         self._topics: dict[str, list[int]] = defaultdict(list)
         self._hashes: list[bytes] = []
-        for position, leaf in enumerate(leaves):
-            self._hashes.append(hash_leaf(leaf.digest, leaf.topics))
-            for topic in leaf.topics:
+        for position, (topics, digest, entry) in enumerate(leaves):
+            self._hashes.append(hash_leaf(digest, topics))
+            for topic in topics:
                 self._topics[topic].append(position)
-            if leaf.entry is not None:
-                self._entries[position] = leaf.topics, leaf.entry
+            if entry is not None:
+                self._entries[position] = topics, entry
         self.nodes = tree.nodes_over(self._hashes)
         size, advice = len(self._hashes), "Get a fresh copy from the ledger's keeper."
         if size < checkpoint.size:
@@ -236,7 +230,7 @@ def history_of(ledger: Ledger) -> History:
     """With nothing withheld."""
     checkpoint = ledger.checkpoint
     rows = ledger.rows(checkpoint.size)
-    return History(checkpoint, (Leaf(topics, entry_digest(data), data) for topics, data in rows))
+    return History(checkpoint, ((topics, entry_digest(data), data) for topics, data in rows))
 
 
 def audit(ledger: Ledger) -> History:
@@ -326,8 +320,8 @@ def _canonical(number: int, line: str, name: PathLike) -> re.Match[str]:
 def _leaf(line: re.Match[str]) -> Leaf:
     topics = line["topics"].split('"')[1::2]
     if line["digest"]:
-        return Leaf(topics, bytes.fromhex(line["digest"]), None)
-    return Leaf(topics, entry_digest(entry := line["entry"].encode()), entry)
+        return topics, bytes.fromhex(line["digest"]), None
+    return topics, entry_digest(entry := line["entry"].encode()), entry
 
 
 def _first_line(path: Path) -> str:

@@ -58,6 +58,34 @@ class Standing:
             advice = "Ask for a new export once the arbiter, or both parties, have resolved it."
             raise Refused("result_suspended", f"the result is suspended by case {ids}", advice)
 
+    def place_words(self) -> str:
+        if self.number is None:
+            return f"no attempt spent, beside {self.attempts:,}"
+        return f"attempt {self.number:,} of {self.attempts:,}"
+
+    def describe(self) -> str:
+        all_endings = endings([*self.outcomes, *[_UNSPENT] * self.unspent])
+        return (
+            f"{self.place_words()} by this owner on the "
+            f"benchmark {self.attempt.terms.benchmark} ({all_endings}), "
+            f"in an export signed {span(self.age)} ago, at {moment(self.as_of)}"
+        )
+
+    def cases_words(self) -> str:
+        if self.state is State.DISPUTED:
+            return "the result is DISPUTED, and stands unless that is upheld"
+        return "none is open or upheld" if self.reaching else "none reaches this result"
+
+    def fields(self) -> dict[str, Any]:
+        return {
+            "outcomes": Counter(outcome or "unknown" for outcome in self.outcomes),
+            "never_loaded": self.unspent,
+            "as_of": self.as_of,
+            "age_seconds": self.age,
+            "disputed": self.state is State.DISPUTED,
+            "cases": [case_fields(case, self.as_of) for case in self.reaching],
+        }
+
 
 def require_agrees(history: History, receipt: Receipt) -> None:
     if history.checkpoint.keeper != receipt.plan.evaluation.party.public_key:
@@ -102,35 +130,3 @@ def standing_of(history: History, receipt: Receipt, now: int) -> Standing | None
 def endings(outcomes: Iterable[Ending]) -> str:
     counts = Counter(outcomes).most_common()
     return ", ".join(f"{n:,} {ending_words(outcome)}" for outcome, n in counts)
-
-
-def place_words(standing: Standing) -> str:
-    if standing.number is None:
-        return f"no attempt spent, beside {standing.attempts:,}"
-    return f"attempt {standing.number:,} of {standing.attempts:,}"
-
-
-def standing_words(standing: Standing) -> str:
-    all_endings = endings([*standing.outcomes, *[_UNSPENT] * standing.unspent])
-    return (
-        f"{place_words(standing)} by this owner on the "
-        f"benchmark {standing.attempt.terms.benchmark} ({all_endings}), "
-        f"in an export signed {span(standing.age)} ago, at {moment(standing.as_of)}"
-    )
-
-
-def cases_words(standing: Standing) -> str:
-    if standing.state is State.DISPUTED:
-        return "the result is DISPUTED, and stands unless that is upheld"
-    return "none is open or upheld" if standing.reaching else "none reaches this result"
-
-
-def standing_fields(standing: Standing) -> dict[str, Any]:
-    return {
-        "outcomes": Counter(outcome or "unknown" for outcome in standing.outcomes),
-        "never_loaded": standing.unspent,
-        "as_of": standing.as_of,
-        "age_seconds": standing.age,
-        "disputed": standing.state is State.DISPUTED,
-        "cases": [case_fields(case, standing.as_of) for case in standing.reaching],
-    }

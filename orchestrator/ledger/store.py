@@ -21,7 +21,6 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from orchestrator.ledger import tree
 from orchestrator.ledger.entries import FIRST_IN, Ended, kind_name, names_of
-from orchestrator.ledger.tree import EMPTY_ROOT
 from orchestrator.protocol.attempt import Attempt, Checkpoint, Entry
 from orchestrator.protocol.encoding import Document, Format, labelled
 from orchestrator.protocol.errors import BadInput, Refused
@@ -62,7 +61,7 @@ def create_ledger(key_path: Path, key: Ed25519PrivateKey) -> Path:
         ledger=secrets.token_hex(32),
         keeper=keeper,
         size=0,
-        root=EMPTY_ROOT.hex(),
+        root=tree.EMPTY_ROOT.hex(),
         clock=int(time.time()),
     ).signed(key)
     with contextlib.closing(sqlite3.connect(":memory:", isolation_level=None)) as database:
@@ -277,8 +276,7 @@ class Ledger(contextlib.AbstractContextManager["Ledger"]):
 
     @property
     def _size(self) -> int:
-        size: int = self._value("SELECT coalesce(max(position) + 1, 0) FROM entries")
-        return size
+        return int(self._value("SELECT coalesce(max(position) + 1, 0) FROM entries"))
 
     def _witnessed(self) -> Checkpoint | None:
         advice = "Run `blindeval ledger verify` with your receipts once it is moved away."

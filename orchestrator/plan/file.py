@@ -38,9 +38,8 @@ def parse_plan(text: str, name: str, source: PathLike | None = None) -> Plan:
         plan = Plan.model_validate_json(encoded)
     except ValidationError as error:
         problem = f"{name} is invalid: {describe_invalid(error)}"
-        raise BadInput(
-            "bad_plan", problem, "Correct it; docs/reference/plan.md lists every key."
-        ) from None
+        advice = "Correct it; docs/reference/plan.md lists every key."
+        raise BadInput("bad_plan", problem, advice) from None
     if len(plan.encode()) > limits.PLAN_BYTES:
         problem = f"{name} is over {limits.PLAN_BYTES:,} bytes with its defaults written out"
         raise BadInput("bad_plan", problem, "Use fewer metrics, labels or settings.")

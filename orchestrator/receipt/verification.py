@@ -16,13 +16,7 @@ from attestation.confidential_space.documents import ConfidentialSpacePolicy
 from orchestrator.confined.redaction.allow_lists import beyond_ready_made
 from orchestrator.ledger.entries import require_signed_ending
 from orchestrator.ledger.history import read_export
-from orchestrator.ledger.results import (
-    Standing,
-    cases_words,
-    place_words,
-    standing_of,
-    standing_words,
-)
+from orchestrator.ledger.results import Standing, standing_of
 from orchestrator.plan.appraisal import require_manifest_for, sandbox_held, verify_exchange
 from orchestrator.plan.capacity import RUN_ALERTS
 from orchestrator.plan.file import read_plan
@@ -134,7 +128,7 @@ class Verified:
     def attempt_label(self) -> str:
         """Goes beside every score. It is empty if the evaluator never approved."""
         if self.standing:
-            return place_words(self.standing) + (", DISPUTED" if self.disputed else "")
+            return self.standing.place_words() + (", DISPUTED" if self.disputed else "")
         if not self.receipt.loaded:
             return "no attempt spent"
         return f"attempt {self.attempt:,}" if self.attempt else ""
@@ -315,7 +309,7 @@ class _Verifier:
     def ledger(self, export: PathLike) -> str:
         self.standing = standing_of(read_export(export), self.receipt, int(time.time()))
         none = "it shows no attempt under this plan, and no program ran"
-        return standing_words(self.standing) if self.standing else none
+        return self.standing.describe() if self.standing else none
 
 
 def _fail(
@@ -417,4 +411,4 @@ def _alerted(receipt: Receipt) -> str:
 
 def _stands(standing: Standing) -> str:
     standing.require_stands()
-    return cases_words(standing)
+    return standing.cases_words()

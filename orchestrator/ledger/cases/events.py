@@ -34,7 +34,6 @@ from orchestrator.storage.stored import read_document
 
 NOTE_CHARACTERS = 2000
 
-CaseId = Annotated[str, Field(pattern=r"^[0-9a-f]{32}$")]
 Note = Annotated[str, Field(max_length=NOTE_CHARACTERS)]
 Word = Annotated[str, Field(pattern=r"^[a-z][a-z0-9_-]{0,63}$")]
 
@@ -64,7 +63,7 @@ class Opened(Document):
 
 
 class _InCase(Document):
-    case: CaseId
+    case: str = Field(pattern=r"^[0-9a-f]{32}$")
     clock: Clock
 
 
@@ -204,6 +203,5 @@ def write_events(path: Path, events: Sequence[SignedEvent]) -> None:
 
 def read_events(path: Path) -> tuple[SignedEvent, ...]:
     advice = "Pass a file that a `blindeval case` verb wrote."
-    return read_document(
-        path, _EventFile, Format.CASE_EVENTS, MIB, "not_case_events", advice
-    ).events
+    document = read_document(path, _EventFile, Format.CASE_EVENTS, MIB, "not_case_events", advice)
+    return document.events

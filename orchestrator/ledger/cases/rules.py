@@ -181,7 +181,10 @@ class Case:
                 pass
             case _:
                 self._require_one_of(keeper_or_arbiter, who, "quarantine, suspend or hold")
-                self._require_may_impose(event, filed.clock)
+                if not self.measures_bind(filed.clock):
+                    raise Refused("case_closed", f"case {self.id} is closed", "Open a new case.")
+                if isinstance(event, Quarantined):
+                    self.upload(event.bundle)
         case = replace(self, events=(*self.events, filed))
         if isinstance(event, Opened | Contained):
             return replace(case, **event.model_dump(include=_FACTS, exclude_none=True))
@@ -200,12 +203,6 @@ class Case:
         if key is None or stated != (alert.plan_digest, alert.source, alert.reason):
             raise Refused("not_entitled", "the signed alert is not the one that opens this case")
         alert.require_signed_by(parse_public_key(key))
-
-    def _require_may_impose(self, measure: Measure, at: int) -> None:
-        if not self.measures_bind(at):
-            raise Refused("case_closed", f"case {self.id} is closed", "Open a new case.")
-        if isinstance(measure, Quarantined):
-            self.upload(measure.bundle)
 
     def _require_may_rule(self, ruling: Resolved, who: set[PartyId], at: int) -> None:
         if ARBITER not in who and who != set(self.attempt.terms.keys):

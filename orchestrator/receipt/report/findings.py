@@ -9,7 +9,6 @@ from attestation.describe import relaxations
 from orchestrator.confined.program import ProgramContext
 from orchestrator.confined.statistics import confidence
 from orchestrator.confined.stock import stock_evaluation, stock_model
-from orchestrator.ledger.results import standing_fields
 from orchestrator.plan.capacity import capacity_bits, exposure_bits
 from orchestrator.plan.summary import describe_thinking, describe_transcript, host_words
 from orchestrator.protocol.errors import BadInput
@@ -229,7 +228,7 @@ def _attempt_fields(verified: Verified) -> dict[str, Any] | None:
         "of": verified.attempts,
         "benchmark": source.attempt.terms.benchmark,
         "confidence": confidence(attempts_in(standing)),
-        **(standing_fields(standing) if standing else {}),
+        **(standing.fields() if standing else {}),
     }
 
 

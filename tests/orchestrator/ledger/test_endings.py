@@ -11,7 +11,6 @@ from orchestrator.ledger.attempts import record_ending
 from orchestrator.ledger.counts import counts_in_export, counts_in_ledger
 from orchestrator.ledger.entries import Ended
 from orchestrator.ledger.history import audit
-from orchestrator.ledger.results import standing_words
 from orchestrator.protocol.outcomes import Outcome
 from orchestrator.protocol.receipt import ending_bytes
 from tests.orchestrator.ledger.support import Run, manifest_for, standing, write
@@ -48,7 +47,7 @@ def test_a_model_that_never_loaded_leaves_the_budget_whole(keeper):
     assert totals[0] == totals[1]
     found = standing(keeper, second)
     assert (found.number, found.attempts, found.unspent) == (1, 1, 1)
-    assert "1 not counted because the model never loaded" in standing_words(found)
+    assert "1 not counted because the model never loaded" in found.describe()
 
 
 def test_an_attempt_can_be_given_back_after_later_ones(keeper):
@@ -96,7 +95,7 @@ def test_readers_tell_an_interruption_from_the_hosts_word_and_from_silence(keepe
     found = standing(keeper, keeper.run())
     endings = ("interrupted", "interrupted_unsigned", "preempted_says_host", None, "completed")
     assert found.outcomes == endings
-    assert "pre-empted on the host's word alone" in standing_words(found)
+    assert "pre-empted on the host's word alone" in found.describe()
     (count,) = counts_in_ledger(keeper.ledger, each_attempt=True)
     assert tuple(each["outcome"] for each in count.fields()["attempts"]) == endings
     assert "already_ended" in file_preemption(keeper, interrupted.plan.digest, code=1).stderr

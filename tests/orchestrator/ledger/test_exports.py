@@ -7,7 +7,7 @@ import pytest
 
 from orchestrator.ledger import tree
 from orchestrator.ledger.cases.events import Resolved
-from orchestrator.ledger.history import History, Leaf, parse_export, read_export
+from orchestrator.ledger.history import History, parse_export, read_export
 from orchestrator.ledger.results import standing_of
 from orchestrator.protocol.attempt import entry_digest, hash_leaf
 from orchestrator.protocol.outcomes import Outcome
@@ -19,8 +19,8 @@ def signed_again(keeper, change):
     """What a keeper who rewrote its file, and has its key, could hand out."""
     checkpoint = keeper.ledger.checkpoint
     rows = change(list(keeper.ledger.rows(checkpoint.size)))
-    leaves = [Leaf(topics, entry_digest(entry), entry) for topics, entry in rows]
-    nodes = tree.nodes_over(hash_leaf(leaf.digest, leaf.topics) for leaf in leaves)
+    leaves = [(topics, entry_digest(entry), entry) for topics, entry in rows]
+    nodes = tree.nodes_over(hash_leaf(digest, topics) for topics, digest, _ in leaves)
     fields = {"size": len(rows), "root": tree.root(nodes, len(rows)).hex(), "clock": keeper.now + 1}
     return History(checkpoint.model_copy(update=fields).signed(keeper.key()), leaves)
 
