@@ -198,7 +198,7 @@ def with_checker(world, body, also=""):
         """,
     ).parent
     code = f"import sys; sys.path.append({str(folder)!r})\n"
-    code += "from enclave.server import screening; screening._CHECKER = 'odd_checker'\n"
+    code += "from enclave.server import redaction; redaction._CHECKER = 'odd_checker'\n"
     with enclave_changed_by(f"{code}from orchestrator.protocol import limits\n{also}"):
         return world.launch().through("attest")
 
