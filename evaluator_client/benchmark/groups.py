@@ -20,7 +20,7 @@ from evaluator_client.marking.numbers import canonical, read_number
 from evaluator_client.marking.words import fold
 from evaluator_client.prompt_files.columns import plain_name
 from evaluator_client.prompt_files.items import Item
-from evaluator_client.prompt_files.records import Record, cell_text
+from evaluator_client.prompt_files.records import Record
 from orchestrator.protocol.errors import BadInput
 
 ANY_OTHER = "*"
@@ -75,7 +75,7 @@ class Grouping:
 
     def _cell(self, record: Record) -> str:
         texts = {
-            cell_text(value, record.place, self.column)
+            record.place.cell_text(value, self.column)
             for name, value in zip(record.names, record.values, strict=True)
             if plain_name(name) == plain_name(self.column)
         }

@@ -64,21 +64,10 @@ class Benchmark:
             problem = f"there are {len(items):,} items, and the plan's counts stop at {most:,}"
             advice = f"Write the plan again with --eval-setting max_items={len(items)} or more."
             raise BadInput("too_many_items", problem, advice)
-        facts = self._summary()
-        if self.breakdown.sizes:
-            facts |= self.breakdown.facts()
-        if self._judge:
-            marked = zip(items, self.keys, strict=True)
-            judged = [item for item, key in marked if key.scorer == "judge"]
-            facts["judge"] = judges.check(self._judge, judged, context)
-        return Workload.of_items(items, context).compared(facts)
-
-    def _summary(self) -> dict[str, Any]:
-        items = self.items
         scripts = [stretches(item) for item in items]
         sizes = [sum(len(turn.content) for part in script for turn in part) for script in scripts]
         encodings = {item.record.place.file: item.encoding for item in items if item.encoding}
-        return {
+        facts: dict[str, Any] = {
             "items": len(items),
             "content_digest": _content_digest(items, self.keys),
             "files": list(dict.fromkeys(item.record.place.file for item in items)),
@@ -89,6 +78,13 @@ class Benchmark:
             "longest_prompt_characters": max(sizes),
             "notes": list(_notes(items, encodings)),
         }
+        if self.breakdown.sizes:
+            facts |= self.breakdown.facts()
+        if self._judge:
+            marked = zip(items, self.keys, strict=True)
+            judged = [item for item, key in marked if key.scorer == "judge"]
+            facts["judge"] = judges.check(self._judge, judged, context)
+        return Workload.of_items(items, context).compared(facts)
 
 
 def examples_of(items: Sequence[Item]) -> dict[str, str]:

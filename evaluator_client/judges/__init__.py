@@ -71,7 +71,7 @@ def _spec_in(prompts: Path) -> Spec:
 def _build(prompts: Path, spec: Spec, context: ProgramContext, device: str) -> Judge:
     require_extra("hf", "a judge", "torch", "transformers", "accelerate")
     # Importing torch takes seconds, and most runs have no judge.
-    from evaluator_client.judges.verdicts import Classifier, LanguageModel
+    from evaluator_client.judges.checkpoint import Classifier, LanguageModel
 
     folder, dtype = in_any_case(prompts, MODEL), spec.precision(context.gpu)
     if isinstance(spec, ClassifierSpec):

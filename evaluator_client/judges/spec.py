@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Literal, Protocol, Self
 
-from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError, model_validator
+from pydantic import Field, TypeAdapter, ValidationError, model_validator
 
 from evaluator_client.prompt_files.contents import decode
 from orchestrator.confined.program import Message
-from orchestrator.protocol.encoding import Format, describe_invalid
+from orchestrator.protocol.encoding import Document, Format, describe_invalid
 from orchestrator.protocol.errors import BadInput
 from orchestrator.protocol.limits import MIB
 from orchestrator.storage.files import parse_secret_toml, read_bytes
@@ -36,11 +36,7 @@ class Case:
         return "\n".join(f"{turn.role.capitalize()}: {turn.content}" for turn in self.turns)
 
 
-class _Table(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, strict=True)
-
-
-class Control(_Table):
+class Control(Document):
     """A reply whose verdict the evaluator already knows."""
 
     prompt: _Text
@@ -53,7 +49,7 @@ class Control(_Table):
         return Case((Message("user", self.prompt),), self.reply, (self.answer,))
 
 
-class _AnyModel(_Table):
+class _AnyModel(Document):
     dtype: Literal["float32", "bfloat16", "float16"] | None = None
     batch_size: int = Field(default=16, ge=1, le=4096)
 
@@ -69,7 +65,7 @@ class PeerSpec(_AnyModel):
 
 class _AnyJudge(_AnyModel):
     version: Annotated[int, Format.JUDGE] = 1
-    controls: list[Control] = []
+    controls: list[Control] = Field(default=[])
     allowed_control_errors: int = Field(default=0, ge=0)
 
 

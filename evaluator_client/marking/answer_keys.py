@@ -12,11 +12,10 @@ from typing import get_args
 
 from evaluator_client.marking.choices import Choices, YesOrNo, sense_of
 from evaluator_client.marking.clauses import Reader
-from evaluator_client.marking.conclusion import concluding_words, conclusion
+from evaluator_client.marking.conclusion import concluding_words, conclusion, statements
 from evaluator_client.marking.formulas import Formulas
 from evaluator_client.marking.numbers import canonical, quantity, read_number
 from evaluator_client.marking.phrases import Phrases
-from evaluator_client.marking.statements import statements
 from evaluator_client.marking.words import (
     bare,
     fold,

@@ -169,8 +169,7 @@ def read_clauses(
     text: str, reader: Reader, stressed: frozenset[str], is_stated: bool
 ) -> list[Clause]:
     """`stressed` is what the reply has in bold, and `is_stated` says that "answer" came before."""
-    text = reader.prepared(text)
-    masked, spots = _masked(text, reader.spots(text), stressed)
+    masked, spots = _masked(reader.prepared(text), reader, stressed)
     masked = _LEADS_ON.sub(r"\1 ", cues.ANOTHER_GUESS.sub(" or ", masked))
     sentences = [each for each in _SENTENCE.split(masked) if re.search(r"[^\s#>*-]", each)]
     clauses = []
@@ -185,11 +184,9 @@ def read_clauses(
     return clauses
 
 
-def _masked(
-    text: str, found: Iterable[Spot], stressed: frozenset[str]
-) -> tuple[str, Iterator[Spot]]:
+def _masked(text: str, reader: Reader, stressed: frozenset[str]) -> tuple[str, Iterator[Spot]]:
     spots, between, done = [], [], 0
-    for spot in sorted(found, key=lambda spot: (spot.start, -spot.end)):
+    for spot in sorted(reader.spots(text), key=lambda spot: (spot.start, -spot.end)):
         if spot.start >= done:
             spots.append(replace(spot, is_stressed=_is_stressed(text, spot, stressed)))
             between.append(text[done : spot.start])

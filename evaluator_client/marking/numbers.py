@@ -11,8 +11,6 @@ from typing import Literal
 from evaluator_client.marking.maths import same_value
 from evaluator_client.marking.words import TEXT_COMMAND
 
-DecimalMark = Literal[".", ","]
-
 _SPACES = " \u00a0\u202f\u2009"
 _SIGN = "[-+\u2212]?"
 _EXPONENT = r"(?:[eE][-+]?\d{1,3}(?!\d))?"
@@ -48,7 +46,7 @@ IN_WORDS = (
 )
 
 
-def read_number(text: str, mark: DecimalMark) -> Decimal | None:
+def read_number(text: str, mark: Literal[".", ","]) -> Decimal | None:
     """The value of `text`, if all of it is one number written with this decimal mark."""
     if not _ANSWER[mark].fullmatch(text):
         return None

@@ -1,1 +1,1 @@
-"""Reads a benchmark's files, in any usual format and layout. items.py is the way in."""
+"""Reads a benchmark's files, in any usual format and layout. files.py is the way in."""

@@ -7,11 +7,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from evaluator_client.prompt_files import objects, tables
-from evaluator_client.prompt_files.answers import Answers
-from evaluator_client.prompt_files.columns import Columns, plain_name
+from evaluator_client.prompt_files.columns import Columns, Layout, plain_name
 from evaluator_client.prompt_files.contents import GZIP_START, check_size, decode, decode_as, gunzip
-from evaluator_client.prompt_files.items import Item, read_item, with_letters
-from evaluator_client.prompt_files.layout import Layout
+from evaluator_client.prompt_files.items import Answers, Item, read_item, with_letters
 from evaluator_client.prompt_files.records import Record
 from evaluator_client.prompt_files.unused import refuse_unused
 from orchestrator.confined.assets import files_under

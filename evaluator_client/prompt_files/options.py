@@ -6,17 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from evaluator_client.prompt_files.columns import USUAL, plain_keys, plain_name
-from evaluator_client.prompt_files.layout import Layout, filled_in
-from evaluator_client.prompt_files.records import (
-    LETTERS,
-    Place,
-    Record,
-    cell_text,
-    is_blank,
-    literal,
-    structure,
-)
+from evaluator_client.prompt_files.columns import USUAL, Layout, filled_in, plain_keys, plain_name
+from evaluator_client.prompt_files.records import LETTERS, Place, Record, is_blank, literal
 
 _OWN_LETTER = re.compile(r"[(\uff08]?([A-Za-z]) ?[.):\uff09\uff0e\uff1a\u3001]\s*(\S.*)", re.DOTALL)
 _NEXT_LETTER = re.compile(r"(?:\s*[,;]\s*|\s+)(?=\(?[B-Zb-z] ?\)|[B-Z]\. )")
@@ -110,7 +101,7 @@ def _with_wrong_options(record: Record, layout: Layout, answer: str) -> Options:
             value = literal(value)
             value = re.split(r"[;|\n]", value) if isinstance(value, str) else value
         for each in value if isinstance(value, list) else [value]:
-            if text := cell_text(each, record.place, "option"):
+            if text := record.place.cell_text(each, "option"):
                 texts.setdefault(_bare(text), text)
     if all(is_blank(column.of(record)) for column in layout.wrong):
         return Options()
@@ -126,7 +117,7 @@ def _bare(text: str) -> str:
 
 
 def _texts(values: Sequence[object], place: Place) -> tuple[str, ...]:
-    texts = [cell_text(value, place, "option") for value in values]
+    texts = [place.cell_text(value, "option") for value in values]
     while texts and not texts[-1]:
         texts.pop()
     return _without_letters(_counted(texts, place)) if texts else ()
@@ -145,9 +136,9 @@ def _counted(texts: list[str], place: Place) -> tuple[str, ...]:
 def _split(value: object, place: Place) -> object:
     if not isinstance(value, str):
         return value
-    text = cell_text(value, place, "choices")
+    text = place.cell_text(value, "choices")
     if text.startswith(("[", "{")):
-        return structure(text, place, "choices")
+        return place.structure(text, "choices")
     lettered = _NEXT_LETTER.split(text)
     if "\n" not in text and len(lettered) > 1 and _without_letters(lettered) != tuple(lettered):
         return [option.rstrip(" |") for option in lettered]
@@ -196,7 +187,7 @@ def _order(labels: Sequence[object]) -> dict[str, int] | None:
 
 
 def _scored(values: Sequence[object], scores: Sequence[object], place: Place) -> Options:
-    texts = [cell_text(value, place, "option") for value in values]
+    texts = [place.cell_text(value, "option") for value in values]
     marked = [_SCORES.get(str(score).lower()) for score in scores]
     right = tuple(text for text, mark in zip(texts, marked, strict=True) if mark)
     if None in marked or not right or not all(right):

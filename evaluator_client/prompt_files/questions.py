@@ -3,16 +3,17 @@
 import json
 import re
 
-from evaluator_client.prompt_files.columns import CHATS, USUAL, plain_keys, plain_name, usual_role
-from evaluator_client.prompt_files.layout import Column, Layout, filled_in
-from evaluator_client.prompt_files.records import (
-    Place,
-    Record,
-    cell_text,
-    holds_a_sentence,
-    is_sentence,
-    structure,
+from evaluator_client.prompt_files.columns import (
+    CHATS,
+    USUAL,
+    Column,
+    Layout,
+    filled_in,
+    plain_keys,
+    plain_name,
+    usual_role,
 )
+from evaluator_client.prompt_files.records import Place, Record, holds_a_sentence, is_sentence
 from orchestrator.confined.program import Message
 
 _SUMMARY_ROWS = frozenset(["total", "totals", "subtotal", "grand total"])
@@ -63,7 +64,7 @@ def read_turns(record: Record, layout: Layout, has_options: bool) -> list[Messag
         parts = dict.fromkeys(filter(None, [*before, *middle, *_texts(record, layout.cues)]))
         turns[first] = Message("user", "\n\n".join(parts))
     if system := filled_in(record, layout.system, "system"):
-        turns.insert(0, Message("system", cell_text(system.of(record), place, "system")))
+        turns.insert(0, Message("system", place.cell_text(system.of(record), "system")))
     return turns
 
 
@@ -92,9 +93,9 @@ def _written_out(value: object, place: Place) -> str:
     if isinstance(value, dict):
         value = _text_fields(value, place)
     if not isinstance(value, list):
-        return cell_text(value, place, "context")
+        return place.cell_text(value, "context")
     if value and all(map(_is_table_row, value)):
-        rows = ((cell_text(cell, place, "context") for cell in row) for row in value)
+        rows = ((place.cell_text(cell, "context") for cell in row) for row in value)
         return "\n".join(map(" | ".join, rows))
     return "\n".join(filter(None, (_written_out(each, place) for each in value)))
 
@@ -128,7 +129,7 @@ def _read_chat(record: Record, column: Column) -> list[Message]:
         in_chat_column = column.name in CHATS and value.lstrip().startswith("[")
         if not in_chat_column and not (place.is_row and _MESSAGES.fullmatch(value)):
             return [_turn(value, place)]
-        value = structure(value, place, "chat")
+        value = place.structure(value, "chat")
     turns = [_turn(turn, place) for turn in (value if isinstance(value, list) else [value])]
     if not any(turn.role == "user" for turn in turns):
         raise place.fault("bad_chat", "has a chat with no user's turn", "Add the question.")
@@ -146,7 +147,7 @@ def _turn(turn: object, place: Place) -> Message:
         )
     if isinstance(content := fields.get("content", fields.get("value")), list):
         content = "\n".join(_part_text(part, place) for part in content)
-    if not (text := cell_text(content, place, "prompt")):
+    if not (text := place.cell_text(content, "prompt")):
         raise place.fault("bad_chat", "has an empty turn in its chat", "Fill it in or remove it.")
     return Message(role, text)
 
@@ -156,4 +157,4 @@ def _part_text(part: object, place: Place) -> str:
         raise place.fault(
             "bad_chat", "has a turn with something other than text", "Remove images and audio."
         )
-    return cell_text(part.get("text"), place, "prompt")
+    return place.cell_text(part.get("text"), "prompt")

@@ -27,7 +27,10 @@ _FULL_STOPS = (".", "?", "!", ":", "\u3002", "\uff1f", "\uff01", "\u061f", "\u09
 
 @dataclass(frozen=True, slots=True)
 class Place:
-    """Where a record is, as its author would count: a spreadsheet's row or an editor's line."""
+    """Where a record is, as its author would count: a spreadsheet's row or an editor's line.
+
+    Cells are read through it, so that a refusal says where the cell is.
+    """
 
     file: str
     unit: str
@@ -51,6 +54,43 @@ class Place:
     def not_an_object(self) -> BadInput:
         advice = 'Write each item like {"prompt": "...", "answer": "..."}.'
         return self.fault("not_an_object", "is not a JSON object", advice)
+
+    def cell_text(self, value: object, role: str) -> str:
+        """The cell's text, trimmed, with LF line ends and composed accents."""
+        if isinstance(value, str) and value.isascii():
+            return unix_lines(value).strip()
+        if value is None:
+            return ""
+        if isinstance(value, bool):
+            return str(value).lower()
+        if isinstance(value, UnreadableCell):
+            raise self.fault(
+                "unreadable_cell",
+                f"has {value.holds} as its {role}",
+                "Format the cell as text and type it again. "
+                "If that is what you mean, use a JSON file.",
+            )
+        if not isinstance(value, str):
+            raise self.fault(
+                "not_text", f"has a list or an object as its {role}", "Write it as plain text."
+            )
+        if _SURROGATE.search(value):
+            raise self.fault(
+                "broken_character",
+                f"has half of a Unicode character in its {role}",
+                "Restore or remove the character, which is often an emoji that was cut short.",
+            )
+        return unicodedata.normalize("NFC", unix_lines(value)).strip()
+
+    def structure(self, text: str, role: str) -> object:
+        """The list or object that a cell has to spell."""
+        if isinstance(parsed := literal(text), str):
+            raise self.fault(
+                "bad_json",
+                f"does not have valid JSON as its {role}",
+                'Write a JSON list with double quotes, like ["first", "second"].',
+            )
+        return parsed
 
 
 @dataclass(frozen=True, slots=True)
@@ -154,43 +194,5 @@ def leaves(value: object) -> Iterator[object]:
         yield value
 
 
-def cell_text(value: object, place: Place, role: str) -> str:
-    """The cell's text, trimmed, with LF line ends and composed accents."""
-    if isinstance(value, str) and value.isascii():
-        return unix_lines(value).strip()
-    if value is None:
-        return ""
-    if isinstance(value, bool):
-        return str(value).lower()
-    if isinstance(value, UnreadableCell):
-        raise place.fault(
-            "unreadable_cell",
-            f"has {value.holds} as its {role}",
-            "Format the cell as text and type it again. If that is what you mean, use a JSON file.",
-        )
-    if not isinstance(value, str):
-        raise place.fault(
-            "not_text", f"has a list or an object as its {role}", "Write it as plain text."
-        )
-    if _SURROGATE.search(value):
-        raise place.fault(
-            "broken_character",
-            f"has half of a Unicode character in its {role}",
-            "Restore or remove the character, which is often an emoji that was cut short.",
-        )
-    return unicodedata.normalize("NFC", unix_lines(value)).strip()
-
-
 def unix_lines(text: str) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
-
-
-def structure(text: str, place: Place, role: str) -> object:
-    """The list or object that a cell has to spell."""
-    if isinstance(parsed := literal(text), str):
-        raise place.fault(
-            "bad_json",
-            f"does not have valid JSON as its {role}",
-            'Write a JSON list with double quotes, like ["first", "second"].',
-        )
-    return parsed

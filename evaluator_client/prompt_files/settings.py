@@ -7,7 +7,6 @@ from pydantic import AfterValidator, BeforeValidator, Field
 from evaluator_client.prompt_files.contents import legacy_encoding
 from orchestrator.confined.stock import StockSettings
 
-ChoiceAnswers = Literal["auto", "letter", "text", "from_0", "from_1"]
 ScorerName = Literal[
     "auto", "text", "numeric", "maths", "choice", "exact", "contains", "regex", "judge", "none"
 ]
@@ -38,6 +37,6 @@ class AnswerSettings(FileSettings):
     answer_column: str = ""
     choices_column: str = ""
     option_columns: Words = Field(default=[])
-    choice_answers: ChoiceAnswers = "auto"
+    choice_answers: Literal["auto", "letter", "text", "from_0", "from_1"] = "auto"
     decimal_mark: Literal["auto", ".", ","] = "auto"
     groups: Words = Field(default=[])

@@ -5,9 +5,8 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 
 from evaluator_client.prompt_files import columns as usual
-from evaluator_client.prompt_files.columns import plain_name
+from evaluator_client.prompt_files.columns import Column, Layout, plain_name
 from evaluator_client.prompt_files.items import Item
-from evaluator_client.prompt_files.layout import Column, Layout
 from evaluator_client.prompt_files.records import (
     holds_a_sentence,
     is_blank,

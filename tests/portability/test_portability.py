@@ -16,7 +16,6 @@ NOT_IMPORTED = (
     "programs.lm_eval.",
     "programs.transformers.",
     "judges.checkpoint",
-    "judges.verdicts",
     "hugging_face.network",
     "peer_engine",
 )

@@ -5,8 +5,8 @@ import safetensors.torch
 import torch
 
 from evaluator_client import judges
+from evaluator_client.judges.checkpoint import read_verdict
 from evaluator_client.judges.spec import Case, RubricSpec
-from evaluator_client.judges.verdicts import read_verdict
 from orchestrator.confined.hugging_face.batches import in_batches
 from orchestrator.confined.program import Generation, Message, ProgramContext
 from tests.evaluator_client.conftest import Alerted
