@@ -111,8 +111,8 @@ def fetch_load_failure(connection: Connection, workspace: Workspace) -> LoadFail
 
 
 def view_name(party: Party) -> str:
-    """An id that the plan chose, such as `receipt`, must not name another of our files."""
-    return f"{party.role}.json" if party.id == party.role.value else f"{party.id}.view.json"
+    """An id that the plan chose, such as `receipt`, must not start the name of a file."""
+    return f"{party.role}.json" if party.id == party.role.value else f"view-{party.id}.json"
 
 
 def require_no_view(folder: Path, party: Party, workspace: Workspace) -> None:

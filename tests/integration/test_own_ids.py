@@ -69,7 +69,7 @@ def test_from_the_command_line(world):
     second = step("evaluator", "collect", "--from", kept["aisi"], "--out", world.folder / "out")
     assert second["metrics"] == SCORES
     names = {path.name for path in (world.folder / "out").iterdir()}
-    assert names == {"receipt.json", "acme.view.json", "aisi.view.json", "transcript.sealed"}
+    assert names == {"receipt.json", "view-acme.json", "view-aisi.json", "transcript.sealed"}
 
     export = ["ledger", "export", "--key", world.keys["evaluator"], "--out", "ledger.jsonl"]
     anchors = [second["receipt"], "--plan", world.plan_file, "--allow-simulated"]
@@ -117,10 +117,11 @@ def test_from_python(world):
     assert verified.commitments == sealed
 
 
-def test_an_id_cannot_name_another_file_of_the_workspace(new_world):
+@pytest.mark.parametrize("ids", [("setup", "receipt"), ("datakey-a", "sealed-weights")])
+def test_an_id_cannot_name_another_file_of_the_workspace(new_world, ids):
     world = new_world()
     owner, evaluator = world.table["parties"]
-    replan(world, parties=[owner | {"id": "setup"}, evaluator | {"id": "receipt"}])
+    replan(world, parties=[owner | {"id": ids[0]}, evaluator | {"id": ids[1]}])
     world.through("approve")
     results = [world.evaluator.collect(), world.owner.collect()]
     assert world.verify(*results) and results[0].metrics == SCORES
