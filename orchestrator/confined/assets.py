@@ -23,17 +23,14 @@ def as_a_folder(asset: Path) -> Iterator[Path]:
     """A private folder with only what would travel, for code that lists folders in its own way."""
     with temporary_folder() as folder:
         for name, file in files_under(asset) if asset.is_dir() else [(asset.name, asset)]:
-            _place(file, folder / name)
+            target = folder / name
+            target.parent.mkdir(parents=True, exist_ok=True)
+            if file.stat().st_size > _LARGEST_COPY:
+                with contextlib.suppress(OSError):  # Windows lets few make a link.
+                    target.symlink_to(file.resolve())
+                    continue
+            shutil.copy(file, target)
         yield folder
-
-
-def _place(file: Path, target: Path) -> None:
-    target.parent.mkdir(parents=True, exist_ok=True)
-    if file.stat().st_size > _LARGEST_COPY:
-        with contextlib.suppress(OSError):  # Windows lets few make a link.
-            target.symlink_to(file.resolve())
-            return
-    shutil.copy(file, target)
 
 
 def _walk(folder: Path, prefix: str, parents: set[Path]) -> Iterator[tuple[str, Path]]:

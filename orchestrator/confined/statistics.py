@@ -9,7 +9,6 @@ GRADES = ("Poor", "Fair", "Good", "Very Good", "Excellent")
 _MISS = 0.05  # how often any of the intervals, one for each attempt, may miss
 _HALVINGS = 64  # more than a double has bits
 
-
 Bounds = tuple[float, float]
 
 
@@ -17,7 +16,7 @@ def confidence(attempts: int) -> float:
     return 1 - _MISS / attempts
 
 
-def clopper_pearson(successes: int, trials: int, attempts: int = 1) -> tuple[float, float]:
+def clopper_pearson(successes: int, trials: int, attempts: int = 1) -> Bounds:
     """The exact two-sided 95% interval for a share, even if it is the best of so many attempts."""
     if not 0 <= successes <= trials or trials == 0:
         raise ValueError("an interval needs at least one trial, and no more successes than trials")

@@ -9,13 +9,13 @@ import importlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar, Self, cast
+from typing import Any, ClassVar, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from orchestrator.confined.program import Model, ProgramContext, Setting
 from orchestrator.protocol.errors import BadInput
-from orchestrator.protocol.programs import STOCK_EVALUATIONS, STOCK_MODELS, StockEntry
+from orchestrator.protocol.programs import STOCK_EVALUATIONS, STOCK_MODELS
 
 _Given = Mapping[str, Setting]
 
@@ -86,13 +86,11 @@ class StockEvaluation(StockProgram):
 
 def stock_model(code: str) -> StockModel | None:
     """The program that a plan names by this `code`, or None for a party's own."""
-    return cast(StockModel | None, _exported(STOCK_MODELS.get(code)))
+    entry = STOCK_MODELS.get(code)
+    return importlib.import_module(entry.package).PROGRAM if entry else None
 
 
 def stock_evaluation(code: str) -> StockEvaluation | None:
     """The program that a plan names by this `code`, or None for a party's own."""
-    return cast(StockEvaluation | None, _exported(STOCK_EVALUATIONS.get(code)))
-
-
-def _exported(entry: StockEntry | None) -> object:
+    entry = STOCK_EVALUATIONS.get(code)
     return importlib.import_module(entry.package).PROGRAM if entry else None

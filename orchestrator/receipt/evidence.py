@@ -35,7 +35,7 @@ from attestation.tdx.documents import (
 )
 from attestation.tdx.eventlog import check_event_log
 from attestation.tdx.gpu.collector import unwrap_rim
-from attestation.tdx.gpu.device import Device, authenticate_device
+from attestation.tdx.gpu.device import authenticate_device
 from attestation.tdx.gpu.revocation import check_revocation
 from attestation.tdx.gpu.verifier import (
     appraise_gpu,
@@ -44,12 +44,7 @@ from attestation.tdx.gpu.verifier import (
     revocable_links,
     verify_alone,
 )
-from attestation.tdx.verifier import (
-    AuthenticQuote,
-    appraise_platform,
-    appraise_quote,
-    authenticate_quote,
-)
+from attestation.tdx.verifier import appraise_platform, appraise_quote, authenticate_quote
 from attestation.verify import choose_roots
 from orchestrator.protocol.encoding import describe_invalid
 from orchestrator.protocol.errors import BadInput
@@ -83,7 +78,15 @@ class Inspection:
         log = _read_event_log(event_log) if event_log else None
         self.facts = dict.fromkeys(("tcb_status", "advisory_ids", "mrtd"))  # null if not authentic
         authentic = authenticate_quote(checks, data, statements)
-        self.facts |= _quote_facts(authentic)
+        self.facts |= {
+            "tcb_status": authentic.tcb_status,
+            "advisory_ids": list(authentic.advisory_ids),
+            **authentic.quote.registers,
+            "report_data": authentic.quote.report_data,
+            "tcb_evaluation": authentic.tcb_evaluation,
+            "fmspc": authentic.platform.fmspc,
+            "ppid": authentic.platform.ppid,
+        }
         if policy:
             appraise_quote(checks, authentic, policy)
         else:
@@ -119,7 +122,15 @@ class Inspection:
         answers = [_read_binary(path, "the OCSP response") for path in ocsp]
         gpu = authenticate_device(checks, "GPU", evidence, nonce)
         with checks.step("GPU fields"):
-            self.facts = _gpu_facts(gpu)
+            measured = gpu.report.measurements.items()  # by RIM index
+            self.facts = {
+                "model": gpu.model,
+                "serial": gpu.serial,
+                **{f"{part.part.lower()}_version": part.version for part in gpu.firmware},
+                "rim_ids": [part.rim_id for part in gpu.firmware],
+                # Those that are all zero are left out.
+                "measurements": {index: digest.hex() for index, digest in measured if any(digest)},
+            }
         references = authenticate_rims(checks, files)
         if answers:
             check_revocation(checks, revocable_links([gpu], references), answers)
@@ -172,31 +183,6 @@ class Inspection:
             raise BadInput("bad_usage", f"the plan is for {policy.kind} evidence instead", advice)
         choose_roots(self.checks, policy, self.allow_simulated)
         return policy
-
-
-def _quote_facts(authentic: AuthenticQuote) -> dict[str, Any]:
-    quote = authentic.quote
-    return {
-        "tcb_status": authentic.tcb_status,
-        "advisory_ids": list(authentic.advisory_ids),
-        **quote.registers,
-        "report_data": quote.report_data,
-        "tcb_evaluation": authentic.tcb_evaluation,
-        "fmspc": authentic.platform.fmspc,
-        "ppid": authentic.platform.ppid,
-    }
-
-
-def _gpu_facts(device: Device) -> dict[str, Any]:
-    """Measurements go by RIM index. Those that are all zero are left out."""
-    measured = device.report.measurements.items()
-    return {
-        "model": device.model,
-        "serial": device.serial,
-        **{f"{part.part.lower()}_version": part.version for part in device.firmware},
-        "rim_ids": [part.rim_id for part in device.firmware],
-        "measurements": {index: digest.hex() for index, digest in measured if any(digest)},
-    }
 
 
 def _token_policy(

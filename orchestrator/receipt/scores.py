@@ -116,18 +116,6 @@ class Results:
         return self.share(name) - float(grid.step) / 2 if grid else 0
 
 
-def bounds_of(name: str, readings: Mapping[str, Reading]) -> dict[str, Reading]:
-    """A metric's own `lower`, `upper` and `episodes`. It has none unless all can be shown."""
-    grid = readings[name].metric.range
-    lower, upper, size = (readings.get(f"{name}/{end}") for end in ("lower", "upper", "episodes"))
-    if not (grid and lower and upper and lower.metric.range == upper.metric.range == grid):
-        return {}
-    if len({each.number is None for each in (lower, upper, readings[name])}) > 1:
-        return {}
-    bounds = {"lower": lower, "upper": upper}
-    return bounds | {"episodes": size} if size and size.count is not None else bounds
-
-
 def percent(share: float) -> str:
     """Rounding never turns nearly all into all, or a few into none."""
     text = f"{share * 100:.1f}".removesuffix(".0")
@@ -141,14 +129,14 @@ def runs_a_harness(plan: Plan) -> bool:
     return stock is not None and stock.is_harness
 
 
-def attempts_in(standing: Standing | None) -> int:
+def _attempts_in(standing: Standing | None) -> int:
     """How many attempts an interval must allow for. Only a ledger shows more than one."""
     return max(1, standing.attempts) if standing else 1
 
 
 def level_words(standing: Standing | None) -> str:
     """The intervals' level of confidence, rounded down so that it never claims too much."""
-    if (attempts := attempts_in(standing)) == 1:
+    if (attempts := _attempts_in(standing)) == 1:
         return "95%"
     places = len(str(attempts))
     percent = (100 * 10**places * attempts - 5 * 10**places) // attempts / 10**places
@@ -160,7 +148,7 @@ def results_of(view: OpenedView | None, receipt: Receipt, standing: Standing | N
     if view is None or receipt.outcome is not Outcome.COMPLETED:
         return Results((), {})
     plan, program = receipt.plan, receipt.plan.evaluation.program
-    results = read_results(view, attempts_in(standing), means=runs_a_harness(plan))
+    results = read_results(view, _attempts_in(standing), means=runs_a_harness(plan))
     unasked = results.count("errors") + results.count("too_long")
     is_silent = results.share("unanswered") == 1 or unasked == results.items
     is_zero = results.overall is not None and results.overall.share == 0

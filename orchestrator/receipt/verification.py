@@ -189,7 +189,9 @@ def open_receipt(envelope: object, source: PathLike | None = None) -> Receipt:
         if not isinstance(envelope, dict):
             raise TypeError
         payload = base64.b64decode(envelope["payload"], validate=True)
-        _refuse_newer(payload, source)
+        # Before the signature's check, since a later version may be signed differently.
+        with contextlib.suppress(KeyError, TypeError, ValueError, RecursionError):
+            Format.RECEIPT.refuse_newer(json.loads(payload)["predicate"], source)
         (signer,) = envelope["signatures"]
         signature = base64.b64decode(signer["sig"], validate=True)
         key = Ed25519PublicKey.from_public_bytes(bytes.fromhex(signer["keyid"]))
@@ -207,12 +209,6 @@ def open_receipt(envelope: object, source: PathLike | None = None) -> Receipt:
     if set(receipt.views) != ids or not {*receipt.exchanges, *receipt.approvals} <= ids:
         raise Refused("malformed", "the receipt's parties are not those of its plan")
     return receipt
-
-
-def _refuse_newer(payload: bytes, source: PathLike | None) -> None:
-    """This comes before the signature's check, since a later version may be signed differently."""
-    with contextlib.suppress(KeyError, TypeError, ValueError, RecursionError):
-        Format.RECEIPT.refuse_newer(json.loads(payload)["predicate"], source)
 
 
 def verify_opened(

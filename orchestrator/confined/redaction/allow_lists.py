@@ -50,6 +50,7 @@ READY_MADE = {
     )
     for library, modules in _MODULES.items()
 }
+ALL_READY_MADE = frozenset[str]().union(*READY_MADE.values())
 
 
 def allow_list(words: Iterable[str]) -> AllowList:
@@ -73,9 +74,5 @@ def allow_list(words: Iterable[str]) -> AllowList:
         raise BadInput("bad_allow_list", f"in the allow-list, {cause}", advice) from None
 
 
-def is_ready_made(name: str) -> bool:
-    return any(name in names for names in READY_MADE.values())
-
-
 def beyond_ready_made(allow: AllowList) -> list[str]:
-    return [name for name in allow.functions if not is_ready_made(name)]
+    return [name for name in allow.functions if name not in ALL_READY_MADE]

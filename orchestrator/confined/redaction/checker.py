@@ -14,15 +14,7 @@ from syft_restrict.astutil import scan_file
 from syft_restrict.policy import SAFE_BUILTIN_CALLS
 
 from orchestrator.confined.redaction.gaps import GapRules, names_bound
-from orchestrator.confined.redaction.regions import (
-    Finding,
-    MarkedFile,
-    Unfit,
-    edge_findings,
-    lines_in,
-    read_markers,
-    text_of,
-)
+from orchestrator.confined.redaction.regions import Finding, MarkedFile, Unfit, lines_in, read_file
 from orchestrator.protocol.index import HiddenLines, Verdict, Violation
 from orchestrator.protocol.slots import AllowList
 
@@ -87,8 +79,7 @@ def _check_file(path: str, data: bytes, allow: AllowList) -> tuple[list[Finding]
     try:
         # A warning from the parser would print the line that it is about.
         with warnings.catch_warnings(action="ignore"):
-            text = text_of(path, data, allow)
-            file = read_markers(text) if path.endswith(".py") else None
+            file = read_file(path, data, allow)
             if file is None:
                 return [], {}
             findings = _findings(file, allow)
@@ -100,7 +91,7 @@ def _check_file(path: str, data: bytes, allow: AllowList) -> tuple[list[Finding]
 
 
 def _findings(file: MarkedFile, allow: AllowList) -> list[Finding]:
-    ours = [*edge_findings(file), *GapRules(file, allow).findings()]
+    ours = [*file.edge_findings(), *GapRules(file, allow).findings()]
     # syft-restrict admits `numpy.linalg.norm` only with `numpy.linalg`, which `gaps` refuses bare.
     with_parents = {
         name.rsplit(".", depth)[0] for name in allow.functions for depth in range(name.count("."))

@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from syft_restrict.astutil import dotted_name
 from syft_restrict.policy import BANNED_NAMES, SAFE_BUILTIN_CALLS
 
-from orchestrator.confined.redaction.allow_lists import is_ready_made
+from orchestrator.confined.redaction.allow_lists import ALL_READY_MADE
 from orchestrator.confined.redaction.regions import Finding, MarkedFile
 from orchestrator.protocol.slots import AllowList
 
@@ -143,7 +143,7 @@ class GapRules:
             yield Finding(root.lineno, "rebound-name", f"hidden code may not replace {name!r}")
         elif name not in self._allowed:
             yield Finding(root.lineno, "not-allowed", f"{name!r} is not on the plan's allow-list")
-        elif isinstance(self._parent[whole], ast.ClassDef) and is_ready_made(name):
+        elif isinstance(self._parent[whole], ast.ClassDef) and name in ALL_READY_MADE:
             # A subclass of numpy.float32 would inherit `tofile`.
             yield Finding(root.lineno, "class-base", f"{name!r} is not allowed as a base class")
 

@@ -53,7 +53,7 @@ class Unfit(Exception):
         self.finding = Finding(line, rule, message)
 
 
-def text_of(path: str, data: bytes, allow: AllowList) -> str:
+def _text_of(path: str, data: bytes, allow: AllowList) -> str:
     """The file's text, with line feeds alone."""
     name = PurePosixPath(path)
     if name.suffix.lower() in _LOADED_UNREAD or "__pycache__" in name.parts:
@@ -113,13 +113,49 @@ class MarkedFile:
     def hides(self, node: ast.AST) -> bool:
         return getattr(node, "lineno", 0) in self.hidden_lines
 
+    def edge_findings(self) -> Iterator[Finding]:
+        """syft-restrict judges a node by its first line, and hides by lines."""
+        hidden, code = self.hidden_lines, set[int]()
+        straddling = set()
+        for lines in self._logical_lines():
+            code |= lines
+            if lines & hidden and lines - hidden:
+                straddling.add(min(lines))
+        in_hidden_statement: set[int] = set()
+        for node in ast.walk(self.tree):
+            if isinstance(node, ast.stmt) and self.hides(node):
+                span = set(range(node.lineno, (node.end_lineno or node.lineno) + 1))
+                in_hidden_statement |= span
+                if (span & code) - hidden:
+                    straddling.add(node.lineno)
+        # Such as a hidden `else:` or decorator of a visible statement.
+        strays = (code & hidden) - in_hidden_statement
+        for line in straddling or strays:
+            yield Finding(line, "straddles-edge", "hide all of this statement, or none of it")
+        for token in self.tokens:
+            if token.type == tokenize.NAME and not unicodedata.is_normalized("NFKC", token.string):
+                problem = f"Python reads {token.string!a} as another name; spell it plainly"
+                yield Finding(token.start[0], "disguised-name", problem)
+
+    def _logical_lines(self) -> Iterator[set[int]]:
+        lines: set[int] = set()
+        for token in self.tokens:
+            if token.type not in _NOT_CODE:
+                lines.update(range(token.start[0], token.end[0] + 1))
+            elif token.type == tokenize.NEWLINE and lines:
+                yield lines
+                lines = set()
+
 
 def lines_in(ranges: Ranges) -> set[int]:
     return {line for first, last in ranges for line in range(first, last + 1)}
 
 
-def read_markers(text: str) -> MarkedFile | None:
+def read_file(path: str, data: bytes, allow: AllowList) -> MarkedFile | None:
     """None for a file that hides nothing. Parsing runs none of it."""
+    text = _text_of(path, data, allow)
+    if not path.endswith(".py"):
+        return None
     try:
         tree = ast.parse(text)
         tokens = list(tokenize.generate_tokens(io.StringIO(text).readline))
@@ -148,38 +184,3 @@ def _require_marker(token: tokenize.TokenInfo) -> None:
         raise Unfit(line, "bad-marker", f"{problem} `# syft-restrict: hide-start`")
     if marker["edge"] and token.line[:column].strip():
         raise Unfit(line, "code-on-marker-line", "a block's marker needs a line of its own")
-
-
-def edge_findings(file: MarkedFile) -> Iterator[Finding]:
-    """syft-restrict judges a node by its first line, and hides by lines."""
-    hidden, code = file.hidden_lines, set[int]()
-    straddling = set()
-    for lines in _logical_lines(file):
-        code |= lines
-        if lines & hidden and lines - hidden:
-            straddling.add(min(lines))
-    in_hidden_statement: set[int] = set()
-    for node in ast.walk(file.tree):
-        if isinstance(node, ast.stmt) and file.hides(node):
-            span = set(range(node.lineno, (node.end_lineno or node.lineno) + 1))
-            in_hidden_statement |= span
-            if (span & code) - hidden:
-                straddling.add(node.lineno)
-    # Such as a hidden `else:` or decorator of a visible statement.
-    strays = (code & hidden) - in_hidden_statement
-    for line in straddling or strays:
-        yield Finding(line, "straddles-edge", "hide all of this statement, or none of it")
-    for token in file.tokens:
-        if token.type == tokenize.NAME and not unicodedata.is_normalized("NFKC", token.string):
-            problem = f"Python reads {token.string!a} as another name; spell it plainly"
-            yield Finding(token.start[0], "disguised-name", problem)
-
-
-def _logical_lines(file: MarkedFile) -> Iterator[set[int]]:
-    lines: set[int] = set()
-    for token in file.tokens:
-        if token.type not in _NOT_CODE:
-            lines.update(range(token.start[0], token.end[0] + 1))
-        elif token.type == tokenize.NEWLINE and lines:
-            yield lines
-            lines = set()

@@ -16,14 +16,7 @@ from orchestrator.protocol.outcomes import Outcome
 from orchestrator.protocol.parties import Party
 from orchestrator.protocol.plan import NEITHER, Plan
 from orchestrator.protocol.receipt import Receipt
-from orchestrator.receipt.scores import (
-    Results,
-    Score,
-    attempts_in,
-    percent,
-    results_of,
-    runs_a_harness,
-)
+from orchestrator.receipt.scores import Results, Score, percent, results_of, runs_a_harness
 from orchestrator.receipt.verification import Verified
 from orchestrator.receipt.view import OpenedView, advice_for, cause_words
 
@@ -227,7 +220,7 @@ def _attempt_fields(verified: Verified) -> dict[str, Any] | None:
         "number": verified.attempt,
         "of": verified.attempts,
         "benchmark": source.attempt.terms.benchmark,
-        "confidence": confidence(attempts_in(standing)),
+        "confidence": confidence(verified.attempts or 1),
         **(standing.fields() if standing else {}),
     }
 

@@ -16,18 +16,9 @@ from orchestrator.protocol.plan import Plan
 from orchestrator.protocol.receipt import Receipt
 from orchestrator.receipt.report.findings import Findings, fact_lines, how_the_model_ran
 from orchestrator.receipt.report.markup import Child, bullets, document, tag
-from orchestrator.receipt.scores import (
-    BOOKKEEPING,
-    OVERALL,
-    Reading,
-    Score,
-    bounds_of,
-    level_words,
-    percent,
-)
+from orchestrator.receipt.scores import BOOKKEEPING, OVERALL, Reading, Score, level_words, percent
 from orchestrator.receipt.verification import VerificationFailed, Verified
 
-_MADE_UP = "Whoever ran it could have made up this result."
 _NOT_PROOF = (
     "Anyone can edit a web page, so this one proves nothing by itself. "
     "To be sure, run blindeval verify on the receipt."
@@ -102,11 +93,11 @@ def _terms(facts: Mapping[str, str], **attributes: str) -> Element:
 
 def _verdict(findings: Findings) -> Element:
     receipt, score = findings.verified.receipt, findings.results.overall
-    passed = f"The receipt passed all {len(findings.verified.checks)} checks"
+    word, meaning = "Verified. ", ": it is from the agreed enclave."
     if receipt.simulated:
-        word, status = "SIMULATED. ", f"{passed}, but against public test keys. {_MADE_UP}"
-    else:
-        word, status = "Verified. ", f"{passed}: it is from the agreed enclave."
+        word = "SIMULATED. "
+        meaning = ", but against public test keys. Whoever ran it could have made up this result."
+    status = f"The receipt passed all {len(findings.verified.checks)} checks{meaning}"
     has_scores = (score or findings.results.others) and not findings.is_failure
     return tag(
         "section",
@@ -259,7 +250,7 @@ def _metric_table(
     readings: Mapping[str, Reading], titles: Mapping[str, str], *, explained: bool
 ) -> Element:
     """Only a stock program is known to use the usual names in their usual sense."""
-    bounds = {name: bounds_of(name, readings) for name in readings}
+    bounds = {name: _bounds_of(name, readings) for name in readings}
     folded = {each.metric.name for parts in bounds.values() for each in parts.values()}
     body, last_family = tag("tbody"), ""
     for name, reading in readings.items():
@@ -272,6 +263,18 @@ def _metric_table(
         meaning = titles.get(name) or (BOOKKEEPING.get(name) if explained else None)
         body.append(_metric_row(reading, meaning, bounds[name]))
     return tag("table", body, kind="scores metrics")
+
+
+def _bounds_of(name: str, readings: Mapping[str, Reading]) -> dict[str, Reading]:
+    """A metric's own `lower`, `upper` and `episodes`. It has none unless all can be shown."""
+    grid = readings[name].metric.range
+    lower, upper, size = (readings.get(f"{name}/{end}") for end in ("lower", "upper", "episodes"))
+    if not (grid and lower and upper and lower.metric.range == upper.metric.range == grid):
+        return {}
+    if len({each.number is None for each in (lower, upper, readings[name])}) > 1:
+        return {}
+    bounds = {"lower": lower, "upper": upper}
+    return bounds | {"episodes": size} if size and size.count is not None else bounds
 
 
 def _metric_row(reading: Reading, meaning: str | None, bounds: Mapping[str, Reading]) -> Element:

@@ -48,6 +48,8 @@ SEE_LOG = "`blindeval-owner rehearse --show-log` shows the server's output."
 _POLL_SECONDS = 0.2
 _RETRY_SECONDS = (0.2, 1, 5)
 _BUSY = (429, 502, 503)
+# llama.cpp fails every running request when together they fill its cache.
+_CACHE_FULL = "context size has been exceeded"
 _REPLY_BYTES = 8 * limits.FRAME_BYTES  # Log-probabilities take many times the text's size.
 
 
@@ -157,15 +159,6 @@ class RequestFailed(Exception):
         self.status = status
         self.said = said
 
-    @property
-    def found_the_cache_full(self) -> bool:
-        """llama.cpp fails every running request when together they fill its cache."""
-        return self.status == 500 and "context size has been exceeded" in self.said.lower()
-
-    @property
-    def may_pass(self) -> bool:
-        return self.status in _BUSY or isinstance(self.__cause__, ConnectionError)
-
 
 class Server:
     def __init__(self, settings: Settings, weights: Path, context: ProgramContext) -> None:
@@ -206,10 +199,11 @@ class Server:
                     return self._exchange("POST", path, body, self.settings.request_seconds)
             except RequestFailed as failure:
                 self._require_running()
-                if failure.found_the_cache_full and limit > 1:
+                if failure.status == 500 and _CACHE_FULL in failure.said.lower() and limit > 1:
                     self._throttle.lower(min(limit, self._runs_at_once))
                     continue
-                if not (pauses and failure.may_pass):
+                may_pass = failure.status in _BUSY or isinstance(failure.__cause__, ConnectionError)
+                if not (pauses and may_pass):
                     raise
             time.sleep(pauses.pop(0))
 

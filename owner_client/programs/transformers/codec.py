@@ -2,7 +2,6 @@
 
 import re
 import secrets
-from collections.abc import Iterator
 from typing import Any
 
 from orchestrator.confined.hugging_face.folder import ModelFolder
@@ -181,21 +180,18 @@ class Codec:
 
 def _own_markers(tokenizer: Any) -> dict[str, str]:
     """Each marker that `split_thinking` does not know, with the one that it stands for."""
+    # Openers and their closers: those that it declares, and added tokens that look like a pair.
+    fields = (getattr(tokenizer, "response_template", None) or {}).get("fields", {})
+    thoughts = [fields[name] for name in _THOUGHT_FIELDS if name in fields]
+    pairs = [(_listed(each.get("open")), _listed(each.get("close"))) for each in thoughts]
+    names = set(filter(_THOUGHT_TOKEN.fullmatch, tokenizer.get_added_vocab()))
+    guesses = [(name.replace(*change, 1), name) for name in names for change in _CLOSING_TO_OPENING]
+    pairs += [([opener], [closer]) for opener, closer in guesses if opener in names - {closer}]
     markers: dict[str, str] = {}
-    for openers, closers in _marker_pairs(tokenizer):
+    for openers, closers in pairs:
         if openers and closers and not any(map(has_marker, openers)):
             markers |= dict.fromkeys(closers, "</think>") | dict.fromkeys(openers, "<think>")
     return markers
-
-
-def _marker_pairs(tokenizer: Any) -> Iterator[tuple[list[str], list[str]]]:
-    """Openers and their closers: those that it declares, and added tokens that look like a pair."""
-    fields = (getattr(tokenizer, "response_template", None) or {}).get("fields", {})
-    for thought in (fields[name] for name in _THOUGHT_FIELDS if name in fields):
-        yield _listed(thought.get("open")), _listed(thought.get("close"))
-    names = set(filter(_THOUGHT_TOKEN.fullmatch, tokenizer.get_added_vocab()))
-    pairs = [(name.replace(*change, 1), name) for name in names for change in _CLOSING_TO_OPENING]
-    yield from (([opener], [closer]) for opener, closer in pairs if opener in names - {closer})
 
 
 def _listed(markers: str | list[str] | None) -> list[str]:

@@ -65,10 +65,6 @@ class Row:
     def length(self) -> int:
         return len(self.job.ids) + len(self.ids)
 
-    @property
-    def tokens_left(self) -> int:
-        return max(1, self.job.total - len(self.ids))
-
     def sample(self, logits: torch.Tensor) -> int:
         shifted = logits.double() - logits.max()
         totals = (shifted / self.job.temperature).exp().cumsum(-1)
@@ -205,7 +201,8 @@ class Decoder:
         """Joining copies the cache, so it waits until a quarter of the places are free."""
         active = batch.rows if batch else []
         rows = [*active, *waiting[: self.batch_size]]
-        width = max(row.length for row in rows) + max(row.tokens_left for row in rows)
+        tokens_left = max(1, *(row.job.total - len(row.ids) for row in rows))
+        width = max(row.length for row in rows) + tokens_left
         room = self.cache_bytes // self.forward.plain_bytes_per_token
         places = max(1, min(self.batch_size, room // (width + SPARE_COLUMNS)))
         free = places - len(active)
