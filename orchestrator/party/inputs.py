@@ -18,7 +18,7 @@ from orchestrator.protocol.plan import Plan
 from orchestrator.protocol.slots import Bundle, Kind, Slot
 from orchestrator.storage.files import PathLike
 from orchestrator.storage.keys import Passphrase, read_private_key
-from orchestrator.storage.workspace import Attested, Setup, Workspace
+from orchestrator.storage.workspace import RECEIPT, Attested, Setup, Workspace
 
 _USUAL_PROGRAM = {Kind.MODEL: "stock:transformers", Kind.EVALUATION: "stock:prompts"}
 # `allow_simulated` was given for these, so it is forgotten when one of them is replaced.
@@ -66,7 +66,9 @@ class Inputs:
             "allow_simulated": options.get("allow_simulated"),
             **{name: str(Path(path).absolute()) for name, path in paths.items() if path},
         }
-        if given["plan"] not in (None, known.plan) and workspace.load(Attested):
+        # `collect --from` stores a result in a workspace that never attested.
+        has_result = known.plan and (workspace.folder / RECEIPT).exists()
+        if given["plan"] not in (None, known.plan) and (has_result or workspace.load(Attested)):
             problem = f"{workspace.folder} has been used with another plan"
             raise BadInput("wrong_workspace", problem, "Use a new --workspace for each plan.")
         given = {name: value for name, value in given.items() if value}

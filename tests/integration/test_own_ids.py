@@ -142,3 +142,16 @@ def test_what_was_done_under_other_ids_is_not_forgotten(new_world):
     owner.attest(), owner.abort()
     left = [path.name for path in (world.folder / "owner.workspace").iterdir()]
     assert not [name for name in left if "datakey" in name or "segments" in name]
+
+
+def test_a_result_opened_from_a_file_is_never_given_for_another_plan(world):
+    owner, evaluator = world.launch().owner, world.evaluator
+    world.through("upload")
+    for party in (owner, evaluator):
+        party.review(), party.approve()
+    sealed, folder = owner.collect().others_result, world.folder / "new"
+    assert world.party("evaluator", workspace=folder).collect(file=sealed).metrics == SCORES
+    assert world.party("evaluator", workspace=folder).collect().metrics == SCORES
+    replan(world, run_id="0" * 32)
+    with refusal("wrong_workspace", "has been used with another plan"):
+        world.party("evaluator", workspace=folder).collect()
