@@ -44,8 +44,8 @@ class StockProgram:
 
     # Inspects the party's asset at home, and returns facts to print.
     check: Callable[[Path, ProgramContext], dict[str, Any]]
-    # The settings that a plan can give the program, if there are any.
-    settings: type[BaseModel] | None = None
+    # The settings that a plan can give the program, if there are any. `check` refuses others.
+    settings: type[StockSettings] | None = None
     # Its libraries are only in the image's gpu variant.
     needs_gpu_image: bool = False
 

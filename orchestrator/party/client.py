@@ -342,6 +342,8 @@ class Client(ABC):
             facts |= shown_facts(self.slot.program, sources[1], self._workspace)
         self._check_key()
         if stock := self._inputs.stock:
+            if stock.settings:
+                stock.settings.of(self.slot.program.settings)
             facts |= stock.check(self._inputs.asset_path, self._inputs.context)
         self._inputs.remember()
         self._workspace.save(Checked(fingerprint=self._fingerprint(sources)))

@@ -34,7 +34,7 @@ _HEADING = "# What this key approves. `blindeval policy show` explains it.\n"
 _CONFIRMED = {"images", "projects", "arbiters"}
 
 Bits = Annotated[int, Field(ge=0, lt=2**63)]
-Measurement = Annotated[str, Field(pattern=r"^(sha256|tdx):[0-9a-f]{64}$")]
+Measurement = Annotated[str, Field(pattern=r"^[a-z][a-z0-9-]{0,31}:[0-9a-f]{64}$")]
 
 
 class StandingPolicy(Document):

@@ -1,10 +1,12 @@
 """What is done before launch is not done again, and is recorded for the files that it saw."""
 
 import shutil
+from dataclasses import replace
 from unittest import mock
 
 import pytest
 
+from evaluator_client.programs import prompts
 from orchestrator.party import inputs, sources
 from orchestrator.party.client import Observer
 from tests.support import TINY, refusal
@@ -75,3 +77,12 @@ def test_a_file_edited_during_its_rehearsal_is_rehearsed_again(world, evaluator)
         for _ in range(3):
             prepare(evaluator)
     assert rehearsed.call_count == 2
+
+
+def test_a_misspelt_setting_is_refused_though_a_programs_check_never_reads_it(new_world):
+    world = new_world(programs={"evaluation": {"code": "stock:prompts", "settings": {"limti": 3}}})
+    careless = replace(prompts.PROGRAM, check=lambda *_: {})
+    with mock.patch.object(prompts, "PROGRAM", careless), refusal("bad_setting", "limti"):
+        world.party("evaluator").check()
+    with mock.patch.object(prompts, "PROGRAM", replace(careless, settings=None)):
+        assert world.party("evaluator").check()["files"] == 1
