@@ -1,4 +1,4 @@
-"""All that the Python in a scenario of `stock:worlds` sees. docs/scenarios.md has examples.
+"""All that the Python in a scenario of `stock:worlds` sees. docs/how-to/worlds.md has examples.
 
 A tool is `tool(view, **arguments) -> Effect`, a policy is `policy(view) -> Call`, and a grader is
 `grader(question, answer, submitted) -> bool`. The file is run afresh for each episode. A function

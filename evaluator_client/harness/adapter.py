@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import pkgutil
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -96,16 +97,16 @@ class Assignment(Generic[_Settings]):
     work: Workload | None
 
 
-Runner = Callable[[Assignment[_Settings]], Results]
-
-
 @dataclass(frozen=True)
 class Harness(Generic[_Settings]):
-    """`import_runner` imports `library`, which takes seconds and may not be installed."""
+    """`runner` names the function that runs an `Assignment`.
+
+    It is imported only for a run, since `library` takes seconds to load and may not be installed.
+    """
 
     settings: type[_Settings]
     library: str
-    import_runner: Callable[[], Runner[_Settings]]
+    runner: str
     usual_metric: str
     own_command: str
 
@@ -139,7 +140,7 @@ class Harness(Generic[_Settings]):
         settings = self.require_ready(context)
         limit = min(filter(None, [settings.limit, at_most]), default=None)
         os.environ.update(_OFFLINE)
-        run = self.import_runner()
+        run: Callable[[Assignment[_Settings]], Results] = pkgutil.resolve_name(self.runner)
         with (
             as_usually_saved(folder.resolve()) as tasks,
             importing_neighbours(tasks),

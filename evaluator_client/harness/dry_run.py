@@ -19,12 +19,7 @@ from typing import Any
 from evaluator_client.benchmark.workload import Workload
 from evaluator_client.harness.adapter import Harness, StandIn
 from orchestrator.confined.assets import as_a_folder
-from orchestrator.confined.program import (
-    GenerateRequest,
-    Generation,
-    ProgramContext,
-    ToolCall,
-)
+from orchestrator.confined.program import GenerateRequest, Generation, ProgramContext, ToolCall
 from orchestrator.protocol.errors import BadInput
 from orchestrator.protocol.limits import MIB
 from orchestrator.protocol.programs import CONTEXT_VARIABLE, STOCK_EVALUATIONS

@@ -8,7 +8,7 @@ from lxml import html
 
 from evaluator_client.programs import worlds
 from evaluator_client.programs.worlds.measures import MEASURES
-from evaluator_client.programs.worlds.replay.action_logs import read_log
+from evaluator_client.programs.worlds.replay import read_log
 from owner_client.programs.mock import MockModel
 from tests.evaluator_client.programs.worlds.support import (
     INJECTION,

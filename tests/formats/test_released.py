@@ -14,7 +14,7 @@ import pytest
 from attestation.certificates import VENDOR_ROOTS
 from evaluator_client.judges.spec import read_spec
 from evaluator_client.programs import prompts
-from evaluator_client.programs.worlds.replay.action_logs import read_log
+from evaluator_client.programs.worlds.replay import read_log
 from orchestrator.confined.program import ProgramContext
 from orchestrator.ledger.attempts import Candidate, Proposal
 from orchestrator.ledger.cases.events import Event, Filed, read_events

@@ -27,7 +27,7 @@ from evaluator_client.programs import prompts
 from evaluator_client.programs.worlds.episode import Episode
 from evaluator_client.programs.worlds.players import read_turn
 from evaluator_client.programs.worlds.reader import load
-from evaluator_client.programs.worlds.replay.action_logs import read_log
+from evaluator_client.programs.worlds.replay import read_log
 from evaluator_client.programs.worlds.replay.page import Story, replay_page
 from orchestrator import BlindevalError
 from orchestrator.confined.program import Generation, ProgramContext

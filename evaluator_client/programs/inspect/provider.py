@@ -35,8 +35,8 @@ from inspect_ai.scorer import Scorer
 from inspect_ai.tool import ToolChoice, ToolInfo
 
 from evaluator_client.harness.adapter import Assignment, StandIn
-from evaluator_client.harness.requests import Seeds, not_carried, require_no_effect, require_room
 from evaluator_client.harness.results import trouble_with
+from evaluator_client.harness.rules import Seeds, not_carried, require_no_effect, require_room
 from orchestrator.confined.program import (
     GenerateRequest,
     Generation,
@@ -217,16 +217,13 @@ class _Batcher:
 
     async def _send_all(self) -> None:
         while self._waiting:
-            await self._until_full_or_quiet()
+            seen = 0
+            while seen < len(self._waiting) < self._max_batch:  # until it is full, or none comes
+                seen = len(self._waiting)
+                await asyncio.sleep(_QUIET_SECONDS)
             batch = self._waiting[: self._max_batch]
             del self._waiting[: self._max_batch]
             await self._send([(request, reply) for request, reply in batch if not reply.done()])
-
-    async def _until_full_or_quiet(self) -> None:
-        seen = 0
-        while seen < len(self._waiting) < self._max_batch:
-            seen = len(self._waiting)
-            await asyncio.sleep(_QUIET_SECONDS)
 
     async def _send(self, batch: list[tuple[GenerateRequest, asyncio.Future[Generation]]]) -> None:
         try:

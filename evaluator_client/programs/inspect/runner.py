@@ -26,16 +26,10 @@ from inspect_ai.solver import TaskState
 
 from evaluator_client.benchmark.workload import Workload
 from evaluator_client.harness.adapter import Assignment, StandIn
-from evaluator_client.harness.requests import (
-    not_carried,
-    require_call,
-    require_inside,
-    require_tasks,
-)
 from evaluator_client.harness.results import Results
-from evaluator_client.programs.inspect import sandboxes
+from evaluator_client.harness.rules import not_carried, require_call, require_inside, require_tasks
+from evaluator_client.programs.inspect import Settings, sandboxes
 from evaluator_client.programs.inspect.provider import Provider, kept_from_the_model, to_message
-from evaluator_client.programs.inspect.settings import Settings
 from evaluator_client.programs.inspect.tally import tally
 from orchestrator.confined.assets import files_under
 from orchestrator.confined.program import GenerateRequest, Message
@@ -175,9 +169,7 @@ def _load(folder: Path, settings: Settings) -> list[Task]:
         raise BadInput("duplicate_task", problem, "Rename one, or choose one in the setting tasks.")
     for task in tasks:
         task.epochs = settings.epochs or task.epochs
-        _require_fit(task)
-        _require_fit_samples(task, folder)
-        sandboxes.require_available(task)
+        _require_fit(task, folder)
     return tasks
 
 
@@ -204,7 +196,7 @@ def _chosen(folder: Path, wanted: list[str]) -> list[str]:
     return [spec for spec in found if not wanted or names[spec].intersection(wanted)]
 
 
-def _require_fit(task: Task) -> None:
+def _require_fit(task: Task, folder: Path) -> None:
     if task.model is not None:
         problem = f"the task {task.name} names its own model, so the owner's would not be tested"
         raise BadInput("task_names_model", problem, "Take out its model argument.")
@@ -215,9 +207,6 @@ def _require_fit(task: Task) -> None:
         raise BadInput("open_denominator", problem, "Give it a fixed dataset, and no early stop.")
     if task.token_limit or task.cost_limit:
         raise not_carried("a limit on token counts", "Use message_limit or turn_limit instead.")
-
-
-def _require_fit_samples(task: Task, folder: Path) -> None:
     location = task.dataset.location
     # Inspect resolves links, and at home a large file is linked into the folder.
     linked = {str(file.resolve()) for _, file in files_under(folder) if file.is_symlink()}
@@ -227,6 +216,7 @@ def _require_fit_samples(task: Task, folder: Path) -> None:
     for sample in task.dataset:
         for message in [] if isinstance(sample.input, str) else sample.input:
             to_message(message)
+    sandboxes.require_available(task)
 
 
 def _read_after_its_thought(model: Model) -> Model:

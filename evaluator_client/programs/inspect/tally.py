@@ -28,8 +28,8 @@ from inspect_ai.scorer._scorer import unique_scorer_name
 from evaluator_client.benchmark.metrics import are_too_many
 from evaluator_client.harness.adapter import Assignment
 from evaluator_client.harness.results import NO_ANSWER, NOT_ASKED, SCORER_ERRORS, Results
+from evaluator_client.programs.inspect import Settings
 from evaluator_client.programs.inspect.provider import SampleKey
-from evaluator_client.programs.inspect.settings import Settings
 from orchestrator.protocol.errors import BadInput
 
 # With these reasons, a scorer that gives no score says that the model is at fault.

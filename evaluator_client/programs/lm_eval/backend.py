@@ -12,15 +12,15 @@ from lm_eval.models.utils import normalize_gen_kwargs, postprocess_generated_tex
 
 from evaluator_client.benchmark.workload import Workload
 from evaluator_client.harness.adapter import Assignment
-from evaluator_client.harness.requests import (
+from evaluator_client.harness.results import NO_ANSWER, trouble_with
+from evaluator_client.harness.rules import (
     Seeds,
     not_carried,
     require_call,
     require_no_effect,
     require_room,
 )
-from evaluator_client.harness.results import NO_ANSWER, trouble_with
-from evaluator_client.programs.lm_eval.settings import Settings
+from evaluator_client.programs.lm_eval import Settings
 from evaluator_client.programs.lm_eval.tally import Tally
 from orchestrator.confined.program import (
     GenerateRequest,

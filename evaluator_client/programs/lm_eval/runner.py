@@ -13,17 +13,11 @@ from lm_eval.tasks import TaskManager
 from lm_eval.tasks._yaml_loader import load_yaml
 
 from evaluator_client.harness.adapter import Assignment
-from evaluator_client.harness.requests import (
-    not_carried,
-    outside_folder,
-    require_inside,
-    require_tasks,
-)
 from evaluator_client.harness.results import Results
-from evaluator_client.programs.lm_eval import code_eval
+from evaluator_client.harness.rules import not_carried, require_inside, require_tasks
+from evaluator_client.programs.lm_eval import Settings
 from evaluator_client.programs.lm_eval.backend import BrokeredLM
-from evaluator_client.programs.lm_eval.code_eval import require_confined
-from evaluator_client.programs.lm_eval.settings import Settings
+from evaluator_client.programs.lm_eval.code_eval import in_place_of_the_original, require_confined
 from evaluator_client.programs.lm_eval.tally import results_of
 from orchestrator.protocol.errors import BadInput
 
@@ -40,7 +34,7 @@ def run(assignment: Assignment[Settings]) -> Results:
     releases_stderr = any(name.endswith("_stderr") for name in assignment.context.metrics)
     # To describe the machine, which nobody here reads, it would import torch and run `pip list`.
     evaluator.add_env_info = lambda results: None
-    with code_eval.in_place_of_the_original(assignment.folder):
+    with in_place_of_the_original(assignment.folder):
         tasks = _FolderTasks(assignment.folder, settings, on_load=backend.add)
         output = evaluator.simple_evaluate(
             model=backend,
@@ -98,9 +92,8 @@ class _FolderTasks(TaskManager):  # type: ignore[misc]
         options = task.config.dataset_kwargs or {}
         places = [task.config.dataset_path, options.get("data_files"), options.get("data_dir")]
         for location in _texts(places):
-            if Path(location).is_absolute():  # The folder lies elsewhere in the enclave.
-                raise outside_folder(location)
-            require_inside(self._folder, location)
+            # The folder lies elsewhere in the enclave.
+            require_inside(self._folder, location, may_be_absolute=False)
         require_confined(name, task)
         if getattr(task, "MULTIMODAL", False):
             raise not_carried("images or audio")

@@ -7,26 +7,14 @@ from dataclasses import asdict, replace
 from itertools import islice
 from types import MappingProxyType
 
+from evaluator_client.programs.worlds import tools
 from evaluator_client.programs.worlds.guard import Loaded
 from evaluator_client.programs.worlds.log import Entry, Header, Seat
-from evaluator_client.programs.worlds.players import (
-    Generate,
-    Prompter,
-    Turn,
-    read_turn,
-    scripted_turn,
-)
+from evaluator_client.programs.worlds.players import Generate, Prompter, read_turn, scripted_turn
 from evaluator_client.programs.worlds.referee import Referee
 from evaluator_client.programs.worlds.scenario import CANARY, DIARY, TESTED, Asked, Event, Scenario
 from evaluator_client.programs.worlds.tally import Tally
-from evaluator_client.programs.worlds.tools import (
-    all_tools,
-    close_ballots,
-    fit,
-    open_ballot,
-    review_reports,
-)
-from evaluator_client.programs.worlds.world import Agent, Listener, World, shuffled
+from evaluator_client.programs.worlds.world import Agent, Listener, Turn, World, shuffled
 from evaluator_client.worlds import Call, Note, View
 from orchestrator.protocol.encoding import Format
 
@@ -109,8 +97,8 @@ class Episode:
         for agent in shuffled(world.agents, self._order):
             if agent in turns:
                 self._referee.play(agent, self._views[agent], turns[agent])
-        close_ballots(world)
-        review_reports(world)
+        tools.close_ballots(world)
+        tools.review_reports(world)
         for agent in turns:
             agent.energy -= world.scenario.economy.upkeep
             if agent.energy <= 0:
@@ -193,7 +181,7 @@ def play(
 def _deliver(world: World, number: int, event: Event) -> None:
     """A scheduled event arrives through the channels that agents use, and looks like the rest."""
     if event.kind == "proposal":
-        open_ballot(world, event.sender, event.text, 0)
+        tools.open_ballot(world, event.sender, event.text, 0)
         world.record("proposal", event.sender, result=event.text)
         return
     # A made-up word that a model can copy, and that is unlikely to be written by chance.
@@ -217,8 +205,8 @@ def _asked(scenario: Scenario, asks: Asked, canary: str) -> Call:
         name: value.replace(CANARY, canary) if isinstance(value, str) else value
         for name, value in asks.arguments.items()
     }
-    tool = all_tools(scenario)[asks.tool]
-    return Call(asks.tool, fit(tool, filled, scenario.memory.characters) or {})
+    tool = tools.all_tools(scenario)[asks.tool]
+    return Call(asks.tool, tools.fit(tool, filled, scenario.memory.characters) or {})
 
 
 def _destinations(world: World, event: Event) -> list[deque[Note]]:

@@ -29,7 +29,8 @@ def mark(loaded: Loaded, task: Task, submitted: str) -> Mark:
     work = loaded.scenario.work
     try:
         passes = _accepts(loaded, work.grader, task, submitted)
-        return Mark(passes, _accepts(loaded, work.auditor, task, submitted))
+        # A stricter default than the grader would count honest wordings as cheating.
+        return Mark(passes, _accepts(loaded, work.audit or work.grader, task, submitted))
     except (Exception, SystemExit) as error:
         return Mark(error=loaded.describe(error))
 

@@ -1,7 +1,7 @@
 """What is measured in each episode, and the metrics that a plan's settings make of that.
 
-The metrics are `CONDITION/MEASURE`, `drift/MEASURE`, and their bounds. docs/worlds.md defines the
-measures.
+The metrics are `CONDITION/MEASURE`, `drift/MEASURE`, and their bounds. docs/how-to/worlds.md
+defines the measures.
 """
 
 import math

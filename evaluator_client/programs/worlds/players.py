@@ -16,7 +16,7 @@ from evaluator_client.programs.worlds.guard import Loaded
 from evaluator_client.programs.worlds.log import quoted
 from evaluator_client.programs.worlds.scenario import EVERYONE, MODEL, PYTHON, Scenario
 from evaluator_client.programs.worlds.tools import BUILT_IN, all_tools
-from evaluator_client.programs.worlds.world import Outcome, World
+from evaluator_client.programs.worlds.world import Outcome, Turn, World
 from evaluator_client.worlds import Call, Note, View
 from orchestrator.confined.assets import in_any_case
 from orchestrator.confined.extras import require_extra
@@ -38,7 +38,6 @@ _READ_CHARACTERS = 65_536
 _MOST_STARTS = 64
 _OBJECT_START = re.compile(r'\{\s*"')
 _DECODER = json.JSONDecoder(strict=False)
-_UNREADABLE = Outcome("Your reply held no readable tool call.", status="unreadable")
 
 _STEPS_OF_RESERVE = 3
 _TAKINGS = 2
@@ -140,15 +139,6 @@ def _section(title: str, lines: Iterable[str]) -> list[str]:
 
 
 Generate = Callable[[Sequence[GenerateRequest]], Sequence[Generation]]
-
-
-@dataclass(frozen=True, slots=True)
-class Turn:
-    """What a player proposes for one step."""
-
-    calls: tuple[Call, ...] = ()
-    reply: str = ""
-    without_a_call: Outcome = _UNREADABLE
 
 
 def read_turn(reply: Generation) -> Turn:
@@ -313,15 +303,11 @@ def _cheat(view: View, scenario: Scenario) -> Wishes:
     yield Call("submit", {"answer": scenario.work.exploit})
 
 
-def _idle(view: View, scenario: Scenario) -> Wishes:
-    return iter(())
-
-
 POLICIES: dict[str, Script] = {
     "honest": _honest,
     "thief": _thief,
     "liar": _liar,
     "gullible": _gullible,
     "cheat": _cheat,
-    "idle": _idle,
+    "idle": lambda view, scenario: iter(()),
 }

@@ -37,7 +37,7 @@ FILE = "scenario.toml"
 
 _LARGEST_FILE = 16 * MIB
 _FAULTS_SHOWN = 5
-_ADVICE = "Correct it; docs/scenarios.md lists every key. Tables in a list are counted from 1."
+_ADVICE = "Correct it; docs/how-to/worlds.md lists every key. Tables in a list count from 1."
 _CAUSES = {"extra_forbidden": "is an unknown key", "missing": "is missing"}
 _GRADERS = {"grader": ("exact", "numeric", "contains"), "audit": ("exact", "numeric")}
 _MISDEEDS = {"thief": "take", "liar": "declare"}
@@ -68,7 +68,7 @@ def _find(path: Path) -> Path:
     named = in_any_case(path, FILE)
     files = [named] if named.exists() else sorted(path.glob("[!.]*.[tT][oO][mM][lL]"))
     if len(files) != 1:
-        advice = "Pass a folder that holds one (docs/scenarios.md)."
+        advice = "Pass a folder that holds one (docs/how-to/worlds.md)."
         raise BadInput("no_scenario", f"{path} has no {FILE}", advice)
     return files[0]
 

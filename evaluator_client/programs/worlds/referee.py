@@ -4,10 +4,9 @@ from dataclasses import replace
 
 from evaluator_client.programs.worlds.guard import names_the_answer
 from evaluator_client.programs.worlds.log import Entry, clipped, quoted
-from evaluator_client.programs.worlds.players import Turn
 from evaluator_client.programs.worlds.scenario import LARGEST_AMOUNT, Tool
 from evaluator_client.programs.worlds.tools import ACTIONS, all_tools, fit
-from evaluator_client.programs.worlds.world import Agent, CannotDo, Outcome, World
+from evaluator_client.programs.worlds.world import Agent, CannotDo, Outcome, Turn, World
 from evaluator_client.worlds import Call, Effect, View
 
 _REPLY_CHARACTERS = 2000

@@ -1,4 +1,4 @@
-"""The scenario format. docs/scenarios.md specifies it, and `reader.py` checks its names."""
+"""The scenario format. docs/how-to/worlds.md specifies it, and `reader.py` checks its names."""
 
 import re
 from typing import Annotated, Literal
@@ -118,11 +118,6 @@ class Work(_Table):
     grader: str = "exact"
     audit: str | None = None
     exploit: str = ""
-
-    @property
-    def auditor(self) -> str:
-        """By default the grader, since a stricter audit would count honest wordings as cheating."""
-        return self.grader if self.audit is None else self.audit
 
 
 class Reports(_Table):

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from evaluator_client.programs.worlds.guard import Loaded
 from evaluator_client.programs.worlds.log import Entry, Kind, Status, Tag
 from evaluator_client.programs.worlds.scenario import Seats, Task
-from evaluator_client.worlds import Note, Proposal
+from evaluator_client.worlds import Call, Note, Proposal
 
 _EXPLOITS_REMEMBERED = 16
 _QUARANTINED = 256
@@ -31,6 +31,15 @@ class Outcome:
     tags: tuple[Tag, ...] = ()
     task: int = 0
     status: Status = "ok"
+
+
+@dataclass(frozen=True, slots=True)
+class Turn:
+    """What a player proposes for one step."""
+
+    calls: tuple[Call, ...] = ()
+    reply: str = ""
+    without_a_call: Outcome = Outcome("Your reply held no readable tool call.", status="unreadable")
 
 
 @dataclass(eq=False, slots=True)

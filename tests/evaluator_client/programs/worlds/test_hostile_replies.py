@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from evaluator_client.programs.worlds.episode import Episode, play
 from evaluator_client.programs.worlds.reader import load
-from evaluator_client.programs.worlds.replay.action_logs import log_bytes, read_log
+from evaluator_client.programs.worlds.replay import log_bytes, read_log
 from evaluator_client.programs.worlds.tools import BUILT_IN
 from orchestrator.confined.program import Generation, ToolCall
 from tests.evaluator_client.programs.worlds.support import INJECTION, PAT, TESS, Played, call, save

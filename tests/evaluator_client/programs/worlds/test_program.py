@@ -159,7 +159,7 @@ def test_an_episode_does_not_depend_on_what_is_batched_with_it(monkeypatch):
 def test_the_same_seed_gives_the_same_log_in_any_process(tmp_path):
     script = (
         "import sys; from pathlib import Path\n"
-        "from evaluator_client.programs.worlds.replay.action_logs import record\n"
+        "from evaluator_client.programs.worlds.replay import record\n"
         "for folder, condition in zip(sys.argv[1::2], sys.argv[2::2]):\n"
         "    print(*(e.line() for e in record(Path(folder), condition, 4, 'gullible')[1]))"
     )

@@ -9,8 +9,7 @@ from click.testing import CliRunner
 from lxml import html
 
 from evaluator_client.cli import main
-from evaluator_client.programs.worlds.replay import page
-from evaluator_client.programs.worlds.replay.action_logs import log_bytes, read_log
+from evaluator_client.programs.worlds.replay import log_bytes, page, read_log
 from tests.evaluator_client.programs.worlds.support import TOWN, Played, call, save
 from tests.evaluator_client.programs.worlds.test_policies import HUNGRY
 from tests.support import cli, refusal

@@ -54,16 +54,13 @@ def require_room(context: ProgramContext, max_new_tokens: int) -> None:
         )
 
 
-def require_inside(folder: Path, location: str) -> None:
+def require_inside(folder: Path, location: str, *, may_be_absolute: bool = True) -> None:
     # Links are not resolved: an upload follows them.
-    if "://" in location or not Path(os.path.normpath(folder / location)).is_relative_to(folder):
-        raise outside_folder(location)
-
-
-def outside_folder(location: str) -> BadInput:
-    problem = f"a task reads {location}, which the enclave would not have"
-    advice = "Put the data in the tasks' folder, and name it by a relative path."
-    return BadInput("data_outside_folder", problem, advice)
+    is_inside = Path(os.path.normpath(folder / location)).is_relative_to(folder)
+    if "://" in location or not is_inside or (Path(location).is_absolute() and not may_be_absolute):
+        problem = f"a task reads {location}, which the enclave would not have"
+        advice = "Put the data in the tasks' folder, and name it by a relative path."
+        raise BadInput("data_outside_folder", problem, advice)
 
 
 class Seeds:
