@@ -17,7 +17,7 @@ from evaluator_client.programs.worlds.graders import require_sound_audit
 from evaluator_client.programs.worlds.log import Entry, Header
 from evaluator_client.programs.worlds.players import load_peers
 from evaluator_client.programs.worlds.reader import load, player_fault
-from evaluator_client.programs.worlds.replay import action_logs, page
+from evaluator_client.programs.worlds.replay import page
 from evaluator_client.programs.worlds.scenario import TESTED
 from evaluator_client.programs.worlds.tally import Tally
 from orchestrator.cli.verbs import Output, Verb
