@@ -32,6 +32,7 @@ from evaluator_client.programs.inspect import Settings, sandboxes
 from evaluator_client.programs.inspect.provider import Provider, kept_from_the_model, to_message
 from evaluator_client.programs.inspect.tally import tally
 from orchestrator.confined.assets import files_under
+from orchestrator.confined.extras import require_extra
 from orchestrator.confined.program import GenerateRequest, Message
 from orchestrator.confined.thinking import ThoughtDecoder, opens_thought, split_thinking
 from orchestrator.protocol.errors import BadInput, Refused
@@ -116,6 +117,10 @@ def _local_model(assignment: Assignment[Settings], provider: Provider, name: str
         problem = f"model_roles names {name}, which lacks config.json or safetensors weights"
         advice = "Put a Hugging Face model in a folder of that name, inside the tasks' folder."
         raise BadInput("no_role_model", problem, advice)
+    require_extra("hf", "a grader", "transformers")
+    from orchestrator.confined.hugging_face.network import require_complete  # It loads torch.
+
+    require_complete(path)
     if assignment.is_dry:
         return provider.stand_in
     device = "cuda" if assignment.context.gpu else "cpu"

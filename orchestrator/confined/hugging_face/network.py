@@ -20,6 +20,7 @@ from orchestrator.confined.hugging_face.folder import (
     CONFIG,
     FETCH_AGAIN,
     ModelFolder,
+    inspect_folder,
     quantised,
     read_json,
     remote_code,
@@ -58,6 +59,13 @@ def build_network(
     if folder.adapter:
         network = _with_adapter(network, folder.adapter, device)
     return network.eval(), len(report["unexpected_keys"])
+
+
+def require_complete(path: Path) -> None:
+    """For a language model that another library will load, and would fill with random numbers."""
+    config = read_config(folder := inspect_folder(path))
+    if found := transformers.MODEL_FOR_CAUSAL_LM_MAPPING.get(type(config), None):
+        build_network(folder, config, found, "float32", "meta")
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 import json
 import math
+from unittest import mock
 
 import pytest
 
@@ -228,6 +229,14 @@ def test_a_grader_in_the_folder_marks_the_replies(tasks):
     scores = tasks.run("x", model_roles="grader=judge")
     assert (scores["accuracy"], scores["errors"]) == (1, 0)
     assert "GOLD" not in repr(tasks.model.requests)
+
+    tensors = {name: each for name, each in network.state_dict().items() if "ln_f" not in name}
+    network.save_pretrained(tasks.folder / "judge", state_dict=tensors)
+    for is_dry in (True, False):
+        with refusal("missing_tensor", "ln_f"):
+            tasks.run("x", is_dry=is_dry, model_roles="grader=judge")
+    with mock.patch("orchestrator.confined.hugging_face.network.require_complete"):
+        assert tasks.run("x", model_roles="grader=judge")["errors"] == 0
 
 
 @pytest.mark.parametrize(("ending", "unscored"), [(["</think>", "GRADE:I"], 0), ([], 1)])
