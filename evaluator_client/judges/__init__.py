@@ -63,7 +63,7 @@ def _spec_in(prompts: Path) -> Spec:
         raise BadInput(
             "no_judge",
             f"the plan needs a judge, and {prompts} has no {SPEC}",
-            f"Pass a folder that holds the prompt files, {SPEC} and {MODEL}/ (docs/judges.md).",
+            f"Pass a folder with the prompt files, {SPEC} and {MODEL}/ (docs/how-to/marking.md).",
         )
     return read_spec(in_any_case(prompts, SPEC))
 

@@ -109,7 +109,7 @@ class Judge(Protocol):
 
 def read_spec(file: Path) -> Spec:
     """No refusal quotes the file: the rubric and the controls are as secret as the prompts."""
-    advice = "Correct it; docs/judges.md lists every key."
+    advice = "Correct it; docs/how-to/marking.md lists every key."
     text = decode(read_bytes(file, "the judge's settings", MIB), file.name)
     table = parse_secret_toml(text, file.name, "bad_judge")
     Format.JUDGE.refuse_newer(table, file.name)
