@@ -46,7 +46,9 @@ def check(path: Path, context: ProgramContext) -> dict[str, Any]:
 
 def _settings(context: ProgramContext) -> Settings:
     """The plan's settings, over the defaults for its device."""
-    return Settings.of({"dtype": "bfloat16" if context.gpu else "float32", **context.settings})
+    return Settings.of(
+        {"dtype": "bfloat16", **context.settings} if context.gpu else context.settings
+    )
 
 
 def _notes(path: Path, engine: "Engine", context: ProgramContext) -> list[str]:

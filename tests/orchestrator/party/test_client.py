@@ -1,5 +1,6 @@
 """What is done before launch is not done again, and is recorded for the files that it saw."""
 
+import importlib
 import shutil
 from dataclasses import replace
 from unittest import mock
@@ -9,6 +10,7 @@ import pytest
 from evaluator_client.programs import prompts
 from orchestrator.party import inputs, sources
 from orchestrator.party.client import Observer
+from orchestrator.protocol.slots import Kind
 from tests.support import TINY, refusal
 
 
@@ -86,3 +88,14 @@ def test_a_misspelt_setting_is_refused_though_a_programs_check_never_reads_it(ne
         world.party("evaluator").check()
     with mock.patch.object(prompts, "PROGRAM", replace(careless, settings=None)):
         assert world.party("evaluator").check()["files"] == 1
+
+
+@pytest.mark.parametrize(
+    ("kind", "code"),
+    [(kind, code) for kind in Kind for code in kind.stock if code != "stock:server"],
+)
+def test_a_stock_program_needs_no_setting_but_a_servers_command(new_world, kind, code):
+    world = new_world(programs={kind.value: {"code": code}})
+    module = importlib.import_module(kind.stock[code].package)
+    with mock.patch.object(module, "PROGRAM", replace(module.PROGRAM, check=lambda *_: {"ok": 1})):
+        assert world.party(kind.role.value).check()["ok"] == 1
