@@ -77,8 +77,9 @@ def test_the_plans_digest_is_all_that_the_host_can_set():
 @pytest.mark.parametrize(
     "name",
     [
-        *("attestation/simulator", "enclave/simulator", "enclave/rehearsal", "enclave/lenient"),
-        *("orchestrator/simulation", "orchestrator/cli", "orchestrator/party"),
+        *("attestation/simulator", "attestation/tdx/simulator"),
+        *("attestation/confidential_space/simulator", "enclave/dev"),
+        *("orchestrator/launchers", "orchestrator/cli", "orchestrator/party"),
     ],
 )
 def test_the_simulator_and_the_clients_are_not_in_it(name):
