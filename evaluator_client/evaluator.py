@@ -3,7 +3,6 @@
 from pathlib import Path
 from typing import Unpack
 
-from evaluator_client.programs import mock
 from orchestrator.confined.stock import stock_evaluation
 from orchestrator.party.client import Client, Options
 from orchestrator.party.sources import Source
@@ -37,6 +36,9 @@ class Evaluator(Client):
         if stock and stock.write_mock:
             stock.write_mock(self._inputs.asset_path, path, self._inputs.context)
         else:
+            # It loads the marker, which would add a tenth of a second to every other step.
+            from evaluator_client.programs import mock
+
             mock.write_prompts(path, self._inputs.context)
 
     def _others_mock(self, path: Path) -> list[Source]:
