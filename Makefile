@@ -30,8 +30,8 @@ test-long: $(VENV)/.dev
 
 # For another Python, without torch: make test-core PYTHON=python3.13 VENV=build/python3.13
 CORE := attestation conformance enclave formats orchestrator/ledger orchestrator/protocol \
-	integration/test_every_rpc.py orchestrator/receipt/test_verification.py integration/test_secrecy.py \
-	integration/test_seven_steps.py
+	orchestrator/receipt/test_verification.py integration/test_every_rpc.py \
+	integration/test_secrecy.py integration/test_seven_steps.py
 
 test-core: $(VENV)/.core
 	$(PYTEST) --cold -m 'not long' $(addprefix tests/,$(CORE))

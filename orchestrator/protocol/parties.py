@@ -9,11 +9,7 @@ from pydantic import Field, model_validator
 from orchestrator.protocol.encoding import Document, Hex, added, labelled
 from orchestrator.protocol.errors import Refused
 from orchestrator.protocol.sealing import seal_to
-from orchestrator.protocol.signatures import (
-    PublicKeyText,
-    parse_public_key,
-    require_signature,
-)
+from orchestrator.protocol.signatures import PublicKeyText, parse_public_key, require_signature
 
 ID_PATTERN = r"^[a-z][a-z0-9-]{0,31}$"
 
@@ -27,10 +23,7 @@ class Role(StrEnum):
 
 
 # As a document holds it. Version 1 had no ids, so some documents keep one under the key `role`.
-StoredPartyId = Annotated[
-    PartyId,
-    Field(pattern=ID_PATTERN),
-]
+StoredPartyId = Annotated[PartyId, Field(pattern=ID_PATTERN)]
 
 
 class Party(Document):
